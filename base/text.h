@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/* Text that people wrote, and text for people to read. */
+
+#include "base/error.h"
+
+/* Valid UTF-8 with nothing that moves a cursor, breaks a line or reorders one. */
+bool text_is_printable(const char *text);
+/* Replaces each byte that text_is_printable() would object to with '?'. */
+void text_sanitize(char *text);
+/* Copies as much as fits, and always terminates. Returns whether all of it did. */
+bool text_copy(char *destination, size_t size, const char *source);
+
+static inline bool text_is_empty(const char *text) {
+        return !text || !*text;
+}
+
+static inline const char *plural(uint64_t n) {
+        return n == 1 ? "" : "s";
+}
+
+/* Decimal digits and nothing else. -EINVAL or -ERANGE. */
+int parse_u64(const char *text, uint64_t *ret);
+/* Powers of 1024: "4096", "4k", "1.5G", "2 GiB", "2GB". */
+int parse_size(const char *text, uint64_t *ret, struct error *error);
+/* Octal permission bits, at most 0777. */
+int parse_mode(const char *text, uint64_t *ret, struct error *error);
+/* yes/no, true/false, on/off or 1/0, in any case. Returns 1, 0 or -EINVAL. */
+int parse_boolean(const char *text);
+
+struct size_text {
+        char text[24];
+};
+
+/* "512 B", "4 KiB", "1.5 GiB". The macro's result lasts to the end of the statement. */
+struct size_text format_size(uint64_t bytes);
+#define SIZE_TEXT(bytes) (format_size(bytes).text)

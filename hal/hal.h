@@ -1,0 +1,55 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/*
+ * What both halves of a device kind share. The owner's half (owner.h) runs in the keeper and the
+ * user's half (user.h) in libshmclient. They talk to each other only through a hal_handle.
+ */
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+/* Every kind of device. A kind NAME defines hal_NAME_owner and hal_NAME_user in hal/NAME/. */
+#define HAL_KINDS(X) X(host)
+
+#define HAL_NAME_MAX 64
+#define HAL_HANDLE_MAX 192
+
+/* What a device can promise. The values travel on the wire. */
+enum {
+        HAL_ENFORCES_READ_ONLY = 1 << 0, /* a reader cannot write, however hard it tries */
+        HAL_GUARDS_FAULT = 1 << 1,       /* mappings can have inaccessible ranges around them */
+        HAL_KEEPS_ADDRESSES = 1 << 2,    /* addresses stay reserved after unmap() */
+        HAL_FABRIC = 1 << 3,             /* segments can be shared with other servers */
+        HAL_ADMITS_PROCESSES = 1 << 4,   /* a handle serves only the process it was shared with */
+        HAL_MAPPINGS_PIN = 1 << 5,       /* a segment cannot be freed while a client maps it */
+        HAL_CPU_ADDRESSABLE = 1 << 6,    /* the CPU can dereference mapped addresses */
+};
+
+/* What a process needs to map a segment: bytes that only the kind understands, a descriptor, or
+ * both. A newer library may meet an older keeper's bytes, so their layout only ever grows. */
+struct hal_handle {
+        int fd; /* -1 for none */
+        uint32_t size;
+        uint8_t bytes[HAL_HANDLE_MAX];
+};
+
+/* "host" or "KIND:NUMBER", taken apart. */
+struct hal_name {
+        size_t kind; /* position in HAL_KINDS */
+        unsigned number;
+};
+
+#define HAL_COUNT_KIND(name) +1 /* NOLINT(bugprone-macro-parentheses) */
+#define HAL_N_KINDS (0 HAL_KINDS(HAL_COUNT_KIND))
+#define HAL_KIND_HOST 0
+
+const char *hal_kind_name(size_t kind);
+/* The position of the kind named by the first @length bytes of @name, or -ENODEV. */
+int hal_kind_find(const char *name, size_t length);
+/* -EINVAL if @text is malformed, -ENODEV if its kind is unknown. */
+int hal_name_parse(const char *text, struct hal_name *ret, struct error *error);
+void hal_name_format(struct hal_name name, char ret[HAL_NAME_MAX]);

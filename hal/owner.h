@@ -1,0 +1,99 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/*
+ * The owner's half of a device kind: what the keeper calls.
+ *
+ * Every function may block for as long as the driver likes, and runs on a worker thread. Several
+ * run at once, on any thread, for one device and for one segment; only destroy() is alone with its
+ * segment. A function that fails leaves nothing behind and fills in @error. A device that is full
+ * answers -ENOMEM.
+ */
+
+#include <sys/types.h>
+
+#include "hal/hal.h"
+
+#define HAL_DEVICES_MAX 64 /* of one kind */
+
+struct hal_device; /* each kind casts these two to its own types */
+struct hal_segment;
+
+/* A key of the kind's own in a [Device] section. */
+struct hal_key {
+        const char *name;
+        enum {
+                HAL_KEY_BOOLEAN, /* handed over as "yes" or "no" */
+                HAL_KEY_PATH,    /* absolute */
+                HAL_KEY_CHOICE,  /* handed over as spelled in @choices */
+        } type;
+        const char *const *choices; /* ends with NULL */
+        bool whole_kind;            /* only in [Device KIND], not in [Device KIND:N] */
+};
+
+#define HAL_KEYS_MAX 8
+
+/* The configured values, in the order of hal_owner.keys; NULL where there is none. */
+struct hal_settings {
+        const char *values[HAL_KEYS_MAX];
+};
+
+struct hal_device_info {
+        uint64_t total;       /* bytes of memory */
+        uint64_t granularity; /* of a segment's size; a power of two */
+        uint64_t alignment;   /* of a buffer, by default; a power of two, at least 64 */
+        uint64_t features;    /* HAL_* */
+        uint64_t server;      /* with HAL_FABRIC: which server of the fabric this is */
+        char model[HAL_NAME_MAX];
+        char driver[HAL_NAME_MAX];
+        char route[HAL_NAME_MAX]; /* which of the driver's interfaces is in use */
+};
+
+struct hal_peer {
+        pid_t pid; /* as the kernel reported it to the keeper; 0 if outside its pid namespace */
+        bool writable;
+};
+
+struct hal_owner {
+        const struct hal_key *keys;
+        size_t n_keys;
+
+        /* Loads the driver and returns how many machine-wide numbers it stored. -ENOENT means that
+         * the driver is not installed, which is nobody's fault. Called once. */
+        int (*enumerate)(const struct hal_settings *settings, unsigned ret[HAL_DEVICES_MAX],
+                         struct error *error);
+        /* Called once per device. A device is never closed. */
+        int (*open)(const struct hal_settings *settings, unsigned number, struct hal_device **ret,
+                    struct hal_device_info *ret_info, struct error *error);
+        /* Memory that nobody on the machine uses now. */
+        int (*get_free)(struct hal_device *device, uint64_t *ret, struct error *error);
+
+        /* Makes a zeroed segment; @size is a multiple of the granularity. */
+        int (*create)(struct hal_device *device, uint64_t size, bool fabric,
+                      struct hal_segment **ret, struct error *error);
+        /* Lets @peer map the segment, and may be repeated for it. The caller owns the descriptor.
+         * @peer is NULL to get the handle that another server imports a fabric segment with. */
+        int (*share)(struct hal_segment *segment, const struct hal_peer *peer,
+                     struct hal_handle *ret, struct error *error);
+        /* @segment is gone afterwards even if this fails. Unless @in_use says that clients may
+         * still be working with it, its memory is taken from whoever still maps it. */
+        int (*destroy)(struct hal_segment *segment, bool in_use, struct error *error);
+
+        /* The range is inside the segment and not empty. All have finished when they return. */
+        int (*clear)(struct hal_segment *segment, uint64_t offset, uint64_t size,
+                     struct error *error);
+        int (*read)(struct hal_segment *segment, uint64_t offset, void *data, size_t size,
+                    struct error *error);
+        int (*write)(struct hal_segment *segment, uint64_t offset, const void *data, size_t size,
+                     struct error *error);
+};
+
+#define HAL_DECLARE_OWNER(name) extern const struct hal_owner hal_##name##_owner;
+HAL_KINDS(HAL_DECLARE_OWNER)
+
+static inline const struct hal_owner *hal_owner(size_t kind) {
+#define HAL_LIST_OWNER(name) &hal_##name##_owner,
+        static const struct hal_owner *const owners[] = { HAL_KINDS(HAL_LIST_OWNER) };
+
+        return owners[kind];
+}

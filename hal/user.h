@@ -1,0 +1,68 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/*
+ * The user's half of a device kind: what libshmclient calls, inside somebody else's process.
+ *
+ * Any thread may call, several at once. A driver is loaded when it is first needed. One segment may
+ * be mapped several times in a process: by two connections, or read-only and writable. A function
+ * that fails leaves nothing behind and fills in @error. None is called for a mapping that the
+ * process inherited through fork().
+ */
+
+#include "hal/hal.h"
+
+struct hal_map_request {
+        const struct hal_handle *handle; /* unchecked; its descriptor stays the caller's */
+        uint64_t size;                   /* of the whole segment */
+        uint64_t alignment;              /* of its first byte; a power of two up to 2 MiB */
+        uint64_t guard_size; /* inaccessible bytes on each side: a multiple of the granularity, and
+                                0 without HAL_GUARDS_FAULT */
+        unsigned home;       /* the number of the device that holds the segment */
+        unsigned target;     /* the number of the device to map it on */
+        bool remote;         /* the segment is on another server, so @home means nothing */
+        bool writable;
+};
+
+struct hal_mapping {
+        void *address; /* of the segment's first byte */
+        uint64_t size;
+        uint64_t guard_size;
+        void *driver_data;
+};
+
+struct hal_user {
+        /* The machine-wide number of the device that this process's runtime calls @local. NULL for
+         * a kind without numbers. */
+        int (*resolve_local)(unsigned local, unsigned *ret, struct error *error);
+
+        /* Reserves addresses and maps the segment there. -ESTALE if the driver does not know it. */
+        int (*map)(const struct hal_map_request *request, struct hal_mapping *ret,
+                   struct error *error);
+        /* Lets go of the memory. With HAL_KEEPS_ADDRESSES, the addresses stay reserved and fault.
+         */
+        void (*unmap)(struct hal_mapping *mapping);
+        /* Lets go of the addresses, and of the memory if unmap() was not called. */
+        void (*release)(struct hal_mapping *mapping);
+
+        /* The range is inside the mapping and not empty. All have finished when they return. */
+        int (*clear)(struct hal_mapping *mapping, uint64_t offset, uint64_t size,
+                     struct error *error);
+        int (*read)(struct hal_mapping *mapping, uint64_t offset, void *data, size_t size,
+                    struct error *error);
+        int (*write)(struct hal_mapping *mapping, uint64_t offset, const void *data, size_t size,
+                     struct error *error);
+        /* NULL where mapped memory is always present. */
+        int (*populate)(struct hal_mapping *mapping, uint64_t offset, uint64_t size, bool writable,
+                        struct error *error);
+};
+
+#define HAL_DECLARE_USER(name) extern const struct hal_user hal_##name##_user;
+HAL_KINDS(HAL_DECLARE_USER)
+
+static inline const struct hal_user *hal_user(size_t kind) {
+#define HAL_LIST_USER(name) &hal_##name##_user,
+        static const struct hal_user *const users[] = { HAL_KINDS(HAL_LIST_USER) };
+
+        return users[kind];
+}
