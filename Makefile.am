@@ -1,0 +1,23 @@
+# SPDX-License-Identifier: MIT
+# One non-recursive build. Each folder's Makefile.inc appends to the lists below.
+
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -include $(top_builddir)/config.h -D_GNU_SOURCE -I$(top_srcdir) -I$(top_srcdir)/client
+AM_CFLAGS = -std=gnu11 -pthread $(WARNING_CFLAGS) $(SANITIZER_CFLAGS)
+
+bin_PROGRAMS =
+noinst_PROGRAMS =
+noinst_LTLIBRARIES =
+check_PROGRAMS =
+check_LTLIBRARIES =
+check_DATA =
+TESTS =
+CLEANFILES =
+EXTRA_DIST = LICENSE .clang-format .clang-tidy
+
+include base/Makefile.inc
+include proto/Makefile.inc
+include hal/Makefile.inc
+include daemon/Makefile.inc
+include client/Makefile.inc

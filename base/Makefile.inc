@@ -1,0 +1,11 @@
+# SPDX-License-Identifier: MIT
+noinst_LTLIBRARIES += base/libbase.la
+base_libbase_la_SOURCES = \
+	base/account.c base/account.h \
+	base/clock.h \
+	base/error.c base/error.h \
+	base/list.h \
+	base/socket.c base/socket.h \
+	base/text.c base/text.h \
+	base/tree.c base/tree.h \
+	base/util.h

@@ -1,0 +1,12 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/* Users and groups, by name or number. A look-up may block on a directory service. */
+
+#include "base/error.h"
+
+#define NO_ID UINT32_MAX
+
+/* -EINVAL if there is no such name. */
+int account_find_user(const char *text, uint32_t *ret, struct error *error);
+int account_find_group(const char *text, uint32_t *ret, struct error *error);

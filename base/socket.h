@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/* Unix sockets, named by a path or by "@abstract-name". All are non-blocking and close-on-exec. */
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "base/error.h"
+
+#define SYSTEM_SOCKET "/run/shmd/shmd.sock"
+#define USER_SOCKET "shmd/shmd.sock" /* below $XDG_RUNTIME_DIR */
+
+struct socket_address {
+        struct sockaddr_un un;
+        socklen_t length;
+};
+
+int socket_address_parse(const char *text, struct socket_address *ret, struct error *error);
+/* Returns the descriptor. -ENOENT if nobody listens, -EAGAIN if the listener's backlog is full. */
+int socket_connect(const struct socket_address *address);
+int socket_peer(int fd, struct ucred *ret);

@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: MIT */
+
+/* A treap. Priorities are scrambled addresses, which take no room and which no client chooses. */
+
+#include "base/tree.h"
+
+static uint64_t priority(const struct tree_node *node) {
+        return scramble((uintptr_t)node);
+}
+
+void tree_insert(struct tree *tree, struct tree_node *node) {
+        struct tree_node **slot = &tree->root, **left = &node->left, **right = &node->right, *rest;
+        uint64_t own = priority(node);
+
+        while (*slot && priority(*slot) > own)
+                slot = node->key < (*slot)->key ? &(*slot)->left : &(*slot)->right;
+
+        /* Split what hung here into the new node's two subtrees. */
+        for (rest = *slot; rest;)
+                if (rest->key < node->key) {
+                        *left = rest;
+                        left = &rest->right;
+                        rest = rest->right;
+                } else {
+                        *right = rest;
+                        right = &rest->left;
+                        rest = rest->left;
+                }
+        *left = *right = NULL;
+        *slot = node;
+        tree->n_nodes++;
+}
+
+void tree_remove(struct tree *tree, struct tree_node *node) {
+        struct tree_node **slot = &tree->root, *left = node->left, *right = node->right;
+
+        while (*slot != node)
+                slot = node->key < (*slot)->key ? &(*slot)->left : &(*slot)->right;
+
+        while (left && right)
+                if (priority(left) > priority(right)) {
+                        *slot = left;
+                        slot = &left->right;
+                        left = left->right;
+                } else {
+                        *slot = right;
+                        slot = &right->left;
+                        right = right->left;
+                }
+        *slot = left ?: right;
+        tree->n_nodes--;
+}
+
+struct tree_node *tree_find(const struct tree *tree, uint64_t key) {
+        struct tree_node *node = tree->root;
+
+        while (node && node->key != key)
+                node = key < node->key ? node->left : node->right;
+        return node;
+}
+
+struct tree_node *tree_from(const struct tree *tree, uint64_t key) {
+        struct tree_node *node = tree->root, *best = NULL;
+
+        while (node)
+                if (node->key < key) {
+                        node = node->right;
+                } else {
+                        best = node;
+                        node = node->left;
+                }
+        return best;
+}

@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/*
+ * The library's calls for shmctl alone. They are not exported, so they may change with it. Failures
+ * are reported as everywhere else, through shmc_last_error().
+ *
+ * A callback's record, strings included, lasts until it returns. It may call into the library. A
+ * negative result ends the listing and is handed back. Strings are printable UTF-8.
+ */
+
+#include "client/shmclient.h"
+#include "proto/messages.h"
+
+/* The address that @c is connected to. */
+const char *inspect_address(const shmc *c);
+
+int inspect_status(shmc *c, int (*each)(const struct msg_status *, void *), void *userdata);
+int inspect_devices(shmc *c, int (*each)(const struct msg_device *, void *), void *userdata);
+int inspect_heaps(shmc *c, int (*each)(const struct msg_heap *, void *), void *userdata);
+int inspect_clients(shmc *c, int (*each)(const struct msg_client *, void *), void *userdata);
+/* In the order of their ids; those of every heap that admits the caller if @heap is NULL. */
+int inspect_buffers(shmc *c, const char *heap,
+                    int (*each)(const struct msg_buffer_row *, const struct msg_holder[], void *),
+                    void *userdata);
+
+/* Checks a guarded buffer's canary. Damage is no failure. -ESTALE if the buffer is gone. */
+int inspect_check(shmc *c, uint64_t id, int (*each)(const struct msg_damage *, void *),
+                  void *userdata);
+/* Revokes all of a buffer's tokens, and returns how many there were. */
+int inspect_drop(shmc *c, uint64_t id);

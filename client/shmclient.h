@@ -1,0 +1,243 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef SHMCLIENT_H
+#define SHMCLIENT_H
+
+/*
+ * libshmclient: allocate host and accelerator memory from shmd, and share it without copies.
+ * Build with `pkg-config --cflags --libs libshmclient`.
+ *
+ * Errors. An int is 0 or more on success and a negative errno on failure, which leaves outputs
+ * untouched; shmc_last_error() then says why.
+ *
+ *   EINVAL      malformed argument, flag, name or token
+ *   ENOENT      nobody listens at that address; no such heap
+ *   ENODEV      no such device, or its driver did not load; one still being opened is waited for
+ *   EACCES      not permitted; a write to something read-only
+ *   EDQUOT      the heap's or the user's limit is reached
+ *   ENOMEM      the device is full, or this process is out of memory or mappings
+ *   ESTALE      the token or buffer is gone, revoked, used or expired
+ *   EEXIST      the name is taken
+ *   EBUSY       the heap is in use
+ *   ERANGE      outside the buffer
+ *   E2BIG       past a stated limit
+ *   ETIMEDOUT   the daemon does not answer
+ *   EUCLEAN     a guard's canary was overwritten
+ *   EOPNOTSUPP  this device cannot do that
+ *   ECHILD      the handle was inherited through fork()
+ *
+ * Options. NULL options, and a zero or NULL field, select the default. Set struct_size to the size
+ * of the struct; a longer one than the library knows is accepted if the extra bytes are zero.
+ *
+ * Threads and signals. Any thread may use a connection, and one that waits does not hold up the
+ * others. The library starts no thread, never exits or raises SIGPIPE, and neither prints nor
+ * installs a signal handler unless SHMC_REPORT_FAULTS=1 asks it to. A signal does not make a call
+ * fail, and no call is a cancellation point.
+ *
+ * fork(). References end with the process that connected, whatever children it leaves. In a child,
+ * inherited handles answer -ECHILD and can be destroyed harmlessly. Host mappings stay usable there
+ * while the parent holds them; a child that needs more connects and imports.
+ *
+ * Restarts. A restart of the daemon shows as a delay. If its keeper dies, every old buffer and
+ * token answers -ESTALE, and the connection goes on working.
+ */
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct shmc shmc;               /* a connection */
+typedef struct shmc_buffer shmc_buffer; /* one reference to a buffer */
+
+#define SHMC_TOKEN_MAX 512 /* with the NUL */
+#define SHMC_BATCH_MAX 1024
+#define SHMC_FOREVER UINT64_MAX
+
+/* For C only: shmc_alloc(c, size, SHMC_OPTIONS(alloc, .flags = SHMC_ZERO), &b) */
+#define SHMC_OPTIONS(kind, ...)                                                                \
+        (&(struct shmc_##kind##_options){ .struct_size = sizeof(struct shmc_##kind##_options), \
+                                          __VA_ARGS__ })
+
+/* A call refuses flags that are not its own. */
+enum {
+        /* alloc: all zero. Otherwise contents are zero or what the same heap held before. */
+        SHMC_ZERO = 1 << 0,
+        /* alloc, import: fault the pages in before returning. */
+        SHMC_POPULATE = 1 << 1,
+        /* alloc: a new, zeroed segment of its own, which is never reused. */
+        SHMC_DEDICATED = 1 << 2,
+        /* alloc, heap: inaccessible ranges on both sides, in every process that maps the buffer. It
+         * ends as near the rear one as its alignment allows. SHMC_GUARD=1 in the environment sets
+         * this for every allocation. */
+        SHMC_GUARD = 1 << 3,
+        /* alloc: guarded, and starts right after the front guard. */
+        SHMC_GUARD_FRONT = 1 << 4,
+        /* alloc, import: a reference only, with a NULL address. Needs no driver in this process. */
+        SHMC_NO_MAP = 1 << 5,
+        /* export, import: read-only access, which only the host device enforces. */
+        SHMC_READ_ONLY = 1 << 6,
+        /* export: the token keeps the buffer alive until it is revoked or expires. */
+        SHMC_HOLD = 1 << 7,
+        /* export: likewise, and passes that reference to the first importer. Not with SHMC_HOLD. */
+        SHMC_ONCE = 1 << 8,
+        /* export: admits whoever has the token. Needs a SHMC_DEDICATED buffer. */
+        SHMC_ANY_USER = 1 << 9,
+        /* heap, export: admits whoever has the token, on another server too. Needs a dedicated
+         * buffer in such a heap. Remote imports are not counted and cannot be stopped, so not with
+         * SHMC_ONCE or SHMC_READ_ONLY. */
+        SHMC_FABRIC = 1 << 10,
+        /* heap: admit other users as readers although the device cannot keep them from writing. */
+        SHMC_TRUST_READERS = 1 << 11,
+};
+
+/* Connections */
+
+struct shmc_connect_options {
+        size_t struct_size;
+        /* A path or "@abstract-name". By default $SHMD_SOCKET, else $XDG_RUNTIME_DIR/shmd/shmd.sock
+         * if it exists, else /run/shmd/shmd.sock. Anyone can bind an abstract name, so there the
+         * server must be root, the user shmd or the caller's own. */
+        const char *address;
+        /* Shown by shmctl: printable UTF-8, up to 255 bytes. By default the program's name. */
+        const char *name;
+        /* Runs only while the daemon does not answer at all; 25 s by default. A request that timed
+         * out may still take effect, but a late allocation or import is undone, and a one-time
+         * token becomes valid again. */
+        uint64_t timeout_usec;
+};
+
+int shmc_connect(const struct shmc_connect_options *options, shmc **ret);
+/* The connection closes once its last buffer is released too. Accepts and returns NULL. */
+shmc *shmc_disconnect(shmc *c);
+/* Drops unused mappings, and returns when the daemon has handled everything sent so far. */
+int shmc_sync(shmc *c);
+/* This thread's last failure as a sentence. Valid until its next call into the library. */
+const char *shmc_last_error(void);
+
+/*
+ * Heaps
+ *
+ * A heap argument is a name ([A-Za-z0-9][A-Za-z0-9._-]{0,62}), or "@DEVICE" for the caller's own
+ * heap there, or NULL for its own heap on the default device. Listings show own heaps as
+ * "UID@DEVICE", which is accepted too.
+ *
+ * A device is "host" or "KIND:N", with machine-wide numbers. As an argument, "KIND:local:K" is the
+ * card that the caller's own runtime calls K.
+ */
+
+struct shmc_heap_options {
+        size_t struct_size;
+        uint64_t flags;
+        /* Bounds the bytes in segments, and sets nothing aside. Rounded up to the device's
+         * granularity; the device's capacity by default. */
+        uint64_t max_size;
+        /* As for a file, 0600 by default. r permits read-only imports; w implies r and permits the
+         * rest. */
+        uint64_t mode;
+        const char *device; /* the daemon's default device by default */
+        const char *owner;  /* a name or a number; the caller's by default */
+        const char *group;  /* likewise */
+};
+
+struct shmc_heap_info {
+        size_t struct_size; /* set by the caller */
+        uint64_t flags, max_size;
+        uint64_t reserved; /* bytes in segments */
+        uint64_t used;     /* the sum of the live buffers' sizes */
+        uint64_t n_buffers;
+        uint64_t uid, gid, mode;
+        char device[64];
+};
+
+/* Only administrators create and remove heaps. Removing one with buffers gives -EBUSY. */
+int shmc_heap_create(shmc *c, const char *heap, const struct shmc_heap_options *options);
+int shmc_heap_remove(shmc *c, const char *heap);
+int shmc_heap_get_info(shmc *c, const char *heap, struct shmc_heap_info *info);
+
+/* Buffers */
+
+struct shmc_alloc_options {
+        size_t struct_size;
+        uint64_t flags;
+        uint64_t alignment;  /* a power of two up to 2 MiB; 64 on host and 512 elsewhere */
+        uint64_t guard_size; /* of each guard, up to 1 GiB; one page by default */
+        /* How long to wait for room. A size that can never fit still fails at once. When the time
+         * runs out, the call gives the error that it would have given without waiting. */
+        uint64_t wait_usec;
+        const char *heap;
+        const char *label; /* shown by shmctl and in reports: printable UTF-8, up to 255 bytes */
+};
+
+/* The buffer comes back mapped. Size 0 is valid. */
+int shmc_alloc(shmc *c, uint64_t size, const struct shmc_alloc_options *options, shmc_buffer **ret);
+/* Ends one reference; the last one frees the buffer. Finish device work on it first. Waits only
+ * when the daemon is far behind. Accepts and returns NULL. */
+shmc_buffer *shmc_release(shmc_buffer *b);
+/* On an accelerator this is a device address, which kernels can use and the CPU cannot. */
+void *shmc_buffer_address(const shmc_buffer *b);
+uint64_t shmc_buffer_size(const shmc_buffer *b);
+/* The same in every process, and never used twice while the machine runs. */
+uint64_t shmc_buffer_id(const shmc_buffer *b);
+/* Those of SHMC_DEDICATED, SHMC_GUARD, SHMC_GUARD_FRONT, SHMC_NO_MAP and SHMC_READ_ONLY that hold.
+ */
+uint64_t shmc_buffer_flags(const shmc_buffer *b);
+/* Valid until the buffer is released. */
+const char *shmc_buffer_device(const shmc_buffer *b);
+/* Copy from and to a mapped buffer on any device, and have finished when they return. */
+int shmc_read(shmc_buffer *b, uint64_t offset, void *data, size_t size);
+int shmc_write(shmc_buffer *b, uint64_t offset, const void *data, size_t size);
+/* -EUCLEAN if the slack between a buffer and its guards was written; 0 for an unguarded buffer. */
+int shmc_check(shmc_buffer *b);
+/* Describes an address in or near one of this process's buffers, or in a released guarded one;
+ * otherwise gives -ENOENT. @text is cut to @size and terminated. Safe in a signal handler. With
+ * SHMC_REPORT_FAULTS=1 in the environment, a fault prints this before the previous handler runs. */
+int shmc_explain(shmc *c, const void *address, char *text, size_t size);
+
+/*
+ * Tokens
+ *
+ * A token names a buffer to another process. It is a secret, and safe unquoted in a shell, a URL or
+ * a JSON string. Without flags it is valid while the buffer lives, and does not keep it alive.
+ */
+
+struct shmc_export_options {
+        size_t struct_size;
+        uint64_t flags;    /* all but SHMC_READ_ONLY need w on the heap */
+        uint64_t ttl_usec; /* by default no limit, except one hour with SHMC_ONCE */
+};
+
+struct shmc_import_options {
+        size_t struct_size;
+        uint64_t flags;
+        const char *device; /* map onto this other device of the same kind */
+};
+
+/* A token made from a read-only reference is read-only. */
+int shmc_export(shmc_buffer *b, const struct shmc_export_options *options,
+                char ret[SHMC_TOKEN_MAX]);
+/* Makes a new reference, with the lesser of what the heap, the token and the flags allow. */
+int shmc_import(shmc *c, const char *token, const struct shmc_import_options *options,
+                shmc_buffer **ret);
+/* Stops new imports and leaves existing ones. For the exporting user, the heap's owner and
+ * administrators. */
+int shmc_revoke(shmc *c, const char *token);
+
+/* Batches of up to SHMC_BATCH_MAX items: one round trip, and all or nothing. */
+
+int shmc_alloc_many(shmc *c, size_t n, const uint64_t sizes[],
+                    const struct shmc_alloc_options *options, shmc_buffer *ret[]);
+/* The buffers belong to one connection. */
+int shmc_export_many(size_t n, shmc_buffer *const buffers[],
+                     const struct shmc_export_options *options, char ret[][SHMC_TOKEN_MAX]);
+int shmc_import_many(shmc *c, size_t n, const char *const tokens[],
+                     const struct shmc_import_options *options, shmc_buffer *ret[]);
+/* Takes any number of buffers, of any connections, and skips NULL. */
+void shmc_release_many(size_t n, shmc_buffer *const buffers[]);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,170 @@
+/* SPDX-License-Identifier: MIT */
+
+/* Host memory: one memfd per segment. */
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include "base/text.h"
+#include "hal/owner.h"
+
+struct host_segment {
+        int fd;
+        uint64_t size;
+};
+
+static struct host_segment *host_segment(struct hal_segment *segment) {
+        return (struct host_segment *)segment;
+}
+
+static int fail_call(struct error *error, const char *call) {
+        struct rlimit limit = {};
+        int r = negative_errno();
+
+        if (r == -EMFILE && getrlimit(RLIMIT_NOFILE, &limit) == 0)
+                return fail(error, r,
+                            "shmd's keeper needs a descriptor per segment and has reached "
+                            "RLIMIT_NOFILE (%ju): raise LimitNOFILE=, or use fewer dedicated and "
+                            "guarded buffers",
+                            (uintmax_t)limit.rlim_cur);
+        return fail(error, r == -ENOSPC ? -ENOMEM : r, "%s failed on a host segment: %m", call);
+}
+
+static int host_enumerate(const struct hal_settings *settings, unsigned ret[HAL_DEVICES_MAX],
+                          struct error *error) {
+        ret[0] = 0;
+        return 1;
+}
+
+static int host_open(const struct hal_settings *settings, unsigned number, struct hal_device **ret,
+                     struct hal_device_info *ret_info, struct error *error) {
+        *ret = NULL;
+        *ret_info = (struct hal_device_info){
+                .total = (uint64_t)sysconf(_SC_PHYS_PAGES) * page_size(),
+                .granularity = page_size(),
+                .alignment = 64,
+                .features = HAL_ENFORCES_READ_ONLY | HAL_GUARDS_FAULT | HAL_KEEPS_ADDRESSES |
+                            HAL_CPU_ADDRESSABLE,
+                .model = "RAM",
+                .driver = "Linux",
+                .route = "memfd",
+        };
+        return 0;
+}
+
+static int host_get_free(struct hal_device *device, uint64_t *ret, struct error *error) {
+        static const char key[] = "MemAvailable:";
+        CLEANUP_CLOSE int fd = open("/proc/meminfo", O_RDONLY | O_CLOEXEC);
+        char text[512] = {};
+        const char *line;
+
+        if (fd < 0 || read(fd, text, sizeof(text) - 1) < 0)
+                return fail_errno(error, "cannot read /proc/meminfo: %m");
+        line = strstr(text, key);
+        if (!line)
+                return fail(error, -ENODATA, "/proc/meminfo has no %s line", key);
+        *ret = strtoull(line + strlen(key), NULL, 10) * KIB;
+        return 0;
+}
+
+static int host_create(struct hal_device *device, uint64_t size, bool fabric,
+                       struct hal_segment **ret, struct error *error) {
+        CLEANUP_CLOSE int fd = memfd_create("shmd", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+        struct host_segment *segment;
+
+        if (fd < 0)
+                return fail_call(error, "memfd_create");
+        /* A memfd starts with mode 0777, which lets a reader reopen it for writing through /proc.
+         */
+        if (fchmod(fd, 0400) < 0)
+                return fail_call(error, "fchmod");
+        if (ftruncate(fd, (off_t)size) < 0)
+                return fail_call(error, "ftruncate");
+        /* No client may cause SIGBUS in the others, outgrow its quota or lock the others out. */
+        if (fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
+                return fail_call(error, "F_ADD_SEALS");
+
+        segment = malloc(sizeof(*segment));
+        if (!segment)
+                return fail_oom(error);
+        *segment = (struct host_segment){ .fd = take_fd(&fd), .size = size };
+        *ret = (struct hal_segment *)segment;
+        return 0;
+}
+
+static int host_share(struct hal_segment *segment, const struct hal_peer *peer,
+                      struct hal_handle *ret, struct error *error) {
+        char path[sizeof("/proc/self/fd/-2147483648")];
+        int fd = host_segment(segment)->fd;
+
+        if (!peer)
+                return fail(error, -EOPNOTSUPP, "host memory cannot reach another server");
+
+        snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+        fd = peer->writable ? fcntl(fd, F_DUPFD_CLOEXEC, 3) : open(path, O_RDONLY | O_CLOEXEC);
+        if (fd < 0)
+                return fail_call(error, peer->writable ? "dup" : "reopening through /proc");
+        *ret = (struct hal_handle){ .fd = fd };
+        return 0;
+}
+
+static int host_clear(struct hal_segment *segment, uint64_t offset, uint64_t size,
+                      struct error *error) {
+        /* Writing zeroes would charge the pages to the keeper's cgroup instead of the client's. */
+        if (fallocate(host_segment(segment)->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                      (off_t)offset, (off_t)size) < 0)
+                return fail_call(error, "fallocate");
+        return 0;
+}
+
+static int host_destroy(struct hal_segment *segment, bool in_use, struct error *error) {
+        CLEANUP_FREE struct host_segment *host = host_segment(segment);
+        int r = in_use ? 0 : host_clear(segment, 0, host->size, error);
+
+        close(host->fd);
+        return r;
+}
+
+/* Through a mapping, because writers share the descriptor's flags: one could set O_APPEND. */
+static int copy(struct hal_segment *segment, uint64_t offset, void *data, size_t size, bool write,
+                struct error *error) {
+        uint64_t start = align_down(offset, page_size()), length = offset - start + size;
+        uint8_t *window = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED,
+                               host_segment(segment)->fd, (off_t)start);
+
+        if (window == MAP_FAILED)
+                return fail_call(error, "mmap");
+        if (write)
+                memcpy(window + (offset - start), data, size);
+        else
+                memcpy(data, window + (offset - start), size);
+        munmap(window, length);
+        return 0;
+}
+
+static int host_read(struct hal_segment *segment, uint64_t offset, void *data, size_t size,
+                     struct error *error) {
+        return copy(segment, offset, data, size, false, error);
+}
+
+static int host_write(struct hal_segment *segment, uint64_t offset, const void *data, size_t size,
+                      struct error *error) {
+        return copy(segment, offset, (void *)data, size, true, error);
+}
+
+const struct hal_owner hal_host_owner = {
+        .enumerate = host_enumerate,
+        .open = host_open,
+        .get_free = host_get_free,
+        .create = host_create,
+        .share = host_share,
+        .destroy = host_destroy,
+        .clear = host_clear,
+        .read = host_read,
+        .write = host_write,
+};

@@ -1,0 +1,9 @@
+# SPDX-License-Identifier: MIT
+noinst_LTLIBRARIES += proto/libproto.la
+proto_libproto_la_SOURCES = \
+	proto/checks.c \
+	proto/messages.c proto/messages.h \
+	proto/packet.c proto/packet.h \
+	proto/stream.c proto/stream.h \
+	proto/token.c proto/token.h \
+	proto/wire.c proto/wire.h

@@ -1,0 +1,43 @@
+/* SPDX-License-Identifier: MIT */
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "proto/messages.h"
+
+int proto_check_flags(uint64_t flags, uint64_t allowed, const char *call, struct error *error) {
+        static const char *const names[] = {
+                "ZERO",   "POPULATE",      "DEDICATED", "GUARD",   "GUARD_FRONT",
+                "NO_MAP", "READ_ONLY",     "HOLD",      "ONCE",    "ANY_USER",
+                "FABRIC", "TRUST_READERS", "BUILD",     "REPLACE", "WRITABLE",
+        };
+        uint64_t wrong = flags & ~allowed;
+        size_t bit;
+
+        if (wrong == 0)
+                return 0;
+        bit = (size_t)__builtin_ctzll(wrong);
+        if (bit < ARRAY_SIZE(names))
+                return fail(error, -EINVAL, "the flag SHMC_%s does not apply to %s", names[bit],
+                            call);
+        return fail(error, -EINVAL, "%s was given the unknown flags %#" PRIx64, call, wrong);
+}
+
+int proto_check_label(const char *label, const char *what, struct error *error) {
+        if (!label)
+                return 0;
+        if (strlen(label) > PROTO_LABEL_MAX)
+                return fail(error, -E2BIG, "the %s has %zu bytes, and the limit is %d", what,
+                            strlen(label), PROTO_LABEL_MAX);
+        if (!text_is_printable(label))
+                return fail(error, -EINVAL,
+                            "the %s \"%s\" must be UTF-8 without control characters", what, label);
+        return 0;
+}
+
+int proto_check_batch(size_t n, struct error *error) {
+        if (n > PROTO_BATCH_MAX)
+                return fail(error, -E2BIG, "a batch holds up to %d items, not %zu: split it",
+                            PROTO_BATCH_MAX, n);
+        return 0;
+}

@@ -1,0 +1,208 @@
+/* SPDX-License-Identifier: MIT */
+
+/* The layouts. A field is only ever added at the end, and read only if wire_has_more(). */
+
+#include "proto/messages.h"
+
+void hal_handle_fields(struct wire *wire, struct hal_handle *handle) {
+        wire_bytes(wire, handle->bytes, &handle->size, sizeof(handle->bytes));
+        if (!wire->writing)
+                handle->fd = -1;
+}
+
+void msg_versions_fields(struct wire *wire, struct msg_versions *record) {
+        wire_u32(wire, &record->magic);
+        wire_u32(wire, &record->oldest);
+        wire_u32(wire, &record->newest);
+}
+
+void msg_hello_fields(struct wire *wire, struct msg_hello *record) {
+        wire_u64(wire, &record->session);
+        wire_u64(wire, &record->secret);
+        wire_string(wire, &record->name);
+}
+
+void msg_welcome_fields(struct wire *wire, struct msg_welcome *record) {
+        wire_u64(wire, &record->session);
+        wire_u64(wire, &record->secret);
+}
+
+void msg_request_fields(struct wire *wire, struct msg_request *record) {
+        wire_u64(wire, &record->sequence);
+        wire_u64(wire, &record->n_notices);
+        wire_u64(wire, &record->wait_usec);
+}
+
+void msg_result_fields(struct wire *wire, struct msg_result *record) {
+        wire_i32(wire, &record->code);
+        wire_string(wire, &record->text);
+}
+
+void msg_number_fields(struct wire *wire, struct msg_number *record) {
+        wire_u64(wire, &record->value);
+}
+
+void msg_text_fields(struct wire *wire, struct msg_text *record) {
+        wire_string(wire, &record->value);
+}
+
+void msg_heap_create_fields(struct wire *wire, struct msg_heap_create *record) {
+        wire_string(wire, &record->name);
+        wire_string(wire, &record->device);
+        wire_u64(wire, &record->flags);
+        wire_u64(wire, &record->max_size);
+        wire_u64(wire, &record->mode);
+        wire_u32(wire, &record->uid);
+        wire_u32(wire, &record->gid);
+}
+
+void msg_heap_fields(struct wire *wire, struct msg_heap *record) {
+        wire_string(wire, &record->name);
+        wire_string(wire, &record->device);
+        wire_u64(wire, &record->flags);
+        wire_u64(wire, &record->max_size);
+        wire_u64(wire, &record->reserved);
+        wire_u64(wire, &record->used);
+        wire_u64(wire, &record->n_buffers);
+        wire_u64(wire, &record->n_segments);
+        wire_u32(wire, &record->uid);
+        wire_u32(wire, &record->gid);
+        wire_u32(wire, &record->mode);
+}
+
+void msg_alloc_fields(struct wire *wire, struct msg_alloc *record) {
+        wire_string(wire, &record->heap);
+        wire_string(wire, &record->label);
+        wire_u64(wire, &record->flags);
+        wire_u64(wire, &record->alignment);
+        wire_u64(wire, &record->guard_size);
+}
+
+void msg_grant_fields(struct wire *wire, struct msg_grant *record) {
+        wire_u64(wire, &record->segment);
+        wire_u64(wire, &record->heap);
+        wire_u64(wire, &record->size);
+        wire_u64(wire, &record->alignment);
+        wire_u64(wire, &record->guard_size);
+        wire_u32(wire, &record->home);
+        wire_bool(wire, &record->writable);
+        wire_bool(wire, &record->has_fd);
+        hal_handle_fields(wire, &record->handle);
+}
+
+void msg_buffer_fields(struct wire *wire, struct msg_buffer *record) {
+        wire_u64(wire, &record->id);
+        wire_u64(wire, &record->segment);
+        wire_u64(wire, &record->offset);
+        wire_u64(wire, &record->size);
+        wire_u64(wire, &record->flags);
+        wire_u64(wire, &record->features);
+        wire_u32(wire, &record->allocator_pid);
+        wire_string(wire, &record->device);
+        wire_string(wire, &record->heap);
+        wire_string(wire, &record->label);
+}
+
+void msg_reference_fields(struct wire *wire, struct msg_reference *record) {
+        wire_u64(wire, &record->buffer);
+        wire_bool(wire, &record->writable);
+}
+
+void msg_damage_fields(struct wire *wire, struct msg_damage *record) {
+        wire_u64(wire, &record->n_bytes);
+        wire_u64(wire, (uint64_t *)&record->first);
+        wire_u64(wire, (uint64_t *)&record->last);
+        wire_string(wire, &record->sentence);
+}
+
+void msg_export_fields(struct wire *wire, struct msg_export *record) {
+        wire_u64(wire, &record->flags);
+        wire_u64(wire, &record->ttl_usec);
+}
+
+void msg_import_fields(struct wire *wire, struct msg_import *record) {
+        wire_u64(wire, &record->flags);
+        wire_string(wire, &record->device);
+}
+
+void msg_status_fields(struct wire *wire, struct msg_status *record) {
+        wire_string(wire, &record->version);
+        wire_string(wire, &record->default_device);
+        wire_u32(wire, &record->pid);
+        wire_u32(wire, &record->keeper_pid);
+        wire_u64(wire, &record->uptime_usec);
+        wire_u64(wire, &record->state_size);
+        wire_u64(wire, &record->n_clients);
+        wire_u64(wire, &record->n_heaps);
+        wire_u64(wire, &record->n_buffers);
+        wire_u64(wire, &record->reserved);
+        wire_u64(wire, &record->used);
+        wire_bool(wire, &record->is_administrator);
+}
+
+void msg_list_fields(struct wire *wire, struct msg_list *record) {
+        wire_u64(wire, &record->cursor);
+        wire_string(wire, &record->heap);
+}
+
+void msg_device_fields(struct wire *wire, struct msg_device *record) {
+        wire_string(wire, &record->name);
+        wire_string(wire, &record->model);
+        wire_string(wire, &record->driver);
+        wire_string(wire, &record->route);
+        wire_string(wire, &record->problem);
+        wire_u32(wire, &record->state);
+        wire_u64(wire, &record->features);
+        wire_u64(wire, &record->total);
+        wire_u64(wire, &record->free);
+        wire_u64(wire, &record->capacity);
+        wire_u64(wire, &record->reserved);
+        wire_u64(wire, &record->granularity);
+}
+
+void msg_buffer_row_fields(struct wire *wire, struct msg_buffer_row *record) {
+        wire_u64(wire, &record->id);
+        wire_u64(wire, &record->segment);
+        wire_u64(wire, &record->offset);
+        wire_u64(wire, &record->size);
+        wire_u64(wire, &record->flags);
+        wire_u32(wire, &record->allocator_pid);
+        wire_string(wire, &record->device);
+        wire_string(wire, &record->heap);
+        wire_string(wire, &record->label);
+        wire_u32(wire, &record->n_tokens);
+        wire_u32(wire, &record->n_holding_tokens);
+        wire_u32(wire, &record->n_holders);
+        wire_u32(wire, &record->n_listed);
+}
+
+void msg_holder_fields(struct wire *wire, struct msg_holder *record) {
+        wire_u32(wire, &record->pid);
+        wire_u32(wire, &record->uid);
+        wire_string(wire, &record->name);
+        wire_u32(wire, &record->n_writable);
+        wire_u32(wire, &record->n_read_only);
+}
+
+void msg_client_fields(struct wire *wire, struct msg_client *record) {
+        wire_u64(wire, &record->id);
+        wire_u32(wire, &record->pid);
+        wire_u32(wire, &record->uid);
+        wire_string(wire, &record->name);
+        wire_u64(wire, &record->n_buffers);
+        wire_u64(wire, &record->n_bytes);
+        wire_bool(wire, &record->connected);
+}
+
+void msg_release_fields(struct wire *wire, struct msg_release *record) {
+        wire_u64(wire, &record->buffer);
+        wire_bool(wire, &record->writable);
+        wire_u64(wire, &record->segment);
+        wire_u32(wire, &record->n_grants);
+}
+
+void msg_cancel_fields(struct wire *wire, struct msg_cancel *record) {
+        wire_u16(wire, &record->tag);
+        wire_u64(wire, &record->sequence);
+        wire_bool(wire, &record->keep_grant);
+}

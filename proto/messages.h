@@ -1,0 +1,272 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/*
+ * What clients and the front end say to each other; see shmd-protocol(7).
+ *
+ * A payload is a row of records. A request starts with a msg_request, and its reply, which has the
+ * same type and tag, with a msg_result; a failure carries nothing more. Below, "*" marks a record
+ * that repeats to the end of the payload.
+ */
+
+#include "hal/hal.h"
+#include "proto/packet.h"
+
+#define PROTO_MAGIC 0x646d6873 /* "shmd" */
+#define PROTO_VERSION 1
+
+#define PROTO_BATCH_MAX 1024
+#define PROTO_TAG_MAX 1024 /* requests use tags from 1 to this */
+#define PROTO_HEAP_NAME_MAX 63
+#define PROTO_LABEL_MAX 255 /* a buffer's label, and a connection's name */
+#define PROTO_ALIGNMENT_MAX (2 * MIB)
+#define PROTO_GUARD_SIZE_MAX GIB
+#define PROTO_NOTICE_MAX (64 * KIB) /* a whole packet on the lifeline */
+
+enum {
+        /* msg_versions (bare), msg_hello -> msg_versions (bare), msg_result, msg_welcome */
+        PACKET_HELLO = PACKET_TYPE(0, 0),
+        /* Empty both ways, with tag 0. */
+        PACKET_PING = PACKET_TYPE(0, 1),
+        PACKET_SYNC = PACKET_TYPE(0, 2),
+
+        PACKET_HEAP_CREATE = PACKET_TYPE(1, 0), /* msg_heap_create */
+        PACKET_HEAP_REMOVE = PACKET_TYPE(1, 1), /* msg_text */
+        PACKET_HEAP_INFO = PACKET_TYPE(1, 2),   /* msg_text -> msg_heap */
+
+        PACKET_ALLOC = PACKET_TYPE(2, 0), /* msg_alloc, msg_number* -> msg_grant, msg_buffer* */
+        PACKET_MAP = PACKET_TYPE(2, 1),   /* msg_reference -> msg_grant */
+        PACKET_CHECK = PACKET_TYPE(2, 2), /* msg_number -> msg_damage */
+
+        PACKET_EXPORT = PACKET_TYPE(3, 0), /* msg_export, msg_reference* -> msg_text* */
+        PACKET_IMPORT = PACKET_TYPE(3, 1), /* msg_import, msg_text* -> msg_grant, msg_buffer* */
+        PACKET_REVOKE = PACKET_TYPE(3, 2), /* msg_text */
+        PACKET_DROP = PACKET_TYPE(3, 3),   /* msg_number -> msg_number */
+
+        PACKET_STATUS = PACKET_TYPE(4, 0), /* -> msg_status */
+        /* msg_list -> msg_number (the next cursor, 0 at the end), and then: */
+        PACKET_LIST_DEVICES = PACKET_TYPE(4, 1), /* msg_device* */
+        PACKET_LIST_HEAPS = PACKET_TYPE(4, 2),   /* msg_heap* */
+        PACKET_LIST_BUFFERS = PACKET_TYPE(4, 3), /* (msg_buffer_row, n_listed msg_holder)* */
+        PACKET_LIST_CLIENTS = PACKET_TYPE(4, 4), /* msg_client* */
+
+        /* Notices go on the lifeline and get no reply. Each starts with a msg_number: 1, 2, 3... */
+        PACKET_RELEASE = PACKET_TYPE(5, 0), /* msg_release* */
+        PACKET_CANCEL = PACKET_TYPE(5, 1),  /* msg_cancel */
+};
+
+/* The lower half has the values of the SHMC_* flags in shmclient.h. */
+#define PROTO_ZERO (UINT64_C(1) << 0)
+#define PROTO_POPULATE (UINT64_C(1) << 1)
+#define PROTO_DEDICATED (UINT64_C(1) << 2)
+#define PROTO_GUARD (UINT64_C(1) << 3)
+#define PROTO_GUARD_FRONT (UINT64_C(1) << 4)
+#define PROTO_NO_MAP (UINT64_C(1) << 5)
+#define PROTO_READ_ONLY (UINT64_C(1) << 6)
+#define PROTO_HOLD (UINT64_C(1) << 7)
+#define PROTO_ONCE (UINT64_C(1) << 8)
+#define PROTO_ANY_USER (UINT64_C(1) << 9)
+#define PROTO_FABRIC (UINT64_C(1) << 10)
+#define PROTO_TRUST_READERS (UINT64_C(1) << 11)
+#define PROTO_PUBLIC_FLAGS UINT64_C(0xffffffff)
+#define PROTO_NO_SAMPLE (UINT64_C(1) << 32) /* alloc: do not add a sampled guard */
+#define PROTO_SAMPLED (UINT64_C(1) << 33)   /* buffer: guarded only by sampling */
+#define PROTO_PACKED (UINT64_C(1) << 34)    /* buffer: shares its segment, and may be dirty */
+#define PROTO_REMOTE (UINT64_C(1) << 35)    /* buffer: on another server, and not counted */
+
+#define PROTO_HEAP_FLAGS (PROTO_GUARD | PROTO_FABRIC | PROTO_TRUST_READERS)
+#define PROTO_ALLOC_FLAGS                                                                  \
+        (PROTO_ZERO | PROTO_POPULATE | PROTO_DEDICATED | PROTO_GUARD | PROTO_GUARD_FRONT | \
+         PROTO_NO_MAP)
+#define PROTO_EXPORT_FLAGS \
+        (PROTO_READ_ONLY | PROTO_HOLD | PROTO_ONCE | PROTO_ANY_USER | PROTO_FABRIC)
+#define PROTO_IMPORT_FLAGS (PROTO_POPULATE | PROTO_NO_MAP | PROTO_READ_ONLY)
+
+#define DECLARE_RECORD(name) void name##_fields(struct wire *wire, struct name *record)
+
+struct msg_versions {
+        uint32_t magic, oldest, newest;
+};
+DECLARE_RECORD(msg_versions);
+
+struct msg_hello {
+        uint64_t session, secret; /* to resume; 0 for a new session */
+        const char *name;
+};
+DECLARE_RECORD(msg_hello);
+
+/* A new session's lifeline comes with it. */
+struct msg_welcome {
+        uint64_t session, secret;
+};
+DECLARE_RECORD(msg_welcome);
+
+struct msg_request {
+        uint64_t sequence;  /* grows with each request, and stays the same when one is repeated */
+        uint64_t n_notices; /* handle this many of the session's notices first */
+        uint64_t wait_usec;
+};
+DECLARE_RECORD(msg_request);
+
+struct msg_result {
+        int32_t code; /* 0 or a negative errno */
+        const char *text;
+};
+DECLARE_RECORD(msg_result);
+
+struct msg_number {
+        uint64_t value;
+};
+DECLARE_RECORD(msg_number);
+
+struct msg_text {
+        const char *value;
+};
+DECLARE_RECORD(msg_text);
+
+struct msg_heap_create {
+        const char *name, *device;
+        uint64_t flags, max_size, mode;
+        uint32_t uid, gid; /* UINT32_MAX for the caller's */
+};
+DECLARE_RECORD(msg_heap_create);
+
+struct msg_heap {
+        const char *name, *device;
+        uint64_t flags, max_size, reserved, used, n_buffers, n_segments;
+        uint32_t uid, gid, mode;
+};
+DECLARE_RECORD(msg_heap);
+
+struct msg_alloc {
+        const char *heap, *label;
+        uint64_t flags, alignment, guard_size;
+};
+DECLARE_RECORD(msg_alloc);
+
+/* The means to map one segment. The session is taken to map it until it has given every grant for
+ * it back in a msg_release. */
+struct msg_grant {
+        uint64_t segment; /* 0 if there is no grant */
+        uint64_t heap;    /* tells heaps apart, no more */
+        uint64_t size, alignment, guard_size;
+        uint32_t home; /* the number of the segment's device */
+        bool writable;
+        bool has_fd;
+        struct hal_handle handle; /* its descriptor travels beside the packet */
+};
+DECLARE_RECORD(msg_grant);
+
+struct msg_buffer {
+        uint64_t id, segment, offset, size, flags;
+        uint64_t features; /* HAL_* */
+        uint32_t allocator_pid;
+        const char *device, *heap, *label;
+};
+DECLARE_RECORD(msg_buffer);
+
+struct msg_reference {
+        uint64_t buffer;
+        bool writable;
+};
+DECLARE_RECORD(msg_reference);
+
+struct msg_damage {
+        uint64_t n_bytes;     /* 0 if the canary is whole */
+        int64_t first, last;  /* offsets from the buffer's first byte */
+        const char *sentence; /* the same, for people */
+};
+DECLARE_RECORD(msg_damage);
+
+struct msg_export {
+        uint64_t flags, ttl_usec;
+};
+DECLARE_RECORD(msg_export);
+
+struct msg_import {
+        uint64_t flags;
+        const char *device;
+};
+DECLARE_RECORD(msg_import);
+
+struct msg_status {
+        const char *version, *default_device;
+        uint32_t pid, keeper_pid;
+        uint64_t uptime_usec;                                   /* of this front end */
+        uint64_t state_size;                                    /* bytes of saved state */
+        uint64_t n_clients, n_heaps, n_buffers, reserved, used; /* that the caller may see */
+        bool is_administrator;                                  /* the caller is */
+};
+DECLARE_RECORD(msg_status);
+
+struct msg_list {
+        uint64_t cursor;  /* 0 at first */
+        const char *heap; /* buffers: only this heap's */
+};
+DECLARE_RECORD(msg_list);
+
+enum {
+        PROTO_DEVICE_OPENING,
+        PROTO_DEVICE_READY,
+        PROTO_DEVICE_FAILED,
+};
+
+struct msg_device {
+        const char *name, *model, *driver, *route;
+        const char *problem;  /* why it failed */
+        uint32_t state;       /* PROTO_DEVICE_* */
+        uint64_t features;    /* HAL_* */
+        uint64_t total, free; /* the whole device's, as the driver last told */
+        uint64_t capacity, reserved, granularity;
+};
+DECLARE_RECORD(msg_device);
+
+#define PROTO_HOLDERS_LISTED_MAX 64
+
+struct msg_buffer_row {
+        uint64_t id, segment, offset, size, flags;
+        uint32_t allocator_pid;
+        const char *device, *heap, *label;
+        uint32_t n_tokens, n_holding_tokens; /* all valid ones; those that keep it alive */
+        uint32_t n_holders, n_listed;        /* connections; how many of them follow */
+};
+DECLARE_RECORD(msg_buffer_row);
+
+struct msg_holder {
+        uint32_t pid, uid;
+        const char *name;
+        uint32_t n_writable, n_read_only;
+};
+DECLARE_RECORD(msg_holder);
+
+struct msg_client {
+        uint64_t id;
+        uint32_t pid, uid;
+        const char *name;
+        uint64_t n_buffers, n_bytes; /* distinct buffers held, and their sizes' sum */
+        bool connected;              /* false while it has not come back after a restart */
+};
+DECLARE_RECORD(msg_client);
+
+struct msg_release {
+        uint64_t buffer; /* 0 to give back only grants */
+        bool writable;
+        uint64_t segment; /* 0 to give back only the reference */
+        uint32_t n_grants;
+};
+DECLARE_RECORD(msg_release);
+
+/* Undoes an allocation, import or mapping, or keeps it from happening. */
+struct msg_cancel {
+        uint16_t tag;
+        uint64_t sequence;
+        bool keep_grant; /* the reply was read, and its grant will be given back separately */
+};
+DECLARE_RECORD(msg_cancel);
+
+void hal_handle_fields(struct wire *wire, struct hal_handle *handle);
+
+/* Checks that both sides make, so that the same mistake gets the same sentence. */
+int proto_check_flags(uint64_t flags, uint64_t allowed, const char *call, struct error *error);
+int proto_check_label(const char *label, const char *what, struct error *error);
+int proto_check_batch(size_t n, struct error *error);

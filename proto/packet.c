@@ -1,0 +1,70 @@
+/* SPDX-License-Identifier: MIT */
+#include <assert.h>
+#include <endian.h>
+#include <fcntl.h>
+#include <string.h>
+
+#include "proto/packet.h"
+
+void packet_header_fields(struct wire *wire, struct packet_header *header) {
+        wire_u16(wire, &header->tag);
+        wire_u16(wire, &header->type);
+        wire_u32(wire, &header->length);
+}
+
+void packet_fds_deinit(struct packet_fds *fds) {
+        for (unsigned i = 0; i < fds->n_fds; i++)
+                closep(&fds->fds[i]);
+        *fds = (struct packet_fds){};
+}
+
+int packet_fds_take(struct packet_fds *fds, unsigned index) {
+        return index < fds->n_fds ? take_fd(&fds->fds[index]) : -1;
+}
+
+void received_deinit(struct received *received) {
+        packet_fds_deinit(&received->fds);
+}
+
+struct packet *packet_new(uint16_t type, uint16_t tag) {
+        struct packet *packet = malloc(sizeof(*packet));
+
+        if (!packet)
+                return NULL;
+        *packet = (struct packet){ .wire = WIRE_WRITER };
+        list_init(&packet->link);
+        packet_header_fields(&packet->wire, &(struct packet_header){ .tag = tag, .type = type });
+        return packet->wire.error ? packet_free(packet) : packet;
+}
+
+struct packet *packet_free(struct packet *packet) {
+        if (packet) {
+                list_remove(&packet->link);
+                packet_fds_deinit(&packet->fds);
+                wire_deinit(&packet->wire);
+                free(packet);
+        }
+        return NULL;
+}
+
+int packet_add_fd(struct packet *packet, int fd) {
+        assert(packet->fds.n_fds < PACKET_FDS_MAX);
+
+        fd = fcntl(fd, F_DUPFD_CLOEXEC, 3);
+        if (fd < 0)
+                return negative_errno();
+        packet->fds.fds[packet->fds.n_fds++] = fd;
+        return 0;
+}
+
+int packet_seal(struct packet *packet) {
+        size_t length = packet->wire.position - PACKET_HEADER_SIZE;
+        uint32_t field = htole32((uint32_t)length);
+
+        if (packet->wire.error)
+                return packet->wire.error;
+        if (length > PACKET_PAYLOAD_MAX)
+                return -E2BIG;
+        memcpy(packet->wire.data + PACKET_HEADER_SIZE - sizeof(field), &field, sizeof(field));
+        return 0;
+}
