@@ -1,0 +1,393 @@
+/* SPDX-License-Identifier: MIT */
+
+/* The keeper's half: finds devices, chooses a route for each, and runs segments through it. */
+
+#include <stdatomic.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "hal/ascend/driver.h"
+#include "hal/ascend/segment.h"
+#include "hal/ascend/version.h"
+#include "hal/owner.h"
+
+#define BUFFER_ALIGNMENT 512
+
+enum {
+        KEY_ROUTE,
+        KEY_LIBRARY_DIRECTORY,
+        KEY_NO_WHITELIST,
+};
+
+static const char *const route_choices[] = { "auto", "vmm-v2", "vmm-v1", "legacy", NULL };
+
+static const struct hal_key keys[] = {
+        [KEY_ROUTE] = { "Route", HAL_KEY_CHOICE, .choices = route_choices },
+        [KEY_LIBRARY_DIRECTORY] = { "LibraryDirectory", HAL_KEY_PATH, .whole_kind = true },
+        [KEY_NO_WHITELIST] = { "NoWhitelist", HAL_KEY_BOOLEAN },
+};
+
+static bool setting_is(const struct hal_settings *settings, size_t key, const char *value) {
+        return settings->values[key] && strcmp(settings->values[key], value) == 0;
+}
+
+static const struct ascend_exporter *exporter_of(const struct ascend_segment *segment) {
+        return segment->ticket.route == ASCEND_ROUTE_LEGACY ? &ascend_legacy_exporter
+                                                            : &ascend_vmm_exporter;
+}
+
+static int segment_free(struct ascend_segment *segment, struct error *error) {
+        int r = exporter_of(segment)->free(segment, error);
+
+        pthread_mutex_destroy(&segment->lock);
+        free(segment);
+        return r;
+}
+
+/* The driver hands out memory as its last user left it, so it is cleared before it gets a name. */
+static int segment_new(struct ascend_device *device, uint64_t size, bool fabric,
+                       struct ascend_segment **ret, struct error *error) {
+        struct ascend_segment *segment = calloc(1, sizeof(*segment));
+        struct error ignored;
+        int r;
+
+        if (!segment)
+                return fail_oom(error);
+        segment->device = device;
+        segment->ticket.route = device->route;
+        segment->ticket.fabric = fabric;
+        segment->ticket.size = size;
+        segment->ticket.serial = clock_nsec(CLOCK_MONOTONIC);
+        pthread_mutex_init(&segment->lock, NULL);
+
+        r = exporter_of(segment)->allocate(segment, error);
+        if (r >= 0)
+                r = ascend_clear(segment->address, size, error);
+        if (r >= 0)
+                r = exporter_of(segment)->export(segment, error);
+        if (r < 0) {
+                segment_free(segment, &ignored);
+                return r;
+        }
+        *ret = segment;
+        return 0;
+}
+
+/* Frees @segment, or parks it for as long as that would harm somebody. */
+static int segment_retire(struct ascend_segment *segment, struct error *error) {
+        const struct ascend_exporter *exporter = exporter_of(segment);
+        struct ascend_device *device = segment->device;
+
+        if (!exporter->is_needed || !exporter->is_needed(segment))
+                return segment_free(segment, error);
+
+        segment->next_parked = atomic_load(&device->parked);
+        while (!atomic_compare_exchange_weak(&device->parked, &segment->next_parked, segment))
+                ;
+        return 0;
+}
+
+/* Returns whether any segment was parked. */
+static bool device_sweep(struct ascend_device *device) {
+        struct ascend_segment *segment = atomic_exchange(&device->parked, NULL);
+        bool any = segment;
+        struct error ignored;
+
+        while (segment) {
+                struct ascend_segment *next = segment->next_parked;
+
+                segment_retire(segment, &ignored);
+                segment = next;
+        }
+        return any;
+}
+
+static int device_try_export(struct ascend_device *device, bool fabric,
+                             struct hal_device_info *info, struct error *error) {
+        struct ascend_segment *segment;
+        int r;
+
+        r = segment_new(device, info->granularity, fabric, &segment, error);
+        if (r < 0)
+                return r;
+        if (fabric)
+                info->server = segment->server;
+        return segment_free(segment, error);
+}
+
+/* Versions and symbols prove nothing: a driver may have a call, and refuse it on this device. */
+static int device_try_route(struct ascend_device *device, struct hal_device_info *info,
+                            struct error *error) {
+        int r;
+
+        r = ascend_require(ascend_route_needs(device->route), error);
+        if (r < 0)
+                return r;
+
+        info->granularity = ASCEND_HUGE_PAGE;
+        if (device->route != ASCEND_ROUTE_LEGACY) {
+                r = ascend_vmm_granularity(device, &info->granularity, error);
+                if (r < 0)
+                        return r;
+        }
+        return device_try_export(device, false, info, error);
+}
+
+static int device_choose_route(struct ascend_device *device, const struct hal_settings *settings,
+                               struct hal_device_info *info, struct error *error) {
+        bool automatic = !settings->values[KEY_ROUTE] || setting_is(settings, KEY_ROUTE, "auto");
+        struct error attempts = { .code = -EINVAL };
+
+        for (device->route = ASCEND_ROUTE_VMM_V2; device->route <= ASCEND_ROUTE_LEGACY;
+             device->route++) {
+                const char *name = ascend_route_name(device->route);
+                int r;
+
+                if (!automatic && !setting_is(settings, KEY_ROUTE, name))
+                        continue;
+                r = device_try_route(device, info, error);
+                if (r >= 0)
+                        return 0;
+                error_format(&attempts, r, "%s%s%s: %s", attempts.text,
+                             attempts.text[0] ? "; " : "", name, error->text);
+
+                /* A full device says nothing about a route, so do not settle for a lesser one. */
+                if (r == -ENOMEM)
+                        break;
+        }
+        return fail(error, attempts.code, "ascend:%u cannot share memory%s%s: %s",
+                    device->ids.physical, automatic ? "" : " by the configured Route=",
+                    device->no_whitelist ? " with NoWhitelist=yes" : "", attempts.text);
+}
+
+/* The vendor documents sharing across servers for Atlas A3 alone, though others export too. */
+static bool device_try_fabric(struct ascend_device *device, struct hal_device_info *info) {
+        struct error ignored;
+
+        return device->route == ASCEND_ROUTE_VMM_V2 && strstr(info->model, "Ascend910_93") &&
+               device_try_export(device, true, info, &ignored) >= 0;
+}
+
+static int device_get_memory(const struct ascend_device *device, uint64_t *ret_total,
+                             uint64_t *ret_free, struct error *error) {
+        struct ascend_memory_info memory = {};
+        int r;
+
+        r = ASCEND_CALL(error, halMemGetInfo, device->ids.logical, ASCEND_INFO_HBM, &memory);
+        if (r < 0)
+                return r;
+        *ret_total = add_saturating(memory.total, memory.huge_total);
+        *ret_free = add_saturating(memory.free, memory.huge_free);
+        return 0;
+}
+
+/* Whitelists hold the host's pids. From another pid namespace we would admit strangers. */
+static int check_pid_namespace(struct error *error) {
+        pid_t host_pid = ascend_api()->drvDeviceGetBareTgid();
+
+        if (host_pid <= 0)
+                return fail(error, -EIO, "drvDeviceGetBareTgid failed with code %d", host_pid);
+        if (host_pid != getpid())
+                return fail(error, -EACCES,
+                            "the keeper cannot see the host's pids, which the driver's whitelists "
+                            "go by (it is process %d here and %d there); run it in the host's pid "
+                            "namespace, or set NoWhitelist=yes to let any process with access to "
+                            "the device map any segment",
+                            getpid(), host_pid);
+        return 0;
+}
+
+static int ascend_enumerate(const struct hal_settings *settings, unsigned ret[HAL_DEVICES_MAX],
+                            struct error *error) {
+        const char *directory = settings->values[KEY_LIBRARY_DIRECTORY];
+        uint32_t n = 0, logical[HAL_DEVICES_MAX] = {};
+        int r, n_found = 0;
+
+        r = ascend_load(directory, error);
+        if (r == -ENOENT && directory) /* somebody expects a driver */
+                return error->code = -ENODEV;
+        if (r < 0)
+                return r;
+
+        r = ASCEND_CALL(error, drvGetDevNum, &n);
+        if (r < 0 || n == 0)
+                return r;
+        r = ASCEND_CALL(error, drvGetDevIDs, logical, HAL_DEVICES_MAX);
+        if (r < 0)
+                return r;
+
+        /* A device that cannot even say which it is does not take the others with it. */
+        for (uint32_t i = 0; i < n && i < HAL_DEVICES_MAX; i++) {
+                r = ASCEND_CALL(error, drvDeviceGetPhyIdByIndex, logical[i], &ret[n_found]);
+                n_found += r >= 0;
+        }
+        return n_found > 0 ? n_found : r;
+}
+
+static int device_start(struct ascend_device *device, unsigned number, struct error *error) {
+        int r;
+
+        r = ascend_runtime_start(error);
+        if (r < 0)
+                return r;
+        r = ascend_ids_from_physical(number, &device->ids, error);
+        if (r < 0)
+                return r;
+        r = ascend_device_open(&device->ids, error);
+        if (r < 0)
+                return r;
+        return device->no_whitelist ? 0 : check_pid_namespace(error);
+}
+
+static int ascend_open(const struct hal_settings *settings, unsigned number,
+                       struct hal_device **ret, struct hal_device_info *ret_info,
+                       struct error *error) {
+        CLEANUP_FREE struct ascend_device *device = calloc(1, sizeof(*device));
+        struct hal_device_info info = { .alignment = BUFFER_ALIGNMENT };
+        uint64_t n_free;
+        const char *soc;
+        int r;
+
+        if (!device)
+                return fail_oom(error);
+        device->no_whitelist = setting_is(settings, KEY_NO_WHITELIST, "yes");
+        r = device_start(device, number, error);
+        if (r < 0)
+                return r;
+
+        soc = ascend_api()->aclrtGetSocName();
+        if (text_is_empty(soc))
+                return fail(error, -EIO, "aclrtGetSocName failed: it gave no name");
+        text_copy(info.model, sizeof(info.model), soc);
+        text_sanitize(info.model);
+        device->before_950 = ascend_soc_is_before_950(soc);
+        ascend_describe_driver(ascend_hal_path(), info.driver);
+
+        r = device_get_memory(device, &info.total, &n_free, error);
+        if (r < 0)
+                return r;
+        r = device_choose_route(device, settings, &info, error);
+        if (r < 0)
+                return r;
+        text_copy(info.route, sizeof(info.route), ascend_route_name(device->route));
+        device->fabric = device_try_fabric(device, &info);
+
+        info.features = HAL_MAPPINGS_PIN;
+        if (device->route != ASCEND_ROUTE_LEGACY)
+                info.features |= HAL_GUARDS_FAULT | HAL_KEEPS_ADDRESSES;
+        if (device->fabric)
+                info.features |= HAL_FABRIC;
+        if (!device->no_whitelist)
+                info.features |= HAL_ADMITS_PROCESSES;
+
+        *ret_info = info;
+        *ret = (struct hal_device *)TAKE(device);
+        return 0;
+}
+
+static int ascend_get_free(struct hal_device *device, uint64_t *ret, struct error *error) {
+        uint64_t total;
+
+        return device_get_memory((struct ascend_device *)device, &total, ret, error);
+}
+
+static int ascend_create(struct hal_device *hal_device, uint64_t size, bool fabric,
+                         struct hal_segment **ret, struct error *error) {
+        struct ascend_device *device = (struct ascend_device *)hal_device;
+        struct ascend_segment *segment;
+        int r;
+
+        if (fabric && !device->fabric)
+                return fail(error, -EOPNOTSUPP,
+                            "ascend:%u cannot share across servers; that takes an Atlas A3 "
+                            "(Ascend910_93) on the vmm-v2 route",
+                            device->ids.physical);
+
+        r = segment_new(device, size, fabric, &segment, error);
+        if (r == -ENOMEM && device_sweep(device))
+                r = segment_new(device, size, fabric, &segment, error);
+        if (r < 0)
+                return fail(error, r, "cannot allocate %s on ascend:%u: %s", SIZE_TEXT(size),
+                            device->ids.physical, error->text);
+        *ret = (struct hal_segment *)segment;
+        return 0;
+}
+
+static int segment_admit(struct ascend_segment *segment, pid_t pid, struct ascend_ticket *ticket,
+                         struct error *error) {
+        struct ascend_process process;
+        int r;
+
+        /* To the driver, some negative pids mean everybody. */
+        if (pid <= 0)
+                return fail(error, -EACCES,
+                            "the keeper cannot see this client's pid, which the driver's whitelist "
+                            "goes by; run the keeper in the host's pid namespace, or set "
+                            "NoWhitelist=yes");
+
+        process = ascend_process_identify(pid);
+        pthread_mutex_lock(&segment->lock);
+        r = exporter_of(segment)->admit(segment, &process, ticket, error);
+        pthread_mutex_unlock(&segment->lock);
+        return r;
+}
+
+static int ascend_share(struct hal_segment *hal_segment, const struct hal_peer *peer,
+                        struct hal_handle *ret, struct error *error) {
+        struct ascend_segment *segment = (struct ascend_segment *)hal_segment;
+        struct ascend_ticket ticket = segment->ticket;
+
+        if (!peer && !ticket.fabric)
+                return fail(error, -EOPNOTSUPP,
+                            "this segment was not made for other servers; use a heap with "
+                            "Fabric=yes");
+        if (peer && !segment->device->no_whitelist) {
+                int r = segment_admit(segment, peer->pid, &ticket, error);
+
+                if (r < 0)
+                        return r;
+        }
+        ascend_ticket_encode(&ticket, ret);
+        return 0;
+}
+
+static int ascend_destroy(struct hal_segment *hal_segment, bool in_use, struct error *error) {
+        struct ascend_segment *segment = (struct ascend_segment *)hal_segment;
+
+        device_sweep(segment->device);
+        return in_use ? segment_retire(segment, error) : segment_free(segment, error);
+}
+
+static char *address_in(struct hal_segment *segment, uint64_t offset) {
+        return (char *)((struct ascend_segment *)segment)->address + offset;
+}
+
+static int ascend_segment_clear(struct hal_segment *segment, uint64_t offset, uint64_t size,
+                                struct error *error) {
+        return ascend_clear(address_in(segment, offset), size, error);
+}
+
+static int ascend_segment_read(struct hal_segment *segment, uint64_t offset, void *data,
+                               size_t size, struct error *error) {
+        return ascend_copy(data, address_in(segment, offset), size, error);
+}
+
+static int ascend_segment_write(struct hal_segment *segment, uint64_t offset, const void *data,
+                                size_t size, struct error *error) {
+        return ascend_copy(address_in(segment, offset), data, size, error);
+}
+
+const struct hal_owner hal_ascend_owner = {
+        .keys = keys,
+        .n_keys = ARRAY_SIZE(keys),
+        .enumerate = ascend_enumerate,
+        .open = ascend_open,
+        .get_free = ascend_get_free,
+        .create = ascend_create,
+        .share = ascend_share,
+        .destroy = ascend_destroy,
+        .clear = ascend_segment_clear,
+        .read = ascend_segment_read,
+        .write = ascend_segment_write,
+};

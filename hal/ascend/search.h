@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/* Finds the vendor's libraries in a process that has not sourced set_env.sh. */
+
+#include "base/error.h"
+
+#define ASCEND_INSTALL_PREFIX "/usr/local/Ascend"
+
+/* Folders, in the order in which they are tried. */
+struct ascend_search {
+        char **folders;
+        size_t n_folders;
+        size_t n_from_linker; /* the first ones, where dlopen() of a bare name looks as well */
+        const char *configured;
+};
+
+struct ascend_library {
+        void *handle;
+        bool needs_help; /* the dynamic linker would not have found it, nor its neighbours */
+};
+
+/* @configured may be NULL, and must outlive @search. */
+int ascend_search_init(struct ascend_search *search, const char *configured, struct error *error);
+void ascend_search_deinit(struct ascend_search *search);
+
+/* Loads @name and what it depends on, for good. A copy that the process already has wins.
+ * -ENOENT if it is nowhere, and -ENODEV if it is there but does not load. */
+int ascend_search_load(const struct ascend_search *search, const char *name,
+                       struct ascend_library *ret, struct error *error);
