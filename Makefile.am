@@ -21,3 +21,4 @@ include proto/Makefile.inc
 include hal/Makefile.inc
 include daemon/Makefile.inc
 include client/Makefile.inc
+include tests/Makefile.inc

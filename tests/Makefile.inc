@@ -1,0 +1,4 @@
+# SPDX-License-Identifier: MIT
+if HAVE_CHECK
+include tests/support/Makefile.inc
+endif
