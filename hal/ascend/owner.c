@@ -3,6 +3,7 @@
 /* The keeper's half: finds devices, chooses a route for each, and runs segments through it. */
 
 #include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -162,11 +163,12 @@ static int device_choose_route(struct ascend_device *device, const struct hal_se
 }
 
 /* The vendor documents sharing across servers for Atlas A3 alone, though others export too. */
-static bool device_try_fabric(struct ascend_device *device, struct hal_device_info *info) {
-        struct error ignored;
-
-        return device->route == ASCEND_ROUTE_VMM_V2 && strstr(info->model, "Ascend910_93") &&
-               device_try_export(device, true, info, &ignored) >= 0;
+static int device_try_fabric(struct ascend_device *device, struct hal_device_info *info,
+                             struct error *error) {
+        if (device->route != ASCEND_ROUTE_VMM_V2 || !strstr(info->model, "Ascend910_93"))
+                return fail(error, -EOPNOTSUPP,
+                            "that takes an Atlas A3 (Ascend910_93) on the vmm-v2 route");
+        return device_try_export(device, true, info, error);
 }
 
 static int device_get_memory(const struct ascend_device *device, uint64_t *ret_total,
@@ -263,6 +265,7 @@ static int ascend_open(const struct hal_settings *settings, unsigned number,
         text_sanitize(info.model);
         device->before_950 = ascend_soc_is_before_950(soc);
         ascend_describe_driver(ascend_hal_path(), info.driver);
+        snprintf(info.node, sizeof(info.node), "/dev/davinci%u", number);
 
         r = device_get_memory(device, &info.total, &n_free, error);
         if (r < 0)
@@ -271,12 +274,11 @@ static int ascend_open(const struct hal_settings *settings, unsigned number,
         if (r < 0)
                 return r;
         text_copy(info.route, sizeof(info.route), ascend_route_name(device->route));
-        device->fabric = device_try_fabric(device, &info);
 
         info.features = HAL_MAPPINGS_PIN;
         if (device->route != ASCEND_ROUTE_LEGACY)
                 info.features |= HAL_GUARDS_FAULT | HAL_KEEPS_ADDRESSES;
-        if (device->fabric)
+        if (device_try_fabric(device, &info, &device->fabric_refusal) >= 0)
                 info.features |= HAL_FABRIC;
         if (!device->no_whitelist)
                 info.features |= HAL_ADMITS_PROCESSES;
@@ -298,11 +300,9 @@ static int ascend_create(struct hal_device *hal_device, uint64_t size, bool fabr
         struct ascend_segment *segment;
         int r;
 
-        if (fabric && !device->fabric)
-                return fail(error, -EOPNOTSUPP,
-                            "ascend:%u cannot share across servers; that takes an Atlas A3 "
-                            "(Ascend910_93) on the vmm-v2 route",
-                            device->ids.physical);
+        if (fabric && device->fabric_refusal.code < 0)
+                return fail(error, -EOPNOTSUPP, "ascend:%u cannot share across servers: %s",
+                            device->ids.physical, device->fabric_refusal.text);
 
         r = segment_new(device, size, fabric, &segment, error);
         if (r == -ENOMEM && device_sweep(device))

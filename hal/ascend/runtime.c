@@ -53,11 +53,13 @@ int ascend_runtime_start(struct error *error) {
                 started = r >= 0;
         }
         pthread_mutex_unlock(&start_lock);
+        if (r < 0)
+                ascend_runtime_suspect_fork(error);
         return r;
 }
 
 void ascend_runtime_suspect_fork(struct error *error) {
-        if (started_by_application && ascend_process_identify(getpid()).forked)
+        if ((started_by_application || !started) && ascend_process_identify(getpid()).forked)
                 error_format(error, error->code,
                              "%s; this process is a forked child, where the Ascend driver does not "
                              "work if the parent had started it: " FORK_REMEDY,

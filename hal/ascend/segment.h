@@ -14,7 +14,7 @@ struct ascend_device {
         enum ascend_route route;
         bool before_950;
         bool no_whitelist;
-        bool fabric;
+        struct error fabric_refusal;             /* its code is 0 if fabric segments can be made */
         _Atomic(struct ascend_segment *) parked; /* destroyed in name, but still in use */
 };
 
