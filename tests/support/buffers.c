@@ -8,6 +8,52 @@ struct shmc_heap_info heap_info(shmc *c, const char *heap) {
         return info;
 }
 
+struct device_search {
+        const char *name;
+        struct msg_device found;
+};
+
+static int keep_device(const struct msg_device *device, void *userdata) {
+        struct device_search *search = userdata;
+        struct msg_device *copy = &search->found;
+        const char **strings[] = { &copy->name, &copy->model, &copy->driver, &copy->route,
+                                   &copy->problem };
+
+        if (strcmp(device->name, search->name) != 0)
+                return 0;
+        *copy = *device;
+        for (size_t i = 0; i < ARRAY_SIZE(strings); i++)
+                *strings[i] = format("%s", *strings[i]);
+        return 0;
+}
+
+struct msg_device device_info(shmc *c, const char *name) {
+        struct shmc_heap_info ignored = { .struct_size = sizeof(ignored) };
+        struct device_search search = { .name = name };
+
+        /* This waits for a driver that is still loading, and so has listed nothing yet. */
+        shmc_heap_get_info(c, format("@%s", name), &ignored);
+        WAIT_UNTIL(ASSERT_OK(inspect_devices(c, keep_device, &search)) >= 0 &&
+                   (!search.found.name || search.found.state != PROTO_DEVICE_OPENING));
+        return search.found;
+}
+
+static int keep_status(const struct msg_status *status, void *userdata) {
+        struct msg_status *copy = userdata;
+
+        *copy = *status;
+        copy->version = format("%s", status->version);
+        copy->default_device = format("%s", status->default_device);
+        return 0;
+}
+
+struct msg_status daemon_status(shmc *c) {
+        struct msg_status status = {};
+
+        ASSERT_OK(inspect_status(c, keep_status, &status));
+        return status;
+}
+
 static uint64_t *make_contents(size_t size, uint64_t seed) {
         size_t n_words = size / sizeof(uint64_t) + 1;
         uint64_t *words = calloc(n_words, sizeof(*words));

@@ -30,12 +30,17 @@ struct block {
 
 static struct test *tests, **tests_end = &tests;
 static const char *shared_folder, *own_folder;
+static bool loops_disabled;
 static struct deferred *deferred;
 static struct block *blocks; /* keeps them reachable, so that they are no leaks */
 
 void test_register(struct test *test) {
         *tests_end = test;
         tests_end = &test->next;
+}
+
+void test_disable_loops(void) {
+        loops_disabled = true;
 }
 
 void *test_alloc(size_t size) {
@@ -195,7 +200,7 @@ static SRunner *make_runner(void) {
                 tcase_set_timeout(tcase, test->timeout_sec ?: 60);
                 tcase_add_unchecked_fixture(tcase, NULL, end_case);
                 tcase_add_checked_fixture(tcase, begin_test, end_test);
-                tcase_add_loop_test(tcase, check, 0, test->n_loops ?: 1);
+                tcase_add_loop_test(tcase, check, 0, loops_disabled ? 1 : test->n_loops ?: 1);
                 suite_add_tcase(suite, tcase);
         }
         return runner;

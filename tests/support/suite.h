@@ -41,6 +41,8 @@ struct test {
 void test_register(struct test *test);
 /* For a program with a main() of its own. It executes the program once more, see sim.h. */
 int test_main(char *argv[]);
+/* Before that: runs every test with _i = 0 alone. */
+void test_disable_loops(void);
 
 /* Ends the test without failing it, and prints why. */
 _Noreturn void test_skip(const char *reason);

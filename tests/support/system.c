@@ -135,6 +135,10 @@ void freeze(pid_t pid) {
         WAIT_UNTIL(process_state(pid) == 'T');
 }
 
+void wait_until_asleep(pid_t pid) {
+        WAIT_UNTIL(process_state(pid) == 'S');
+}
+
 pid_t first_child_of(pid_t pid) {
         return (pid_t)strtol(read_file(format("/proc/%d/task/%d/children", pid, pid)), NULL, 10);
 }

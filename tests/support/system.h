@@ -55,6 +55,8 @@ void test_needs_program(const char *name);
 
 /* Sends SIGSTOP, and returns when the process has stopped. */
 void freeze(pid_t pid);
+/* Waits until a process or thread blocks, as it does once it has sent a request. */
+void wait_until_asleep(pid_t pid);
 /* As in ps(1): 'R', 'S', 'T', 'Z'; 0 if there is no such process or thread. */
 char process_state(pid_t pid);
 /* 0 if it has none. */

@@ -1,0 +1,14 @@
+# SPDX-License-Identifier: MIT
+check_PROGRAMS += tests/unit/test-unit
+TESTS += tests/unit/test-unit
+tests_unit_test_unit_SOURCES = \
+	tests/unit/arithmetic.c \
+	tests/unit/layouts.c \
+	tests/unit/socket.c \
+	tests/unit/stream.c \
+	tests/unit/text.c \
+	tests/unit/token.c \
+	tests/unit/tree.c \
+	tests/unit/wire.c
+tests_unit_test_unit_LDADD = \
+	tests/support/libsupport.la proto/libproto.la base/libbase.la $(CHECK_LIBS)
