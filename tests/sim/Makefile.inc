@@ -59,3 +59,16 @@ tests_sim_ascend_simctl_SOURCES = \
 	tests/sim/ascend/objects.c \
 	tests/sim/ascend/simctl.c \
 	tests/sim/control.c tests/sim/control.h
+
+check_PROGRAMS += tests/sim/test-ascend-sim
+TESTS += tests/sim/test-ascend-sim
+tests_sim_test_ascend_sim_CPPFLAGS = $(AM_CPPFLAGS) -DSIM_BUILD_DIR='"$(abs_top_builddir)/tests/sim"'
+tests_sim_test_ascend_sim_CFLAGS = $(AM_CFLAGS) $(CHECK_CFLAGS)
+tests_sim_test_ascend_sim_LDADD = $(CHECK_LIBS)
+tests_sim_test_ascend_sim_SOURCES = \
+	tests/sim/ascend/harness.c tests/sim/ascend/harness.h \
+	tests/sim/ascend/test-control.c \
+	tests/sim/ascend/test-names.c \
+	tests/sim/ascend/test-runtime.c \
+	tests/sim/ascend/test-sharing.c \
+	tests/sim/ascend/test-vmm.c
