@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/* Where a verb writes data. A regular file is replaced only once all of the new one is on disk;
+ * streams and devices are written in place. */
+
+#include "base/error.h"
+
+struct destination {
+        int fd; /* starts as -1 */
+        const char *name;
+        bool is_stdout;
+        char *temporary, *target; /* when replacing a file */
+};
+
+/* NULL and "-" are standard output. */
+int destination_open(struct destination *destination, const char *path, struct error *error);
+int destination_commit(struct destination *destination, struct error *error);
+/* Without a commit, a file stays as it was. */
+void destination_done(struct destination *destination);

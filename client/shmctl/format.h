@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/* Values as people read them. */
+
+#include "base/text.h"
+
+#define COLOR_HEADING "\033[4m"
+#define COLOR_GOOD "\033[32m"
+#define COLOR_WARNING "\033[33m"
+#define COLOR_BAD "\033[1;31m"
+#define COLOR_END "\033[0m"
+
+/* Returned by value, so that format_...().text lasts to the end of the statement. */
+struct word {
+        char text[64];
+};
+
+bool terminal_has_colors(void);
+bool terminal_has_unicode(void);
+
+struct word format_word(const char *format, ...) PRINTF(1, 2);
+struct word format_number(uint64_t n);
+/* "512B", "4K", "1.5G": narrow enough for a table, and accepted back as an argument. */
+struct word format_bytes(uint64_t bytes);
+/* The two largest units: "3d 4h", "5min 12s". */
+struct word format_duration(uint64_t usec);
+/* The name, or the number if there is none. */
+struct word format_user(uint32_t uid);
+struct word format_group(uint32_t gid);
+/* Of @limit: what is in use, what else is reserved, and what is left. */
+struct word format_bar(uint64_t used, uint64_t reserved, uint64_t limit);
+/* Names format_bar()'s three symbols. */
+struct word format_bar_key(void);

@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: MIT */
+#include <fcntl.h>
+#include <locale.h>
+#include <signal.h>
+#include <stdio.h>
+
+#include "client/shmctl/io.h"
+#include "client/shmctl/shmctl.h"
+
+/* A closed standard stream must not become the connection's descriptor. What takes its place is
+ * opened the wrong way round, so that using it still fails. */
+static int occupy_closed_streams(struct error *error) {
+        for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+                if (fcntl(fd, F_GETFD) < 0 &&
+                    open("/dev/null", (fd == STDIN_FILENO ? O_WRONLY : O_RDONLY) | O_CLOEXEC) < 0)
+                        return fail_errno(error, "cannot open /dev/null: %m");
+        return 0;
+}
+
+static int run_verb(struct shmctl *ctl) {
+        int r;
+
+        r = occupy_closed_streams(&ctl->error);
+        if (r < 0)
+                return r;
+        r = shmc_connect(SHMC_OPTIONS(connect, .address = ctl->socket, .name = "shmctl"),
+                         &ctl->connection);
+        if (r < 0)
+                return from_library(ctl, r);
+
+        r = ctl->verb(ctl);
+        ctl->connection = shmc_disconnect(ctl->connection);
+        return r;
+}
+
+int main(int argc, char *argv[]) {
+        struct shmctl ctl = { .legend = true, .new_heap.struct_size = sizeof(ctl.new_heap) };
+        int r;
+
+        setlocale(LC_CTYPE, "");
+        /* Reaching RLIMIT_FSIZE is a write error like any other. */
+        signal(SIGXFSZ, SIG_IGN);
+
+        if (arguments_parse(&ctl, argc, argv) < 0) {
+                fprintf(stderr, "shmctl: %s\nTry 'shmctl --help'.\n", ctl.error.text);
+                return EXIT_USAGE;
+        }
+
+        r = ctl.verb ? run_verb(&ctl) : EXIT_SUCCESS;
+        if (r >= 0 && flush_stdout(&ctl.error) < 0)
+                r = ctl.error.code;
+        if (r < 0)
+                fprintf(stderr, "shmctl: %s\n", ctl.error.text);
+        interrupts_deliver();
+        return r < 0 ? EXIT_FAILURE : r;
+}

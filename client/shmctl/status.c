@@ -1,0 +1,68 @@
+/* SPDX-License-Identifier: MIT */
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+
+#include "client/shmctl/listing.h"
+
+#define FIELD "%12s: "
+
+static int print_device(const struct msg_device *device, void *userdata) {
+        printf(FIELD, device->name);
+        if (device->state == PROTO_DEVICE_READY)
+                printf("%s %s of %s reserved\n",
+                       format_bar(0, device->reserved, device->capacity).text,
+                       SIZE_TEXT(device->reserved), SIZE_TEXT(device->capacity));
+        else if (device->state == PROTO_DEVICE_OPENING)
+                puts("being opened");
+        else
+                puts("failed; 'shmctl devices' says why");
+        return 0;
+}
+
+static int print_for_people(const struct msg_status *status, void *userdata) {
+        struct shmctl *ctl = userdata;
+        char address[PATH_MAX];
+        bool colors = terminal_has_colors();
+
+        text_copy(address, sizeof(address), inspect_address(ctl->connection));
+        text_sanitize(address);
+
+        printf("%s%s%s shmd %s\n", colors ? COLOR_GOOD : "", terminal_has_unicode() ? "●" : "*",
+               colors ? COLOR_END : "", status->version);
+        printf(FIELD "%s\n", "Socket", address);
+        printf(FIELD "pid %" PRIu32 ", up for %s\n", "Front end", status->pid,
+               format_duration(status->uptime_usec).text);
+        printf(FIELD "pid %" PRIu32 ", with %s of saved state\n", "Keeper", status->keeper_pid,
+               SIZE_TEXT(status->state_size));
+        printf(FIELD "%s, %s\n", "You", format_user(geteuid()).text,
+               status->is_administrator ? "an administrator" : "seeing only heaps that admit you");
+        printf(FIELD "%" PRIu64 "\n", "Clients", status->n_clients);
+        printf(FIELD "%" PRIu64 ", with %s reserved\n", "Heaps", status->n_heaps,
+               SIZE_TEXT(status->reserved));
+        printf(FIELD "%" PRIu64 ", with %s used\n", "Buffers", status->n_buffers,
+               SIZE_TEXT(status->used));
+        printf(FIELD "%s\n\n", "Default", status->default_device);
+        return from_library(ctl, inspect_devices(ctl->connection, print_device, NULL));
+}
+
+static int print_as_json(const struct msg_status *status, void *userdata) {
+        struct shmctl *ctl = userdata;
+
+        return print_object(
+                ctl,
+                OBJECT(TEXT("version", status->version), NUMBER("pid", status->pid),
+                       NUMBER("keeper_pid", status->keeper_pid),
+                       NUMBER("uptime_usec", status->uptime_usec),
+                       NUMBER("state_size", status->state_size),
+                       TEXT("default_device", status->default_device),
+                       BOOLEAN("administrator", status->is_administrator),
+                       NUMBER("n_clients", status->n_clients), NUMBER("n_heaps", status->n_heaps),
+                       NUMBER("n_buffers", status->n_buffers), NUMBER("reserved", status->reserved),
+                       NUMBER("used", status->used)));
+}
+
+int verb_status(struct shmctl *ctl) {
+        return from_library(ctl, inspect_status(ctl->connection,
+                                                ctl->json ? print_as_json : print_for_people, ctl));
+}

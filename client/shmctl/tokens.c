@@ -1,0 +1,100 @@
+/* SPDX-License-Identifier: MIT */
+
+/* The verbs that use and end tokens: get, revoke and drop. */
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "client/shmctl/destination.h"
+#include "client/shmctl/io.h"
+#include "client/shmctl/listing.h"
+
+#define WHITE_SPACE " \t\r\n"
+
+struct token_text {
+        char text[2 * SHMC_TOKEN_MAX];
+};
+
+/* "-" reads it from standard input, where other users cannot see it as they can an argument. */
+static int read_token(struct shmctl *ctl, struct token_text *ret) {
+        char *text = ret->text;
+        size_t start, end;
+
+        if (strcmp(ctl->operands[0], "-") != 0)
+                text_copy(text, sizeof(ret->text), ctl->operands[0]);
+        else if (!fgets(text, sizeof(ret->text), stdin))
+                return fail(&ctl->error, -EINVAL, "there is no token on standard input");
+
+        start = strspn(text, WHITE_SPACE);
+        end = strlen(text);
+        while (end > start && strchr(WHITE_SPACE, text[end - 1]))
+                end--;
+        memmove(text, text + start, end - start);
+        text[end - start] = '\0';
+        return 0;
+}
+
+static int copy_out(struct shmctl *ctl, shmc_buffer *buffer, struct destination *destination) {
+        CLEANUP_FREE void *chunk = malloc(CHUNK_SIZE);
+        uint64_t size = shmc_buffer_size(buffer);
+
+        if (!chunk)
+                return fail_oom(&ctl->error);
+        for (uint64_t offset = 0; offset < size; offset += CHUNK_SIZE) {
+                size_t n = min_u64(CHUNK_SIZE, size - offset);
+                int r = from_library(ctl, shmc_read(buffer, offset, chunk, n));
+
+                if (r >= 0)
+                        r = write_fully(destination->fd, destination->name, chunk, n, &ctl->error);
+                if (r < 0)
+                        return r;
+        }
+        return destination_commit(destination, &ctl->error);
+}
+
+int verb_get(struct shmctl *ctl) {
+        CLEANUP(destination_done) struct destination destination = { .fd = -1 };
+        CLEANUP(shmc_releasep) shmc_buffer *buffer = NULL;
+        struct token_text token;
+        int r;
+
+        r = read_token(ctl, &token);
+        if (r < 0)
+                return r;
+        /* Before the import, so that a mistyped path does not use up a one-time token. */
+        r = destination_open(&destination, ctl->output, &ctl->error);
+        if (r < 0)
+                return r;
+        r = shmc_import(ctl->connection, token.text, SHMC_OPTIONS(import, .flags = SHMC_READ_ONLY),
+                        &buffer);
+        if (r < 0)
+                return from_library(ctl, r);
+
+        r = copy_out(ctl, buffer, &destination);
+        if (r < 0 || destination.is_stdout)
+                return r;
+        return print_object(ctl, OBJECT(NUMBER("id", shmc_buffer_id(buffer)),
+                                        NUMBER("size", shmc_buffer_size(buffer))));
+}
+
+int verb_revoke(struct shmctl *ctl) {
+        struct token_text token;
+        int r;
+
+        r = read_token(ctl, &token);
+        if (r < 0)
+                return r;
+        r = shmc_revoke(ctl->connection, token.text);
+        return r < 0 ? from_library(ctl, r) : print_object(ctl, OBJECT(NUMBER("n_revoked", 1)));
+}
+
+int verb_drop(struct shmctl *ctl) {
+        int n = inspect_drop(ctl->connection, ctl->id);
+
+        if (n < 0)
+                return from_library(ctl, n);
+        if (wants_legend(ctl))
+                printf("Revoked %d token%s of buffer %" PRIu64 ".\n", n, plural(n), ctl->id);
+        return print_object(ctl, OBJECT(NUMBER("id", ctl->id), NUMBER("n_revoked", n)));
+}
