@@ -1,0 +1,29 @@
+# SPDX-License-Identifier: MIT
+dist_systemdsystemunit_DATA = systemd/shmd.socket
+nodist_systemdsystemunit_DATA = systemd/shmd.service systemd/shmd-keeper.service
+CLEANFILES += $(nodist_systemdsystemunit_DATA)
+EXTRA_DIST += \
+	systemd/shmd-keeper.service.in \
+	systemd/shmd.conf \
+	systemd/shmd.service.in \
+	systemd/sysusers.conf
+
+make_unit = $(MKDIR_P) systemd && $(SED) 's|@bindir[@]|$(bindir)|g' $(srcdir)/$@.in >$@.new && mv $@.new $@
+
+systemd/shmd.service: systemd/shmd.service.in Makefile
+	$(AM_V_GEN)$(make_unit)
+systemd/shmd-keeper.service: systemd/shmd-keeper.service.in Makefile
+	$(AM_V_GEN)$(make_unit)
+
+installed_config = $(DESTDIR)$(sysconfdir)/shmd/shmd.conf
+
+# An administrator's configuration is neither overwritten nor removed.
+install-data-local:
+	$(MKDIR_P) '$(DESTDIR)$(sysusersdir)' '$(DESTDIR)$(sysconfdir)/shmd'
+	$(INSTALL_DATA) $(srcdir)/systemd/sysusers.conf '$(DESTDIR)$(sysusersdir)/shmd.conf'
+	test -e '$(installed_config)' || test -h '$(installed_config)' || \
+		$(INSTALL_DATA) $(srcdir)/systemd/shmd.conf '$(installed_config)'
+
+uninstall-local:
+	rm -f '$(DESTDIR)$(sysusersdir)/shmd.conf'
+	if cmp -s $(srcdir)/systemd/shmd.conf '$(installed_config)'; then rm '$(installed_config)'; fi
