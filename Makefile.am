@@ -21,4 +21,7 @@ include proto/Makefile.inc
 include hal/Makefile.inc
 include daemon/Makefile.inc
 include client/Makefile.inc
+include client/shmctl/Makefile.inc
+include client/examples/Makefile.inc
+include systemd/Makefile.inc
 include tests/Makefile.inc

@@ -3,3 +3,6 @@ if HAVE_CHECK
 include tests/support/Makefile.inc
 include tests/unit/Makefile.inc
 endif
+include tests/shmctl/Makefile.inc
+include tests/systemd/Makefile.inc
+include tests/tools/Makefile.inc

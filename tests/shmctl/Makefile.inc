@@ -1,0 +1,4 @@
+# SPDX-License-Identifier: MIT
+shmctl_tests = tests/shmctl/transfer.sh tests/shmctl/verbs.sh
+TESTS += $(shmctl_tests)
+EXTRA_DIST += $(shmctl_tests) tests/shmctl/common.sh

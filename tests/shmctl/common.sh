@@ -1,0 +1,52 @@
+# SPDX-License-Identifier: MIT
+# shellcheck shell=bash
+# Gives each test a daemon of its own. Tests are started in the top of the build tree.
+
+source_tree=$(cd "$(dirname "$0")/../.." && pwd)
+build_tree=$PWD
+PATH=$PWD/daemon:$PWD/client/shmctl:$PWD/tests/tools:$PWD/tests/sim:$PATH
+export LC_ALL=C
+unset COLUMNS NO_COLOR NOTIFY_SOCKET JOURNAL_STREAM SHMC_GUARD
+
+# shellcheck source=tests/tools/tap.sh
+. "$source_tree/tests/tools/tap.sh"
+
+if ! command -v jq >/dev/null; then
+        echo "jq is not installed"
+        exit 77
+fi
+
+# With the file shmd.conf, if the test has written one.
+start_daemon() {
+        export SHMD_SOCKET=$PWD/shmd.sock
+        touch shmd.conf
+        shmd --socket="$SHMD_SOCKET" --config=shmd.conf 2>shmd.log &
+        daemon_pid=$!
+        wait_until shmctl status
+}
+
+# use_simulator MODEL
+use_simulator() {
+        export LD_LIBRARY_PATH=$build_tree/tests/sim/lib ASCEND_SIM_DIR=$PWD/sim ASCEND_SIM_MODEL=$1
+}
+
+# Nothing may reach the machine's own daemon.
+set_up() {
+        export SHMD_SOCKET=$PWD/nobody.sock
+}
+
+tear_down() {
+        [[ -n ${daemon_pid-} ]] || return 0
+        kill "$daemon_pid"
+        wait "$daemon_pid"
+        assert_lacks "$(<shmd.log)" Sanitizer
+}
+
+# make_file NAME SIZE: no two lines are alike, so a misplaced chunk shows.
+make_file() {
+        head -c "$2" <(seq "$2") >"$1"
+}
+
+assert_fits() {
+        assert_equal "$(awk 'length > 80' <<<"$1")" ""
+}

@@ -1,0 +1,262 @@
+#!/bin/bash
+# SPDX-License-Identifier: MIT
+# Runs as a service in the container that boot.sh starts. Each test begins with a fresh daemon, in
+# which alice has put a file and has a client that holds a buffer.
+# shellcheck disable=SC2317 # run_tests calls the tests by name
+
+# shellcheck source=tests/tools/tap.sh
+. /opt/test/tap.sh
+
+sample=/opt/test/sample
+alice=(setpriv --reuid=1000 --regid=1000 --init-groups)
+bob=(setpriv --reuid=1001 --regid=1001 --init-groups)
+
+if [[ -z ${CONFIG-} || ! -e /run/systemd/container ]]; then
+        fail "This changes the system that it runs on. Use ./run test systemd."
+fi
+ldconfig
+systemd-sysusers 2>/dev/null
+useradd --uid 1000 alice
+useradd --uid 1001 bob
+cp "$CONFIG" /opt/test/installed.conf
+
+property() {
+        systemctl show --value --property="$2" "$1"
+}
+
+# This test's entries, as one JSON array.
+entries() {
+        journalctl --sync
+        journalctl --after-cursor="$cursor" --all --output=json "$@" | jq --slurp .
+}
+
+# journal_has FILTER [MATCH...]
+journal_has() {
+        entries "${@:2}" | jq -e "any($1)" >/dev/null
+}
+
+set_up() {
+        trap 'journalctl --after-cursor="${cursor-}" --no-pager >journal.log; kill_jobs' EXIT
+        systemctl stop shmd.socket shmd.service shmd-keeper.service
+        rm -rf /run/systemd/system/shmd.service.d
+        cp /opt/test/installed.conf "$CONFIG"
+        systemctl daemon-reload
+        journalctl --sync
+        cursor=$(journalctl --lines=1 --output=json | jq -r .__CURSOR)
+
+        systemctl start shmd
+        keeper=$(property shmd-keeper MainPID)
+        shmctl create-heap frames --owner=alice --group=bob --mode=0640 --max-size=256M
+        token=$("${alice[@]}" shmctl put --heap=frames "$sample")
+        holder_start "${alice[@]}" holder
+        holder_answers ok alloc frames 100000
+        held=$answer
+}
+
+tear_down() {
+        assert_lacks "$(entries)" "$token"
+}
+
+# has_new_process UNIT OLD-PID
+has_new_process() {
+        [[ $(property "$1" SubState) == running && $(property "$1" MainPID) != "$2" ]]
+}
+
+assert_nothing_lost() {
+        assert_equal "$(property shmd-keeper MainPID)" "$keeper"
+        shows ".pid == $(property shmd MainPID) and .keeper_pid == $keeper" status
+        # Before the holder has said anything to the new front end.
+        shows "any(.id == $held and .holders[0].pid == $holder_pid)" buffers
+        holder_answers ok verify
+        "${alice[@]}" shmctl get "$token" | cmp - "$sample"
+}
+
+test_users_share_a_file() {
+        "${bob[@]}" shmctl get "$token" --output=copy
+        cmp copy "$sample"
+        run 1 "${bob[@]}" shmctl put --heap=frames "$sample"
+        run 1 "${alice[@]}" shmctl create-heap mine
+
+        own=$("${bob[@]}" shmctl put "$sample")
+        "${bob[@]}" shmctl get "$own" | cmp - "$sample"
+        run 1 "${alice[@]}" shmctl get "$own"
+        assert_lacks "$(entries)" "$own"
+}
+
+test_the_units_are_valid_and_unprivileged() {
+        run 0 systemd-analyze verify --man=no shmd.socket shmd.service shmd-keeper.service
+        assert_equal "$out$err" ""
+        for unit in shmd shmd-keeper; do
+                status=$(<"/proc/$(property $unit MainPID)/status")
+                assert_contains "$status" $'Uid:\t'"$(id -u shmd)"$'\t'
+                assert_contains "$status" $'CapBnd:\t0000000000000000'
+        done
+        [[ -n $(property shmd StatusText) ]]
+        run 1 "${alice[@]}" test -e /run/shmd-keeper/keeper.sock
+}
+
+test_the_front_end_is_sandboxed() {
+        run 0 systemd-analyze security shmd.service
+        exposure=$(sed -n 's/.*Overall exposure level.*: \([0-9.]*\) .*/\1/p' <<<"$out")
+        jq -en "$exposure <= 2.0"
+}
+
+test_the_keeper_stays_in_the_hosts_namespaces() {
+        for kind in mnt pid user; do
+                assert_equal "$(readlink "/proc/$keeper/ns/$kind")" "$(readlink "/proc/1/ns/$kind")"
+        done
+}
+
+test_installing_again_keeps_the_configuration() {
+        assert_equal "$(tail -n 1 "$CONFIG")" "# edited"
+}
+
+test_the_journal_has_fields_and_ids() {
+        alices=(SHMD_HEAP=frames SHMD_CLIENT_UID=1000)
+        has_id='(.MESSAGE_ID // "" | test("^[0-9a-f]{32}$"))'
+
+        wait_until journal_has "$has_id"' and .SHMD_DEVICE == "host"' SHMD_HEAP=frames
+        # She has allocated twice, which is not worth an entry.
+        assert_equal "$(entries "${alices[@]}")" "[]"
+
+        holder_answers EDQUOT alloc frames 300000000
+        wait_until journal_has "$has_id and .SHMD_CLIENT_PID == \"$holder_pid\"" "${alices[@]}"
+
+        holder_answers ok guard frames 1001
+        damaged=$answer
+        holder_answers ok overrun
+        kill -KILL "$holder_pid"
+        wait_until journal_has "$has_id" SHMD_HEAP=frames SHMD_BUFFER="$damaged"
+
+        # The refusal, and what the dead client left behind.
+        entries SHMD_CLIENT_PID="$holder_pid" | jq -e 'map(.MESSAGE_ID) | unique | length >= 2'
+}
+
+test_the_socket_starts_the_service() {
+        systemctl stop shmd.service
+        wait_until test ! -d "/proc/$keeper"
+        "${alice[@]}" shmctl status
+        systemctl is-active shmd shmd-keeper
+}
+
+test_restart_loses_nothing() {
+        for _ in 1 2; do
+                front=$(property shmd MainPID)
+                systemctl restart shmd
+                has_new_process shmd "$front"
+                assert_nothing_lost
+        done
+        systemctl daemon-reexec
+        assert_nothing_lost
+}
+
+test_sigkill_loses_nothing() {
+        # More often than systemd's default limit allows.
+        for _ in 1 2 3 4 5 6 7; do
+                front=$(property shmd MainPID)
+                kill -KILL "$front"
+                holder_answers ok verify
+                wait_until has_new_process shmd "$front"
+        done
+        assert_nothing_lost
+}
+
+test_a_watchdog_time_out_loses_nothing() {
+        [[ $(property shmd WatchdogUSec) == 30s ]]
+        mkdir /run/systemd/system/shmd.service.d
+        printf '[Service]\nWatchdogSec=2s\nLimitCORE=0\n' >/run/systemd/system/shmd.service.d/t.conf
+        systemctl daemon-reload
+        systemctl restart shmd
+        front=$(property shmd MainPID)
+
+        # A healthy daemon reports in.
+        reported=$(property shmd WatchdogTimestampMonotonic)
+        has_reported() { [[ $(property shmd WatchdogTimestampMonotonic) != "$reported" ]]; }
+        wait_until has_reported
+        assert_equal "$(property shmd MainPID)" "$front"
+
+        kill -STOP "$front"
+        holder_answers ok verify
+        wait_until has_new_process shmd "$front"
+        journal_has '.UNIT_RESULT == "watchdog"' UNIT=shmd.service
+        assert_nothing_lost
+}
+
+test_reload_applies_a_good_file_and_refuses_a_wrong_one() {
+        front=$(property shmd MainPID)
+        printf '[Heap weights]\nMaxSize=64M\nOwner=bob\n' >"$CONFIG"
+        systemctl reload shmd
+        wait_until shows 'any(.name == "weights" and .max_size == 67108864 and .uid == 1001)' heaps
+
+        printf '[Heap weights]\nMaxSize=32M\nOwnr=alice\n' >"$CONFIG"
+        run 1 systemctl reload shmd
+        wait_until journal_has '.MESSAGE | contains("shmd.conf:3") and contains("Ownr")'
+        shows 'any(.name == "weights" and .max_size == 67108864 and .uid == 1001)' heaps
+        assert_equal "$(property shmd MainPID)" "$front"
+        assert_nothing_lost
+}
+
+test_a_restart_with_a_wrong_file_loses_nothing() {
+        echo 'Nonsense=1' >"$CONFIG"
+        run 1 systemctl restart shmd
+        cp /opt/test/installed.conf "$CONFIG"
+        wait_until has_new_process shmd 0
+        assert_nothing_lost
+}
+
+test_a_new_binary_takes_over() {
+        binary=$(command -v shmd)
+        cp "$binary" "$binary.new"
+        mv "$binary.new" "$binary"
+        systemctl restart shmd
+
+        assert_equal "$(readlink "/proc/$(property shmd MainPID)/exe")" "$binary"
+        assert_equal "$(readlink "/proc/$keeper/exe")" "$binary (deleted)"
+        assert_nothing_lost
+}
+
+test_a_bind_mount_of_the_folder_outlasts_everything() {
+        mkdir /run/mounted
+        mount --bind /run/shmd /run/mounted
+        systemctl restart shmd
+        shmctl --socket=/run/mounted/shmd.sock get "$token" | cmp - "$sample"
+
+        systemctl stop shmd.socket shmd.service shmd-keeper.service
+        systemctl start shmd
+        shmctl --socket=/run/mounted/shmd.sock status
+        umount /run/mounted
+}
+
+test_the_service_recovers_from_the_keepers_death() {
+        kill -KILL "$keeper"
+        wait_until has_new_process shmd-keeper "$keeper"
+        wait_until shows ".keeper_pid == $(property shmd-keeper MainPID)" status
+
+        holder_answers ESTALE verify
+        run 1 "${alice[@]}" shmctl get "$token"
+        holder_answers ok alloc @host 100000
+        ((answer > held))
+        holder_answers ok verify
+        entries _SYSTEMD_UNIT=shmd.service --priority=err |
+                jq -e 'map(select(.MESSAGE | contains("keeper"))) | length >= 1'
+}
+
+test_stop_frees_everything() {
+        # Only a descriptor or a mapping keeps a segment, and the holder has one of the latter.
+        segment_holders() { grep -ls memfd:shmd /proc/[0-9]*/maps || true; }
+        segment_descriptors() { find /proc/[0-9]*/fd -lname '/memfd:shmd*' 2>/dev/null || true; }
+        [[ -n $(segment_descriptors) ]]
+
+        systemctl stop shmd
+        wait_until test ! -d "/proc/$keeper"
+        assert_equal "$(segment_descriptors)" ""
+        assert_equal "$(segment_holders)" "/proc/$holder_pid/maps"
+        assert_equal "$(property shmd Result) $(property shmd-keeper Result)" "success success"
+
+        systemctl start shmd
+        shows '. == []' buffers
+        run 1 "${alice[@]}" shmctl get "$token"
+        holder_answers ESTALE verify
+}
+
+run_tests

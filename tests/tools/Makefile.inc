@@ -1,0 +1,4 @@
+# SPDX-License-Identifier: MIT
+check_PROGRAMS += tests/tools/holder
+tests_tools_holder_LDADD = client/libshmclient.la
+EXTRA_DIST += run tests/tools/stages.sh tests/tools/tally.awk tests/tools/tap.sh

@@ -1,0 +1,24 @@
+# SPDX-License-Identifier: MIT
+# Prints "PASSED FAILED SKIPPED" for one program's log. Its exit status is in the variable "status".
+
+# Check, with CK_VERBOSITY=verbose. It takes a test that the harness skipped for a pass.
+/^[0-9]+%: Checks: / { itemized = 1 }
+/^[^ ]*:[0-9]+:P:/ { passed++ }
+/^[^ ]*:-?[0-9]+:[FE]:/ { failed++ }
+/^SKIP [^ ]+: / { passed--; skipped++ }
+
+# TAP
+/^1\.\.[0-9]/ { itemized = 1 }
+/^ok .*# SKIP/ { skipped++; next }
+/^ok / { passed++ }
+/^not ok / { failed++ }
+
+END {
+        if (status != 0 && status != 77 && !failed)
+                failed = 1
+        else if (!itemized && passed + failed + skipped == 0) {
+                passed = status == 0
+                skipped = status == 77
+        }
+        print (passed > 0 ? passed : 0), failed + 0, skipped + 0
+}
