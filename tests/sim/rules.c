@@ -22,8 +22,6 @@ static bool parse_option(char *option, struct sim_rule *rule) {
 
         if (strcmp(key, "device") == 0)
                 rule->device = (int64_t)value;
-        else if (value == 0)
-                return false;
         else if (strcmp(key, "nth") == 0)
                 rule->nth = value;
         else if (strcmp(key, "times") == 0)
@@ -34,7 +32,7 @@ static bool parse_option(char *option, struct sim_rule *rule) {
                 *(rule->stall ? &rule->ms : &rule->code) = (int64_t)value;
         else
                 return false;
-        return true;
+        return value != 0 || strcmp(key, "device") == 0;
 }
 
 int sim_rule_add(const char *text, bool stall, uint64_t process, struct error *error) {

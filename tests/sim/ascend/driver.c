@@ -16,7 +16,7 @@
 
 struct driver driver;
 
-static __thread const char *current_call;
+static PER_THREAD const char *current_call;
 
 static void read_devices(void) {
         const char *list = sim_setting("DEVICES");

@@ -11,6 +11,9 @@
 #define HUGE_PAGE (2 * MIB)
 #define NO_DEVICE (-1)
 
+/* LeakSanitizer now and then crashes on the dynamic TLS of a library that was loaded late. */
+#define PER_THREAD __thread __attribute__((tls_model("initial-exec")))
+
 /* Guarded by the lock. Arrays are indexed by logical id. */
 struct driver {
         const struct model *model;

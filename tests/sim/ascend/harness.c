@@ -2,7 +2,6 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <ftw.h>
-#include <limits.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -15,6 +14,7 @@
 
 #include "tests/sim/ascend/harness.h"
 
+char state_folder[64];
 struct api api;
 struct board *board;
 struct drv_handle *handle;
@@ -24,10 +24,8 @@ char output[4096];
 static char root[] = "/tmp/ascend-sim-test.XXXXXX";
 
 void simulate(const char *model) {
-        char folder[PATH_MAX];
-
-        snprintf(folder, sizeof(folder), "%s/%d", root, getpid());
-        setenv("ASCEND_SIM_DIR", folder, 1);
+        snprintf(state_folder, sizeof(state_folder), "%s/%d", root, getpid());
+        setenv("ASCEND_SIM_DIR", state_folder, 1);
         setenv("ASCEND_SIM_MODEL", model, 1);
         board = mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
                      0);

@@ -35,6 +35,7 @@ struct board {
         int pid;
 };
 
+extern char state_folder[64];
 extern struct api api;
 extern struct board *board;
 /* What the steps below have made in this process. */

@@ -13,7 +13,7 @@ struct context {
 
 /* First each user id's default context, then those of aclrtCreateContext(). */
 static struct context contexts[DEVICES_MAX + CREATED_CONTEXTS_MAX];
-static __thread struct context *thread_context;
+static PER_THREAD struct context *thread_context;
 
 static struct context *live_context(const void *pointer) {
         uintptr_t offset = (uintptr_t)pointer - (uintptr_t)contexts;
@@ -98,15 +98,19 @@ int aclrtSetDevice(int32_t user) {
         return device_of_user(user) < 0 ? ACL_RT_INVALID_DEVICE : retain(&contexts[user], user);
 }
 
-int aclrtGetDevice(int32_t *ret) {
-        CALL(current_device());
-
+static int check_context_query(const void *ret) {
         if (!ret)
                 return ACL_INVALID_PARAM;
-        if (current_device() < 0)
-                return ACL_RT_CONTEXT_NULL;
-        *ret = thread_context->user;
-        return 0;
+        return current_device() < 0 ? ACL_RT_CONTEXT_NULL : 0;
+}
+
+int aclrtGetDevice(int32_t *ret) {
+        CALL(current_device());
+        int r = check_context_query(ret);
+
+        if (r == 0)
+                *ret = thread_context->user;
+        return r;
 }
 
 static int reset(int32_t user, bool force) {
@@ -165,13 +169,11 @@ int aclrtDestroyContext(void *context) {
 
 int aclrtGetCurrentContext(void **ret) {
         CALL(current_device());
+        int r = check_context_query(ret);
 
-        if (!ret)
-                return ACL_INVALID_PARAM;
-        if (current_device() < 0)
-                return ACL_RT_CONTEXT_NULL;
-        *ret = thread_context;
-        return 0;
+        if (r == 0)
+                *ret = thread_context;
+        return r;
 }
 
 /* NULL is refused, so a thread that had no context cannot simply be given none again. */

@@ -3,7 +3,6 @@
 
 #include <glob.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -148,11 +147,11 @@ START_TEST(another_process_can_be_peeked_at) {
 END_TEST
 
 static size_t count_state_files(void) {
-        char pattern[PATH_MAX];
+        char pattern[sizeof(state_folder) + 8];
         glob_t found;
         size_t n;
 
-        snprintf(pattern, sizeof(pattern), "%s/*/*", getenv("ASCEND_SIM_DIR"));
+        snprintf(pattern, sizeof(pattern), "%s/*/*", state_folder);
         OK(glob(pattern, 0, NULL, &found));
         n = found.gl_pathc;
         globfree(&found);
@@ -210,7 +209,7 @@ START_TEST(users_share_one_folder) {
                 puts("not checked: changing the user needs root");
                 return;
         }
-        OK(mkdir(getenv("ASCEND_SIM_DIR"), 0) ?: chmod(getenv("ASCEND_SIM_DIR"), 01777));
+        OK(mkdir(state_folder, 0) ?: chmod(state_folder, 01777));
         exporter = peer_new(NULL, start_as_another_user);
         importer = peer_new(NULL, start_as_another_user);
         n_files = count_state_files();
