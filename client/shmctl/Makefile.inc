@@ -7,6 +7,7 @@ client_shmctl_shmctl_SOURCES = \
 	client/shmctl/clients.c \
 	client/shmctl/destination.c client/shmctl/destination.h \
 	client/shmctl/devices.c \
+	client/shmctl/fit.c client/shmctl/fit.h \
 	client/shmctl/format.c client/shmctl/format.h \
 	client/shmctl/heaps.c \
 	client/shmctl/io.c client/shmctl/io.h \

@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 
 #include "base/clock.h"
 #include "client/shmctl/format.h"
@@ -25,6 +26,18 @@ bool terminal_has_colors(void) {
 
 bool terminal_has_unicode(void) {
         return strcmp(nl_langinfo(CODESET), "UTF-8") == 0;
+}
+
+size_t terminal_width(void) {
+        const char *text = getenv("COLUMNS");
+        struct winsize window;
+        uint64_t width;
+
+        if (text && parse_u64(text, &width) >= 0 && width > 0)
+                return width;
+        if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) < 0)
+                return SIZE_MAX;
+        return window.ws_col ?: 80;
 }
 
 struct word format_word(const char *format, ...) {

@@ -18,6 +18,8 @@ struct word {
 
 bool terminal_has_colors(void);
 bool terminal_has_unicode(void);
+/* SIZE_MAX if the output has no width. */
+size_t terminal_width(void);
 
 struct word format_word(const char *format, ...) PRINTF(1, 2);
 struct word format_number(uint64_t n);

@@ -75,7 +75,7 @@ int verb_heaps(struct shmctl *ctl) {
 
         r = listing_finish(&listing, "heap");
         if (r >= 0 && wants_legend(ctl) && listing.n_rows > 0)
-                printf("Usage: %s\n", format_bar_key().text);
+                printf("Bars: %s\n", format_bar_key().text);
         return r;
 }
 

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include <inttypes.h>
-#include <libsmartcols.h>
 #include <stdio.h>
 
+#include "client/shmctl/fit.h"
 #include "client/shmctl/io.h"
 #include "client/shmctl/listing.h"
 
@@ -17,9 +17,6 @@ static int add_column(struct libscols_table *table, const struct column *column)
 }
 
 int listing_init(struct listing *listing, struct shmctl *ctl, const struct column columns[]) {
-        const char *width_text = getenv("COLUMNS");
-        uint64_t width;
-
         *listing = (struct listing){ .ctl = ctl };
         if (ctl->json)
                 return 0;
@@ -29,10 +26,7 @@ int listing_init(struct listing *listing, struct shmctl *ctl, const struct colum
                 return fail_oom(&ctl->error);
         scols_table_enable_colors(listing->table, terminal_has_colors());
         scols_table_enable_noheadings(listing->table, !ctl->legend);
-        if (width_text && parse_u64(width_text, &width) >= 0 && width > 0) {
-                scols_table_set_termforce(listing->table, SCOLS_TERMFORCE_ALWAYS);
-                scols_table_set_termwidth(listing->table, width);
-        }
+        scols_table_set_termforce(listing->table, SCOLS_TERMFORCE_NEVER);
 
         for (; columns->heading; columns++)
                 if (add_column(listing->table, columns) < 0)
@@ -87,7 +81,9 @@ int listing_finish(struct listing *listing, const char *noun) {
         if (ctl->json) {
                 puts(listing->n_rows == 0 ? "[]" : "\n]");
         } else if (listing->n_rows > 0) {
-                r = scols_print_table(listing->table);
+                r = table_fit(listing->table, terminal_width());
+                if (r >= 0)
+                        r = scols_print_table(listing->table);
                 if (r < 0)
                         return fail(&ctl->error, r, "cannot print the table: %m");
                 if (ctl->legend)

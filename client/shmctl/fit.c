@@ -1,0 +1,136 @@
+/* SPDX-License-Identifier: MIT */
+#include <string.h>
+#include <wchar.h>
+
+#include "base/util.h"
+#include "client/shmctl/fit.h"
+
+#define WRAPPED_WIDTH_MIN 6
+#define ESCAPE_WIDTH (sizeof("\\xff") - 1) /* for a byte that the locale cannot show */
+
+/* Adds the width of the first character of @text to *@width, and returns its length. */
+static size_t measure_character(const char *text, size_t *width) {
+        wchar_t character = 0;
+        size_t length = mbrtowc(&character, text, strnlen(text, MB_CUR_MAX), &(mbstate_t){});
+        int columns = length <= MB_CUR_MAX ? wcwidth(character) : -1;
+
+        *width += columns < 0 ? ESCAPE_WIDTH : (size_t)columns;
+        return columns < 0 ? 1 : length;
+}
+
+static size_t measure(const char *text) {
+        size_t width = 0;
+
+        while (*text)
+                text += measure_character(text, &width);
+        return width;
+}
+
+/* How many bytes go on the first line: up to a separator, if there is one. */
+static size_t line_length(const char *text, size_t limit) {
+        size_t length = 0, width = 0, after_comma = 0, after_separator = 0;
+
+        while (text[length]) {
+                size_t n = measure_character(text + length, &width);
+
+                if (width > limit && length > 0)
+                        return after_comma ?: after_separator ?: length;
+                if (text[length] == ',')
+                        after_comma = length + 1;
+                else if (text[length] == ' ' || text[length] == ':')
+                        after_separator = length + 1;
+                length += n;
+        }
+        return length;
+}
+
+static int wrap_cell(struct libscols_cell *cell, size_t limit) {
+        const char *text = scols_cell_get_data(cell);
+        char *wrapped = malloc(2 * strlen(text) + 1), *end = wrapped;
+
+        if (!wrapped)
+                return -ENOMEM;
+        while (*text) {
+                size_t length = line_length(text, limit);
+
+                end = mempcpy(end, text, length);
+                text += length + strspn(text + length, " ");
+                if (*text)
+                        *end++ = '\n';
+        }
+        *end = '\0';
+        return scols_cell_refer_data(cell, wrapped);
+}
+
+static int column_flags(struct libscols_table *table, size_t i) {
+        return scols_column_get_flags(scols_table_get_column(table, i));
+}
+
+DEFINE_CLEANUP(struct libscols_iter *, scols_free_iter)
+
+/* Each counts the space after the column too, so a hidden one has 0. */
+static void measure_columns(struct libscols_table *table, struct libscols_iter *lines,
+                            size_t widths[]) {
+        for (size_t i = 0; i < scols_table_get_ncols(table); i++) {
+                struct libscols_cell *cell =
+                        scols_column_get_header(scols_table_get_column(table, i));
+                struct libscols_line *line;
+
+                if (column_flags(table, i) & SCOLS_FL_HIDDEN)
+                        continue;
+                widths[i] = measure(scols_cell_get_data(cell)) + 1;
+                scols_reset_iter(lines, SCOLS_ITER_FORWARD);
+                while (scols_table_next_line(table, lines, &line) == 0) {
+                        cell = scols_line_get_cell(line, i);
+                        widths[i] = max_u64(widths[i], measure(scols_cell_get_data(cell)) + 1);
+                }
+        }
+}
+
+/* Takes from the widest column that wraps. Returns whether any had to give. */
+static bool narrow_columns(struct libscols_table *table, size_t widths[], size_t limit) {
+        size_t n_columns = scols_table_get_ncols(table), total = 0, natural;
+
+        for (size_t i = 0; i < n_columns; i++)
+                total += widths[i];
+        for (natural = total; total > limit; total--) {
+                size_t *widest = NULL;
+
+                for (size_t i = 0; i < n_columns; i++)
+                        if (column_flags(table, i) & SCOLS_FL_WRAP &&
+                            widths[i] > (widest ? *widest : WRAPPED_WIDTH_MIN + 1))
+                                widest = &widths[i];
+                if (!widest)
+                        break;
+                --*widest;
+        }
+        return total < natural;
+}
+
+int table_fit(struct libscols_table *table, size_t width) {
+        CLEANUP(scols_free_iterp) struct libscols_iter *lines = scols_new_iter(SCOLS_ITER_FORWARD);
+        CLEANUP_FREE size_t *widths = calloc(scols_table_get_ncols(table), sizeof(*widths));
+
+        if (!lines || !widths)
+                return -ENOMEM;
+        measure_columns(table, lines, widths);
+        if (!narrow_columns(table, widths, add_saturating(width, 1)))
+                return 0;
+
+        for (size_t i = 0; i < scols_table_get_ncols(table); i++) {
+                struct libscols_column *column = scols_table_get_column(table, i);
+                struct libscols_line *line;
+
+                if (!scols_column_is_wrap(column) || scols_column_is_hidden(column))
+                        continue;
+                scols_column_set_wrapfunc(column, scols_wrapnl_chunksize, scols_wrapnl_nextchunk,
+                                          NULL);
+                if (scols_column_set_safechars(column, "\n") < 0)
+                        return -ENOMEM;
+                scols_reset_iter(lines, SCOLS_ITER_FORWARD);
+                while (scols_table_next_line(table, lines, &line) == 0)
+                        if (wrap_cell(scols_line_get_cell(line, i), widths[i] - 1) < 0)
+                                return -ENOMEM;
+        }
+        return 0;
+}
