@@ -7,6 +7,8 @@
 #include "hal/ascend/driver.h"
 #include "hal/ascend/search.h"
 
+#define LOAD_POLL_USEC 1000
+
 enum {
         LIBRARY_HAL,
         LIBRARY_ACL,
@@ -30,9 +32,10 @@ static const struct symbol {
         unsigned needs;
 } symbols[] = { ASCEND_FUNCTIONS(LIST_SYMBOL) LIST_SYMBOL(ACL, ALWAYS, aclrtGetSocName, void) };
 
-/* Threads that race each fill in a table, and the first complete one is published. So there is no
- * lock for fork() to copy, and a failure leaves nothing set. */
+/* Set only once it is complete. */
 static _Atomic(struct driver *) loaded;
+/* A lock that names its process, so that a child that was forked during a load can take it. */
+static _Atomic pid_t loading_in;
 
 static int driver_require(const struct driver *driver, unsigned needs, int code,
                           struct error *error) {
@@ -78,15 +81,11 @@ static void preload_plugins(const struct ascend_search *search, const struct asc
                            &ignored);
 }
 
-int ascend_load(const char *directory, struct error *error) {
+static int driver_load(const char *directory, struct error *error) {
         CLEANUP(ascend_search_deinit) struct ascend_search search = {};
         CLEANUP_FREE struct driver *driver = NULL;
         struct ascend_library libraries[N_LIBRARIES];
-        struct driver *none = NULL;
         int r;
-
-        if (atomic_load(&loaded))
-                return 0;
 
         driver = calloc(1, sizeof(*driver));
         if (!driver)
@@ -107,9 +106,23 @@ int ascend_load(const char *directory, struct error *error) {
         if (libraries[LIBRARY_ACL].needs_help)
                 preload_plugins(&search, &driver->api);
 
-        if (atomic_compare_exchange_strong(&loaded, &none, driver))
-                TAKE(driver);
+        atomic_store(&loaded, TAKE(driver));
         return 0;
+}
+
+int ascend_load(const char *directory, struct error *error) {
+        pid_t self;
+        int r;
+
+        if (atomic_load(&loaded))
+                return 0;
+
+        self = getpid();
+        while (atomic_exchange(&loading_in, self) == self)
+                usleep(LOAD_POLL_USEC);
+        r = atomic_load(&loaded) ? 0 : driver_load(directory, error);
+        atomic_store(&loading_in, 0);
+        return r;
 }
 
 const struct ascend_api *ascend_api(void) {

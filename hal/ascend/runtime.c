@@ -12,7 +12,7 @@
 #define FORK_REMEDY \
         "start workers with exec (in Python, the \"spawn\" method), or fork before using a device"
 
-/* Claimed before any lock of this kind is first taken. A forked child sees another's pid here and
+/* Claimed before any mutex of the user's half is taken. A forked child sees another's pid here and
  * goes no further, so it never meets a lock that was held during the fork. */
 static _Atomic pid_t started_in;
 

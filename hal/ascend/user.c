@@ -149,7 +149,7 @@ static int ascend_resolve_local(unsigned local, unsigned *ret, struct error *err
 static int ascend_map(const struct hal_map_request *request, struct hal_mapping *ret,
                       struct error *error) {
         struct ascend_ticket ticket;
-        struct mapping *mapping;
+        struct mapping *mapping = NULL;
         int r;
 
         r = ascend_ticket_decode(request->handle, &ticket, error);
