@@ -1,7 +1,11 @@
 # SPDX-License-Identifier: MIT
 if HAVE_CHECK
+include tests/sim/Makefile.inc
 include tests/support/Makefile.inc
 include tests/unit/Makefile.inc
+include tests/hal/Makefile.inc
+include tests/conformance/Makefile.inc
+include tests/integration/Makefile.inc
 endif
 include tests/shmctl/Makefile.inc
 include tests/systemd/Makefile.inc

@@ -37,13 +37,7 @@
         })
 
 /* A call into the library. Evaluates to its result. */
-#define ASSERT_OK(call)                                                            \
-        ({                                                                         \
-                int result_ = (call);                                              \
-                ASSERT(result_ >= 0, "%s gave %s: %s", #call, errno_name(result_), \
-                       shmc_last_error());                                         \
-                result_;                                                           \
-        })
+#define ASSERT_OK(call) assert_ok(call, #call, __FILE__, __LINE__)
 
 /* The call gives @code, a negative errno, and a sentence that has @words in it ("" for any). */
 #define ASSERT_FAILS(call, code, words)                                                     \
@@ -57,4 +51,11 @@
 
 static inline const char *errno_name(int result) {
         return result >= 0 ? "success" : strerrorname_np(-result) ?: "an unknown errno";
+}
+
+static inline int assert_ok(int result, const char *call, const char *file, int line) {
+        if (result < 0)
+                _ck_assert_failed(file, line, call, "%s gave %s: %s", call, errno_name(result),
+                                  shmc_last_error());
+        return result;
 }

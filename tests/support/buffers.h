@@ -36,8 +36,8 @@
                 connected_;                                                               \
         })
 
-#define CREATE_HEAP(c, heap, ...) \
-        ASSERT_OK(shmc_heap_create(c, heap, SHMC_OPTIONS(heap, __VA_ARGS__)))
+#define CREATE_HEAP(c, name, ...) \
+        ASSERT_OK(shmc_heap_create(c, name, SHMC_OPTIONS(heap, __VA_ARGS__)))
 
 /* The call fails as in ASSERT_FAILS(), and leaves its output alone. */
 #define ASSERT_ALLOC_FAILS(c, size, code, words, ...)                                           \

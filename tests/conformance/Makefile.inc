@@ -1,0 +1,12 @@
+# SPDX-License-Identifier: MIT
+check_PROGRAMS += tests/conformance/test-conformance
+TESTS += tests/conformance/test-conformance
+tests_conformance_test_conformance_SOURCES = \
+	tests/conformance/batches.c \
+	tests/conformance/buffers.c \
+	tests/conformance/heaps.c \
+	tests/conformance/processes.c \
+	tests/conformance/quotas.c \
+	tests/conformance/target.c tests/conformance/target.h \
+	tests/conformance/tokens.c
+tests_conformance_test_conformance_LDADD = $(HARNESS_LIBS)

@@ -1,0 +1,17 @@
+# SPDX-License-Identifier: MIT
+check_PROGRAMS += tests/integration/test-integration
+TESTS += tests/integration/test-integration tests/integration/library.sh
+EXTRA_DIST += tests/integration/library.sh
+tests_integration_test_integration_SOURCES = \
+	tests/integration/arguments.c \
+	tests/integration/ascend.c \
+	tests/integration/connections.c \
+	tests/integration/driver-faults.c \
+	tests/integration/fork.c \
+	tests/integration/model.c \
+	tests/integration/patience.c \
+	tests/integration/protocol.c \
+	tests/integration/startup.c \
+	tests/integration/syscalls.c \
+	tests/integration/threads.c
+tests_integration_test_integration_LDADD = $(HARNESS_LIBS)

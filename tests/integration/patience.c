@@ -1,0 +1,154 @@
+/* SPDX-License-Identifier: MIT */
+
+/* Signals, and a daemon that is slow, silent or gone. */
+
+#include <signal.h>
+#include <sys/time.h>
+
+#include "tests/support/harness.h"
+
+/* Long enough for a daemon that does answer to do so on a busy machine. */
+#define TIMEOUT_USEC (400 * USEC_PER_MSEC)
+
+static volatile sig_atomic_t n_signals;
+
+static void count_signal(int number) {
+        n_signals++;
+}
+
+/* Without SA_RESTART, so that every blocking call is interrupted. 0 ends it. */
+static void pester(suseconds_t usec) {
+        struct timeval interval = { .tv_usec = usec };
+
+        ASSERT_SYS(sigaction(SIGALRM, &(struct sigaction){ .sa_handler = count_signal }, NULL));
+        ASSERT_SYS(setitimer(ITIMER_REAL, &(struct itimerval){ interval, interval }, NULL));
+}
+
+TEST(signals_fail_no_call) {
+        struct daemon *d = DAEMON_START();
+
+        pester(200);
+        for (int round = 0; round < 50 || n_signals < 100; round++) {
+                shmc *c = daemon_connect(d);
+                shmc_buffer *b = ALLOC(c, 100, .flags = SHMC_DEDICATED | SHMC_POPULATE);
+
+                shmc_release(IMPORT(c, EXPORT(b)));
+                shmc_release(b);
+                ASSERT_OK(shmc_sync(c));
+                shmc_disconnect(c);
+        }
+        pester(0);
+}
+
+TEST(waiting_for_room_is_no_time_out) {
+        struct daemon *d = DAEMON_START(.config = "[Device host]\nUserQuota=16M\n");
+        shmc *c = CONNECT(.address = d->socket, .timeout_usec = TIMEOUT_USEC);
+        shmc_buffer *b = ALLOC(c, 16 * MIB);
+        uint64_t start = now_usec();
+
+        pester(1000);
+        ASSERT_ALLOC_FAILS(c, 1, -EDQUOT, "", .wait_usec = 2 * TIMEOUT_USEC);
+        pester(0);
+        ck_assert_uint_ge(now_usec() - start, 2 * TIMEOUT_USEC);
+
+        /* Nor does the request linger, to be served now. */
+        shmc_release(b);
+        ASSERT_OK(shmc_sync(c));
+        ASSERT_EQ(heap_info(c, NULL).n_buffers, 0);
+        shmc_disconnect(c);
+}
+
+static void import_too_late(struct child *parent, void *argument) {
+        shmc *c = CONNECT(.timeout_usec = TIMEOUT_USEC);
+
+        meet(parent);
+        ASSERT_IMPORT_FAILS(c, hear(parent), -ETIMEDOUT, "");
+        meet(parent);
+        linger();
+}
+
+TEST(late_allocation_and_import_are_undone) {
+        struct daemon *d = DAEMON_START();
+        struct child *importer = child_start(import_too_late, NULL);
+        shmc *late = CONNECT(.timeout_usec = TIMEOUT_USEC), *c = CONNECT(), *none = NULL;
+        shmc_buffer *b = ALLOC(c, 100);
+        const char *token = EXPORT(b, .flags = SHMC_ONCE);
+        uint64_t start = now_usec();
+        size_t n_fds = count_fds(getpid());
+
+        fill(b, 1);
+        b = shmc_release(b);
+        meet(importer);
+        daemon_freeze(d);
+        tell(importer, token);
+        pester(1000); /* must not start the time anew */
+        ASSERT_ALLOC_FAILS(late, 9 * MIB, -ETIMEDOUT, d->socket);
+        pester(0);
+        ck_assert_uint_ge(now_usec() - start, TIMEOUT_USEC);
+        ASSERT_FAILS(shmc_connect(SHMC_OPTIONS(connect, .timeout_usec = 1000), &none), -ETIMEDOUT,
+                     d->socket);
+        meet(importer);
+
+        /* Neither client does anything more to bring this about. */
+        daemon_thaw(d);
+        ASSERT_OK(shmc_sync(c));
+        WAIT_UNTIL(shmc_import(c, token, NULL, &b) >= 0);
+        ASSERT_FILLED(b, 1);
+        shmc_release(b);
+        WAIT_UNTIL(heap_info(c, NULL).n_buffers == 0 && heap_info(c, NULL).reserved < 9 * MIB);
+
+        b = ALLOC(late, 200);
+        ASSERT_EQ(shmc_buffer_size(b), 200);
+        ASSERT_EQ(heap_info(late, NULL).used, 200);
+        ASSERT_EQ(count_fds(getpid()), n_fds);
+        shmc_release(b);
+        shmc_disconnect(late);
+        shmc_disconnect(c);
+}
+
+static void release_many_singly(struct child *parent, void *argument) {
+        static shmc_buffer *buffers[5 * SHMC_BATCH_MAX];
+        static const uint64_t sizes[SHMC_BATCH_MAX];
+        shmc *c = CONNECT();
+
+        for (size_t i = 0; i < ARRAY_SIZE(buffers); i += SHMC_BATCH_MAX)
+                ASSERT_OK(shmc_alloc_many(c, SHMC_BATCH_MAX, sizes, NULL, buffers + i));
+        meet(parent);
+        hear(parent);
+        for (size_t i = 0; i < ARRAY_SIZE(buffers); i++) {
+                shmc_release(buffers[i]);
+                if (i == 50)
+                        tell(parent, "those did not wait");
+        }
+        linger();
+}
+
+TEST(releases_wait_for_a_daemon_that_is_far_behind) {
+        struct daemon *d = DAEMON_START();
+        struct child *child = child_start(release_many_singly, NULL);
+        shmc *c = daemon_connect(d);
+
+        meet(child);
+        daemon_freeze(d);
+        tell(child, "release");
+        hear(child);
+        wait_until_asleep(child->pid);
+        daemon_thaw(d);
+        WAIT_UNTIL(heap_info(c, NULL).n_buffers == 0);
+        child_kill(child);
+        shmc_disconnect(c);
+}
+
+TEST(vanished_daemon_raises_no_signal) {
+        struct daemon *d = DAEMON_START();
+        shmc *c = CONNECT(.timeout_usec = TIMEOUT_USEC);
+        shmc_buffer *b = ALLOC(c, 100), *kept = ALLOC(c, 100);
+
+        signal(SIGPIPE, SIG_DFL);
+        daemon_stop(d);
+        shmc_release(b);
+        ASSERT_ALLOC_FAILS(c, 1, -ETIMEDOUT, d->socket);
+        *(volatile char *)shmc_buffer_address(kept) = 1; /* nor SIGBUS */
+        shmc_release(kept);
+        shmc_disconnect(c);
+}
