@@ -80,6 +80,13 @@ static inline uint64_t max_u64(uint64_t a, uint64_t b) {
         return a > b ? a : b;
 }
 
+/* For qsort() and bsearch(). */
+static inline int compare_u32(const void *a, const void *b) {
+        uint32_t x = *(const uint32_t *)a, y = *(const uint32_t *)b;
+
+        return (x > y) - (x < y);
+}
+
 static inline bool is_power_of_two(uint64_t n) {
         return n != 0 && (n & (n - 1)) == 0;
 }

@@ -5,3 +5,4 @@ hal_libowner_la_SOURCES = hal/owner.h
 hal_libuser_la_SOURCES = hal/user.h
 
 include hal/host/Makefile.inc
+include hal/ascend/Makefile.inc

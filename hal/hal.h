@@ -13,7 +13,7 @@
 #include "base/error.h"
 
 /* Every kind of device. A kind NAME defines hal_NAME_owner and hal_NAME_user in hal/NAME/. */
-#define HAL_KINDS(X) X(host)
+#define HAL_KINDS(X) X(host) X(ascend)
 
 #define HAL_NAME_MAX 64
 #define HAL_HANDLE_MAX 192

@@ -47,6 +47,7 @@ struct hal_device_info {
         char model[HAL_NAME_MAX];
         char driver[HAL_NAME_MAX];
         char route[HAL_NAME_MAX]; /* which of the driver's interfaces is in use */
+        char node[HAL_NAME_MAX];  /* the device node that a user needs to open, if any */
 };
 
 struct hal_peer {

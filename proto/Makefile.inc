@@ -2,6 +2,7 @@
 noinst_LTLIBRARIES += proto/libproto.la
 proto_libproto_la_SOURCES = \
 	proto/checks.c \
+	proto/greeting.c \
 	proto/messages.c proto/messages.h \
 	proto/packet.c proto/packet.h \
 	proto/stream.c proto/stream.h \

@@ -266,6 +266,16 @@ DECLARE_RECORD(msg_cancel);
 
 void hal_handle_fields(struct wire *wire, struct hal_handle *handle);
 
+/* The start of the first packet in either direction. An answer also has a result, a request
+ * (@code > 0) does not. Returns NULL without memory. */
+struct packet *proto_greeting(uint32_t magic, uint32_t version, int code,
+                              const struct error *error);
+/* Reads the versions at the start of @packet. @whom names the protocol's server. */
+int proto_check_greeting(struct received *packet, uint32_t magic, uint32_t version,
+                         const char *whom, struct error *error);
+/* Reads a msg_result, and fails as it says. */
+int proto_read_result(struct wire *payload, struct error *error);
+
 /* Checks that both sides make, so that the same mistake gets the same sentence. */
 int proto_check_flags(uint64_t flags, uint64_t allowed, const char *call, struct error *error);
 int proto_check_label(const char *label, const char *what, struct error *error);

@@ -206,7 +206,8 @@ int stream_flush(struct stream *stream, size_t max_fds) {
                 if (first->fds.n_fds > 0 && n_fds >= max_fds)
                         break;
                 n = send_some(stream, &first->fds);
-                if (n < 0 && errno == EAGAIN)
+                /* Another failure will come again, after the count has been told. */
+                if (n < 0 && (errno == EAGAIN || n_fds > 0))
                         break;
                 if (n < 0)
                         return negative_errno();
@@ -217,4 +218,10 @@ int stream_flush(struct stream *stream, size_t max_fds) {
                 drop_sent(stream, (size_t)n);
         }
         return (int)n_fds;
+}
+
+void stream_send_last(int fd, struct packet *packet) {
+        if (packet && packet_seal(packet) >= 0)
+                send(fd, packet->wire.data, packet->wire.position, MSG_DONTWAIT | MSG_NOSIGNAL);
+        packet_free(packet);
 }

@@ -49,6 +49,14 @@ void stream_queue(struct stream *stream, struct packet *packet);
  * Returns how many did. */
 int stream_flush(struct stream *stream, size_t max_fds);
 
+/* Whether a failure was the kernel or this process being short of something for the moment. */
+static inline bool stream_error_passes(int code) {
+        return code == -ENOMEM || code == -ENOBUFS || code == -ETOOMANYREFS;
+}
+
+/* Tries once to send @packet on a socket that is about to be closed, and frees it. */
+void stream_send_last(int fd, struct packet *packet);
+
 static inline bool stream_has_output(const struct stream *stream) {
         return !list_is_empty(&stream->output);
 }

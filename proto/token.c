@@ -101,3 +101,13 @@ int token_parse(const char *text, struct token_text *ret, struct error *error) {
         *ret = token;
         return 0;
 }
+
+void token_redact(char *text) {
+        for (; (text = strstr(text, "sh")); text += 2) {
+                if (strncmp(text, LOCAL_PREFIX, PREFIX_LENGTH) != 0 &&
+                    strncmp(text, FABRIC_PREFIX, PREFIX_LENGTH) != 0)
+                        continue;
+                if (strspn(text + PREFIX_LENGTH, alphabet) > TOKEN_SECRET_SIZE)
+                        memset(text + PREFIX_LENGTH, '*', strspn(text + PREFIX_LENGTH, alphabet));
+        }
+}

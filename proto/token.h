@@ -21,5 +21,7 @@ struct token_text {
 };
 
 int token_format(struct token_text *token, char ret[TOKEN_TEXT_MAX]);
+/* Blanks out whatever looks like a token in @text. */
+void token_redact(char *text);
 /* White space around @text is ignored. The error never quotes it. */
 int token_parse(const char *text, struct token_text *ret, struct error *error);

@@ -17,19 +17,24 @@ static void wire_fail(struct wire *wire, int error) {
                 wire->error = error;
 }
 
+bool wire_reserve(struct wire *wire, size_t size) {
+        size_t capacity = max_u64(FIRST_CAPACITY, 2 * (wire->position + size));
+        uint8_t *data;
+
+        if (size <= wire->size - wire->position)
+                return true;
+        data = wire->writing ? realloc(wire->data, capacity) : NULL;
+        if (!data)
+                return false;
+        wire->data = data;
+        wire->size = capacity;
+        return true;
+}
+
 /* Steps over the next @size bytes and returns them, or NULL. */
 static uint8_t *advance(struct wire *wire, size_t size) {
-        if (!wire->error && size > wire->size - wire->position) {
-                size_t capacity = max_u64(FIRST_CAPACITY, 2 * (wire->position + size));
-                uint8_t *data = wire->writing ? realloc(wire->data, capacity) : NULL;
-
-                if (!data) {
-                        wire_fail(wire, wire->writing ? -ENOMEM : -EBADMSG);
-                } else {
-                        wire->data = data;
-                        wire->size = capacity;
-                }
-        }
+        if (!wire->error && !wire_reserve(wire, size))
+                wire_fail(wire, wire->writing ? -ENOMEM : -EBADMSG);
         if (wire->error)
                 return NULL;
         wire->position += size;

@@ -33,6 +33,9 @@ static inline bool wire_has_more(const struct wire *wire) {
         return !wire->error && wire->position < wire->size;
 }
 
+/* Makes room for @size more bytes. Unlike the rest, this may be tried again. */
+bool wire_reserve(struct wire *wire, size_t size);
+
 void wire_raw(struct wire *wire, void *bytes, size_t size);
 void wire_bool(struct wire *wire, bool *value);
 void wire_u16(struct wire *wire, uint16_t *value);
