@@ -1,0 +1,61 @@
+# SPDX-License-Identifier: MIT
+
+# All but main(), so that tests can link the parts.
+noinst_LTLIBRARIES += daemon/libdaemon.la
+daemon_libdaemon_la_SOURCES = \
+	daemon/config-parse.c \
+	daemon/config.c daemon/config.h \
+	daemon/front/attach.c \
+	daemon/front/buffers.c \
+	daemon/front/client.c daemon/front/client.h \
+	daemon/front/connection.c daemon/front/connection.h \
+	daemon/front/front.c daemon/front/front.h \
+	daemon/front/grants.c daemon/front/grants.h \
+	daemon/front/heaps.c \
+	daemon/front/hooks.c \
+	daemon/front/identity.c daemon/front/identity.h \
+	daemon/front/keeper-events.c \
+	daemon/front/keeper-link.c daemon/front/keeper-link.h \
+	daemon/front/listings.c \
+	daemon/front/request.c daemon/front/request.h \
+	daemon/front/server.c daemon/front/server.h \
+	daemon/front/tokens.c \
+	daemon/keeper/canary.c daemon/keeper/canary.h \
+	daemon/keeper/devices.c \
+	daemon/keeper/keeper.c daemon/keeper/keeper.h \
+	daemon/keeper/link.c \
+	daemon/keeper/protocol.c daemon/keeper/protocol.h \
+	daemon/keeper/segments.c \
+	daemon/keeper/worker.c daemon/keeper/worker.h \
+	daemon/listener.c daemon/listener.h \
+	daemon/log.c daemon/log.h \
+	daemon/model/allocation.c daemon/model/allocation.h \
+	daemon/model/buffer.c daemon/model/buffer.h \
+	daemon/model/configure.c \
+	daemon/model/device.c daemon/model/device.h \
+	daemon/model/guard.c daemon/model/guard.h \
+	daemon/model/heap.c daemon/model/heap.h \
+	daemon/model/layout.c daemon/model/layout.h \
+	daemon/model/model.c daemon/model/model.h \
+	daemon/model/placement.c \
+	daemon/model/pool.c daemon/model/pool.h \
+	daemon/model/receipt.c daemon/model/receipt.h \
+	daemon/model/segment.c daemon/model/segment.h \
+	daemon/model/session.c daemon/model/session.h \
+	daemon/model/token.c daemon/model/token.h \
+	daemon/model/user.c \
+	daemon/process.c daemon/process.h \
+	daemon/state/entries.c daemon/state/entries.h \
+	daemon/state/file.c daemon/state/file.h \
+	daemon/state/restore.c \
+	daemon/state/state.c daemon/state/state.h
+daemon_libdaemon_la_CPPFLAGS = $(DAEMON_CPPFLAGS)
+daemon_libdaemon_la_LIBADD = hal/libowner.la hal/libhal.la proto/libproto.la base/libbase.la \
+	$(SYSTEMD_LIBS) $(INIH_LIBS)
+DAEMON_CPPFLAGS = $(AM_CPPFLAGS) $(SYSTEMD_CFLAGS) $(INIH_CFLAGS) \
+	-DDEFAULT_CONFIG='"$(sysconfdir)/shmd/shmd.conf"'
+
+bin_PROGRAMS += daemon/shmd
+daemon_shmd_SOURCES = daemon/main.c
+daemon_shmd_CPPFLAGS = $(DAEMON_CPPFLAGS)
+daemon_shmd_LDADD = daemon/libdaemon.la

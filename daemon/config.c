@@ -1,0 +1,173 @@
+/* SPDX-License-Identifier: MIT */
+
+/* A configuration in memory: its defaults, and looking things up in it. */
+
+#include <string.h>
+
+#include "base/account.h"
+#include "base/text.h"
+#include "daemon/config.h"
+#include "daemon/process.h"
+
+#define PPM 1000000
+
+const struct limit_info limit_infos[N_LIMITS] = {
+        [LIMIT_CONNECTIONS] = { "Connections", "connections", 2048 },
+        [LIMIT_BUFFERS] = { "Buffers", "buffers", 8 * MIB },
+        [LIMIT_SEGMENTS] = { "Segments", "segments", 65536 },
+        [LIMIT_TOKENS] = { "Tokens", "tokens", 8 * MIB },
+        [LIMIT_REQUESTS] = { "Requests", "waiting requests", 4096 },
+        [LIMIT_RESULTS] = { "Results", "items in current and remembered requests", MIB },
+        [LIMIT_QUEUED_REPLIES] = { "QueuedReplies", "bytes of unread replies", 16 * MIB },
+        [LIMIT_DESCRIPTORS] = { "Descriptors", "unread descriptors", 256 },
+        [LIMIT_LOG_LINES] = { "LogLines", "log lines", 200 },
+};
+
+uint64_t amount_of(struct amount amount, uint64_t whole) {
+        if (amount.unit == AMOUNT_PPM)
+                return (uint64_t)((unsigned __int128)whole * amount.value / PPM);
+        return amount.value;
+}
+
+int heap_name_check(const char *name, struct error *error) {
+        size_t length = strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
+                                     "0123456789._-");
+
+        if (length == 0 || length > PROTO_HEAP_NAME_MAX || name[length] || strchr("._-", name[0]))
+                return fail(error, -EINVAL,
+                            "\"%.80s\" is not a heap name: use up to %d letters, digits, '.', '_' "
+                            "and '-', starting with a letter or digit",
+                            name, PROTO_HEAP_NAME_MAX);
+        return 0;
+}
+
+int heap_settings_check(const struct heap_settings *settings, struct hal_name device,
+                        bool has_fabric, struct error *error) {
+        bool has_mere_readers = settings->mode & 0444 & ~(settings->mode << 1);
+        char name[HAL_NAME_MAX];
+
+        hal_name_format(device, name);
+        if (settings->flags & PROTO_FABRIC && !has_fabric)
+                return fail(error, -EOPNOTSUPP,
+                            "Fabric=: %s cannot share memory with other servers", name);
+        if (has_mere_readers && device.kind != HAL_KIND_HOST &&
+            !(settings->flags & PROTO_TRUST_READERS))
+                return fail(error, -EOPNOTSUPP,
+                            "Mode=: %04o gives r without w, and %s cannot keep a reader from "
+                            "writing: change the mode, or accept that with TrustReaders=yes",
+                            settings->mode, name);
+        return 0;
+}
+
+struct config *config_new(const char *path) {
+        struct config *config = calloc(1, sizeof(*config));
+
+        if (!config)
+                return NULL;
+        list_init(&config->devices);
+        list_init(&config->heaps);
+        config->admin_gid = NO_ID;
+        for (size_t i = 0; i < N_LIMITS; i++)
+                config->limits[i] = limit_infos[i].preset;
+        /* One user must not be able to take all descriptors, however few there are. */
+        config->limits[LIMIT_SEGMENTS] =
+                min_u64(config->limits[LIMIT_SEGMENTS], process_fd_limit() / 2);
+
+        config->path = strdup(path);
+        return config->path ? config : config_free(config);
+}
+
+struct config *config_free(struct config *config) {
+        if (!config)
+                return NULL;
+        LIST_FOREACH (struct device_config, device, &config->devices, link) {
+                for (size_t i = 0; i < HAL_KEYS_MAX; i++)
+                        free((char *)device->settings.values[i]);
+                free((char *)device->node);
+                free(device);
+        }
+        LIST_FOREACH (struct heap_config, heap, &config->heaps, link)
+                free(heap);
+        free(config->path);
+        free(config);
+        return NULL;
+}
+
+static struct device_config *find_device(const struct config *config, struct hal_name name,
+                                         bool whole_kind) {
+        LIST_FOREACH (struct device_config, device, &config->devices, link)
+                if (device->name.kind == name.kind && device->whole_kind == whole_kind &&
+                    (whole_kind || device->name.number == name.number))
+                        return device;
+        return NULL;
+}
+
+struct device_config *config_device_section(struct config *config, struct hal_name name,
+                                            bool whole_kind) {
+        struct device_config *device = find_device(config, name, whole_kind);
+
+        if (device)
+                return device;
+        device = malloc(sizeof(*device));
+        if (!device)
+                return NULL;
+        *device = (struct device_config){ .name = name, .whole_kind = whole_kind };
+        list_init(&device->link);
+        list_append(&config->devices, &device->link);
+        return device;
+}
+
+struct heap_config *config_heap_section(struct config *config, const char *name) {
+        struct heap_config *heap;
+
+        LIST_FOREACH (struct heap_config, known, &config->heaps, link)
+                if (strcmp(known->name, name) == 0)
+                        return known;
+
+        heap = malloc(sizeof(*heap));
+        if (!heap)
+                return NULL;
+        *heap = (struct heap_config){ .settings = { .guard_sample = GUARD_SAMPLE_DEFAULT,
+                                                    .uid = geteuid(),
+                                                    .gid = getegid(),
+                                                    .mode = 0600 } };
+        text_copy(heap->name, sizeof(heap->name), name);
+        list_init(&heap->link);
+        list_append(&config->heaps, &heap->link);
+        config->n_heaps++;
+        return heap;
+}
+
+static void override(struct device_config *result, const struct device_config *section) {
+        if (!section)
+                return;
+        if (section->capacity.unit != AMOUNT_UNSET)
+                result->capacity = section->capacity;
+        if (section->user_quota.unit != AMOUNT_UNSET)
+                result->user_quota = section->user_quota;
+        result->user_access = section->user_access ?: result->user_access;
+        result->node = section->node ?: result->node;
+        for (size_t i = 0; i < HAL_KEYS_MAX; i++)
+                if (section->settings.values[i])
+                        result->settings.values[i] = section->settings.values[i];
+}
+
+struct device_config config_for_kind(const struct config *config, size_t kind) {
+        /* The rest of the machine needs host memory too. */
+        struct amount share = { AMOUNT_PPM, kind == HAL_KIND_HOST ? PPM / 2 : PPM };
+        struct device_config result = { .name.kind = kind,
+                                        .capacity = share,
+                                        .user_quota = share,
+                                        .user_access = USER_ACCESS_NODE };
+
+        override(&result, find_device(config, result.name, true));
+        return result;
+}
+
+struct device_config config_for_device(const struct config *config, struct hal_name name) {
+        struct device_config result = config_for_kind(config, name.kind);
+
+        result.name = name;
+        override(&result, find_device(config, name, false));
+        return result;
+}

@@ -1,0 +1,115 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/* The contents of shmd.conf; see shmd.conf(5). */
+
+#include <stdio.h>
+
+#include "base/list.h"
+#include "hal/owner.h"
+#include "proto/messages.h"
+
+#define NAMED_HEAPS_MAX 4096
+
+/* What one user may have at a time. */
+enum limit {
+        LIMIT_CONNECTIONS,
+        LIMIT_BUFFERS,
+        LIMIT_SEGMENTS,
+        LIMIT_TOKENS,
+        LIMIT_REQUESTS,
+        LIMIT_RESULTS,
+        LIMIT_QUEUED_REPLIES,
+        LIMIT_DESCRIPTORS,
+        LIMIT_LOG_LINES,
+        N_LIMITS,
+};
+
+struct limit_info {
+        const char *key;
+        const char *what;
+        uint64_t preset;
+};
+
+extern const struct limit_info limit_infos[N_LIMITS];
+
+/* A size, or a share of another one. */
+struct amount {
+        enum {
+                AMOUNT_UNSET,
+                AMOUNT_BYTES,
+                AMOUNT_PPM
+        } unit;
+        uint64_t value;
+};
+
+uint64_t amount_of(struct amount amount, uint64_t whole);
+
+enum user_access {
+        USER_ACCESS_UNSET,
+        USER_ACCESS_NODE,
+        USER_ACCESS_ALL
+};
+
+struct device_config {
+        struct list link;
+        struct hal_name name;
+        bool whole_kind;
+
+        struct amount capacity, user_quota;
+        enum user_access user_access;
+        const char *node;
+        struct hal_settings settings;
+};
+
+#define GUARD_SAMPLE_DEFAULT UINT64_MAX
+
+/* What an administrator says about a heap, in the file or in a request. */
+struct heap_settings {
+        uint64_t flags;        /* PROTO_HEAP_FLAGS */
+        uint64_t max_size;     /* 0 for the device's capacity */
+        uint64_t guard_sample; /* GUARD_SAMPLE_DEFAULT for the daemon's */
+        uint32_t uid, gid, mode;
+};
+
+struct heap_config {
+        struct list link;
+        char name[PROTO_HEAP_NAME_MAX + 1];
+        unsigned line;
+        bool has_device;
+        struct hal_name device;
+        struct heap_settings settings;
+};
+
+struct config {
+        char *path;
+        struct hal_name default_device;
+        uint32_t admin_gid; /* NO_ID for none */
+        uint64_t guard_sample;
+        uint64_t limits[N_LIMITS];
+        struct list devices, heaps;
+        size_t n_heaps;
+};
+
+/* Reads @path, or else the default file if there is one. Errors name file, line and key. */
+int config_load(const char *path, struct config **ret, struct error *error);
+/* @file is NULL for an empty one. */
+int config_read(FILE *file, const char *path, struct config **ret, struct error *error);
+struct config *config_free(struct config *config);
+DEFINE_CLEANUP(struct config *, config_free)
+
+/* The settings of [Device KIND], which hold for all its devices. Strings stay @config's. */
+struct device_config config_for_kind(const struct config *config, size_t kind);
+/* Those, overridden by [Device KIND:N]. */
+struct device_config config_for_device(const struct config *config, struct hal_name name);
+
+/* The parser's means to fill a configuration in. The last two find a section or add it. */
+struct config *config_new(const char *path);
+struct device_config *config_device_section(struct config *config, struct hal_name name,
+                                            bool whole_kind);
+struct heap_config *config_heap_section(struct config *config, const char *name);
+
+int heap_name_check(const char *name, struct error *error);
+/* -EOPNOTSUPP if a heap on @device would promise more than it can keep. */
+int heap_settings_check(const struct heap_settings *settings, struct hal_name device,
+                        bool has_fabric, struct error *error);

@@ -1,0 +1,243 @@
+/* SPDX-License-Identifier: MIT */
+
+/* Requests about buffers. */
+
+#include <inttypes.h>
+
+#include "daemon/front/grants.h"
+#include "daemon/front/keeper-link.h"
+#include "daemon/model/allocation.h"
+
+int find_buffer(struct request *request, uint64_t id, struct buffer **ret, struct error *error) {
+        *ret = TREE_FIND(&request->server->model.buffers, id, struct buffer);
+        if (!*ret)
+                return fail(error, -ESTALE,
+                            "there is no buffer %" PRIu64 ": shmctl buffers lists the live ones",
+                            id);
+        request_note_buffer(request, *ret);
+        return 0;
+}
+
+static int find_reference(struct request *request, const struct receipt_item *item,
+                          struct buffer **ret, struct error *error) {
+        return reference_find(request->session,
+                              &(struct msg_reference){ item->buffer, item->writable }, ret, error);
+}
+
+int put_buffer(struct request *request, const struct receipt_item *item,
+               const struct device *device, struct error *error) {
+        const struct heap *heap;
+        struct buffer *buffer;
+        int r;
+
+        r = find_reference(request, item, &buffer, error);
+        if (r < 0)
+                return r;
+        heap = buffer->segment->heap;
+        wire_put(request_out(request), msg_buffer, .id = buffer->node.key,
+                 .segment = buffer->segment->node.key, .offset = buffer->offset,
+                 .size = buffer->size,
+                 .flags = buffer->segment->flags | (item->writable ? 0 : PROTO_READ_ONLY),
+                 .features = heap->device->info.features, .allocator_pid = buffer->allocator_pid,
+                 .device = (device ?: heap->device)->name, .heap = heap->name,
+                 .label = buffer->label);
+        return 0;
+}
+
+static bool grant_if_lacking(struct request *request, const struct receipt_item *item) {
+        const struct attachment *attachment;
+        const struct hal_handle *handle;
+        struct buffer *buffer;
+        struct error ignored;
+
+        if (item->buffer == 0 || find_reference(request, item, &buffer, &ignored) < 0)
+                return false;
+        attachment = TREE_FIND(&request->session->attachments, buffer->segment->node.key,
+                               struct attachment);
+        if (attachment && attachment->has_access[item->writable])
+                return false;
+        handle = grants_recall(request->server, buffer->segment, item->writable);
+        return handle && grant_put(request, buffer->segment, item->writable, handle, &ignored) >= 0;
+}
+
+void put_first_grant(struct request *request) {
+        const struct receipt *receipt = request->receipt;
+
+        for (size_t i = 0; !(request->flags & PROTO_NO_MAP) && i < receipt->n_items; i++)
+                if (grant_if_lacking(request, &receipt->items[i]))
+                        return;
+        wire_put(request_out(request), msg_grant, .segment = 0);
+}
+
+static int put_allocated(struct request *request, struct error *error) {
+        int r = 0;
+
+        put_first_grant(request);
+        for (size_t i = 0; r >= 0 && i < request->receipt->n_items; i++)
+                r = put_buffer(request, &request->receipt->items[i], NULL, error);
+        return r;
+}
+
+static void on_allocated(void *userdata, const struct error *error) {
+        struct request *request = userdata;
+        struct error late;
+
+        request->allocation = NULL;
+        if (!error && put_allocated(request, &late) < 0)
+                error = &late;
+        request_finish(request, error);
+}
+
+int handle_alloc(struct request *request, struct error *error) {
+        struct msg_number sizes[PROTO_BATCH_MAX];
+        struct allocation *allocation;
+        struct msg_alloc options;
+        struct heap *heap;
+        int n, r;
+
+        wire_record(&request->in, msg_alloc, &options);
+        request->flags = options.flags;
+        n = request_count_items(request, error);
+        if (n < 0)
+                return n;
+        for (int i = 0; i < n; i++)
+                if (wire_record(&request->in, msg_number, &sizes[i]) < 0)
+                        return request_fail_malformed(error);
+
+        r = allocation_check_request(&options, error);
+        if (r >= 0)
+                r = request_take_receipt(request, (size_t)n, error);
+        if (r < 0)
+                return r;
+        if (request->repeated || n == 0)
+                return put_allocated(request, error);
+
+        r = request_resolve_heap(request, options.heap, &heap, error);
+        if (r >= 0)
+                r = request_check_may_wait(request, error);
+        if (r >= 0)
+                r = allocation_new(heap, request->receipt, &options, &request->allocation, error);
+        if (r < 0)
+                return r;
+
+        allocation = request->allocation;
+        for (int i = 0; i < n; i++)
+                allocation->items[i].size = sizes[i].value;
+        allocation->deadline = request->deadline;
+        allocation->done = on_allocated;
+        allocation->userdata = request;
+        allocation_start(&request->server->model, allocation);
+        return REQUEST_PENDING;
+}
+
+/* Takes over @packet. */
+static int ask_keeper(struct request *request, struct packet *packet, keeper_reply_fn *done,
+                      uint64_t id, struct error *error) {
+        int r = request_check_may_wait(request, error);
+
+        if (r < 0) {
+                packet_free(packet);
+                return r;
+        }
+        if (keeper_call(request->server, packet, done, id, request) < 0)
+                return fail_oom(error);
+        request->awaits_keeper = true;
+        return REQUEST_PENDING;
+}
+
+static int put_shared(struct request *request, struct keeper_reply *reply, struct error *error) {
+        struct msg_reference reference = { reply->id, !(request->flags & PROTO_READ_ONLY) };
+        struct hal_handle handle;
+        struct buffer *buffer;
+        int r;
+
+        r = reference_find(request->session, &reference, &buffer, error);
+        if (r >= 0)
+                r = keeper_read_handle(reply->packet, &handle, error);
+        if (r < 0)
+                return r;
+        r = grant_put(request, buffer->segment, reference.writable, &handle, error);
+        grants_remember(request->server, buffer->segment, reference.writable, &handle);
+        return r;
+}
+
+static void on_shared(struct server *server, struct keeper_reply *reply) {
+        struct request *request = reply->pointer;
+        struct error error;
+
+        if (request_resume(request))
+                request_finish(request, reply->error
+                                                ?: put_shared(request, reply, &error) < 0 ? &error
+                                                                                          : NULL);
+}
+
+int handle_map(struct request *request, struct error *error) {
+        struct msg_reference reference;
+        const struct hal_handle *handle;
+        struct packet *packet;
+        struct buffer *buffer;
+        int r;
+
+        if (wire_record(&request->in, msg_reference, &reference) < 0)
+                return request_fail_malformed(error);
+        r = reference_find(request->session, &reference, &buffer, error);
+        if (r >= 0)
+                r = request_take_receipt(request, 0, error);
+        if (r < 0)
+                return r;
+        request_note_buffer(request, buffer);
+
+        handle = grants_recall(request->server, buffer->segment, reference.writable);
+        if (handle)
+                return grant_put(request, buffer->segment, reference.writable, handle, error);
+
+        request->flags = reference.writable ? 0 : PROTO_READ_ONLY;
+        packet = keeper_packet(request->server, KEEPER_SHARE);
+        if (packet)
+                wire_put(&packet->wire, keeper_share, buffer->segment->node.key,
+                         request->session->node.key, reference.writable);
+        return ask_keeper(request, packet, on_shared, reference.buffer, error);
+}
+
+static void on_checked(struct server *server, struct keeper_reply *reply) {
+        struct segment *segment = TREE_FIND(&server->model.segments, reply->id, struct segment);
+        struct request *request = reply->pointer;
+        struct msg_damage damage = {};
+        struct keeper_damage found;
+        struct error scratch;
+
+        if (!request_resume(request))
+                return;
+        if (!reply->error && segment) {
+                wire_record(&reply->packet->payload, keeper_damage, &found);
+                damage = guard_report(&server->model, segment, found.n_bytes, found.first,
+                                      found.last, &scratch);
+        }
+        wire_record(request_out(request), msg_damage, &damage);
+        request_finish(request, reply->error);
+}
+
+int handle_check(struct request *request, struct error *error) {
+        struct packet *packet;
+        struct buffer *buffer;
+        struct msg_number id;
+        int r;
+
+        if (wire_record(&request->in, msg_number, &id) < 0)
+                return request_fail_malformed(error);
+        r = find_buffer(request, id.value, &buffer, error);
+        if (r >= 0 && !tree_find(&request->session->holds, id.value))
+                r = heap_check_access(&request->server->model, buffer->segment->heap,
+                                      request->session, MAY_READ, "check buffers in", error);
+        if (r < 0)
+                return r;
+
+        if (!buffer->segment->guard) {
+                wire_put(request_out(request), msg_damage, .n_bytes = 0);
+                return 0;
+        }
+        packet = keeper_packet(request->server, KEEPER_CHECK);
+        if (packet)
+                wire_put(&packet->wire, msg_number, buffer->segment->node.key);
+        return ask_keeper(request, packet, on_checked, buffer->segment->node.key, error);
+}

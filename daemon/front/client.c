@@ -1,0 +1,300 @@
+/* SPDX-License-Identifier: MIT */
+#include <inttypes.h>
+#include <sys/socket.h>
+
+#include "base/text.h"
+#include "daemon/front/keeper-link.h"
+#include "daemon/front/request.h"
+#include "daemon/process.h"
+
+#define TURN_BYTES (16 * KIB)
+#define NOTICE_EFFORT 256
+
+struct client *client_free(struct client *client) {
+        if (!client)
+                return NULL;
+        client->session->front = NULL;
+        sd_event_source_disable_unref(client->lifeline_source);
+        sd_event_source_disable_unref(client->exit_source);
+        closep(&client->lifeline);
+        closep(&client->pidfd);
+        closep(&client->far_end);
+        free(client);
+        return NULL;
+}
+
+void client_disconnect(struct client *client) {
+        client->connection = NULL;
+        closep(&client->far_end);
+}
+
+static void log_leftovers(struct server *server, struct session *session) {
+        struct log_subject subject = session_log_subject(session, MESSAGE_CLIENT_GONE);
+        const struct hold *first = TREE_FROM(&session->holds, 0, struct hold);
+        size_t n = session->holds.n_nodes;
+
+        if (!first)
+                return;
+        subject.heap = first->buffer->segment->heap->name;
+        subject.device = first->buffer->segment->heap->device->name;
+        subject.buffer = first->node.key;
+        server_log(server, session->user, LOG_INFO, &subject,
+                   "Client %s (pid %" PRIu32 ", user %" PRIu32
+                   ") ended while holding %zu buffer%s (%s), the oldest in heap %s; releasing %s.",
+                   session->name, session->identity.pid, session->identity.uid, n, plural(n),
+                   SIZE_TEXT(session->n_bytes), subject.heap, n == 1 ? "it" : "them");
+}
+
+static void client_end(struct client *client) {
+        log_leftovers(client->server, client->session);
+        if (client->connection)
+                connection_abandon(client->connection);
+        shutdown(client->lifeline, SHUT_RDWR);
+        session_end(&client->server->model, client->session);
+        client_free(client);
+}
+
+static int apply_notice(struct client *client, uint16_t type, struct wire *payload) {
+        struct model *model = &client->server->model;
+        struct msg_release release;
+        struct msg_cancel cancel;
+
+        if (type == PACKET_CANCEL && wire_record(payload, msg_cancel, &cancel) >= 0 &&
+            cancel.tag <= PROTO_TAG_MAX) {
+                if (client->connection)
+                        request_cancel(client->connection, cancel.tag, cancel.sequence);
+                return receipt_cancel(model, client->session, &cancel);
+        }
+        while (type == PACKET_RELEASE && wire_has_more(payload) &&
+               wire_record(payload, msg_release, &release) >= 0) {
+                attachment_drop(model, client->session, release.segment, release.n_grants);
+                reference_drop(model, client->session, release.buffer, release.writable);
+        }
+        return 0;
+}
+
+/* A notice leaves the socket only once its effect is saved, so a restart cannot lose it, and its
+ * number keeps it from taking effect twice. Returns its size, 0 for none, or -ECONNRESET. */
+static ssize_t handle_notice(struct client *client) {
+        static uint8_t bytes[PROTO_NOTICE_MAX];
+        ssize_t n = recv(client->lifeline, bytes, sizeof(bytes), MSG_PEEK | MSG_DONTWAIT);
+        struct wire wire = wire_reader(bytes, n > 0 ? (size_t)n : 0);
+        struct session *session = client->session;
+        struct packet_header header;
+        struct msg_number number;
+
+        if (n < 0 && (errno == EAGAIN || errno == EINTR || errno == ENOMEM))
+                return 0;
+        if (n <= 0)
+                return -ECONNRESET;
+
+        packet_header_fields(&wire, &header);
+        if (wire_record(&wire, msg_number, &number) >= 0 && number.value > session->n_notices) {
+                if (apply_notice(client, header.type, &wire) < 0)
+                        return 0;
+                session->n_notices = number.value;
+                model_save(&client->server->model, THING_PROGRESS, session);
+        }
+        if (!server_commit(client->server))
+                return 0;
+        recv(client->lifeline, bytes, 0, MSG_DONTWAIT);
+        return n;
+}
+
+static ssize_t handle_notices(struct client *client, uint64_t last) {
+        size_t effort = 0;
+        ssize_t n = 0;
+
+        while (effort < TURN_BYTES && client->session->n_notices < last &&
+               (n = handle_notice(client)) > 0)
+                effort += NOTICE_EFFORT + (size_t)n;
+        return n;
+}
+
+bool client_catch_up(struct client *client, uint64_t n) {
+        handle_notices(client, n);
+        return client->session->n_notices >= n;
+}
+
+static int on_lifeline(sd_event_source *source, int fd, uint32_t events, void *userdata) {
+        struct client *client = userdata;
+        /* There is usually just one, and the loop comes back if there are more. */
+        ssize_t n = events & EPOLLHUP ? handle_notices(client, UINT64_MAX) : 0;
+
+        if (n == 0)
+                n = handle_notice(client);
+        if (n < 0) {
+                client_end(client);
+        } else if (client->connection && client->connection->awaits_notices) {
+                client->connection->awaits_notices = false;
+                connection_touch(client->connection);
+        }
+        return 0;
+}
+
+/* A child may have kept the lifeline open. What was sent before this can still be read. */
+static int on_exit_of_process(sd_event_source *source, int fd, uint32_t events, void *userdata) {
+        struct client *client = userdata;
+
+        shutdown(client->lifeline, SHUT_RDWR);
+        return sd_event_source_set_enabled(source, SD_EVENT_OFF);
+}
+
+int client_new(struct server *server, struct session *session, int lifeline, int pidfd) {
+        struct client *client = malloc(sizeof(*client));
+        int r;
+
+        if (!client) {
+                closep(&lifeline);
+                closep(&pidfd);
+                return -ENOMEM;
+        }
+        *client = (struct client){ .server = server,
+                                   .session = session,
+                                   .lifeline = lifeline,
+                                   .pidfd = pidfd,
+                                   .far_end = -1 };
+        session->front = client;
+
+        r = sd_event_add_io(server->event, &client->lifeline_source, lifeline, EPOLLIN, on_lifeline,
+                            client);
+        if (r >= 0 && pidfd >= 0)
+                r = sd_event_add_io(server->event, &client->exit_source, pidfd, EPOLLIN,
+                                    on_exit_of_process, client);
+        if (r < 0)
+                client_free(client);
+        return r;
+}
+
+static void welcome(struct client *client) {
+        struct packet *packet = proto_greeting(PROTO_MAGIC, PROTO_VERSION, 0, NULL);
+
+        if (packet) {
+                wire_put(&packet->wire, msg_welcome, client->session->node.key,
+                         client->session->secret);
+                if (client->far_end >= 0)
+                        packet->fds.fds[packet->fds.n_fds++] = take_fd(&client->far_end);
+        }
+        client->connection->state = CONNECTION_SERVING;
+        connection_send(client->connection, packet);
+}
+
+static void join(struct client *client, struct connection *connection) {
+        struct identity *identity = &client->session->identity;
+
+        if (client->connection)
+                connection_abandon(client->connection);
+        client->connection = connection;
+        connection->client = client;
+        free(identity->groups);
+        *identity = connection->identity;
+        connection->identity.groups = NULL;
+        connection->identity.n_groups = 0;
+        closep(&connection->pidfd);
+}
+
+static void on_client_added(struct server *server, struct keeper_reply *reply) {
+        struct session *session = TREE_FIND(&server->model.sessions, reply->id, struct session);
+        struct client *client = session ? session->front : NULL;
+
+        if (!client || !client->connection || client->connection->state != CONNECTION_JOINING)
+                return;
+        if (reply->error)
+                connection_refuse(client->connection, reply->error);
+        else
+                welcome(client);
+}
+
+static int tell_keeper(struct client *client, const struct connection *connection) {
+        CLEANUP(packet_freep)
+        struct packet *packet = keeper_packet(client->server, KEEPER_ADD_CLIENT);
+        int r;
+
+        if (!packet)
+                return -ENOMEM;
+        wire_put(&packet->wire, msg_number, client->session->node.key);
+        r = packet_add_fd(packet, connection->stream.fd);
+        if (r >= 0)
+                r = packet_add_fd(packet, client->lifeline);
+        if (r >= 0 && client->pidfd >= 0)
+                r = packet_add_fd(packet, client->pidfd);
+        if (r < 0)
+                return r;
+        return keeper_call(client->server, TAKE(packet), on_client_added, client->session->node.key,
+                           NULL);
+}
+
+static int give_lifeline(struct connection *connection, struct session *session) {
+        struct client *client;
+        int pair[2], r;
+
+        if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) < 0)
+                return negative_errno();
+        r = client_new(connection->server, session, pair[0], take_fd(&connection->pidfd));
+        if (r < 0) {
+                close(pair[1]);
+                return r;
+        }
+
+        client = session->front;
+        client->far_end = pair[1];
+        r = tell_keeper(client, connection);
+        if (r < 0)
+                client_free(client);
+        return r;
+}
+
+static int open_session(struct connection *connection, const char *name, struct error *error) {
+        struct model *model = &connection->server->model;
+        struct session *session;
+        int r;
+
+        if (connection->user->n_sessions >= model->config->limits[LIMIT_CONNECTIONS])
+                return user_fail_limit(model, connection->user, LIMIT_CONNECTIONS, error);
+        session = session_new(model, model_new_id(model), connection->identity.uid);
+        if (!session)
+                return fail_oom(error);
+        model_random(model, &session->secret, sizeof(session->secret));
+        session->identity.pid = connection->identity.pid;
+        text_copy(session->name, sizeof(session->name), name);
+        model_save(model, THING_SESSION, session);
+
+        r = give_lifeline(connection, session);
+        if (r < 0) {
+                session_free(model, session);
+                return process_fail(error, r, "cannot open a session");
+        }
+        join(session->front, connection);
+        connection->state = CONNECTION_JOINING;
+        return 0;
+}
+
+static int greet(struct connection *connection, struct received *packet, struct error *error) {
+        struct session *session;
+        struct msg_hello hello;
+        int r;
+
+        r = proto_check_greeting(packet, PROTO_MAGIC, PROTO_VERSION, "shmd", error);
+        if (r < 0)
+                return r;
+        if (wire_record(&packet->payload, msg_hello, &hello) < 0)
+                return fail(error, -EINVAL, "the greeting is malformed");
+        r = proto_check_label(hello.name, "connection's name", error);
+        if (r < 0)
+                return r;
+
+        session = TREE_FIND(&connection->server->model.sessions, hello.session, struct session);
+        if (!session || !session->front || session->secret != hello.secret ||
+            session->user != connection->user)
+                return open_session(connection, hello.name, error);
+        join(session->front, connection);
+        welcome(session->front);
+        return 0;
+}
+
+void client_greet(struct connection *connection, struct received *packet) {
+        struct error error;
+
+        if (greet(connection, packet, &error) < 0)
+                connection_refuse(connection, &error);
+}

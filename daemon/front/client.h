@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/*
+ * A session's sockets. Connections come and go with the front end. The lifeline is a socket pair
+ * whose far end the keeper holds too: it carries the notices that have no reply, and its hang-up
+ * ends the session, whether or not a front end was there to see it happen.
+ */
+
+#include "daemon/front/connection.h"
+
+struct client {
+        struct server *server;
+        struct session *session;
+        struct connection *connection; /* NULL until it is back after a restart */
+        int lifeline, pidfd;
+        int far_end; /* of a new lifeline, until it goes to the client */
+        sd_event_source *lifeline_source, *exit_source;
+};
+
+/* Becomes session->front. Takes over both descriptors; @pidfd may be -1. */
+int client_new(struct server *server, struct session *session, int lifeline, int pidfd);
+struct client *client_free(struct client *client);
+
+/* Handles a connection's first packet, which opens a session or resumes one. */
+void client_greet(struct connection *connection, struct received *packet);
+/* Its connection has gone. */
+void client_disconnect(struct client *client);
+/* Handles a bounded share of the notices up to number @n, and tells whether all are done. */
+bool client_catch_up(struct client *client, uint64_t n);

@@ -1,0 +1,294 @@
+/* SPDX-License-Identifier: MIT */
+#include <inttypes.h>
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include "daemon/front/identity.h"
+#include "daemon/front/request.h"
+#include "daemon/process.h"
+
+#define OUTPUT_MAX (64 * KIB) /* beyond this, no further request is read */
+#define TURN_BYTES (16 * KIB) /* of requests and replies */
+#define PACKET_EFFORT 256     /* what any packet counts as */
+
+void connection_touch(struct connection *connection) {
+        if (list_is_empty(&connection->dirty_link))
+                list_append(&connection->server->dirty, &connection->dirty_link);
+}
+
+static void start_closing(struct connection *connection) {
+        if (connection->state < CONNECTION_CLOSING)
+                connection->state = CONNECTION_CLOSING;
+        connection_touch(connection);
+}
+
+static void charge_output(struct connection *connection) {
+        connection->user->used[LIMIT_QUEUED_REPLIES] +=
+                connection->stream.n_output_bytes - connection->n_charged_bytes;
+        connection->n_charged_bytes = connection->stream.n_output_bytes;
+}
+
+/* Each connection's first is free, so that none can be starved by the user's others. */
+static void set_unread_fds(struct connection *connection, size_t n) {
+        connection->user->used[LIMIT_DESCRIPTORS] +=
+                max_u64(n, 1) - max_u64(connection->n_unread_fds, 1);
+        connection->n_unread_fds = n;
+}
+
+void connection_send(struct connection *connection, struct packet *packet) {
+        if (!packet || packet_seal(packet) < 0) {
+                packet_free(packet);
+                start_closing(connection);
+                return;
+        }
+        stream_queue(&connection->stream, packet);
+        charge_output(connection);
+        connection_touch(connection);
+}
+
+void connection_abandon(struct connection *connection) {
+        requests_abort(connection);
+        if (connection->client)
+                client_disconnect(TAKE(connection->client));
+        start_closing(connection);
+}
+
+static void log_dropped(struct server *server, struct user *user, const struct identity *identity,
+                        const struct error *error) {
+        server_log(server, user, LOG_NOTICE,
+                   &(struct log_subject){ .message_id = MESSAGE_CLIENT_DROPPED,
+                                          .has_client = true,
+                                          .client_pid = identity->pid,
+                                          .client_uid = identity->uid },
+                   "Closed a connection of pid %" PRIu32 " (user %" PRIu32 "): %s.", identity->pid,
+                   identity->uid, error->text);
+}
+
+void connection_refuse(struct connection *connection, const struct error *error) {
+        log_dropped(connection->server, connection->user, &connection->identity, error);
+        connection_send(connection, proto_greeting(PROTO_MAGIC, PROTO_VERSION, error->code, error));
+        connection_abandon(connection);
+}
+
+static bool is_throttled(const struct connection *connection) {
+        const struct stream *stream = &connection->stream;
+        const struct config *config = connection->server->model.config;
+
+        return stream->n_output_bytes > OUTPUT_MAX || stream->n_output_fds > 0 ||
+               (stream_has_output(stream) && connection->user->used[LIMIT_QUEUED_REPLIES] >
+                                                     config->limits[LIMIT_QUEUED_REPLIES]);
+}
+
+static bool takes_requests(const struct connection *connection) {
+        return (connection->state == CONNECTION_GREETING ||
+                connection->state == CONNECTION_SERVING) &&
+               !connection->awaits_notices && !is_throttled(connection);
+}
+
+static void reject_length(struct connection *connection, const struct packet_header *header) {
+        struct error error;
+
+        fail(&error, -EMSGSIZE, "a packet claims %" PRIu32 " bytes, and the limit is %" PRIu64,
+             header->length, PACKET_PAYLOAD_MAX);
+        if (connection->state == CONNECTION_GREETING) {
+                connection_refuse(connection, &error);
+                return;
+        }
+        log_dropped(connection->server, connection->user, &connection->identity, &error);
+        request_reject(connection, header, &error);
+        connection_abandon(connection);
+}
+
+void connection_work(struct connection *connection) {
+        struct stream *stream = &connection->stream;
+        size_t effort = 0;
+
+        list_remove(&connection->busy_link);
+        connection_touch(connection);
+
+        while (effort + stream->n_output_bytes < TURN_BYTES + (effort == 0 ? OUTPUT_MAX : 0) &&
+               takes_requests(connection)) {
+                struct received packet;
+                int r = stream_peek(stream, &packet);
+
+                if (r < 0)
+                        reject_length(connection, &packet.header);
+                if (r <= 0)
+                        break;
+                if (connection->state == CONNECTION_SERVING && !request_is_due(connection, &packet))
+                        break;
+
+                stream_next(stream, &packet);
+                effort += PACKET_EFFORT + packet.header.length;
+                if (connection->state == CONNECTION_GREETING)
+                        client_greet(connection, &packet);
+                else
+                        request_start(connection, &packet);
+        }
+        stream_shrink(stream);
+}
+
+static int on_event(sd_event_source *source, int fd, uint32_t events, void *userdata) {
+        struct connection *connection = userdata;
+        int r = 0;
+
+        connection_touch(connection);
+        if (connection->events & EPOLLIN && events & (EPOLLIN | EPOLLHUP | EPOLLERR))
+                r = stream_fill(&connection->stream);
+        else if (events & (EPOLLHUP | EPOLLERR))
+                r = -ECONNRESET;
+
+        if (r < 0)
+                start_closing(connection);
+        else if (r > 0)
+                connection_work(connection);
+        return 0;
+}
+
+/* Until a client has read them, descriptors count against this process's limit. */
+static void update_unread_fds(struct connection *connection) {
+        int n_bytes;
+
+        /* While the kernel frees the last packet it still counts 1. */
+        if (connection->n_unread_fds > 0 &&
+            (ioctl(connection->stream.fd, SIOCOUTQ, &n_bytes) < 0 || n_bytes <= 1))
+                set_unread_fds(connection, 0);
+}
+
+/* Returns 1 if what remains is held back until the client has read its descriptors. */
+static int flush(struct connection *connection) {
+        uint64_t limit = connection->server->model.config->limits[LIMIT_DESCRIPTORS];
+        struct stream *stream = &connection->stream;
+        size_t allowed = 0;
+        int r;
+
+        if (stream->n_output_fds > 0) {
+                update_unread_fds(connection);
+                allowed = limit - min_u64(limit, connection->user->used[LIMIT_DESCRIPTORS]) +
+                          (connection->n_unread_fds == 0);
+        }
+        r = stream_flush(stream, allowed);
+        charge_output(connection);
+        if (r < 0)
+                return r;
+        set_unread_fds(connection, connection->n_unread_fds + (size_t)r);
+        return stream->n_output_fds > 0 && (size_t)r >= allowed;
+}
+
+static int set_events(struct connection *connection, uint32_t events) {
+        /* Setting the same edge-triggered events again would report the edge again. */
+        if (connection->events == events)
+                return 0;
+        connection->events = events;
+        return sd_event_source_set_io_events(connection->source, events);
+}
+
+static void finish_closing(struct connection *connection) {
+        int fd;
+
+        connection_abandon(connection);
+        list_remove(&connection->dirty_link);
+        update_unread_fds(connection);
+        if (connection->n_unread_fds == 0 || set_events(connection, EPOLLOUT | EPOLLET) < 0) {
+                connection_free(connection);
+                return;
+        }
+
+        /* It goes on counting against its user, or reconnecting would get round the limit. */
+        connection->state = CONNECTION_LINGERING;
+        fd = take_fd(&connection->stream.fd);
+        stream_deinit(&connection->stream);
+        stream_init(&connection->stream, fd, false);
+        charge_output(connection);
+}
+
+void connection_settle(struct connection *connection) {
+        struct stream *stream = &connection->stream;
+        struct received next;
+        uint32_t events = 0;
+        int held = flush(connection);
+
+        list_remove(&connection->dirty_link);
+        list_remove(&connection->busy_link);
+        if (held > 0)
+                events = EPOLLOUT | EPOLLET; /* reports each packet that the client reads */
+        else if (stream_has_output(stream))
+                events = EPOLLOUT;
+
+        if (takes_requests(connection) && stream_peek(stream, &next) != 0)
+                list_append(&connection->server->busy, &connection->busy_link);
+        else if (takes_requests(connection))
+                events |= EPOLLIN;
+
+        if (held >= 0 && connection->state < CONNECTION_CLOSING &&
+            set_events(connection, events) >= 0)
+                return;
+        list_remove(&connection->busy_link);
+        if (connection->state != CONNECTION_LINGERING)
+                shutdown(stream->fd, SHUT_RDWR);
+        finish_closing(connection);
+}
+
+void connection_free(struct connection *connection) {
+        connection_abandon(connection);
+        sd_event_source_disable_unref(connection->source);
+        stream_deinit(&connection->stream);
+        charge_output(connection);
+        set_unread_fds(connection, 0);
+        connection->user->used[LIMIT_CONNECTIONS]--;
+        list_remove(&connection->link);
+        list_remove(&connection->dirty_link);
+        list_remove(&connection->busy_link);
+        closep(&connection->pidfd);
+        free(connection->identity.groups);
+        free(connection);
+}
+
+static int admit(struct server *server, struct connection *connection, int fd,
+                 struct error *error) {
+        int r = identity_read(fd, &connection->identity, &connection->pidfd);
+
+        if (r < 0)
+                return process_fail(error, r, "cannot tell who is connecting");
+        connection->user = user_get(&server->model, connection->identity.uid);
+        if (!connection->user)
+                return fail_oom(error);
+        r = user_check(&server->model, connection->user, LIMIT_CONNECTIONS, 1, error);
+        if (r < 0)
+                return r;
+        r = sd_event_add_io(server->event, &connection->source, fd, EPOLLIN, on_event, connection);
+        return r < 0 ? fail(error, r, "shmd cannot watch another connection: %m") : 0;
+}
+
+void connection_accept(int fd, void *userdata) {
+        struct connection *connection = calloc(1, sizeof(*connection));
+        struct server *server = userdata;
+        struct error error;
+
+        if (!connection) {
+                close(fd);
+                return;
+        }
+        connection->pidfd = -1;
+        if (admit(server, connection, fd, &error) < 0) {
+                if (connection->user)
+                        log_dropped(server, connection->user, &connection->identity, &error);
+                stream_send_last(fd,
+                                 proto_greeting(PROTO_MAGIC, PROTO_VERSION, error.code, &error));
+                close(fd);
+                closep(&connection->pidfd);
+                free(connection->identity.groups);
+                free(connection);
+                return;
+        }
+
+        connection->server = server;
+        connection->events = EPOLLIN;
+        connection->user->used[LIMIT_CONNECTIONS]++;
+        stream_init(&connection->stream, fd, false);
+        list_init(&connection->link);
+        list_init(&connection->dirty_link);
+        list_init(&connection->busy_link);
+        list_append(&server->connections, &connection->link);
+}

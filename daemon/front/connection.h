@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/* One accepted socket: its turns, its back-pressure and its end. */
+
+#include "daemon/front/server.h"
+
+struct connection {
+        struct list link, dirty_link, busy_link;
+        struct server *server;
+        struct user *user;
+        struct identity identity; /* its groups and pidfd go to the session */
+        int pidfd;
+
+        struct stream stream;
+        sd_event_source *source;
+        uint32_t events;
+        size_t n_charged_bytes;
+        size_t n_unread_fds; /* sent, and not known to have been received */
+
+        enum {
+                CONNECTION_GREETING,
+                CONNECTION_JOINING, /* the keeper is taking its new session's lifeline */
+                CONNECTION_SERVING,
+                CONNECTION_CLOSING,
+                CONNECTION_LINGERING, /* closed, but descriptors still wait in the client's socket
+                                       */
+        } state;
+        bool awaits_notices;
+        struct client *client;
+        struct tree requests; /* in progress, by tag */
+};
+
+/* Takes over @fd. */
+void connection_accept(int fd, void *server);
+void connection_free(struct connection *connection);
+
+/* Handles a bounded share of the requests that have arrived. */
+void connection_work(struct connection *connection);
+/* Has connection_settle() called before this turn ends. */
+void connection_touch(struct connection *connection);
+/* Writes what is queued, and closes or frees the connection if it is time. */
+void connection_settle(struct connection *connection);
+
+/* Takes over @packet. One that is NULL or could not be written costs the connection, and the client
+ * then repeats its requests on a new one. */
+void connection_send(struct connection *connection, struct packet *packet);
+/* Gives up its requests and its session now, and closes it after a last write. */
+void connection_abandon(struct connection *connection);
+/* Answers the greeting with @error and closes. */
+void connection_refuse(struct connection *connection, const struct error *error);

@@ -1,0 +1,286 @@
+/* SPDX-License-Identifier: MIT */
+
+/* The front end's life as a process: its socket, its keeper, its signals and its reports. */
+
+#include <inttypes.h>
+#include <limits.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <sysexits.h>
+#include <systemd/sd-daemon.h>
+
+#include "base/clock.h"
+#include "base/socket.h"
+#include "base/text.h"
+#include "daemon/front/connection.h"
+#include "daemon/front/front.h"
+#include "daemon/keeper/keeper.h"
+#include "daemon/listener.h"
+#include "daemon/process.h"
+
+#define STATUS_INTERVAL_USEC USEC_PER_SEC
+#define REATTACH_USEC (100 * USEC_PER_MSEC)
+#define KEEPER_EXIT_USEC (5 * USEC_PER_SEC)
+
+struct front {
+        const struct front_options *options;
+        struct config *config;
+        sd_event *event;
+        struct listener *listener;
+        struct server *server; /* NULL while there is no keeper */
+        pid_t private_keeper;
+
+        char status[160];
+        uint64_t next_status;
+};
+
+static int spawn_keeper(struct front *front, struct error *error) {
+        int pair[2];
+
+        if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) < 0)
+                return fail_errno(error, "cannot make a socket for the keeper: %m");
+        front->private_keeper = fork();
+        if (front->private_keeper == 0) {
+                process_close_fds(pair[1]);
+                prctl(PR_SET_NAME, "shmd-keeper");
+                log_open("shmd-keeper");
+                _exit(keeper_main_private(front->config, pair[1]));
+        }
+
+        closep(&pair[1]);
+        if (front->private_keeper < 0) {
+                closep(&pair[0]);
+                return fail_errno(error, "cannot start the keeper: %m");
+        }
+        return pair[0];
+}
+
+/* It ends when its socket does. */
+static void reap_keeper(struct front *front) {
+        uint64_t deadline = now_usec() + KEEPER_EXIT_USEC;
+
+        while (front->private_keeper > 0 && waitpid(front->private_keeper, NULL, WNOHANG) == 0) {
+                if (now_usec() >= deadline) {
+                        kill(front->private_keeper, SIGKILL);
+                        break;
+                }
+                usleep(USEC_PER_MSEC);
+        }
+        front->private_keeper = 0;
+}
+
+static int connect_keeper(const char *path, pid_t *ret_pid, struct error *error) {
+        struct socket_address address;
+        CLEANUP_CLOSE int fd = -1;
+        struct ucred peer;
+        int r;
+
+        r = socket_address_parse(path, &address, error);
+        if (r < 0)
+                return r;
+        fd = socket_connect(&address);
+        if (fd == -ENOENT)
+                return fail(error, fd, "no keeper listens on %s: start shmd --keeper first", path);
+        r = fd < 0 ? fd : socket_peer(fd, &peer);
+        if (r < 0)
+                return fail(error, r, "cannot reach the keeper on %s: %m", path);
+        if (peer.uid != 0 && peer.uid != geteuid())
+                return fail(error, -EACCES,
+                            "the keeper on %s runs as user %u, and only root's or this user's is "
+                            "trusted",
+                            path, peer.uid);
+        *ret_pid = peer.pid;
+        return take_fd(&fd);
+}
+
+static void detach(struct front *front) {
+        if (front->listener)
+                listener_stop(front->listener);
+        front->server = server_free(front->server);
+        reap_keeper(front);
+}
+
+static int attach(struct front *front, struct error *error) {
+        pid_t pid = 0;
+        int r;
+
+        r = front->options->attach ? connect_keeper(front->options->attach, &pid, error)
+                                   : spawn_keeper(front, error);
+        if (r >= 0)
+                r = server_new(front->event, front->config, r, pid ?: front->private_keeper,
+                               &front->server, error);
+        if (r >= 0) {
+                r = listener_start(front->listener, front->event, connection_accept, front->server);
+                if (r < 0)
+                        fail(error, r, "cannot watch the socket: %m");
+        }
+        if (r < 0)
+                detach(front);
+        return r;
+}
+
+static int open_listener(struct front *front, struct error *error) {
+        const char *address = front->options->socket, *runtime = getenv("XDG_RUNTIME_DIR");
+        char path[PATH_MAX];
+        int r;
+
+        r = address ? 0 : listener_inherit(&front->listener, error);
+        if (r != 0)
+                return r;
+        if (!address && geteuid() != 0 && !text_is_empty(runtime)) {
+                snprintf(path, sizeof(path), "%s/" USER_SOCKET, runtime);
+                address = path;
+        }
+        return listener_open(address ?: SYSTEM_SOCKET, 0666, &front->listener, error);
+}
+
+static int on_reload(sd_event_source *source, const struct signalfd_siginfo *info, void *userdata) {
+        CLEANUP(config_freep) struct config *config = NULL;
+        struct front *front = userdata;
+        struct error error;
+
+        if (config_load(front->options->config_path, &config, &error) < 0 ||
+            (front->server && model_configure(&front->server->model, config, false, &error) < 0)) {
+                log_message(LOG_ERR, MESSAGE_CONFIG_REFUSED,
+                            "Not reloading, so the old settings stay in force: %s.", error.text);
+                return 0;
+        }
+        config_free(front->config);
+        front->config = TAKE(config);
+        log_message(LOG_INFO, MESSAGE_RELOADED, "Reloaded %s.", front->config->path);
+        return 0;
+}
+
+static void describe(const struct front *front, char *text, size_t size) {
+        const struct model *model = front->server ? &front->server->model : NULL;
+        uint64_t reserved = 0;
+
+        if (!model) {
+                snprintf(text, size, "STATUS=Waiting for a keeper");
+                return;
+        }
+        TREE_FOREACH (struct device, device, &model->devices)
+                reserved += device->reserved;
+        snprintf(text, size, "STATUS=%zu client%s, %zu heap%s, %zu buffer%s, %s reserved",
+                 model->sessions.n_nodes, plural(model->sessions.n_nodes), model->heaps.n_nodes,
+                 plural(model->heaps.n_nodes), model->buffers.n_nodes,
+                 plural(model->buffers.n_nodes), SIZE_TEXT(reserved));
+}
+
+/* Returns when to look again. An idle daemon's status does not change, so it never wakes for it. */
+static uint64_t update_status(struct front *front, uint64_t now) {
+        char status[sizeof(front->status)];
+
+        if (now < front->next_status)
+                return front->next_status;
+        describe(front, status, sizeof(status));
+        if (strcmp(status, front->status) != 0) {
+                process_notify(status);
+                text_copy(front->status, sizeof(front->status), status);
+        }
+        front->next_status = now + STATUS_INTERVAL_USEC;
+        return NEVER;
+}
+
+/* Between two events. @ret_deadline is when this has to be called again at the latest. */
+static int take_turn(struct front *front, uint64_t *ret_deadline, struct error *error) {
+        if (!front->server) {
+                int r = attach(front, error);
+
+                *ret_deadline = now_usec() + REATTACH_USEC;
+                if (r < 0)
+                        return r == -EUCLEAN ? r : 0;
+                log_message(LOG_NOTICE, MESSAGE_STARTED, "Serving again, with keeper %d.",
+                            front->server->keeper.pid);
+        }
+
+        *ret_deadline = server_settle(front->server);
+        if (front->server->failure.code < 0) {
+                *error = front->server->failure;
+                return error->code;
+        }
+        if (front->server->keeper.lost) {
+                log_message(
+                        LOG_ERR, MESSAGE_KEEPER_LOST,
+                        "The keeper (pid %d) is gone, and with it %zu buffers and their tokens. "
+                        "Starting afresh with the next keeper; clients get ESTALE for what they "
+                        "held.",
+                        front->server->keeper.pid, front->server->model.buffers.n_nodes);
+                detach(front);
+                *ret_deadline = now_usec() + REATTACH_USEC;
+        }
+        return 0;
+}
+
+static int run(struct front *front, struct error *error) {
+        while (sd_event_get_state(front->event) != SD_EVENT_FINISHED) {
+                uint64_t deadline, now;
+                int r = take_turn(front, &deadline, error);
+
+                if (r < 0)
+                        return r;
+                now = now_usec();
+                deadline = min_u64(deadline, update_status(front, now));
+                r = sd_event_run(front->event,
+                                 deadline == NEVER ? NEVER : usec_until(deadline, now));
+                if (r < 0 && r != -ENOMEM)
+                        return fail(error, r, "the event loop failed: %m");
+        }
+        return 0;
+}
+
+static int start(struct front *front, struct error *error) {
+        int r;
+
+        r = open_listener(front, error);
+        if (r >= 0)
+                r = process_event_new(true, &front->event, error);
+        if (r < 0)
+                return r;
+        r = sd_event_add_signal(front->event, NULL, SIGHUP, on_reload, front);
+        if (r >= 0)
+                r = sd_event_set_watchdog(front->event, true);
+        if (r < 0)
+                return fail(error, r, "cannot set up the event loop: %m");
+        r = attach(front, error);
+        if (r < 0)
+                return r;
+
+        log_message(LOG_INFO, MESSAGE_STARTED,
+                    "shmd " PACKAGE_VERSION " is listening on %s, with keeper %d, %zu client%s and "
+                    "%zu buffer%s.",
+                    listener_address(front->listener), front->server->keeper.pid,
+                    front->server->model.sessions.n_nodes,
+                    plural(front->server->model.sessions.n_nodes),
+                    front->server->model.buffers.n_nodes,
+                    plural(front->server->model.buffers.n_nodes));
+        update_status(front, now_usec());
+        sd_notify(false, "READY=1");
+        return 0;
+}
+
+int front_main(const struct front_options *options, struct config *config) {
+        struct front front = { .options = options, .config = config };
+        struct error error;
+        int r;
+
+        r = start(&front, &error);
+        if (r < 0) {
+                log_message(LOG_ERR, MESSAGE_START_FAILED, "Cannot start: %s.", error.text);
+        } else {
+                r = run(&front, &error);
+                process_notify("STOPPING=1");
+                if (r < 0)
+                        log_message(LOG_ERR, MESSAGE_STOPPED, "Stopping: %s.", error.text);
+                else
+                        log_message(LOG_INFO, MESSAGE_STOPPED, "Stopping.");
+        }
+
+        front.listener = listener_free(front.listener);
+        detach(&front);
+        sd_event_unref(front.event);
+        config_free(front.config);
+        return r >= 0 ? EXIT_SUCCESS : r == -EUCLEAN ? EX_CONFIG : EXIT_FAILURE;
+}

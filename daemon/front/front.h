@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+#include "daemon/config.h"
+
+struct front_options {
+        const char *socket;      /* NULL for the passed or the default one */
+        const char *config_path; /* NULL for the default one */
+        const char *attach;      /* NULL for a private keeper */
+};
+
+/* Runs the front end, and returns its exit status. Takes over @config. */
+int front_main(const struct front_options *options, struct config *config);

@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/* Handing out the means to map a segment. Handles that serve any process are cached, so that most
+ * grants need no word with the keeper. */
+
+#include "daemon/front/request.h"
+
+/* Takes over the handle's descriptor, and may keep nothing. */
+void grants_remember(struct server *server, const struct segment *segment, bool writable,
+                     struct hal_handle *handle);
+const struct hal_handle *grants_recall(struct server *server, const struct segment *segment,
+                                       bool writable);
+void grants_forget(struct server *server, const struct segment *segment);
+void grants_forget_all(struct server *server);
+
+/* Writes a grant into the reply and counts it, or fails and does neither. */
+int grant_put(struct request *request, struct segment *segment, bool writable,
+              const struct hal_handle *handle, struct error *error);

@@ -1,0 +1,115 @@
+/* SPDX-License-Identifier: MIT */
+
+/* Carries the model's requests to the keeper, and the answers back. */
+
+#include <inttypes.h>
+
+#include "daemon/front/client.h"
+#include "daemon/front/grants.h"
+#include "daemon/front/keeper-link.h"
+#include "daemon/model/allocation.h"
+
+static int keep_handles(struct server *server, struct segment *segment, struct received *packet,
+                        struct error *error) {
+        struct hal_handle handle;
+        int r;
+
+        if (keeper_read_handle(packet, &handle, error) > 0)
+                grants_remember(server, segment, true, &handle);
+        r = keeper_read_handle(packet, &handle, error);
+        if (r > 0 && segment_set_fabric_handle(segment, &handle) < 0)
+                return fail_oom(error);
+        return r;
+}
+
+static void on_created(struct server *server, struct keeper_reply *reply) {
+        struct segment *segment = reply->pointer;
+        struct error error;
+
+        if (!reply->packet)
+                return;
+        if (!reply->error && keep_handles(server, segment, reply->packet, &error) < 0) {
+                /* If even this cannot be sent, the next front end finds the segment unmentioned. */
+                grants_forget(server, segment);
+                keeper_call_number(server, KEEPER_DESTROY, segment->node.key, NULL, NULL);
+                reply->error = &error;
+        }
+        segment_created(&server->model, segment, reply->error);
+}
+
+static int create_segment(struct model *model, struct segment *segment) {
+        struct packet *packet = keeper_packet(server_of(model), KEEPER_CREATE);
+        struct keeper_create request = { .segment = segment->node.key,
+                                         .size = segment->size,
+                                         .device = segment->heap->device->name,
+                                         .wants_handle = segment->wants_handle,
+                                         .fabric = segment_wants_fabric(segment) };
+
+        if (segment->guard)
+                request.canary =
+                        (struct keeper_canary){ segment->guard->seed, segment->guard->offset,
+                                                segment->guard->size };
+        if (packet)
+                wire_record(&packet->wire, keeper_create, &request);
+        return keeper_call(server_of(model), packet, on_created, 0, segment);
+}
+
+static void on_destroyed(struct server *server, struct keeper_reply *reply) {
+        struct segment *segment = reply->pointer;
+        struct keeper_damage damage;
+        struct error scratch;
+
+        if (!reply->packet)
+                return;
+        if (wire_record(&reply->packet->payload, keeper_damage, &damage) < 0 && reply->error &&
+            reply->error->code != -ESTALE) {
+                segment_destroy_later(&server->model, segment);
+                return;
+        }
+
+        if (reply->error)
+                server_log(server, segment->user, LOG_ERR,
+                           &(struct log_subject){ .message_id = MESSAGE_DRIVER_FAILED,
+                                                  .heap = segment->heap->name,
+                                                  .device = segment->heap->device->name },
+                           "Giving back a segment of heap %s failed: %s.", segment->heap->name,
+                           reply->error->text);
+        if (segment->guard)
+                guard_report(&server->model, segment, damage.n_bytes, damage.first, damage.last,
+                             &scratch);
+        segment_destroyed(&server->model, segment);
+}
+
+static int destroy_segment(struct model *model, struct segment *segment) {
+        /* First, so that the last close, and the long free with it, is the keeper's. */
+        grants_forget(server_of(model), segment);
+        return keeper_call_number(server_of(model), KEEPER_DESTROY, segment->node.key, on_destroyed,
+                                  segment);
+}
+
+static void on_cleared(struct server *server, struct keeper_reply *reply) {
+        if (reply->packet)
+                allocation_cleared(&server->model, reply->pointer, reply->error);
+}
+
+static int clear_buffer(struct model *model, struct allocation *allocation,
+                        const struct buffer *buffer) {
+        struct packet *packet = keeper_packet(server_of(model), KEEPER_CLEAR);
+
+        if (packet)
+                wire_put(&packet->wire, keeper_range, buffer->segment->node.key, buffer->offset,
+                         buffer->size);
+        return keeper_call(server_of(model), packet, on_cleared, 0, allocation);
+}
+
+static int forget_session(struct model *model, struct session *session) {
+        return keeper_call_number(server_of(model), KEEPER_REMOVE_CLIENT, session->node.key, NULL,
+                                  NULL);
+}
+
+const struct model_hooks keeper_hooks = {
+        .create = create_segment,
+        .destroy = destroy_segment,
+        .clear = clear_buffer,
+        .forget = forget_session,
+};

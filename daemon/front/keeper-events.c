@@ -1,0 +1,100 @@
+/* SPDX-License-Identifier: MIT */
+
+/* What the keeper tells about devices. */
+
+#include <string.h>
+
+#include "base/text.h"
+#include "daemon/front/keeper-link.h"
+#include "daemon/front/request.h"
+
+static void log_device(const struct device *device) {
+        struct log_subject subject = { .device = device->name };
+        struct error error;
+
+        if (device->state == PROTO_DEVICE_READY) {
+                subject.message_id = MESSAGE_DEVICE_READY;
+                log_entry(device->hal_name.kind == HAL_KIND_HOST ? LOG_DEBUG : LOG_INFO, &subject,
+                          "%s is ready: %s with %s, driver %s, route %s.", device->name,
+                          device->info.model, SIZE_TEXT(device->info.total), device->info.driver,
+                          device->info.route);
+        } else if (device_check_ready(device, &error) == -ENODEV) {
+                subject.message_id = MESSAGE_DEVICE_FAILED;
+                log_entry(LOG_ERR, &subject, "%s.", error.text);
+        }
+}
+
+static bool info_makes_sense(const struct hal_device_info *info) {
+        return is_power_of_two(info->granularity) && info->granularity <= GIB &&
+               is_power_of_two(info->alignment) && info->alignment >= POOL_QUANTUM &&
+               info->alignment <= min_u64(info->granularity, PROTO_ALIGNMENT_MAX);
+}
+
+static int handle_device(struct server *server, struct wire *payload) {
+        struct keeper_device record = {};
+        struct device *device;
+        struct hal_name name;
+        struct error ignored;
+        bool changed;
+
+        if (wire_record(payload, keeper_device, &record) < 0 ||
+            record.state > PROTO_DEVICE_FAILED ||
+            (record.state == PROTO_DEVICE_READY && !info_makes_sense(&record.info)))
+                return -EBADMSG;
+        if (hal_name_parse(record.name, &name, &ignored) < 0)
+                return 0; /* a newer keeper's kind */
+        device = device_get(&server->model, name);
+        if (!device)
+                return -ENOMEM;
+
+        changed = device->state != record.state;
+        device->reported = true;
+        device->state = record.state;
+        device->info = record.info;
+        text_copy(device->problem, sizeof(device->problem), record.problem);
+        device->node_file.exists = record.node.exists;
+        device->node_file.uid = record.node.uid;
+        device->node_file.gid = record.node.gid;
+        device->node_file.mode = record.node.mode;
+        text_copy(device->node_file.path, sizeof(device->node_file.path), record.node.path);
+        device_configure(&server->model, device);
+        if (changed)
+                log_device(device);
+        if (changed && !list_is_empty(&server->polling))
+                listings_query_device(server, device);
+        return changed;
+}
+
+static int handle_kind(struct server *server, struct wire *payload) {
+        struct keeper_kind record;
+        struct error problem = {};
+        int kind;
+
+        if (wire_record(payload, keeper_kind, &record) < 0)
+                return -EBADMSG;
+        kind = hal_kind_find(record.name, strlen(record.name));
+        if (kind < 0)
+                return 0;
+
+        if (record.result.code < 0) {
+                fail(&problem, record.result.code, "%s", record.result.text);
+                log_message(problem.code == -ENOENT ? LOG_DEBUG : LOG_ERR, MESSAGE_DEVICE_FAILED,
+                            "There are no %s devices: %s.", record.name, problem.text);
+        }
+        devices_settle(&server->model, (size_t)kind, &problem);
+        return 1;
+}
+
+int keeper_handle_event(struct server *server, struct received *packet) {
+        int r = 0;
+
+        if (packet->header.type == KEEPER_DEVICE)
+                r = handle_device(server, &packet->payload);
+        else if (packet->header.type == KEEPER_KIND)
+                r = handle_kind(server, &packet->payload);
+        if (r > 0) {
+                requests_unpark(server);
+                listings_check_devices(server);
+        }
+        return r;
+}

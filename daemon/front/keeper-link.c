@@ -1,0 +1,148 @@
+/* SPDX-License-Identifier: MIT */
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "daemon/front/keeper-link.h"
+#include "daemon/process.h"
+
+#define RETRY_USEC (10 * USEC_PER_MSEC)
+
+struct call {
+        struct tree_node node;
+        keeper_reply_fn *done;
+        uint64_t id;
+        void *pointer;
+};
+
+struct packet *keeper_packet(struct server *server, uint16_t type) {
+        uint64_t serial = ++server->keeper.next_serial;
+        struct packet *packet = packet_new(type, (uint16_t)serial);
+
+        if (packet)
+                wire_put(&packet->wire, msg_number, serial);
+        return packet;
+}
+
+int keeper_call(struct server *server, struct packet *packet, keeper_reply_fn *done, uint64_t id,
+                void *pointer) {
+        CLEANUP_FREE struct call *call = done ? malloc(sizeof(*call)) : NULL;
+
+        if (!packet || (done && !call) || packet_seal(packet) < 0) {
+                packet_free(packet);
+                return -ENOMEM;
+        }
+        if (call) {
+                *call = (struct call){ { .key = server->keeper.next_serial }, done, id, pointer };
+                tree_insert(&server->keeper.calls, &TAKE(call)->node);
+        }
+        stream_queue(&server->keeper.stream, packet);
+        return 0;
+}
+
+int keeper_call_number(struct server *server, uint16_t type, uint64_t number, keeper_reply_fn *done,
+                       void *pointer) {
+        struct packet *packet = keeper_packet(server, type);
+
+        if (packet)
+                wire_put(&packet->wire, msg_number, number);
+        return keeper_call(server, packet, done, number, pointer);
+}
+
+int keeper_store_state(struct server *server, int fd, keeper_reply_fn *done) {
+        struct packet *packet = keeper_packet(server, KEEPER_STORE_STATE);
+        int r = packet ? packet_add_fd(packet, fd) : -ENOMEM;
+
+        if (r < 0) {
+                packet_free(packet);
+                return r;
+        }
+        return keeper_call(server, packet, done, 0, NULL);
+}
+
+int keeper_read_handle(struct received *packet, struct hal_handle *ret, struct error *error) {
+        struct keeper_handle record;
+
+        if (wire_record(&packet->payload, keeper_handle, &record) < 0)
+                return fail(error, -EBADMSG, "the keeper sent a malformed handle");
+        if (record.has_fd && (record.handle.fd = packet_fds_take(&packet->fds, 0)) < 0)
+                return process_fail_fd_limit(error);
+        *ret = record.handle;
+        return record.present;
+}
+
+static void finish_call(struct server *server, struct call *call, const struct error *error,
+                        struct received *packet) {
+        struct keeper_reply reply = { call->id, call->pointer, error, packet };
+        keeper_reply_fn *done = call->done;
+
+        tree_remove(&server->keeper.calls, &call->node);
+        free(call);
+        done(server, &reply);
+}
+
+static void handle_reply(struct server *server, struct received *packet) {
+        struct msg_number serial;
+        struct error error;
+        struct call *call;
+
+        wire_record(&packet->payload, msg_number, &serial);
+        call = TREE_FIND(&server->keeper.calls, serial.value, struct call);
+        if (call)
+                finish_call(server, call,
+                            proto_read_result(&packet->payload, &error) < 0 ? &error : NULL,
+                            packet);
+}
+
+static int handle_packets(struct server *server) {
+        for (;;) {
+                CLEANUP(received_deinit) struct received packet = {};
+                int r = stream_next(&server->keeper.stream, &packet);
+
+                if (r <= 0)
+                        return r;
+                if (!KEEPER_IS_EVENT(packet.header.type))
+                        handle_reply(server, &packet);
+                else if ((r = keeper_handle_event(server, &packet)) < 0)
+                        fail(&server->failure, r, "cannot take in a device: %m");
+        }
+}
+
+static int on_keeper(sd_event_source *source, int fd, uint32_t events, void *userdata) {
+        struct server *server = userdata;
+        int r = stream_fill(&server->keeper.stream);
+
+        if (r > 0)
+                r = handle_packets(server);
+        if (r < 0 && !stream_error_passes(r))
+                server->keeper.lost = true;
+        return 0;
+}
+
+int keeper_link_watch(struct server *server) {
+        int r = sd_event_add_io(server->event, &server->keeper.source, server->keeper.stream.fd,
+                                EPOLLIN, on_keeper, server);
+
+        return r < 0 ? r : handle_packets(server);
+}
+
+void keeper_flush(struct server *server) {
+        struct stream *stream = &server->keeper.stream;
+        int r = stream_flush(stream, SIZE_MAX);
+
+        server->keeper.retry = stream_error_passes(r) ? now_usec() + RETRY_USEC : 0;
+        if (r < 0 && !server->keeper.retry)
+                server->keeper.lost = true;
+        sd_event_source_set_io_events(server->keeper.source,
+                                      EPOLLIN |
+                                              (r >= 0 && stream_has_output(stream) ? EPOLLOUT : 0));
+}
+
+void keeper_link_close(struct server *server) {
+        struct error error;
+
+        fail(&error, -ESTALE, "the keeper is gone");
+        while (server->keeper.calls.root)
+                finish_call(server, TREE_FROM(&server->keeper.calls, 0, struct call), &error, NULL);
+        sd_event_source_disable_unref(server->keeper.source);
+        stream_deinit(&server->keeper.stream);
+}

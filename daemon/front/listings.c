@@ -1,0 +1,220 @@
+/* SPDX-License-Identifier: MIT */
+
+/* Requests that only look. A list comes in pages, and shows what the caller's heaps admit it to. */
+
+#include "base/clock.h"
+#include "daemon/front/keeper-link.h"
+#include "daemon/front/request.h"
+
+#define PAGE_BYTES (32 * KIB)
+#define PAGE_SCANNED_MAX 1024
+/* How long a listing waits for the drivers before it shows what they said last. */
+#define DEVICES_WAIT_USEC (500 * USEC_PER_MSEC)
+
+static bool may_see_heap(const struct request *request, const struct heap *heap) {
+        return !heap->removed &&
+               heap_permissions(&request->server->model, heap, request->session) & MAY_READ;
+}
+
+static bool may_see_session(const struct request *request, const struct session *session) {
+        return !session->ended &&
+               (session->user == request->user ||
+                session_is_administrator(&request->server->model, request->session));
+}
+
+int handle_status(struct request *request, struct error *error) {
+        struct server *server = request->server;
+        struct model *model = &server->model;
+        char default_device[HAL_NAME_MAX];
+        struct msg_status status = {
+                .version = PACKAGE_VERSION,
+                .default_device = default_device,
+                .pid = (uint32_t)getpid(),
+                .keeper_pid = (uint32_t)server->keeper.pid,
+                .uptime_usec = now_usec() - server->started,
+                .state_size = server->state.current.length,
+                .is_administrator = session_is_administrator(model, request->session),
+        };
+
+        hal_name_format(model->config->default_device, default_device);
+        status.n_clients =
+                status.is_administrator ? model->sessions.n_nodes : request->user->n_sessions;
+        TREE_FOREACH (struct heap, heap, &model->heaps)
+                if (may_see_heap(request, heap)) {
+                        status.n_heaps++;
+                        status.n_buffers += heap->n_buffers;
+                        status.reserved += heap->reserved;
+                        status.used += heap->used;
+                }
+        wire_record(request_out(request), msg_status, &status);
+        return 0;
+}
+
+typedef void put_row_fn(struct request *request, struct tree_node *node, const void *filter);
+
+static void put_page(struct request *request, const struct tree *tree, uint64_t cursor,
+                     put_row_fn *put_row, const void *filter) {
+        struct tree_node *node = tree_from(tree, cursor);
+        struct wire *out = request_out(request);
+        size_t start = out->position, end;
+
+        wire_put(out, msg_number, 0);
+        for (int i = 0; node && i < PAGE_SCANNED_MAX && out->position < PAGE_BYTES; i++) {
+                put_row(request, node, filter);
+                node = tree_after(tree, node->key);
+        }
+
+        end = out->position;
+        out->position = start;
+        wire_put(out, msg_number, node ? node->key : 0);
+        out->position = end;
+}
+
+static int list(struct request *request, const struct tree *tree, put_row_fn *put_row,
+                struct error *error) {
+        struct msg_list options;
+
+        if (wire_record(&request->in, msg_list, &options) < 0)
+                return request_fail_malformed(error);
+        put_page(request, tree, options.cursor, put_row, NULL);
+        return 0;
+}
+
+static void put_heap_row(struct request *request, struct tree_node *node, const void *filter) {
+        const struct heap *heap = CONTAINER_OF(node, struct heap, node);
+
+        if (may_see_heap(request, heap))
+                put_heap(request_out(request), heap);
+}
+
+int handle_list_heaps(struct request *request, struct error *error) {
+        return list(request, &request->server->model.heaps, put_heap_row, error);
+}
+
+static void put_client_row(struct request *request, struct tree_node *node, const void *filter) {
+        const struct session *session = CONTAINER_OF(node, struct session, node);
+        const struct client *client = session->front;
+
+        if (may_see_session(request, session))
+                wire_put(request_out(request), msg_client, .id = session->node.key,
+                         .pid = session->identity.pid, .uid = session->identity.uid,
+                         .name = session->name, .n_buffers = session->holds.n_nodes,
+                         .n_bytes = session->n_bytes, .connected = client && client->connection);
+}
+
+int handle_list_clients(struct request *request, struct error *error) {
+        return list(request, &request->server->model.sessions, put_client_row, error);
+}
+
+static void put_buffer_row(struct request *request, struct tree_node *node, const void *only_heap) {
+        const struct buffer *buffer = CONTAINER_OF(node, struct buffer, node);
+        const struct heap *heap = buffer->segment->heap;
+        uint32_t n_holders = 0, n_listed = 0;
+
+        if ((only_heap && heap != only_heap) || !may_see_heap(request, heap))
+                return;
+        LIST_FOREACH (struct hold, hold, &buffer->holds, buffer_link)
+                n_holders++;
+
+        wire_put(request_out(request), msg_buffer_row, .id = buffer->node.key,
+                 .segment = buffer->segment->node.key, .offset = buffer->offset,
+                 .size = buffer->size, .flags = buffer->segment->flags,
+                 .allocator_pid = buffer->allocator_pid, .device = heap->device->name,
+                 .heap = heap->name, .label = buffer->label, .n_tokens = buffer->n_tokens,
+                 .n_holding_tokens = buffer->n_keeping_tokens, .n_holders = n_holders,
+                 .n_listed = (uint32_t)min_u64(n_holders, PROTO_HOLDERS_LISTED_MAX));
+        LIST_FOREACH (struct hold, hold, &buffer->holds, buffer_link)
+                if (n_listed++ < PROTO_HOLDERS_LISTED_MAX)
+                        wire_put(request_out(request), msg_holder, hold->session->identity.pid,
+                                 hold->session->identity.uid, hold->session->name,
+                                 hold->n_references[true], hold->n_references[false]);
+}
+
+int handle_list_buffers(struct request *request, struct error *error) {
+        struct model *model = &request->server->model;
+        struct heap *heap = NULL;
+        struct msg_list options;
+        int r;
+
+        if (wire_record(&request->in, msg_list, &options) < 0)
+                return request_fail_malformed(error);
+        r = *options.heap ? request_resolve_heap(request, options.heap, &heap, error) : 0;
+        if (r >= 0 && heap)
+                r = heap_check_access(model, heap, request->session, MAY_READ, "look at", error);
+        if (r < 0)
+                return r;
+        put_page(request, &model->buffers, options.cursor, put_buffer_row, heap);
+        return 0;
+}
+
+static void put_device_row(struct request *request, struct tree_node *node, const void *filter) {
+        const struct device *device = CONTAINER_OF(node, struct device, node);
+
+        wire_put(request_out(request), msg_device, .name = device->name,
+                 .model = device->info.model, .driver = device->info.driver,
+                 .route = device->info.route, .problem = device->problem, .state = device->state,
+                 .features = device->info.features, .total = device->info.total,
+                 .free = device->free, .capacity = device->capacity, .reserved = device->reserved,
+                 .granularity = device->info.granularity);
+}
+
+static void answer_devices(struct model *model, struct timer *timer) {
+        struct request *request = CONTAINER_OF(timer, struct request, timer);
+
+        put_page(request, &model->devices, 0, put_device_row, NULL);
+        request_finish(request, NULL);
+}
+
+static bool devices_are_at_rest(const struct model *model) {
+        for (size_t i = 0; i < HAL_N_KINDS; i++)
+                if (!model->kinds[i].settled)
+                        return false;
+        TREE_FOREACH (struct device, device, &model->devices)
+                if (device->querying || device->state == PROTO_DEVICE_OPENING)
+                        return false;
+        return true;
+}
+
+static void on_queried(struct server *server, struct keeper_reply *reply) {
+        struct device *device = reply->pointer;
+        struct msg_number free_bytes;
+
+        device->querying = false;
+        if (!reply->error && wire_record(&reply->packet->payload, msg_number, &free_bytes) >= 0)
+                device->free = free_bytes.value;
+        listings_check_devices(server);
+}
+
+void listings_query_device(struct server *server, struct device *device) {
+        struct packet *packet;
+
+        if (device->state != PROTO_DEVICE_READY || device->querying)
+                return;
+        packet = keeper_packet(server, KEEPER_QUERY);
+        if (packet)
+                wire_put(&packet->wire, msg_text, device->name);
+        device->querying = keeper_call(server, packet, on_queried, 0, device) >= 0;
+}
+
+void listings_check_devices(struct server *server) {
+        if (devices_are_at_rest(&server->model))
+                LIST_FOREACH (struct request, request, &server->polling, link)
+                        answer_devices(&server->model, &request->timer);
+}
+
+int handle_list_devices(struct request *request, struct error *error) {
+        struct server *server = request->server;
+        struct wire options_wire = request->in;
+        struct msg_list options;
+
+        wire_record(&options_wire, msg_list, &options);
+        if (options_wire.error || options.cursor != 0 || request_check_may_wait(request, error) < 0)
+                return list(request, &server->model.devices, put_device_row, error);
+
+        TREE_FOREACH (struct device, device, &server->model.devices)
+                listings_query_device(server, device);
+        list_append(&server->polling, &request->link);
+        request->timer.expire = answer_devices;
+        timer_arm(&server->model, &request->timer, now_usec() + DEVICES_WAIT_USEC);
+        return REQUEST_PENDING;
+}

@@ -1,0 +1,346 @@
+/* SPDX-License-Identifier: MIT */
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "daemon/front/request.h"
+#include "daemon/model/allocation.h"
+
+struct request_type {
+        uint16_t packet;
+        const char *action; /* completes "Refused to ..." */
+        request_fn *handle;
+};
+
+static int handle_sync(struct request *request, struct error *error) {
+        return 0;
+}
+
+static const struct request_type types[] = {
+        { PACKET_ALLOC, "allocate", handle_alloc },
+        { PACKET_IMPORT, "import", handle_import },
+        { PACKET_EXPORT, "export", handle_export },
+        { PACKET_MAP, "map a segment", handle_map },
+        { PACKET_SYNC, "synchronize", handle_sync },
+        { PACKET_CHECK, "check a buffer", handle_check },
+        { PACKET_REVOKE, "revoke a token", handle_revoke },
+        { PACKET_DROP, "drop tokens", handle_drop },
+        { PACKET_HEAP_CREATE, "create a heap", handle_heap_create },
+        { PACKET_HEAP_REMOVE, "remove a heap", handle_heap_remove },
+        { PACKET_HEAP_INFO, "describe a heap", handle_heap_info },
+        { PACKET_STATUS, "report", handle_status },
+        { PACKET_LIST_DEVICES, "list devices", handle_list_devices },
+        { PACKET_LIST_HEAPS, "list heaps", handle_list_heaps },
+        { PACKET_LIST_BUFFERS, "list buffers", handle_list_buffers },
+        { PACKET_LIST_CLIENTS, "list clients", handle_list_clients },
+};
+
+static const struct request_type *find_type(uint16_t packet) {
+        for (size_t i = 0; i < ARRAY_SIZE(types); i++)
+                if (types[i].packet == packet)
+                        return &types[i];
+        return NULL;
+}
+
+static struct model *model_of(const struct request *request) {
+        return &request->server->model;
+}
+
+int request_fail_malformed(struct error *error) {
+        return fail(error, -EINVAL, "the request is cut short or malformed: see shmd-protocol(7)");
+}
+
+int request_count_items(struct request *request, struct error *error) {
+        int n = wire_count_records(&request->in);
+
+        if (n < 0)
+                return request_fail_malformed(error);
+        return proto_check_batch((size_t)n, error) ?: n;
+}
+
+int request_check_may_wait(const struct request *request, struct error *error) {
+        /* This one is counted already. */
+        if (request->user->used[LIMIT_REQUESTS] > model_of(request)->config->limits[LIMIT_REQUESTS])
+                return user_fail_limit(model_of(request), request->user, LIMIT_REQUESTS, error);
+        return 0;
+}
+
+int request_take_receipt(struct request *request, size_t n, struct error *error) {
+        int r;
+
+        if (request->repeated && request->receipt->n_items != n)
+                return fail(error, -EINVAL, "the request has the sequence number of another one");
+        if (request->receipt)
+                return 0;
+        r = user_check(model_of(request), request->user, LIMIT_RESULTS, n, error);
+        if (r < 0)
+                return r;
+        request->receipt = receipt_new(model_of(request), request->session,
+                                       (uint16_t)request->node.key, request->sequence, n);
+        return request->receipt ? 0 : fail_oom(error);
+}
+
+int request_resolve_heap(struct request *request, const char *argument, struct heap **ret,
+                         struct error *error) {
+        return heap_resolve(model_of(request), request->session, argument, request->heap, ret,
+                            error);
+}
+
+void request_note_buffer(struct request *request, const struct buffer *buffer) {
+        text_copy(request->heap, sizeof(request->heap), buffer->segment->heap->name);
+        request->buffer = buffer->node.key;
+}
+
+/* Cuts its ties to the session, and undoes what has not been confirmed. */
+static void disown(struct request *request) {
+        struct model *model = model_of(request);
+
+        if (request->allocation)
+                allocation_cancel(model, TAKE(request->allocation));
+        if (request->receipt && !request->receipt->complete) {
+                receipt_undo(model, request->receipt);
+                receipt_free(model, request->receipt);
+        }
+        if (request->connection)
+                tree_remove(&request->connection->requests, &request->node);
+        request->receipt = NULL;
+        request->connection = NULL;
+        request->session = NULL;
+}
+
+/* One that waits for the keeper stays counted till then, so that cancelling cannot flood it. */
+static void request_free(struct request *request) {
+        disown(request);
+        if (request->awaits_keeper)
+                return;
+        request->user->used[LIMIT_REQUESTS]--;
+        list_remove(&request->link);
+        timer_disarm(model_of(request), &request->timer);
+        packet_free(request->reply);
+        free(request->parked_payload);
+        free(request);
+}
+
+bool request_resume(struct request *request) {
+        request->awaits_keeper = false;
+        if (request->connection)
+                return true;
+        request_free(request);
+        return false;
+}
+
+void request_reject(struct connection *connection, const struct packet_header *header,
+                    const struct error *error) {
+        struct packet *packet = packet_new(header->type, header->tag);
+
+        if (packet)
+                wire_put(&packet->wire, msg_result, error->code, error->text);
+        connection_send(connection, packet);
+}
+
+static void log_refusal(struct request *request, const struct error *error) {
+        struct log_subject subject = session_log_subject(request->session, MESSAGE_REFUSED);
+        const struct heap *heap = heap_find(model_of(request), request->heap);
+
+        subject.heap = *request->heap ? request->heap : NULL;
+        subject.device = heap ? heap->device->name : NULL;
+        subject.buffer = request->buffer;
+        server_log(request->server, request->user, LOG_NOTICE, &subject,
+                   "Refused to %s for %s (pid %" PRIu32 ", user %" PRIu32 "): %s.",
+                   request->type->action, request->session->name, subject.client_pid,
+                   subject.client_uid, error->text);
+}
+
+void request_finish(struct request *request, const struct error *error) {
+        struct model *model = model_of(request);
+        struct error oom;
+
+        if (!error && packet_seal(request->reply) < 0) {
+                fail_oom(&oom);
+                error = &oom;
+        }
+
+        if (!error) {
+                if (request->receipt)
+                        receipt_complete(model, request->receipt);
+                connection_send(request->connection, TAKE(request->reply));
+        } else {
+                if (request->allocation)
+                        allocation_cancel(model, TAKE(request->allocation));
+                if (request->receipt) {
+                        receipt_undo(model, request->receipt);
+                        receipt_free(model, TAKE(request->receipt));
+                }
+                if (error->code != -ECANCELED)
+                        log_refusal(request, error);
+                request_reject(request->connection,
+                               &(struct packet_header){ .tag = (uint16_t)request->node.key,
+                                                        .type = request->type->packet },
+                               error);
+        }
+        request_free(request);
+}
+
+static int fail_cancelled(struct error *error) {
+        return fail(error, -ECANCELED, "the request was cancelled");
+}
+
+void request_cancel(struct connection *connection, uint16_t tag, uint64_t sequence) {
+        struct request *request = TREE_FIND(&connection->requests, tag, struct request);
+        struct error error;
+
+        if (request && request->sequence <= sequence) {
+                fail_cancelled(&error);
+                request_finish(request, &error);
+        }
+}
+
+void requests_abort(struct connection *connection) {
+        TREE_FOREACH (struct request, request, &connection->requests)
+                request_free(request);
+}
+
+static int park(struct request *request, struct wire payload, struct error *error) {
+        size_t size = payload.size - payload.position;
+        int r = request_check_may_wait(request, error);
+
+        if (r < 0)
+                return r;
+        if (!request->parked_payload) {
+                /* The largest honest one is a batch of the longest tokens. */
+                if (size > (size_t)(wire_count_records(&payload) + 1) * 2 * TOKEN_TEXT_MAX)
+                        return request_fail_malformed(error);
+                request->parked_payload = malloc(size + 1);
+                if (!request->parked_payload)
+                        return fail_oom(error);
+                memcpy(request->parked_payload, payload.data + payload.position, size);
+        }
+        request->in = wire_reader(request->parked_payload, size);
+        list_append(&request->server->parked, &request->link);
+        return REQUEST_PENDING;
+}
+
+static void run(struct request *request) {
+        struct wire payload = request->in;
+        struct error error;
+        int r;
+
+        r = request->type->handle(request, &error);
+        if (r == ERROR_DEVICE_OPENING)
+                r = park(request, payload, &error);
+        if (r != REQUEST_PENDING)
+                request_finish(request, r < 0 ? &error : NULL);
+}
+
+void requests_unpark(struct server *server) {
+        struct request *request;
+        struct list parked;
+
+        list_init(&parked);
+        list_splice(&parked, &server->parked);
+        while ((request = LIST_FIRST(&parked, struct request, link))) {
+                list_remove(&request->link);
+                run(request);
+        }
+}
+
+bool request_is_due(struct connection *connection, const struct received *packet) {
+        struct wire payload = packet->payload;
+        struct msg_request prefix;
+
+        if (!find_type(packet->header.type) || wire_record(&payload, msg_request, &prefix) < 0)
+                return true;
+        connection->awaits_notices = !client_catch_up(connection->client, prefix.n_notices);
+        return !connection->awaits_notices;
+}
+
+/* Returns 0, and the receipt if this request has been carried out before. */
+static int check_sequence(struct connection *connection, uint16_t tag, uint64_t sequence,
+                          struct receipt **ret, struct error *error) {
+        struct model *model = &connection->server->model;
+        struct receipt *receipt;
+
+        if (tag < 1 || tag > PROTO_TAG_MAX)
+                return fail(error, -EINVAL, "a request's tag must be from 1 to %d, not %u",
+                            PROTO_TAG_MAX, tag);
+        if (tree_find(&connection->requests, tag))
+                return fail(error, -EINVAL, "a request with tag %u is still in progress", tag);
+
+        receipt = receipt_find(model, connection->client->session, tag);
+        if (receipt && receipt->sequence < sequence)
+                receipt_retire(model, TAKE(receipt));
+        if (receipt && (receipt->sequence > sequence || receipt->cancelled))
+                return fail_cancelled(error);
+        *ret = receipt;
+        return 0;
+}
+
+static int request_new(struct connection *connection, const struct received *packet,
+                       struct request **ret, struct error *error) {
+        const struct request_type *type = find_type(packet->header.type);
+        struct wire payload = packet->payload;
+        struct receipt *receipt = NULL;
+        struct msg_request prefix;
+        struct request *request;
+        int r;
+
+        if (!type)
+                return fail(error, -EOPNOTSUPP,
+                            "shmd " PACKAGE_VERSION
+                            " does not know packet %u of family %u: a newer "
+                            "one may",
+                            PACKET_ID(packet->header.type), PACKET_FAMILY(packet->header.type));
+        if (wire_record(&payload, msg_request, &prefix) < 0)
+                return request_fail_malformed(error);
+        r = check_sequence(connection, packet->header.tag, prefix.sequence, &receipt, error);
+        if (r < 0)
+                return r;
+
+        request = malloc(sizeof(*request));
+        if (request)
+                *request = (struct request){
+                        .node.key = packet->header.tag,
+                        .server = connection->server,
+                        .user = connection->user,
+                        .connection = connection,
+                        .session = connection->client->session,
+                        .type = type,
+                        .sequence = prefix.sequence,
+                        .deadline =
+                                prefix.wait_usec ? add_saturating(now_usec(), prefix.wait_usec) : 0,
+                        .in = payload,
+                        .reply = packet_new(type->packet, packet->header.tag),
+                        .receipt = receipt,
+                        .repeated = receipt != NULL,
+                };
+        if (!request || !request->reply) {
+                free(request);
+                *ret = NULL;
+                return 0;
+        }
+        list_init(&request->link);
+        tree_insert(&connection->requests, &request->node);
+        connection->user->used[LIMIT_REQUESTS]++;
+        wire_put(request_out(request), msg_result, .code = 0);
+        if (receipt) {
+                receipt_ungrant(model_of(request), receipt);
+                receipt_complete(model_of(request), receipt);
+        }
+        *ret = request;
+        return 0;
+}
+
+void request_start(struct connection *connection, const struct received *packet) {
+        struct request *request = NULL;
+        struct error error;
+
+        if (packet->header.type == PACKET_PING)
+                connection_send(connection, packet_new(PACKET_PING, packet->header.tag));
+        else if (request_new(connection, packet, &request, &error) < 0)
+                request_reject(connection, &packet->header, &error);
+        else if (request)
+                run(request);
+        else /* No memory. A refusal would be a lie if this is a repeat, so have it come again. */
+                connection_send(connection, NULL);
+}

@@ -1,0 +1,95 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/* A request, from its arrival to its reply. */
+
+#include "daemon/front/client.h"
+
+struct request {
+        struct tree_node node; /* by tag, in its connection */
+        struct server *server;
+        struct user *user;
+        struct connection *connection; /* both NULL once nobody wants the answer */
+        struct session *session;
+        const struct request_type *type;
+        uint64_t sequence, deadline;
+
+        struct wire in; /* the rest of the payload; valid only while the handler runs */
+        struct packet *reply;
+
+        struct receipt *receipt;
+        bool repeated; /* it has been carried out before, as the receipt tells */
+
+        /* What it waits for, if anything. */
+        struct allocation *allocation;
+        bool awaits_keeper;
+        struct list link;
+        struct timer timer;
+        void *parked_payload;
+
+        uint64_t flags; /* the handler's own */
+
+        /* For the log, as far as they are known. */
+        char heap[HEAP_NAME_SIZE];
+        uint64_t buffer;
+};
+
+/* A handler writes the reply and returns 0, fails, or returns this and calls request_finish(). */
+#define REQUEST_PENDING 1
+typedef int request_fn(struct request *request, struct error *error);
+
+static inline struct wire *request_out(struct request *request) {
+        return &request->reply->wire;
+}
+
+/* Whether the notices that were sent before @packet have been handled; if not, the connection is
+ * held until more arrive. */
+bool request_is_due(struct connection *connection, const struct received *packet);
+void request_start(struct connection *connection, const struct received *packet);
+void request_reject(struct connection *connection, const struct packet_header *header,
+                    const struct error *error);
+/* Answers and frees it. A failure undoes what its receipt lists. @error is NULL on success. */
+void request_finish(struct request *request, const struct error *error);
+/* The keeper has answered. Returns false, having freed it, if nobody wants it any more. */
+bool request_resume(struct request *request);
+void request_cancel(struct connection *connection, uint16_t tag, uint64_t sequence);
+void requests_abort(struct connection *connection);
+/* A device has changed: has the requests that waited for one start over. */
+void requests_unpark(struct server *server);
+
+/* For handlers. */
+int request_fail_malformed(struct error *error);
+/* The number of records that are left, or an error if that is no valid batch. */
+int request_count_items(struct request *request, struct error *error);
+/* -EDQUOT unless the user may have this request wait. */
+int request_check_may_wait(const struct request *request, struct error *error);
+/* Sees to it that the request has a receipt for @n items. */
+int request_take_receipt(struct request *request, size_t n, struct error *error);
+int request_resolve_heap(struct request *request, const char *argument, struct heap **ret,
+                         struct error *error);
+/* Notes what the request is about, for the log. */
+void request_note_buffer(struct request *request, const struct buffer *buffer);
+
+/* heaps.c */
+request_fn handle_heap_create, handle_heap_remove, handle_heap_info;
+void put_heap(struct wire *out, const struct heap *heap);
+
+/* buffers.c */
+request_fn handle_alloc, handle_map, handle_check;
+/* Writes the reference that @item stands for. @device is where the client will map it, or NULL. */
+int put_buffer(struct request *request, const struct receipt_item *item,
+               const struct device *device, struct error *error);
+/* Writes the grant that starts a list of buffers: one that the client lacks, if one is at hand. */
+void put_first_grant(struct request *request);
+int find_buffer(struct request *request, uint64_t id, struct buffer **ret, struct error *error);
+
+/* tokens.c */
+request_fn handle_export, handle_import, handle_revoke, handle_drop;
+
+/* listings.c */
+request_fn handle_status, handle_list_devices, handle_list_heaps, handle_list_buffers,
+        handle_list_clients;
+/* Has the keeper ask the driver how much memory is free. */
+void listings_query_device(struct server *server, struct device *device);
+/* Answers the device listings if the devices have. */
+void listings_check_devices(struct server *server);

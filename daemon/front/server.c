@@ -1,0 +1,110 @@
+/* SPDX-License-Identifier: MIT */
+#include <stdarg.h>
+
+#include "base/clock.h"
+#include "daemon/front/grants.h"
+#include "daemon/front/keeper-link.h"
+#include "daemon/front/request.h"
+#include "daemon/model/allocation.h"
+#include "daemon/process.h"
+
+#define HANDLES_MAX 1024
+
+int server_new(sd_event *event, const struct config *config, int keeper_fd, pid_t keeper_pid,
+               struct server **ret, struct error *error) {
+        CLEANUP(server_freep) struct server *server = calloc(1, sizeof(*server));
+        int r;
+
+        if (!server) {
+                close(keeper_fd);
+                return fail_oom(error);
+        }
+        server->event = event;
+        server->started = now_usec();
+        server->handles_max = min_u64(HANDLES_MAX, process_fd_limit() / 16 + 1);
+        server->keeper.pid = keeper_pid;
+        stream_init(&server->keeper.stream, keeper_fd, true);
+        model_init(&server->model, &keeper_hooks);
+        state_init(&server->state, &server->model);
+        list_init(&server->connections);
+        list_init(&server->dirty);
+        list_init(&server->busy);
+        list_init(&server->parked);
+        list_init(&server->polling);
+        list_init(&server->handle_age);
+
+        r = server_attach(server, config, error);
+        if (r < 0)
+                return r;
+        *ret = TAKE(server);
+        return 0;
+}
+
+struct server *server_free(struct server *server) {
+        if (!server)
+                return NULL;
+
+        /* From here on nothing is saved, and nothing reaches the keeper. */
+        state_deinit(&server->state);
+        LIST_FOREACH (struct connection, connection, &server->connections, link)
+                connection_free(connection);
+        allocations_abandon(&server->model);
+        keeper_link_close(server);
+        TREE_FOREACH (struct session, session, &server->model.sessions)
+                client_free(session->front);
+        grants_forget_all(server);
+        model_deinit(&server->model);
+        free(server);
+        return NULL;
+}
+
+bool server_commit(struct server *server) {
+        int r = state_commit(&server->state);
+
+        if (r < 0)
+                fail(&server->failure, r, "cannot extend the saved state: %m");
+        return r >= 0;
+}
+
+static void on_successor_stored(struct server *server, struct keeper_reply *reply) {
+        state_handed_over(&server->state, !reply->error);
+}
+
+static void compact(struct server *server) {
+        int fd = state_work(&server->state);
+
+        if (fd >= 0 && keeper_store_state(server, fd, on_successor_stored) < 0)
+                state_handed_over(&server->state, false);
+}
+
+uint64_t server_settle(struct server *server) {
+        struct connection *connection = LIST_FIRST(&server->busy, struct connection, busy_link);
+
+        if (connection)
+                connection_work(connection);
+        model_work(&server->model);
+        compact(server);
+
+        while (server_commit(server) &&
+               (connection = LIST_FIRST(&server->dirty, struct connection, dirty_link)))
+                connection_settle(connection);
+        if (server->failure.code == 0)
+                keeper_flush(server);
+
+        if (!list_is_empty(&server->busy) || state_has_work(&server->state))
+                return 0;
+        return min_u64(model_deadline(&server->model), server->keeper.retry ?: NEVER);
+}
+
+void server_log(struct server *server, struct user *user, int level,
+                const struct log_subject *subject, const char *format, ...) {
+        char message[2 * ERROR_TEXT_MAX];
+        va_list arguments;
+
+        if (!user_may_log(&server->model, user, &user->ordinary_log))
+                return;
+        va_start(arguments, format);
+        vsnprintf(message, sizeof(message), format, arguments);
+        va_end(arguments);
+        log_entry(level, subject, "%s", message);
+}

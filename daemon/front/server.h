@@ -1,0 +1,65 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/*
+ * The front end, for as long as it is attached to one keeper.
+ *
+ * Event handlers change the model and queue packets, but write to no socket. server_settle() runs
+ * after each, commits the saved state, and only then lets the packets out. So nobody hears of
+ * anything that a restart would forget.
+ */
+
+#include <systemd/sd-event.h>
+
+#include "daemon/keeper/protocol.h"
+#include "daemon/state/state.h"
+#include "proto/stream.h"
+
+struct server {
+        sd_event *event;
+        struct model model;
+        struct state state;
+        uint64_t started;
+        struct error failure; /* ends the front end once its code is set */
+
+        struct {
+                struct stream stream;
+                sd_event_source *source;
+                struct tree calls;
+                uint64_t next_serial;
+                uint64_t retry; /* when to write again after the kernel was short of something */
+                pid_t pid;
+                bool lost;
+        } keeper;
+
+        struct list connections;
+        struct list dirty;   /* connections to flush or close */
+        struct list busy;    /* connections with requests that had to wait for their turn */
+        struct list parked;  /* requests that wait for a device to open */
+        struct list polling; /* requests that wait for the devices' free memory */
+
+        struct tree handles;    /* that any client can be given without asking the keeper */
+        struct list handle_age; /* the least recently used first */
+        size_t handles_max;
+};
+
+static inline struct server *server_of(struct model *model) {
+        return CONTAINER_OF(model, struct server, model);
+}
+
+/* Attaches to the keeper at the other end of @keeper_fd, which is taken over, and carries on from
+ * the state that it holds. -EUCLEAN if that cannot be read, which leaves it as it is. */
+int server_new(sd_event *event, const struct config *config, int keeper_fd, pid_t keeper_pid,
+               struct server **ret, struct error *error);
+/* Leaves the keeper with everything that it holds. */
+struct server *server_free(struct server *server);
+DEFINE_CLEANUP(struct server *, server_free)
+
+/* Ends a turn of the event loop. Returns when the next is due even without an event. */
+uint64_t server_settle(struct server *server);
+/* Returns false, and ends the front end, if the changes so far cannot be saved. */
+bool server_commit(struct server *server);
+
+/* Logs on behalf of a user, within that user's limit. */
+void server_log(struct server *server, struct user *user, int level,
+                const struct log_subject *subject, const char *format, ...) PRINTF(5, 6);

@@ -1,0 +1,114 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/*
+ * What the front end and the keeper say to each other.
+ *
+ * This is a stored format: a keeper outlives upgrades, so every later front end must speak each
+ * version that was ever released. Records only grow at their end.
+ *
+ * A request starts with a msg_number, its serial. The reply has the same type, and starts with that
+ * number and a msg_result. Events are sent unasked and have neither.
+ */
+
+#include "hal/owner.h"
+#include "proto/messages.h"
+
+#define KEEPER_MAGIC 0x6b6d6873 /* "shmk" */
+#define KEEPER_VERSION 1
+
+enum {
+        /* msg_versions (bare) -> msg_versions (bare), msg_result, and the saved state's descriptor
+         * if there is one. The inventory follows: events up to KEEPER_READY. */
+        KEEPER_HELLO = PACKET_HELLO,
+
+        KEEPER_STORE_STATE = PACKET_TYPE(32, 0), /* the descriptor */
+        /* msg_number, and the connection, the lifeline and perhaps a pidfd. The keeper reads the
+         * client's pid from the first and keeps the others. */
+        KEEPER_ADD_CLIENT = PACKET_TYPE(32, 1),
+        KEEPER_REMOVE_CLIENT = PACKET_TYPE(32, 2), /* msg_number */
+
+        KEEPER_CREATE = PACKET_TYPE(33, 0),  /* keeper_create -> keeper_handle (twice: see there) */
+        KEEPER_SHARE = PACKET_TYPE(33, 1),   /* keeper_share -> keeper_handle */
+        KEEPER_CLEAR = PACKET_TYPE(33, 2),   /* keeper_range */
+        KEEPER_CHECK = PACKET_TYPE(33, 3),   /* msg_number -> keeper_damage */
+        KEEPER_DESTROY = PACKET_TYPE(33, 4), /* msg_number -> keeper_damage, even on failure */
+        KEEPER_QUERY = PACKET_TYPE(33, 5),   /* msg_text (a device) -> msg_number (free bytes) */
+
+        KEEPER_DEVICE = PACKET_TYPE(34, 0),   /* keeper_device */
+        KEEPER_KIND = PACKET_TYPE(34, 1),     /* keeper_kind: all its devices have been announced */
+        KEEPER_SEGMENTS = PACKET_TYPE(34, 2), /* keeper_segment* */
+        KEEPER_CLIENT = PACKET_TYPE(34, 3),   /* msg_number, the lifeline and perhaps a pidfd */
+        KEEPER_READY = PACKET_TYPE(34, 4),
+};
+
+#define KEEPER_IS_EVENT(type) (PACKET_FAMILY(type) == 34)
+
+/* Everything in a segment but [offset, offset + size) holds a pattern made from the seed. */
+struct keeper_canary {
+        uint64_t seed; /* 0 for no canary */
+        uint64_t offset, size;
+};
+DECLARE_RECORD(keeper_canary);
+
+/* The reply has two handles, either of which may be absent: a writable one that serves any client,
+ * and the one for other servers. */
+struct keeper_create {
+        uint64_t segment, size;
+        const char *device;
+        bool wants_handle, fabric;
+        struct keeper_canary canary;
+};
+DECLARE_RECORD(keeper_create);
+
+struct keeper_handle {
+        bool present, has_fd;
+        struct hal_handle handle;
+};
+DECLARE_RECORD(keeper_handle);
+
+struct keeper_share {
+        uint64_t segment, client;
+        bool writable;
+};
+DECLARE_RECORD(keeper_share);
+
+struct keeper_range {
+        uint64_t segment, offset, size;
+};
+DECLARE_RECORD(keeper_range);
+
+struct keeper_damage {
+        uint64_t n_bytes;
+        uint64_t first, last; /* offsets in the segment */
+};
+DECLARE_RECORD(keeper_damage);
+
+/* The permissions of a device's node. */
+struct keeper_node {
+        bool exists;
+        uint32_t uid, gid, mode;
+        const char *path;
+};
+DECLARE_RECORD(keeper_node);
+
+struct keeper_device {
+        const char *name;
+        uint32_t state; /* PROTO_DEVICE_* */
+        const char *problem;
+        struct hal_device_info info;
+        struct keeper_node node;
+};
+DECLARE_RECORD(keeper_device);
+
+struct keeper_kind {
+        const char *name;
+        struct msg_result result;
+};
+DECLARE_RECORD(keeper_kind);
+
+struct keeper_segment {
+        uint64_t segment;
+        bool busy; /* an earlier front end's request may yet write to it */
+};
+DECLARE_RECORD(keeper_segment);

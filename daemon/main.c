@@ -1,0 +1,134 @@
+/* SPDX-License-Identifier: MIT */
+#include <getopt.h>
+#include <sysexits.h>
+
+#include "daemon/front/front.h"
+#include "daemon/keeper/keeper.h"
+#include "daemon/log.h"
+#include "daemon/process.h"
+
+#define EXIT_USAGE 2
+#define CARRY_ON (-1)
+
+struct arguments {
+        struct front_options front;
+        bool keeper, check_config;
+};
+
+static void print_help(void) {
+        puts("Usage: shmd [--socket=ADDRESS] [--config=FILE] [--attach=PATH] [--log-level=LEVEL]\n"
+             "       shmd --keeper --socket=PATH [--config=FILE]\n"
+             "       shmd --check-config [--config=FILE]\n"
+             "\n"
+             "Own host and accelerator memory, and share it between processes.\n"
+             "\n"
+             "  --socket=ADDRESS   listen on this path or @abstract-name\n"
+             "  --config=FILE      read this instead of " DEFAULT_CONFIG "\n"
+             "  --attach=PATH      use the keeper there instead of a private one\n"
+             "  --keeper           be the keeper, which holds the memory over restarts\n"
+             "  --check-config     read the configuration, report the first mistake and exit\n"
+             "  --log-level=LEVEL  err, warning, notice, info (the default) or debug\n"
+             "  -h, --help         show this help\n"
+             "  --version          show the version\n"
+             "\n"
+             "See shmd(8) and shmd.conf(5).");
+}
+
+static int usage_error(const char *problem) {
+        if (problem)
+                fprintf(stderr, "shmd: %s.\n", problem);
+        fputs("Try 'shmd --help'.\n", stderr);
+        return EXIT_USAGE;
+}
+
+static int check_arguments(const struct arguments *arguments) {
+        const struct front_options *front = &arguments->front;
+        const char *keeper_socket = arguments->keeper ? front->socket : front->attach;
+
+        if (arguments->keeper && front->attach)
+                return usage_error("--keeper and --attach exclude each other");
+        if (arguments->keeper && !front->socket)
+                return usage_error("--keeper needs --socket=PATH");
+        if (keeper_socket && keeper_socket[0] == '@')
+                return usage_error("the keeper's socket must be a path, since anyone can reach an "
+                                   "abstract name");
+        return CARRY_ON;
+}
+
+/* Returns an exit status, or CARRY_ON. */
+static int parse_arguments(int argc, char *argv[], struct arguments *arguments) {
+        static const struct option options[] = {
+                { "socket", required_argument, NULL, 's' },
+                { "config", required_argument, NULL, 'c' },
+                { "attach", required_argument, NULL, 'a' },
+                { "log-level", required_argument, NULL, 'l' },
+                { "keeper", no_argument, NULL, 'k' },
+                { "check-config", no_argument, NULL, 'C' },
+                { "help", no_argument, NULL, 'h' },
+                { "version", no_argument, NULL, 'V' },
+                {},
+        };
+        struct error error;
+
+        for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) >= 0;)
+                switch (option) {
+                case 's':
+                        arguments->front.socket = optarg;
+                        break;
+                case 'c':
+                        arguments->front.config_path = optarg;
+                        break;
+                case 'a':
+                        arguments->front.attach = optarg;
+                        break;
+                case 'l':
+                        if (log_set_level(optarg, &error) < 0)
+                                return usage_error(error.text);
+                        break;
+                case 'k':
+                        arguments->keeper = true;
+                        break;
+                case 'C':
+                        arguments->check_config = true;
+                        break;
+                case 'h':
+                        print_help();
+                        return EXIT_SUCCESS;
+                case 'V':
+                        puts("shmd " PACKAGE_VERSION);
+                        return EXIT_SUCCESS;
+                default:
+                        return usage_error(NULL);
+                }
+
+        if (optind < argc) {
+                fail(&error, -EINVAL, "unexpected argument \"%.80s\"", argv[optind]);
+                return usage_error(error.text);
+        }
+        return check_arguments(arguments);
+}
+
+int main(int argc, char *argv[]) {
+        struct arguments arguments = {};
+        struct config *config;
+        struct error error;
+        int status;
+
+        status = parse_arguments(argc, argv, &arguments);
+        if (status != CARRY_ON)
+                return status;
+        process_prepare();
+        log_open(arguments.keeper ? "shmd-keeper" : "shmd");
+
+        if (config_load(arguments.front.config_path, &config, &error) < 0) {
+                log_message(LOG_ERR, MESSAGE_CONFIG_REFUSED, "%s.", error.text);
+                return arguments.check_config ? EXIT_FAILURE : EX_CONFIG;
+        }
+        if (arguments.check_config) {
+                config_free(config);
+                return EXIT_SUCCESS;
+        }
+        if (arguments.keeper)
+                return keeper_main(config, arguments.front.socket);
+        return front_main(&arguments.front, config);
+}

@@ -1,0 +1,304 @@
+/* SPDX-License-Identifier: MIT */
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "daemon/model/allocation.h"
+
+/* Nothing tells when memory that others took from the driver comes back. */
+#define DRIVER_FULL_RETRY_USEC (100 * USEC_PER_MSEC)
+
+int allocation_check_request(const struct msg_alloc *request, struct error *error) {
+        int r = proto_check_flags(request->flags, PROTO_ALLOC_FLAGS | PROTO_NO_SAMPLE,
+                                  "an allocation", error);
+
+        if (r < 0)
+                return r;
+        if (request->alignment != 0 &&
+            (!is_power_of_two(request->alignment) || request->alignment > PROTO_ALIGNMENT_MAX))
+                return fail(error, -EINVAL,
+                            "the alignment must be a power of two up to %s, not %" PRIu64,
+                            SIZE_TEXT(PROTO_ALIGNMENT_MAX), request->alignment);
+        if (request->guard_size > PROTO_GUARD_SIZE_MAX)
+                return fail(error, -EINVAL, "guard_size can be up to %s, not %" PRIu64,
+                            SIZE_TEXT(PROTO_GUARD_SIZE_MAX), request->guard_size);
+        return proto_check_label(request->label, "label", error);
+}
+
+static void make_ready(struct model *model, struct allocation *allocation) {
+        struct heap *heap = allocation->heap;
+
+        list_append(&heap->ready, &allocation->link);
+        if (list_is_empty(&heap->ready_link))
+                list_append(&model->ready_heaps, &heap->ready_link);
+}
+
+static void on_timer(struct model *model, struct timer *timer) {
+        make_ready(model, CONTAINER_OF(timer, struct allocation, timer));
+}
+
+int allocation_new(struct heap *heap, struct receipt *receipt, const struct msg_alloc *request,
+                   struct allocation **ret, struct error *error) {
+        size_t n = receipt->capacity;
+        struct allocation *allocation =
+                calloc(1, sizeof(*allocation) + n * sizeof(allocation->items[0]));
+
+        if (!allocation)
+                return fail_oom(error);
+        list_init(&allocation->link);
+        allocation->heap = heap;
+        allocation->receipt = receipt;
+        allocation->user = receipt->session->user;
+        allocation->flags = request->flags;
+        if ((request->flags | heap->settings.flags) & (PROTO_GUARD | PROTO_GUARD_FRONT))
+                allocation->flags |= PROTO_GUARD;
+        allocation->alignment = request->alignment ?: heap->device->info.alignment;
+        allocation->guard_size = request->guard_size ?: page_size();
+        text_copy(allocation->label, sizeof(allocation->label), request->label);
+        allocation->timer.expire = on_timer;
+        allocation->n_items = n;
+        heap->n_allocations++;
+        *ret = allocation;
+        return 0;
+}
+
+/* Ends the allocation, taking back what it has placed and not handed out. */
+static void finish(struct model *model, struct allocation *allocation, const struct error *error) {
+        bool frees_room = allocation->items[allocation->n_items - 1].buffer;
+        struct heap *heap = allocation->heap;
+
+        list_remove(&allocation->link);
+        timer_disarm(model, &allocation->timer);
+        placement_undo(model, allocation);
+        heap->n_allocations--;
+        if (frees_room)
+                allocations_wake_device(model, heap->device);
+        if (allocation->receipt)
+                allocation->done(allocation->userdata, error);
+        free(allocation);
+}
+
+static void commit(struct model *model, struct allocation *allocation) {
+        struct receipt *receipt = allocation->receipt;
+        struct error error;
+        int r;
+
+        /* The heap may have been given to someone else meanwhile. */
+        r = heap_check_access(model, allocation->heap, receipt->session, MAY_WRITE, "allocate in",
+                              &error);
+
+        for (size_t i = 0; r >= 0 && i < allocation->n_items; i++) {
+                struct buffer *buffer = TAKE(allocation->items[i].buffer);
+                uint64_t id = model_new_id(model);
+
+                buffer->allocator_pid = receipt->session->identity.pid;
+                if (buffer->segment->guard)
+                        buffer->segment->guard->buffer = id;
+                buffer_publish(model, buffer, id);
+                r = reference_take(model, receipt->session, buffer, true, &error);
+                if (r < 0)
+                        buffer_settle(model, buffer);
+                else
+                        receipt->items[receipt->n_items++] =
+                                (struct receipt_item){ .buffer = id, .writable = true };
+        }
+        finish(model, allocation, r < 0 ? &error : NULL);
+}
+
+/* A client that maps a buffer zeroes it itself. */
+static int start_clearing(struct model *model, struct allocation *allocation) {
+        allocation->cleared = true;
+        if (!(allocation->flags & PROTO_ZERO) || !(allocation->flags & PROTO_NO_MAP))
+                return 0;
+
+        for (size_t i = 0; i < allocation->n_items; i++) {
+                struct buffer *buffer = allocation->items[i].buffer;
+
+                if (!buffer->extent || buffer->size == 0)
+                        continue;
+                if (model->hooks->clear(model, allocation, buffer) < 0)
+                        return -ENOMEM;
+                allocation->n_clearing++;
+        }
+        return 0;
+}
+
+static void advance(struct model *model, struct allocation *allocation) {
+        while (allocation->n_ready < allocation->n_items &&
+               allocation->items[allocation->n_ready].buffer->segment->state == SEGMENT_READY)
+                allocation->n_ready++;
+        if (allocation->n_ready < allocation->n_items)
+                return;
+
+        if (!allocation->cleared && start_clearing(model, allocation) < 0)
+                fail_oom(&allocation->clear_error);
+        /* Until then the ranges must not go to anyone else, whatever becomes of the request. */
+        if (allocation->n_clearing > 0)
+                return;
+        if (allocation->receipt && allocation->clear_error.code == 0)
+                commit(model, allocation);
+        else
+                finish(model, allocation, &allocation->clear_error);
+}
+
+static int create_segments(struct model *model, struct allocation *allocation,
+                           struct error *error) {
+        for (size_t i = 0; i < allocation->n_items; i++) {
+                struct segment *segment = allocation->items[i].buffer->segment;
+
+                if (segment->state != SEGMENT_PLANNED)
+                        continue;
+                segment->wants_handle = i == 0 && !(allocation->flags & PROTO_NO_MAP);
+                if (model->hooks->create(model, segment) < 0)
+                        return fail_oom(error);
+                segment->state = SEGMENT_CREATING;
+        }
+        return 0;
+}
+
+static void wait_for_room(struct model *model, struct allocation *allocation, uint64_t deadline) {
+        struct heap *heap = allocation->heap;
+
+        list_append(&heap->waiting, &allocation->link);
+        if (list_is_empty(&heap->waiting_link))
+                list_append(&heap->device->waiting_heaps, &heap->waiting_link);
+        timer_arm(model, &allocation->timer, deadline);
+}
+
+static void attempt(struct model *model, struct allocation *allocation) {
+        struct heap *heap = allocation->heap;
+        bool hopeless = true;
+        struct error error;
+        int r;
+
+        timer_disarm(model, &allocation->timer);
+        if (allocation->awaits_dying && heap->device->dying > 0) {
+                wait_for_room(model, allocation, NEVER);
+                return;
+        }
+        allocation->awaits_dying = false;
+
+        r = heap_check_access(model, heap, allocation->receipt->session, MAY_WRITE, "allocate in",
+                              &error);
+        if (r >= 0)
+                r = user_check(model, allocation->user, LIMIT_BUFFERS, allocation->n_items, &error);
+        if (r >= 0)
+                r = placement_try(model, allocation, &hopeless, &error);
+
+        if (r >= 0 && create_segments(model, allocation, &error) >= 0) {
+                list_append(&heap->device->preparing, &allocation->link);
+                advance(model, allocation);
+        } else if (r == -EAGAIN) {
+                wait_for_room(model, allocation, NEVER);
+        } else if (r < 0 && !hopeless && now_usec() < allocation->deadline) {
+                wait_for_room(model, allocation, allocation->deadline);
+        } else {
+                finish(model, allocation, &error);
+        }
+}
+
+void allocation_start(struct model *model, struct allocation *allocation) {
+        placement_sample(model, allocation);
+        /* Those who have waited get the first go at room that has just come free. */
+        if (list_is_empty(&allocation->heap->ready))
+                attempt(model, allocation);
+        else
+                make_ready(model, allocation);
+}
+
+void allocation_cancel(struct model *model, struct allocation *allocation) {
+        allocation->receipt = NULL;
+        if (allocation->n_clearing == 0)
+                finish(model, allocation, NULL);
+}
+
+void allocations_wake_heap(struct model *model, struct heap *heap) {
+        list_remove(&heap->waiting_link);
+        if (list_is_empty(&heap->waiting))
+                return;
+        /* They came before those that are still to be tried. */
+        list_splice(&heap->waiting, &heap->ready);
+        list_splice(&heap->ready, &heap->waiting);
+        if (list_is_empty(&heap->ready_link))
+                list_append(&model->ready_heaps, &heap->ready_link);
+}
+
+void allocations_wake_device(struct model *model, struct device *device) {
+        LIST_FOREACH (struct heap, heap, &device->waiting_heaps, waiting_link)
+                allocations_wake_heap(model, heap);
+}
+
+void allocations_retry(struct model *model) {
+        struct heap *heap = LIST_FIRST(&model->ready_heaps, struct heap, ready_link);
+        struct allocation *allocation;
+
+        if (!heap)
+                return;
+        allocation = LIST_FIRST(&heap->ready, struct allocation, link);
+        if (!allocation) {
+                list_remove(&heap->ready_link);
+                return;
+        }
+        list_append(&model->ready_heaps, &heap->ready_link);
+        attempt(model, allocation);
+}
+
+void allocations_advance(struct model *model, struct device *device) {
+        LIST_FOREACH (struct allocation, allocation, &device->preparing, link)
+                advance(model, allocation);
+}
+
+static bool uses(const struct allocation *allocation, const struct segment *segment) {
+        for (size_t i = allocation->n_ready; i < allocation->n_items; i++)
+                if (allocation->items[i].buffer->segment == segment)
+                        return true;
+        return false;
+}
+
+/* The driver had less room than the quotas allow, or no room for a guard that nobody asked for. */
+static void recover(struct model *model, struct allocation *allocation, bool only_sampled,
+                    const struct error *error) {
+        struct device *device = allocation->heap->device;
+        bool full = error->code == -ENOMEM, was_frugal = allocation->frugal;
+        bool reclaims = full && segments_idle_size(device, NULL) > 0;
+
+        if (!only_sampled && !(full && (!was_frugal || now_usec() < allocation->deadline))) {
+                finish(model, allocation, error);
+                return;
+        }
+
+        allocation->frugal = true;
+        placement_undo(model, allocation);
+        if (reclaims)
+                segments_reclaim(model, device, NULL);
+
+        if (was_frugal) {
+                list_remove(&allocation->link);
+                timer_arm(model, &allocation->timer,
+                          min_u64(allocation->deadline, now_usec() + DRIVER_FULL_RETRY_USEC));
+        } else {
+                allocation->awaits_dying = full;
+                make_ready(model, allocation);
+        }
+}
+
+void allocations_segment_failed(struct model *model, struct segment *segment,
+                                const struct error *error) {
+        LIST_FOREACH (struct allocation, allocation, &segment->heap->device->preparing, link)
+                if (uses(allocation, segment))
+                        recover(model, allocation, segment->flags & PROTO_SAMPLED, error);
+}
+
+void allocation_cleared(struct model *model, struct allocation *allocation,
+                        const struct error *error) {
+        if (error)
+                allocation->clear_error = *error;
+        allocation->n_clearing--;
+        advance(model, allocation);
+}
+
+void allocations_abandon(struct model *model) {
+        TREE_FOREACH (struct device, device, &model->devices)
+                LIST_FOREACH (struct allocation, allocation, &device->preparing, link)
+                        finish(model, allocation, NULL);
+}

@@ -1,0 +1,76 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/*
+ * An allocation is one request for buffers, all or none. It places them, which may mean waiting for
+ * room; waits for the keeper to make new segments and to clear what it must; and only then makes
+ * the buffers visible. Nothing of it is saved before that, so a restart simply forgets it.
+ */
+
+#include "daemon/model/buffer.h"
+#include "daemon/model/receipt.h"
+
+struct allocation_item {
+        uint64_t size;
+        bool sampled;          /* chosen to get a guard if one can be had */
+        struct buffer *buffer; /* once placed */
+};
+
+struct allocation {
+        struct list link; /* on its heap's waiting or ready list, or its device's preparing list */
+        struct heap *heap;
+        struct receipt *receipt; /* receives the references; NULL once cancelled */
+        struct user *user;
+        uint64_t flags, alignment, guard_size;
+        char label[PROTO_LABEL_MAX + 1];
+        uint64_t deadline;
+        struct timer timer;
+
+        /* Called once unless it is cancelled, perhaps from within allocation_start(). @error is
+         * NULL on success. The allocation is freed afterwards. */
+        void (*done)(void *userdata, const struct error *error);
+        void *userdata;
+
+        bool frugal;              /* asks for no byte more than it needs */
+        bool awaits_dying;        /* the driver was full, and is about to get memory back */
+        size_t n_ready;           /* the items before this one have their segments */
+        size_t n_clearing;        /* buffers that the keeper is clearing */
+        bool cleared;             /* that step has been started */
+        struct error clear_error; /* reported once the keeper has let go of all the buffers */
+
+        size_t n_items;
+        struct allocation_item items[];
+};
+
+int allocation_check_request(const struct msg_alloc *request, struct error *error);
+/* For a checked request, and as many items as @receipt has room for, at least one. The caller fills
+ * in their sizes, the deadline and the callback, and starts it. */
+int allocation_new(struct heap *heap, struct receipt *receipt, const struct msg_alloc *request,
+                   struct allocation **ret, struct error *error);
+void allocation_start(struct model *model, struct allocation *allocation);
+void allocation_cancel(struct model *model, struct allocation *allocation);
+
+/* There may be room now. */
+void allocations_wake_heap(struct model *model, struct heap *heap);
+void allocations_wake_device(struct model *model, struct device *device);
+/* Gives one woken allocation its next try. */
+void allocations_retry(struct model *model);
+
+/* The keeper's answers. @error is NULL on success. */
+void allocations_advance(struct model *model, struct device *device);
+void allocations_segment_failed(struct model *model, struct segment *segment,
+                                const struct error *error);
+void allocation_cleared(struct model *model, struct allocation *allocation,
+                        const struct error *error);
+/* The keeper will never answer: drops the cancelled allocations that waited for it. */
+void allocations_abandon(struct model *model);
+
+/* placement.c */
+
+/* Chooses the items that get a sampled guard. */
+void placement_sample(struct model *model, struct allocation *allocation);
+/* Gives every item a buffer, in planned segments where needed, or none. -EAGAIN if there will be
+ * room once dying segments are gone. @ret_hopeless tells whether waiting could ever help. */
+int placement_try(struct model *model, struct allocation *allocation, bool *ret_hopeless,
+                  struct error *error);
+void placement_undo(struct model *model, struct allocation *allocation);

@@ -1,0 +1,115 @@
+/* SPDX-License-Identifier: MIT */
+
+/* Bringing a model in line with a configuration, at the start and on each reload. */
+
+#include <string.h>
+
+#include "daemon/model/allocation.h"
+
+/* Does the part that can fail: adds the device and the heap if they are missing. */
+static int prepare_heap(struct model *model, const struct config *config,
+                        const struct heap_config *wanted, bool starting, struct error *error) {
+        struct device *device = device_get(model, wanted->device);
+        struct heap *heap = heap_find(model, wanted->name);
+
+        if (!device)
+                return fail_oom(error);
+        if (!heap)
+                return heap_new(model, model_new_id(model), wanted->name, device, false)
+                               ? 0
+                               : fail_oom(error);
+        if (heap->device == device || (!heap_is_in_use(heap) && list_is_empty(&heap->segments)))
+                return 0;
+
+        fail(error, -EBUSY, "%s:%u: Device=: heap %s still has memory on %s, and cannot move to %s",
+             config->path, wanted->line, heap->name, heap->device->name, device->name);
+        if (!starting)
+                return error->code;
+        log_entry(LOG_ERR,
+                  &(struct log_subject){ .message_id = MESSAGE_CONFIG_REFUSED, .heap = heap->name },
+                  "%s. It keeps its old settings.", error->text);
+        return 0;
+}
+
+static bool same_access(const struct heap_settings *a, const struct heap_settings *b) {
+        return a->uid == b->uid && a->gid == b->gid && a->mode == b->mode;
+}
+
+static bool same_settings(const struct heap_settings *a, const struct heap_settings *b) {
+        return same_access(a, b) && a->flags == b->flags && a->max_size == b->max_size &&
+               a->guard_sample == b->guard_sample;
+}
+
+static void apply_heap(struct model *model, struct heap *heap, const struct heap_config *wanted,
+                       bool is_new) {
+        struct device *device = device_get(model, wanted->device);
+        bool moves = heap->device != device;
+
+        if (moves && (heap_is_in_use(heap) || !list_is_empty(&heap->segments)))
+                return;
+        if (!moves && heap->origin == HEAP_CONFIGURED &&
+            same_settings(&heap->settings, &wanted->settings))
+                return;
+
+        /* Whoever maps a segment goes on reaching all of it, even if no longer admitted. */
+        if (!same_access(&heap->settings, &wanted->settings))
+                heap_retire_segments(model, heap);
+        if (moves)
+                list_remove(&heap->waiting_link);
+        heap->device = device;
+        heap->origin = HEAP_CONFIGURED;
+        heap->settings = wanted->settings;
+        model_save(model, THING_HEAP, heap);
+        heap_announce(model, heap, NULL, is_new ? MESSAGE_HEAP_CREATED : MESSAGE_HEAP_CHANGED,
+                      is_new ? "Created" : "Changed");
+}
+
+static void drop_unconfigured(struct model *model, struct heap *heap) {
+        LIST_FOREACH (struct heap_config, wanted, &model->config->heaps, link)
+                if (strcmp(wanted->name, heap->name) == 0)
+                        return;
+
+        if (!heap_is_in_use(heap)) {
+                heap_discard(model, heap, NULL);
+                return;
+        }
+        log_entry(LOG_WARNING,
+                  &(struct log_subject){ .message_id = MESSAGE_HEAP_CHANGED,
+                                         .heap = heap->name,
+                                         .device = heap->device->name },
+                  "Heap %s is no longer configured but still in use. It stays until a reload finds "
+                  "it empty, or until shmctl remove-heap.",
+                  heap->name);
+}
+
+int model_configure(struct model *model, const struct config *config, bool starting,
+                    struct error *error) {
+        uint64_t first_id = model->next_id;
+        int r = 0;
+
+        LIST_FOREACH (struct heap_config, wanted, &config->heaps, link)
+                r = r < 0 ? r : prepare_heap(model, config, wanted, starting, error);
+        if (r < 0) {
+                for (struct heap *heap; (heap = TREE_FROM(&model->heaps, first_id, struct heap));) {
+                        /* The saved state may only lose what it has. */
+                        model_save(model, THING_HEAP, heap);
+                        heap_free(model, heap);
+                }
+                return r;
+        }
+
+        model->config = config;
+        TREE_FOREACH (struct device, device, &model->devices) {
+                device_configure(model, device);
+                allocations_wake_device(model, device);
+        }
+        LIST_FOREACH (struct heap_config, wanted, &config->heaps, link) {
+                struct heap *heap = heap_find(model, wanted->name);
+
+                apply_heap(model, heap, wanted, heap->node.key >= first_id);
+        }
+        TREE_FOREACH (struct heap, heap, &model->heaps)
+                if (heap->origin == HEAP_CONFIGURED && !heap->removed)
+                        drop_unconfigured(model, heap);
+        return 0;
+}

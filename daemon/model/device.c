@@ -1,0 +1,142 @@
+/* SPDX-License-Identifier: MIT */
+#include <inttypes.h>
+
+#include "base/text.h"
+#include "daemon/model/device.h"
+
+/* Far above any device, and low enough that sums of sizes cannot wrap. */
+#define CAPACITY_MAX (UINT64_C(1) << 56)
+
+static uint64_t key_of(struct hal_name name) {
+        return (uint64_t)name.kind << 32 | name.number;
+}
+
+static int fail_absent(const struct model *model, struct hal_name name, struct error *error) {
+        const struct error *problem = &model->kinds[name.kind].problem;
+        char text[HAL_NAME_MAX];
+
+        hal_name_format(name, text);
+        return fail(error, -ENODEV, "there is no device %s: %s", text,
+                    problem->code < 0 ? problem->text : "shmctl devices lists those that exist");
+}
+
+static void mark_absent(const struct model *model, struct device *device) {
+        struct error error;
+
+        fail_absent(model, device->hal_name, &error);
+        text_copy(device->problem, sizeof(device->problem), error.text);
+        device->state = PROTO_DEVICE_FAILED;
+        log_entry(LOG_ERR,
+                  &(struct log_subject){ .message_id = MESSAGE_DEVICE_FAILED,
+                                         .device = device->name },
+                  "A heap is configured on %s, but %s.", device->name, error.text);
+}
+
+struct device *device_get(struct model *model, struct hal_name name) {
+        struct device *device = TREE_FIND(&model->devices, key_of(name), struct device);
+
+        if (device)
+                return device;
+        device = malloc(sizeof(*device));
+        if (!device)
+                return NULL;
+        *device = (struct device){ .node.key = key_of(name),
+                                   .hal_name = name,
+                                   .state = PROTO_DEVICE_OPENING };
+        hal_name_format(name, device->name);
+        list_init(&device->idle_segments);
+        list_init(&device->waiting_heaps);
+        list_init(&device->preparing);
+        if (model->kinds[name.kind].settled)
+                mark_absent(model, device);
+        tree_insert(&model->devices, &device->node);
+        return device;
+}
+
+void device_free(struct model *model, struct device *device) {
+        tree_remove(&model->devices, &device->node);
+        free(device);
+}
+
+void device_configure(const struct model *model, struct device *device) {
+        struct device_config config;
+
+        if (!model->config || device->state != PROTO_DEVICE_READY)
+                return;
+        config = config_for_device(model->config, device->hal_name);
+        device->capacity = amount_of(config.capacity, device->info.total);
+        device->capacity = config.capacity.unit == AMOUNT_PPM
+                                   ? align_down(device->capacity, device->info.granularity)
+                                   : align_up(min_u64(device->capacity, CAPACITY_MAX),
+                                              device->info.granularity);
+        device->user_quota = amount_of(config.user_quota, device->capacity);
+        device->open_to_all = config.user_access == USER_ACCESS_ALL;
+}
+
+void devices_settle(struct model *model, size_t kind, const struct error *problem) {
+        model->kinds[kind] = (struct kind){ .settled = true, .problem = *problem };
+        TREE_FOREACH (struct device, device, &model->devices)
+                if (device->hal_name.kind == kind && !device->reported)
+                        mark_absent(model, device);
+}
+
+int device_check_ready(const struct device *device, struct error *error) {
+        if (device->state == PROTO_DEVICE_READY)
+                return 0;
+        if (device->state == PROTO_DEVICE_OPENING)
+                return fail(error, ERROR_DEVICE_OPENING, "%s is being opened", device->name);
+        if (!device->reported)
+                return fail(error, -ENODEV, "%s", device->problem);
+        return fail(error, -ENODEV, "%s could not be opened: %s", device->name, device->problem);
+}
+
+int device_find(struct model *model, struct hal_name name, struct device **ret,
+                struct error *error) {
+        struct device *device = TREE_FIND(&model->devices, key_of(name), struct device);
+        int r;
+
+        if (!device && model->kinds[name.kind].settled)
+                return fail_absent(model, name, error);
+        if (!device)
+                return fail(error, ERROR_DEVICE_OPENING, "its driver is being loaded");
+        r = device_check_ready(device, error);
+        if (r < 0)
+                return r;
+        *ret = device;
+        return 0;
+}
+
+int device_resolve(struct model *model, const char *text, struct device **ret,
+                   struct error *error) {
+        struct hal_name name = model->config->default_device;
+        int r = *text ? hal_name_parse(text, &name, error) : 0;
+
+        return r < 0 ? r : device_find(model, name, ret, error);
+}
+
+int device_check_user(const struct model *model, const struct device *device,
+                      const struct session *session, struct error *error) {
+        if (device->user_quota == 0)
+                return fail(error, -EACCES,
+                            "own heaps on %s are turned off (UserQuota=0): name a heap that an "
+                            "administrator made",
+                            device->name);
+        return device_check_node(model, device, session, error);
+}
+
+int device_check_node(const struct model *model, const struct device *device,
+                      const struct session *session, struct error *error) {
+        const struct identity *identity = &session->identity;
+
+        if (device->open_to_all || !device->node_file.exists || identity->uid == 0 ||
+            session_is_administrator(model, session) ||
+            identity_permissions(identity, device->node_file.uid, device->node_file.gid,
+                                 device->node_file.mode) == (MAY_READ | MAY_WRITE))
+                return 0;
+        return fail(error, -EACCES,
+                    "user %" PRIu32 " could not open %s (owner %" PRIu32 ", group %" PRIu32
+                    ", mode %04" PRIo32
+                    "), and so may not use %s: join that group, or set UserAccess=all",
+                    identity->uid, device->node_file.path, device->node_file.uid,
+                    device->node_file.gid, device->node_file.mode, device->name);
+}

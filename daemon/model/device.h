@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+#include "daemon/model/session.h"
+
+/* A request names a device that is still being opened; repeat it when one has changed. */
+#define ERROR_DEVICE_OPENING (-EINPROGRESS)
+
+/* A device that the keeper reported, or that only a configured heap names. */
+struct device {
+        struct tree_node node;
+        struct hal_name hal_name;
+        char name[HAL_NAME_MAX];
+        bool reported;
+        uint32_t state; /* PROTO_DEVICE_* */
+        char problem[ERROR_TEXT_MAX];
+        struct hal_device_info info;
+        uint64_t free; /* as the driver last told */
+        bool querying; /* it is being asked again */
+
+        struct {
+                bool exists;
+                uint32_t uid, gid, mode;
+                char path[256];
+        } node_file;
+
+        uint64_t capacity, user_quota;
+        bool open_to_all;
+        uint64_t reserved; /* by segments that are there or being made */
+        uint64_t dying;    /* by those being destroyed */
+
+        struct list idle_segments; /* empty, and kept for a moment */
+        struct list waiting_heaps; /* with allocations that wait for room */
+        struct list preparing;     /* allocations that wait for the keeper */
+};
+
+/* Finds the device or adds it. NULL without memory. */
+struct device *device_get(struct model *model, struct hal_name name);
+void device_free(struct model *model, struct device *device);
+/* Works out capacity and quota, after the configuration or the device's size has changed. */
+void device_configure(const struct model *model, struct device *device);
+/* Every device of @kind has been reported. @problem is why there are none, or has code 0. */
+void devices_settle(struct model *model, size_t kind, const struct error *problem);
+
+/* -ENODEV or ERROR_DEVICE_OPENING unless it is ready. */
+int device_check_ready(const struct device *device, struct error *error);
+int device_find(struct model *model, struct hal_name name, struct device **ret,
+                struct error *error);
+/* The same from a client's words; the default device for none. */
+int device_resolve(struct model *model, const char *text, struct device **ret, struct error *error);
+/* -EACCES unless @session could open the device's node, or need not. */
+int device_check_node(const struct model *model, const struct device *device,
+                      const struct session *session, struct error *error);
+/* -EACCES unless @session may have an own heap there. */
+int device_check_user(const struct model *model, const struct device *device,
+                      const struct session *session, struct error *error);
+
+static inline bool device_has(const struct device *device, uint64_t feature) {
+        return device->info.features & feature;
+}

@@ -1,0 +1,123 @@
+/* SPDX-License-Identifier: MIT */
+
+/* The model as a whole: its life, its ids and the work that it does between requests. */
+
+#include <assert.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/random.h>
+
+#include "base/clock.h"
+#include "daemon/model/allocation.h"
+#include "daemon/model/receipt.h"
+#include "daemon/model/token.h"
+
+#define TIMERS_PER_TURN 256
+#define TIMER_SERIAL_BITS 20 /* keys are milliseconds and then these, to make them unique */
+
+void model_random(struct model *model, void *bytes, size_t size) {
+        assert(size <= sizeof(model->random));
+
+        while (model->n_random < size) {
+                ssize_t n = TEMP_FAILURE_RETRY(getrandom(model->random, sizeof(model->random), 0));
+
+                /* Only a broken sandbox gets here, and guessable tokens would be worse. */
+                if (n <= 0)
+                        abort();
+                model->n_random = (size_t)n;
+        }
+        model->n_random -= size;
+        memcpy(bytes, model->random + model->n_random, size);
+}
+
+static uint64_t read_boot_id(struct model *model) {
+        CLEANUP_CLOSE int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+        uint64_t words[4], id = 0;
+
+        if (fd < 0 || read(fd, words, sizeof(words)) != sizeof(words))
+                model_random(model, words, sizeof(words));
+        for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+                id = scramble(id ^ words[i]);
+        return id;
+}
+
+void model_init(struct model *model, const struct model_hooks *hooks) {
+        /* Even with no saved state left, no id may come again. An id takes longer than 100 ns to
+         * use, so one that starts from this clock is above all earlier ones. */
+        *model = (struct model){ .hooks = hooks, .next_id = clock_nsec(CLOCK_BOOTTIME) / 100 + 1 };
+        list_init(&model->ended_sessions);
+        list_init(&model->ready_heaps);
+        model->boot = read_boot_id(model);
+}
+
+#define FREE_ALL(model, tree, type, function) \
+        while ((model)->tree.root)            \
+        function(model, CONTAINER_OF((model)->tree.root, type, node))
+
+static void user_free(struct model *model, struct user *user) {
+        for (size_t i = 0; i < N_LIMITS; i++)
+                assert(user->used[i] == 0);
+        tree_remove(&model->users, &user->node);
+        free(user);
+}
+
+void model_deinit(struct model *model) {
+        model->observe = NULL;
+        FREE_ALL(model, receipts, struct receipt, receipt_free);
+        FREE_ALL(model, tokens, struct token, token_free);
+        FREE_ALL(model, buffers, struct buffer, buffer_free);
+        FREE_ALL(model, segments, struct segment, segment_free);
+        FREE_ALL(model, sessions, struct session, session_free);
+        FREE_ALL(model, heaps, struct heap, heap_free);
+        FREE_ALL(model, devices, struct device, device_free);
+        FREE_ALL(model, users, struct user, user_free);
+}
+
+uint64_t model_new_id(struct model *model) {
+        return model->next_id++;
+}
+
+void timer_disarm(struct model *model, struct timer *timer) {
+        if (timer->node.key != 0)
+                tree_remove(&model->timers, &timer->node);
+        timer->node.key = 0;
+}
+
+void timer_arm(struct model *model, struct timer *timer, uint64_t deadline) {
+        uint64_t msec = deadline / USEC_PER_MSEC + 1;
+
+        timer_disarm(model, timer);
+        if (msec >> (63 - TIMER_SERIAL_BITS))
+                return; /* centuries away */
+
+        timer->node.key = (msec << TIMER_SERIAL_BITS) +
+                          model->next_timer++ % (UINT64_C(1) << TIMER_SERIAL_BITS);
+        while (tree_find(&model->timers, timer->node.key))
+                timer->node.key++;
+        tree_insert(&model->timers, &timer->node);
+}
+
+static uint64_t timer_deadline(const struct timer *timer) {
+        return timer ? (timer->node.key >> TIMER_SERIAL_BITS) * USEC_PER_MSEC : NEVER;
+}
+
+uint64_t model_deadline(const struct model *model) {
+        if (!list_is_empty(&model->ended_sessions) || !list_is_empty(&model->ready_heaps))
+                return 0;
+        return timer_deadline(TREE_FROM(&model->timers, 0, struct timer));
+}
+
+void model_work(struct model *model) {
+        uint64_t now = now_usec();
+
+        for (int i = 0; i < TIMERS_PER_TURN; i++) {
+                struct timer *timer = TREE_FROM(&model->timers, 0, struct timer);
+
+                if (!timer || timer_deadline(timer) > now)
+                        break;
+                timer_disarm(model, timer);
+                timer->expire(model, timer);
+        }
+        sessions_reap(model);
+        allocations_retry(model);
+}

@@ -1,0 +1,130 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/*
+ * The model: devices, heaps, segments, buffers, tokens and the sessions that hold them. It knows
+ * nothing of sockets. It asks for memory through hooks and is told later how that went, and it
+ * reports every change that has to survive a restart to an observer.
+ *
+ * For each kind of object, *_new() and *_free() only link it and keep the accounts, which is all
+ * that restoring a saved state and tearing a model down need. The other functions add the rules.
+ */
+
+#include "base/tree.h"
+#include "daemon/config.h"
+#include "daemon/log.h"
+
+struct allocation;
+struct buffer;
+struct model;
+struct segment;
+struct session;
+
+struct model_hooks {
+        /* Each is answered, never from within the call, by the function named beside it. */
+        int (*create)(struct model *model, struct segment *segment);  /* segment_created() */
+        int (*destroy)(struct model *model, struct segment *segment); /* segment_destroyed() */
+        int (*clear)(struct model *model, struct allocation *allocation,
+                     const struct buffer *buffer); /* allocation_cleared() */
+        /* The session holds nothing any more, and is freed unless this fails. */
+        int (*forget)(struct model *model, struct session *session);
+};
+
+/* What is saved. Each depends only on those before it. */
+enum thing {
+        THING_HEAP,
+        THING_SESSION,
+        THING_PROGRESS, /* a session's count of notices */
+        THING_SEGMENT,
+        THING_ATTACHMENT,
+        THING_BUFFER,
+        THING_HOLD,
+        THING_TOKEN,
+        THING_RECEIPT,
+        N_THINGS,
+};
+
+struct timer {
+        struct tree_node node; /* its key is 0 unless it is armed */
+        void (*expire)(struct model *model, struct timer *timer);
+};
+
+struct rate_limit {
+        uint64_t window_end, n_logged, n_suppressed;
+};
+
+/* One uid. It stays once seen, so that reconnecting does not reset its rate limits. */
+struct user {
+        struct tree_node node;
+        uint64_t used[N_LIMITS];
+        uint64_t n_sessions; /* the connections' limit applies to these too */
+        struct rate_limit ordinary_log, damage_log;
+};
+
+struct model {
+        const struct model_hooks *hooks;
+        void (*observe)(void *observer, enum thing thing, const void *object, bool gone);
+        void *observer;
+        const struct config *config;
+
+        struct tree users, devices, heaps, sessions, segments, buffers, tokens, receipts, timers;
+        struct kind {
+                bool settled; /* all its devices are known */
+                struct error problem;
+        } kinds[HAL_N_KINDS];
+        void *heaps_by_name; /* for tsearch() */
+        size_t n_named_heaps;
+        size_t n_holds, n_attachments;
+
+        struct list ended_sessions; /* that still hold something */
+        struct list ready_heaps;    /* with allocations to try again */
+
+        uint64_t next_id, next_timer;
+        uint64_t boot; /* tells this run of this machine from every other */
+        uint8_t random[1024];
+        size_t n_random;
+};
+
+/* Nothing works until model_configure() has been called. */
+void model_init(struct model *model, const struct model_hooks *hooks);
+/* Calls neither hooks nor the observer. All allocations have been cancelled. */
+void model_deinit(struct model *model);
+
+/* Applies @config, which must outlive its use, or fails and changes nothing. When @starting, a heap
+ * that cannot be changed is left as it is instead, since refusing would help nobody. */
+int model_configure(struct model *model, const struct config *config, bool starting,
+                    struct error *error);
+
+/* When model_work() is next due on CLOCK_MONOTONIC: 0 for at once, or NEVER. */
+uint64_t model_deadline(const struct model *model);
+/* Does a bounded share of what is due. */
+void model_work(struct model *model);
+
+/* Ids are below this, so that JSON readers get them right. */
+#define MODEL_ID_LIMIT (UINT64_C(1) << 53)
+uint64_t model_new_id(struct model *model);
+void model_random(struct model *model, void *bytes, size_t size);
+
+static inline void model_save(struct model *model, enum thing thing, const void *object) {
+        if (model->observe)
+                model->observe(model->observer, thing, object, false);
+}
+
+static inline void model_unsave(struct model *model, enum thing thing, const void *object) {
+        if (model->observe)
+                model->observe(model->observer, thing, object, true);
+}
+
+/* Expires within a millisecond after @deadline, which may be NEVER. */
+void timer_arm(struct model *model, struct timer *timer, uint64_t deadline);
+void timer_disarm(struct model *model, struct timer *timer);
+
+/* NULL without memory. */
+struct user *user_get(struct model *model, uint32_t uid);
+/* -EDQUOT, naming the limit, unless @user may have @n more. */
+int user_check(const struct model *model, const struct user *user, enum limit limit, uint64_t n,
+               struct error *error);
+int user_fail_limit(const struct model *model, const struct user *user, enum limit limit,
+                    struct error *error);
+/* Whether one more line that @user caused may be logged. */
+bool user_may_log(const struct model *model, const struct user *user, struct rate_limit *rate);

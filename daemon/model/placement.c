@@ -1,0 +1,320 @@
+/* SPDX-License-Identifier: MIT */
+
+/* Where an allocation's buffers go, and whether the quotas allow it. */
+
+#include <inttypes.h>
+
+#include "base/text.h"
+#include "daemon/model/allocation.h"
+#include "daemon/model/layout.h"
+
+#define PACKED_BUFFER_MAX (8 * MIB) /* larger ones get a segment each */
+#define PACKED_SEGMENT_MIN (2 * MIB)
+/* No packed segment is made larger than this share of its heap, so that one small buffer cannot
+ * keep a small heap from holding anything but packed ones. */
+#define PACKED_SEGMENT_SHARE 8
+
+/* Sampled guards stay a small part of a heap's memory, and of its clients' mappings. */
+#define SAMPLED_MAX 1024
+#define SAMPLED_SHARE 16
+
+/* The segment that an item would have to itself. */
+struct plan {
+        uint64_t flags; /* PROTO_PACKED if it shares one instead */
+        struct layout layout;
+};
+
+void placement_sample(struct model *model, struct allocation *allocation) {
+        struct heap *heap = allocation->heap;
+        uint64_t n = heap->settings.guard_sample == GUARD_SAMPLE_DEFAULT
+                             ? model->config->guard_sample
+                             : heap->settings.guard_sample;
+
+        if (n == 0 || allocation->flags & (PROTO_GUARD | PROTO_NO_SAMPLE))
+                return;
+
+        /* One at random in each run of n, so that no pattern of sizes hides from it. */
+        for (size_t i = 0; i < allocation->n_items; i++) {
+                if (heap->sample_position == 0 || heap->sample_position >= n) {
+                        model_random(model, &heap->sample_choice, sizeof(heap->sample_choice));
+                        heap->sample_position = 0;
+                }
+                allocation->items[i].sampled = heap->sample_position++ == heap->sample_choice % n;
+        }
+}
+
+static struct plan plan_guarded(const struct allocation *allocation, uint64_t size) {
+        const struct device *device = allocation->heap->device;
+
+        return (struct plan){
+                .flags = PROTO_GUARD | (allocation->flags & (PROTO_DEDICATED | PROTO_GUARD_FRONT)),
+                .layout = layout_guarded(&(struct layout_request){
+                        .size = size,
+                        .alignment = allocation->alignment,
+                        .guard_size = allocation->guard_size,
+                        .granularity = device->info.granularity,
+                        .front = allocation->flags & PROTO_GUARD_FRONT,
+                        .guards_fault = device_has(device, HAL_GUARDS_FAULT) }),
+        };
+}
+
+static struct plan plan_item(const struct allocation *allocation, uint64_t size) {
+        uint64_t granularity = allocation->heap->device->info.granularity;
+
+        if (allocation->flags & PROTO_GUARD)
+                return plan_guarded(allocation, size);
+        if (!(allocation->flags & PROTO_DEDICATED) && size <= PACKED_BUFFER_MAX)
+                return (struct plan){ .flags = PROTO_PACKED };
+        return (struct plan){ .flags = allocation->flags & PROTO_DEDICATED,
+                              .layout.segment_size = align_up(max_u64(size, 1), granularity) };
+}
+
+static void add_sampled_guard(const struct model *model, const struct allocation *allocation,
+                              uint64_t size, struct plan *plan) {
+        const struct heap *heap = allocation->heap;
+        struct plan guarded = plan_guarded(allocation, size);
+
+        if (heap->n_sampled >= SAMPLED_MAX ||
+            allocation->user->used[LIMIT_SEGMENTS] >= model->config->limits[LIMIT_SEGMENTS] / 2 ||
+            add_saturating(heap->sampled_overhead, guarded.layout.segment_size - size) >
+                    heap_max_size(heap) / SAMPLED_SHARE)
+                return;
+        *plan = guarded;
+        plan->flags |= PROTO_SAMPLED;
+}
+
+static int fail_full(const struct allocation *allocation, bool heap_is_full, uint64_t needed,
+                     bool ever, struct error *error) {
+        const struct heap *heap = allocation->heap;
+        const struct device *device = heap->device;
+        const char *more = needed == UINT64_MAX ? "more than " : "";
+
+        if (heap_is_full)
+                return fail(
+                        error, -EDQUOT,
+                        "heap %s %s room for %s%s: its max_size is %s, and it has %s in segments "
+                        "and %s in buffers; %sraise %s",
+                        heap->name, ever ? "can never have" : "has no", more, SIZE_TEXT(needed),
+                        SIZE_TEXT(heap_max_size(heap)), SIZE_TEXT(heap->reserved),
+                        SIZE_TEXT(heap->used), ever ? "" : "release buffers, set wait_usec or ",
+                        heap->origin == HEAP_OWN ? "UserQuota=" : "MaxSize=");
+        return fail(
+                error, -ENOMEM,
+                "%s %s room for %s%s: its capacity is %s, and its heaps have %s in segments; %s",
+                device->name, ever ? "can never have" : "has no", more, SIZE_TEXT(needed),
+                SIZE_TEXT(device->capacity), SIZE_TEXT(device->reserved),
+                ever ? "raise Capacity= if the device has that much" : "shmctl heaps shows which");
+}
+
+/* The least that the allocation could take out of an empty heap. */
+static uint64_t least_size(const struct allocation *allocation) {
+        const struct device *device = allocation->heap->device;
+        uint64_t own = 0, packed = 0;
+
+        for (size_t i = 0; i < allocation->n_items; i++) {
+                uint64_t size = allocation->items[i].size;
+                struct plan plan = plan_item(allocation, size);
+
+                if (plan.flags & PROTO_PACKED)
+                        packed += packed_size(device, size);
+                else
+                        own = add_saturating(own, plan.layout.segment_size);
+        }
+        return add_saturating(own, align_up(packed, device->info.granularity));
+}
+
+static uint64_t room(uint64_t limit, uint64_t taken) {
+        return limit > taken ? limit - taken : 0;
+}
+
+/* Why placing stopped. */
+struct shortage {
+        bool of_heap;     /* otherwise of the device */
+        uint64_t needed;  /* for the segment that did not fit */
+        bool reclaimable; /* idle and dying segments would make up for it */
+};
+
+/* Returns -ENOSPC with @shortage filled in. */
+static int check_room(const struct model *model, const struct allocation *allocation, uint64_t size,
+                      struct shortage *shortage, struct error *error) {
+        const struct heap *heap = allocation->heap;
+        const struct device *device = heap->device;
+        uint64_t max_size = heap_max_size(heap);
+        bool heap_can, device_can;
+
+        if (size <= room(max_size, heap->reserved + heap->dying) &&
+            size <= room(device->capacity, device->reserved + device->dying))
+                return user_check(model, allocation->user, LIMIT_SEGMENTS, 1, error);
+
+        heap_can = size <= room(max_size, heap->reserved - segments_idle_size(device, heap));
+        device_can =
+                size <= room(device->capacity, device->reserved - segments_idle_size(device, NULL));
+        *shortage = (struct shortage){
+                .of_heap = !heap_can ||
+                           (device_can && size > room(max_size, heap->reserved + heap->dying)),
+                .needed = size,
+                .reclaimable = heap_can && device_can,
+        };
+        return -ENOSPC;
+}
+
+/* Packed segments grow with the heap's use of them, so that there are few whatever that is. */
+static uint64_t choose_packed_size(const struct allocation *allocation, size_t index) {
+        const struct heap *heap = allocation->heap;
+        const struct device *device = heap->device;
+        uint64_t stride =
+                align_up(packed_size(device, allocation->items[index].size), allocation->alignment);
+        uint64_t least = packed_size(device, allocation->items[index].size), wanted = 0, rest = 0;
+
+        for (size_t i = index; i < allocation->n_items; i++)
+                if (allocation->items[i].size <= PACKED_BUFFER_MAX)
+                        rest = align_up(rest, allocation->alignment) +
+                               packed_size(device, allocation->items[i].size);
+        if (!allocation->frugal)
+                wanted = min_u64(max_u64(heap->packed, PACKED_SEGMENT_MIN),
+                                 heap_max_size(heap) / PACKED_SEGMENT_SHARE);
+
+        /* Whole multiples leave no useless tail if more of the same size follow. */
+        wanted = max_u64(wanted / stride * stride, rest);
+        wanted = min_u64(wanted, PACKED_SEGMENT_MAX / stride * stride);
+        wanted = min_u64(wanted, room(heap_max_size(heap), heap->reserved + heap->dying));
+        wanted = min_u64(wanted, room(device->capacity, device->reserved + device->dying));
+        return align_up(max_u64(wanted, least), device->info.granularity);
+}
+
+static int take_extent(struct allocation *allocation, struct allocation_item *item,
+                       struct span *fresh, struct error *error) {
+        struct heap *heap = allocation->heap;
+        uint32_t size = (uint32_t)packed_size(heap->device, item->size);
+        uint32_t alignment = (uint32_t)max_u64(allocation->alignment, heap->device->info.alignment);
+        struct extent *extent;
+        int r;
+
+        r = fresh ? pool_take_at(&heap->pool, fresh->first, 0, size, &extent)
+                  : pool_take(&heap->pool, size, alignment, &extent);
+        if (r < 0)
+                return r == -ENOSPC ? r : fail_oom(error);
+
+        item->buffer = buffer_new(CONTAINER_OF(extent->span, struct segment, span), extent->offset,
+                                  item->size, allocation->label);
+        if (!item->buffer) {
+                pool_give_back(&heap->pool, extent);
+                return fail_oom(error);
+        }
+        item->buffer->extent = extent;
+        return 0;
+}
+
+static int place_item(struct model *model, struct allocation *allocation, size_t index,
+                      struct shortage *shortage, struct error *error) {
+        struct allocation_item *item = &allocation->items[index];
+        struct plan plan = plan_item(allocation, item->size);
+        struct segment *segment;
+        struct guard guard;
+        int r;
+
+        if (item->sampled && !allocation->frugal)
+                add_sampled_guard(model, allocation, item->size, &plan);
+        if (plan.flags & PROTO_PACKED) {
+                r = take_extent(allocation, item, NULL, error);
+                if (r != -ENOSPC)
+                        return r;
+                plan.layout.segment_size = choose_packed_size(allocation, index);
+        }
+
+        r = check_room(model, allocation, plan.layout.segment_size, shortage, error);
+        /* Rather than be refused, a large buffer takes a hole that fits it. */
+        if (r == -ENOSPC && plan.flags == 0 && !shortage->reclaimable &&
+            item->size <= PACKED_SEGMENT_MAX)
+                return take_extent(allocation, item, NULL, error);
+        if (r < 0)
+                return r;
+
+        if (plan.flags & PROTO_GUARD) {
+                guard = (struct guard){ .offset = plan.layout.offset,
+                                        .size = item->size,
+                                        .guard_size = plan.layout.guard_size };
+                while (guard.seed == 0)
+                        model_random(model, &guard.seed, sizeof(guard.seed));
+                text_copy(guard.label, sizeof(guard.label), allocation->label);
+        }
+        segment =
+                segment_new(model, model_new_id(model), allocation->heap, allocation->user,
+                            plan.layout.segment_size,
+                            plan.flags & PROTO_PACKED ? PROTO_ALIGNMENT_MAX : allocation->alignment,
+                            plan.flags, &guard);
+        if (!segment)
+                return fail_oom(error);
+
+        if (plan.flags & PROTO_PACKED) {
+                r = take_extent(allocation, item, &segment->span, error);
+        } else {
+                item->buffer =
+                        buffer_new(segment, plan.layout.offset, item->size, allocation->label);
+                r = item->buffer ? 0 : fail_oom(error);
+        }
+        segment_settle(model, segment);
+        return r;
+}
+
+void placement_undo(struct model *model, struct allocation *allocation) {
+        for (size_t i = allocation->n_items; i-- > 0;) {
+                struct buffer *buffer = TAKE(allocation->items[i].buffer);
+
+                if (buffer) {
+                        struct segment *segment = buffer->segment;
+
+                        buffer_free(model, buffer);
+                        segment_settle(model, segment);
+                }
+        }
+        allocation->n_ready = 0;
+        allocation->cleared = false;
+}
+
+static int place_all(struct model *model, struct allocation *allocation, struct shortage *shortage,
+                     struct error *error) {
+        for (size_t i = 0; i < allocation->n_items; i++) {
+                int r = place_item(model, allocation, i, shortage, error);
+
+                if (r < 0) {
+                        placement_undo(model, allocation);
+                        return r;
+                }
+        }
+        return 0;
+}
+
+int placement_try(struct model *model, struct allocation *allocation, bool *ret_hopeless,
+                  struct error *error) {
+        struct heap *heap = allocation->heap;
+        uint64_t least = least_size(allocation);
+        struct shortage shortage = {};
+        int r;
+
+        *ret_hopeless = true;
+        if (least > heap_max_size(heap) || least > heap->device->capacity)
+                return fail_full(allocation, least > heap_max_size(heap), least, true, error);
+
+        r = place_all(model, allocation, &shortage, error);
+        if (r < 0 && !allocation->frugal &&
+            (allocation->n_items > 1 || allocation->items[0].sampled)) {
+                allocation->frugal = true;
+                r = place_all(model, allocation, &shortage, error);
+        }
+        if (r != -ENOSPC)
+                return r;
+
+        /* Idle segments that the batch would use are in the way too if they suit it badly. */
+        if (shortage.reclaimable ||
+            (allocation->n_items > 1 && segments_idle_size(heap->device, heap) > 0)) {
+                segments_reclaim(model, heap->device, shortage.of_heap ? heap : NULL);
+                *ret_hopeless = false;
+                return -EAGAIN;
+        }
+
+        *ret_hopeless = shortage.of_heap ? heap->reserved + heap->dying == 0
+                                         : heap->device->reserved + heap->device->dying == 0;
+        return fail_full(allocation, shortage.of_heap, max_u64(least, shortage.needed),
+                         *ret_hopeless, error);
+}

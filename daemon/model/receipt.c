@@ -1,0 +1,93 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/model/receipt.h"
+#include "daemon/model/token.h"
+
+struct receipt *receipt_find(const struct model *model, const struct session *session,
+                             uint16_t tag) {
+        return TREE_FIND(&model->receipts, receipt_key(session->node.key, tag), struct receipt);
+}
+
+struct receipt *receipt_first(const struct model *model, const struct session *session) {
+        struct receipt *receipt =
+                TREE_FROM(&model->receipts, receipt_key(session->node.key, 0), struct receipt);
+
+        return receipt && receipt->session == session ? receipt : NULL;
+}
+
+struct receipt *receipt_new(struct model *model, struct session *session, uint16_t tag,
+                            uint64_t sequence, size_t capacity) {
+        struct receipt *receipt = malloc(sizeof(*receipt) + capacity * sizeof(receipt->items[0]));
+
+        if (!receipt)
+                return NULL;
+        *receipt = (struct receipt){ .node.key = receipt_key(session->node.key, tag),
+                                     .session = session,
+                                     .sequence = sequence,
+                                     .capacity = capacity };
+        tree_insert(&model->receipts, &receipt->node);
+        session->user->used[LIMIT_RESULTS] += capacity;
+        return receipt;
+}
+
+void receipt_free(struct model *model, struct receipt *receipt) {
+        if (receipt->complete)
+                model_unsave(model, THING_RECEIPT, receipt);
+        tree_remove(&model->receipts, &receipt->node);
+        receipt->session->user->used[LIMIT_RESULTS] -= receipt->capacity;
+        free(receipt);
+}
+
+void receipt_complete(struct model *model, struct receipt *receipt) {
+        receipt->complete = true;
+        model_save(model, THING_RECEIPT, receipt);
+}
+
+void receipt_retire(struct model *model, struct receipt *receipt) {
+        for (size_t i = 0; i < receipt->n_items; i++) {
+                const struct receipt_item *item = &receipt->items[i];
+                struct token *token = item->buffer ? token_find(model, item->token) : NULL;
+
+                if (token)
+                        token_free(model, token);
+        }
+        receipt_free(model, receipt);
+}
+
+void receipt_ungrant(struct model *model, struct receipt *receipt) {
+        attachment_drop(model, receipt->session, receipt->granted, 1);
+        receipt->granted = 0;
+}
+
+void receipt_undo(struct model *model, struct receipt *receipt) {
+        for (; receipt->n_items > 0; receipt->n_items--) {
+                const struct receipt_item *item = &receipt->items[receipt->n_items - 1];
+                struct token *token = token_find(model, item->token);
+
+                if (token && !item->buffer)
+                        token_remove(model, token);
+                else if (token)
+                        token_set_spent(model, token, false);
+                reference_drop(model, receipt->session, item->buffer, item->writable);
+        }
+        receipt_ungrant(model, receipt);
+}
+
+int receipt_cancel(struct model *model, struct session *session, const struct msg_cancel *cancel) {
+        struct receipt *receipt = receipt_find(model, session, cancel->tag);
+
+        if (receipt && receipt->sequence > cancel->sequence)
+                return 0;
+        if (receipt && receipt->sequence < cancel->sequence)
+                receipt_retire(model, TAKE(receipt));
+        if (!receipt)
+                receipt = receipt_new(model, session, cancel->tag, cancel->sequence, 0);
+        if (!receipt)
+                return -ENOMEM;
+
+        if (cancel->keep_grant)
+                receipt->granted = 0;
+        receipt_undo(model, receipt);
+        receipt->cancelled = true;
+        receipt_complete(model, receipt);
+        return 0;
+}

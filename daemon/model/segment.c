@@ -1,0 +1,253 @@
+/* SPDX-License-Identifier: MIT */
+#include "base/clock.h"
+#include "daemon/model/allocation.h"
+
+/* Long enough that a steady allocate-and-release stays warm. */
+#define IDLE_USEC (2 * USEC_PER_SEC)
+#define RETRY_USEC (100 * USEC_PER_MSEC)
+
+static void on_timer(struct model *model, struct timer *timer);
+
+/* @sign is 1 or -1. */
+static void account(struct segment *segment, int sign) {
+        struct heap *heap = segment->heap;
+        uint64_t size = (uint64_t)sign * segment->size, one = (uint64_t)sign;
+
+        if (segment->state == SEGMENT_DYING) {
+                heap->dying += size;
+                heap->device->dying += size;
+                return;
+        }
+
+        heap->reserved += size;
+        heap->device->reserved += size;
+        heap->n_segments += one;
+        segment->user->used[LIMIT_SEGMENTS] += one;
+        if (segment->flags & PROTO_PACKED)
+                heap->packed += size;
+        if (segment->flags & PROTO_SAMPLED) {
+                heap->n_sampled += one;
+                heap->sampled_overhead += one * (segment->size - segment->guard->size);
+        }
+}
+
+struct segment *segment_new(struct model *model, uint64_t id, struct heap *heap, struct user *user,
+                            uint64_t size, uint64_t alignment, uint64_t flags,
+                            const struct guard *guard) {
+        CLEANUP_FREE struct segment *segment = malloc(sizeof(*segment));
+
+        if (!segment)
+                return NULL;
+        *segment = (struct segment){ .node.key = id,
+                                     .heap = heap,
+                                     .user = user,
+                                     .size = size,
+                                     .alignment = alignment,
+                                     .flags = flags,
+                                     .timer.expire = on_timer };
+        if (flags & PROTO_PACKED) {
+                if (pool_add_span(&heap->pool, &segment->span, (uint32_t)size) < 0)
+                        return NULL;
+        } else if (flags & PROTO_GUARD) {
+                segment->guard = malloc(sizeof(*guard));
+                if (!segment->guard)
+                        return NULL;
+                *segment->guard = *guard;
+        }
+
+        list_init(&segment->attachments);
+        list_init(&segment->idle_link);
+        list_init(&segment->heap_link);
+        list_append(&heap->segments, &segment->heap_link);
+        tree_insert(&model->segments, &segment->node);
+        account(segment, 1);
+        return TAKE(segment);
+}
+
+/* Takes it out of use, but not yet off the accounts. */
+static void withdraw(struct model *model, struct segment *segment) {
+        LIST_FOREACH (struct attachment, attachment, &segment->attachments, segment_link)
+                attachment_free(model, attachment);
+        if (segment->state == SEGMENT_READY)
+                model_unsave(model, THING_SEGMENT, segment);
+        pool_remove_span(&segment->heap->pool, &segment->span);
+        list_remove(&segment->idle_link);
+        timer_disarm(model, &segment->timer);
+}
+
+void segment_free(struct model *model, struct segment *segment) {
+        withdraw(model, segment);
+        account(segment, -1);
+        list_remove(&segment->heap_link);
+        tree_remove(&model->segments, &segment->node);
+        free(segment->guard);
+        free(segment->fabric_handle);
+        free(segment);
+}
+
+int segment_set_fabric_handle(struct segment *segment, const struct hal_handle *handle) {
+        if (!segment->fabric_handle && !(segment->fabric_handle = malloc(sizeof(*handle))))
+                return -ENOMEM;
+        *segment->fabric_handle = *handle;
+        return 0;
+}
+
+void segment_destroy_later(struct model *model, struct segment *segment) {
+        timer_arm(model, &segment->timer, now_usec() + RETRY_USEC);
+}
+
+/* Its memory stays on the accounts, as dying, until the keeper has really given it back. */
+static void destroy(struct model *model, struct segment *segment) {
+        withdraw(model, segment);
+        account(segment, -1);
+        segment->state = SEGMENT_DYING;
+        account(segment, 1);
+        if (model->hooks->destroy(model, segment) < 0)
+                segment_destroy_later(model, segment);
+}
+
+void segment_destroyed(struct model *model, struct segment *segment) {
+        struct heap *heap = segment->heap;
+
+        segment_free(model, segment);
+        allocations_wake_device(model, heap->device);
+        if (heap->removed && list_is_empty(&heap->segments))
+                heap_free(model, heap);
+}
+
+void segment_created(struct model *model, struct segment *segment, const struct error *error) {
+        struct device *device = segment->heap->device;
+
+        if (error) {
+                allocations_segment_failed(model, segment, error);
+                segment_destroyed(model, segment);
+                return;
+        }
+        segment->state = SEGMENT_READY;
+        model_save(model, THING_SEGMENT, segment);
+        if (segment_settle(model, segment))
+                allocations_wake_device(model, device);
+        allocations_advance(model, device);
+}
+
+static void on_timer(struct model *model, struct timer *timer) {
+        struct segment *segment = CONTAINER_OF(timer, struct segment, timer);
+        bool idle = !list_is_empty(&segment->idle_link);
+
+        if (segment->state == SEGMENT_DYING ||
+            (idle && now_usec() >= segment->idle_since + IDLE_USEC))
+                destroy(model, segment);
+        else if (idle)
+                timer_arm(model, timer, segment->idle_since + IDLE_USEC);
+}
+
+bool segment_settle(struct model *model, struct segment *segment) {
+        if (segment->n_buffers == 0 && segment->state == SEGMENT_PLANNED) {
+                segment_free(model, segment);
+                return false;
+        }
+        if (segment->n_buffers > 0 || segment->state != SEGMENT_READY ||
+            (segment_is_pinned_by_mappings(segment) && !list_is_empty(&segment->attachments)))
+                return false;
+        if (!(segment->flags & PROTO_PACKED) || segment->span.retired) {
+                destroy(model, segment);
+                return false;
+        }
+
+        /* A running timer is left to catch up when it expires, which keeps the warm path short. */
+        list_append(&segment->heap->device->idle_segments, &segment->idle_link);
+        segment->idle_since = now_usec();
+        if (segment->timer.node.key == 0)
+                timer_arm(model, &segment->timer, segment->idle_since + IDLE_USEC);
+        return true;
+}
+
+void segment_retire(struct model *model, struct segment *segment) {
+        if (!segment->span.first || segment->span.retired)
+                return;
+        pool_retire_span(&segment->heap->pool, &segment->span);
+        if (segment->state == SEGMENT_READY)
+                model_save(model, THING_SEGMENT, segment);
+        segment_settle(model, segment);
+}
+
+uint64_t segments_idle_size(const struct device *device, const struct heap *heap) {
+        uint64_t size = 0;
+
+        LIST_FOREACH (struct segment, segment, &device->idle_segments, idle_link)
+                if (!heap || segment->heap == heap)
+                        size += segment->size;
+        return size;
+}
+
+void segments_reclaim(struct model *model, struct device *device, const struct heap *heap) {
+        LIST_FOREACH (struct segment, segment, &device->idle_segments, idle_link)
+                if (!heap || segment->heap == heap)
+                        destroy(model, segment);
+}
+
+struct attachment *attachment_get(struct model *model, struct session *session,
+                                  struct segment *segment) {
+        struct attachment *attachment =
+                TREE_FIND(&session->attachments, segment->node.key, struct attachment);
+
+        if (attachment)
+                return attachment;
+        attachment = malloc(sizeof(*attachment));
+        if (!attachment)
+                return NULL;
+        *attachment = (struct attachment){ .node.key = segment->node.key,
+                                           .session = session,
+                                           .segment = segment };
+        list_init(&attachment->segment_link);
+        list_append(&segment->attachments, &attachment->segment_link);
+        tree_insert(&session->attachments, &attachment->node);
+        model->n_attachments += segment_is_pinned_by_mappings(segment);
+        return attachment;
+}
+
+void attachment_free(struct model *model, struct attachment *attachment) {
+        if (segment_is_pinned_by_mappings(attachment->segment)) {
+                model_unsave(model, THING_ATTACHMENT, attachment);
+                model->n_attachments--;
+        }
+        tree_remove(&attachment->session->attachments, &attachment->node);
+        list_remove(&attachment->segment_link);
+        free(attachment);
+}
+
+static void save_attachment(struct model *model, const struct attachment *attachment) {
+        if (segment_is_pinned_by_mappings(attachment->segment))
+                model_save(model, THING_ATTACHMENT, attachment);
+}
+
+int attachment_grant(struct model *model, struct session *session, struct segment *segment,
+                     bool writable) {
+        struct attachment *attachment = attachment_get(model, session, segment);
+
+        if (!attachment)
+                return -ENOMEM;
+        attachment->n_grants += attachment->n_grants < UINT32_MAX;
+        attachment->has_access[writable] = true;
+        save_attachment(model, attachment);
+        return 0;
+}
+
+void attachment_drop(struct model *model, struct session *session, uint64_t id, uint32_t n_grants) {
+        struct attachment *attachment = TREE_FIND(&session->attachments, id, struct attachment);
+        struct segment *segment;
+
+        if (!attachment || n_grants == 0)
+                return;
+        if (n_grants < attachment->n_grants) {
+                attachment->n_grants -= n_grants;
+                attachment->has_access[false] = attachment->has_access[true] = false;
+                save_attachment(model, attachment);
+                return;
+        }
+
+        segment = attachment->segment;
+        attachment_free(model, attachment);
+        if (segment_is_pinned_by_mappings(segment) && segment_settle(model, segment))
+                allocations_wake_device(model, segment->heap->device);
+}

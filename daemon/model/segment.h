@@ -1,0 +1,86 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+#include "daemon/model/guard.h"
+#include "daemon/model/heap.h"
+
+#define PACKED_SEGMENT_MAX (64 * MIB)
+
+struct segment {
+        struct tree_node node;
+        struct heap *heap;
+        struct list heap_link;
+        struct user *user; /* whose allocation caused it */
+        uint64_t size, alignment;
+        /* Its buffers' PROTO_PACKED, _DEDICATED, _GUARD, _GUARD_FRONT and _SAMPLED. */
+        uint64_t flags;
+        enum {
+                SEGMENT_PLANNED,
+                SEGMENT_CREATING,
+                SEGMENT_READY,
+                SEGMENT_DYING
+        } state;
+        bool wants_handle; /* a client is about to map it */
+
+        struct span span;                 /* if packed */
+        struct guard *guard;              /* if guarded */
+        struct hal_handle *fabric_handle; /* if it can be shared with other servers */
+
+        size_t n_buffers; /* with those that are being prepared */
+        struct list attachments;
+        struct list idle_link;
+        uint64_t idle_since;
+        struct timer timer;
+};
+
+/* A session's mapping of a segment. */
+struct attachment {
+        struct tree_node node; /* in the session */
+        struct session *session;
+        struct segment *segment;
+        struct list segment_link;
+        uint32_t n_grants;
+        bool has_access[2]; /* read-only, writable: hints that spare a grant */
+};
+
+/* NULL without memory. @guard is copied if @flags say that there is one. */
+struct segment *segment_new(struct model *model, uint64_t id, struct heap *heap, struct user *user,
+                            uint64_t size, uint64_t alignment, uint64_t flags,
+                            const struct guard *guard);
+/* It has no buffers. */
+void segment_free(struct model *model, struct segment *segment);
+int segment_set_fabric_handle(struct segment *segment, const struct hal_handle *handle);
+
+/* The keeper's answers. @error is NULL on success. */
+void segment_created(struct model *model, struct segment *segment, const struct error *error);
+void segment_destroyed(struct model *model, struct segment *segment);
+/* The keeper could not even start on it. */
+void segment_destroy_later(struct model *model, struct segment *segment);
+
+/* Disposes of @segment if nothing needs it. Returns true if it is kept idle instead. */
+bool segment_settle(struct model *model, struct segment *segment);
+/* It takes no more buffers, and may be gone on return. */
+void segment_retire(struct model *model, struct segment *segment);
+/* The bytes in idle segments of @device, and only of @heap unless that is NULL. */
+uint64_t segments_idle_size(const struct device *device, const struct heap *heap);
+void segments_reclaim(struct model *model, struct device *device, const struct heap *heap);
+
+/* Finds the attachment or adds one without grants. NULL without memory. */
+struct attachment *attachment_get(struct model *model, struct session *session,
+                                  struct segment *segment);
+void attachment_free(struct model *model, struct attachment *attachment);
+int attachment_grant(struct model *model, struct session *session, struct segment *segment,
+                     bool writable);
+/* Takes back up to @n_grants. An unknown segment is fine: on the host, a mapping outlives it. */
+void attachment_drop(struct model *model, struct session *session, uint64_t segment,
+                     uint32_t n_grants);
+
+/* Only where a mapping pins memory does an attachment matter after a restart. */
+static inline bool segment_is_pinned_by_mappings(const struct segment *segment) {
+        return device_has(segment->heap->device, HAL_MAPPINGS_PIN);
+}
+
+static inline bool segment_wants_fabric(const struct segment *segment) {
+        return segment->flags & PROTO_DEDICATED && segment->heap->settings.flags & PROTO_FABRIC &&
+               device_has(segment->heap->device, HAL_FABRIC);
+}

@@ -1,0 +1,98 @@
+/* SPDX-License-Identifier: MIT */
+#include "base/account.h"
+#include "daemon/model/buffer.h"
+#include "daemon/model/receipt.h"
+
+#define REAPED_PER_TURN 1024
+
+static bool in_group(const struct identity *identity, uint32_t gid) {
+        return identity->gid == gid ||
+               (identity->n_groups > 0 &&
+                bsearch(&gid, identity->groups, identity->n_groups, sizeof(gid), compare_u32));
+}
+
+unsigned identity_permissions(const struct identity *identity, uint32_t uid, uint32_t gid,
+                              uint32_t mode) {
+        unsigned shift = identity->uid == uid ? 6 : in_group(identity, gid) ? 3 : 0;
+
+        return mode >> shift & (MAY_READ | MAY_WRITE);
+}
+
+bool session_is_administrator(const struct model *model, const struct session *session) {
+        uint32_t gid = model->config->admin_gid;
+
+        return session->identity.privileged || (gid != NO_ID && in_group(&session->identity, gid));
+}
+
+struct log_subject session_log_subject(const struct session *session, const char *message_id) {
+        return (struct log_subject){ .message_id = message_id,
+                                     .has_client = session != NULL,
+                                     .client_pid = session ? session->identity.pid : 0,
+                                     .client_uid = session ? session->identity.uid : 0 };
+}
+
+struct session *session_new(struct model *model, uint64_t id, uint32_t uid) {
+        struct user *user = user_get(model, uid);
+        struct session *session = user ? malloc(sizeof(*session)) : NULL;
+
+        if (!session)
+                return NULL;
+        *session = (struct session){ .node.key = id,
+                                     .user = user,
+                                     .identity = { .uid = uid, .gid = NO_ID } };
+        list_init(&session->ended_link);
+        user->n_sessions++;
+        tree_insert(&model->sessions, &session->node);
+        return session;
+}
+
+void session_free(struct model *model, struct session *session) {
+        model_unsave(model, THING_SESSION, session);
+        tree_remove(&model->sessions, &session->node);
+        list_remove(&session->ended_link);
+        session->user->n_sessions--;
+        free(session->identity.groups);
+        free(session);
+}
+
+void session_end(struct model *model, struct session *session) {
+        session->ended = true;
+        list_append(&model->ended_sessions, &session->ended_link);
+        model_save(model, THING_SESSION, session);
+}
+
+/* Lets go of one thing, and returns how much work that was; 0 if nothing is left. */
+static size_t reap_one(struct model *model, struct session *session) {
+        struct receipt *receipt = receipt_first(model, session);
+
+        if (receipt) {
+                size_t effort = 1 + receipt->n_items;
+
+                receipt_retire(model, receipt);
+                return effort;
+        }
+        if (session->holds.root) {
+                hold_drop(model, TREE_FROM(&session->holds, 0, struct hold));
+                return 1;
+        }
+        if (session->attachments.root) {
+                attachment_drop(model, session, session->attachments.root->key, UINT32_MAX);
+                return 1;
+        }
+        return 0;
+}
+
+void sessions_reap(struct model *model) {
+        struct session *session = LIST_FIRST(&model->ended_sessions, struct session, ended_link);
+        size_t effort = 0, step = 1;
+
+        if (!session)
+                return;
+        while (effort < REAPED_PER_TURN && (step = reap_one(model, session)) > 0)
+                effort += step;
+
+        if (step == 0 && model->hooks->forget(model, session) >= 0)
+                session_free(model, session);
+        else
+                list_append(&model->ended_sessions, &session->ended_link);
+}

@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+#include "daemon/model/model.h"
+
+enum {
+        MAY_WRITE = 2,
+        MAY_READ = 4
+};
+
+/* Who a client is, as the kernel told. */
+struct identity {
+        uint32_t pid, uid, gid;
+        uint32_t *groups; /* sorted */
+        size_t n_groups;
+        bool privileged; /* root or the daemon's user, in the daemon's pid namespace */
+};
+
+/* The MAY_* bits that a file with this owner, group and mode gives. */
+unsigned identity_permissions(const struct identity *identity, uint32_t uid, uint32_t gid,
+                              uint32_t mode);
+
+/* One shmc_connect(). It outlasts its sockets' failures, and ends with its lifeline. */
+struct session {
+        struct tree_node node;
+        uint64_t secret; /* proves that a new connection is the same client's */
+        struct user *user;
+        struct identity identity; /* only pid and uid are saved; the rest comes with a connection */
+        char name[PROTO_LABEL_MAX + 1];
+
+        struct tree holds;       /* by buffer */
+        struct tree attachments; /* by segment */
+        uint64_t n_bytes;        /* of the buffers that it holds */
+        uint64_t n_notices;      /* handled */
+
+        bool ended;
+        struct list ended_link;
+        void *front; /* the front end's own */
+};
+
+/* NULL without memory. The caller fills in the rest and saves it. */
+struct session *session_new(struct model *model, uint64_t id, uint32_t uid);
+/* It holds nothing. */
+void session_free(struct model *model, struct session *session);
+/* What it holds is let go over the next turns. Its allocations have been cancelled. */
+void session_end(struct model *model, struct session *session);
+void sessions_reap(struct model *model);
+
+bool session_is_administrator(const struct model *model, const struct session *session);
+struct log_subject session_log_subject(const struct session *session, const char *message_id);

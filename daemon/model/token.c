@@ -1,0 +1,295 @@
+/* SPDX-License-Identifier: MIT */
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "daemon/model/token.h"
+
+#define ONCE_TTL_USEC (3600 * USEC_PER_SEC)
+
+/* @sign is 1 or -1. */
+static void account(struct token *token, int sign) {
+        if (token->spent)
+                return;
+        token->buffer->n_tokens += (uint32_t)sign;
+        if (token->flags & (PROTO_HOLD | PROTO_ONCE))
+                token->buffer->n_keeping_tokens += (uint32_t)sign;
+}
+
+static void on_expiry(struct model *model, struct timer *timer) {
+        token_remove(model, CONTAINER_OF(timer, struct token, timer));
+}
+
+struct token *token_new(struct model *model, uint64_t key, struct buffer *buffer, struct user *user,
+                        uint32_t flags, uint64_t expiry) {
+        struct token *token = malloc(sizeof(*token));
+
+        if (!token)
+                return NULL;
+        *token = (struct token){ .node.key = key,
+                                 .buffer = buffer,
+                                 .user = user,
+                                 .expiry = expiry,
+                                 .timer.expire = on_expiry,
+                                 .flags = flags };
+        list_init(&token->buffer_link);
+        list_append(&buffer->tokens, &token->buffer_link);
+        tree_insert(&model->tokens, &token->node);
+        timer_arm(model, &token->timer, expiry);
+        user->used[LIMIT_TOKENS]++;
+        account(token, 1);
+        return token;
+}
+
+void token_free(struct model *model, struct token *token) {
+        model_unsave(model, THING_TOKEN, token);
+        account(token, -1);
+        token->user->used[LIMIT_TOKENS]--;
+        timer_disarm(model, &token->timer);
+        tree_remove(&model->tokens, &token->node);
+        list_remove(&token->buffer_link);
+        free(token);
+}
+
+void token_set_spent(struct model *model, struct token *token, bool spent) {
+        account(token, -1);
+        token->spent = spent;
+        account(token, 1);
+        model_save(model, THING_TOKEN, token);
+}
+
+void token_remove(struct model *model, struct token *token) {
+        struct buffer *buffer = token->buffer;
+
+        token_free(model, token);
+        buffer_settle(model, buffer);
+}
+
+static int check_export_flags(uint64_t flags, struct error *error) {
+        if (flags & PROTO_HOLD && flags & PROTO_ONCE)
+                return fail(error, -EINVAL,
+                            "SHMC_HOLD and SHMC_ONCE exclude each other: a one-time token keeps "
+                            "the buffer alive already");
+        if (flags & PROTO_FABRIC && flags & (PROTO_ONCE | PROTO_READ_ONLY))
+                return fail(error, -EINVAL,
+                            "a fabric token can be neither one-time nor read-only, because imports "
+                            "on another server cannot be stopped");
+        return 0;
+}
+
+static int check_exportable(const struct buffer *buffer, uint64_t flags, struct error *error) {
+        const struct segment *segment = buffer->segment;
+        const struct heap *heap = segment->heap;
+
+        if (flags & PROTO_FABRIC && !device_has(heap->device, HAL_FABRIC))
+                return fail(error, -EOPNOTSUPP, "%s cannot share memory with other servers",
+                            heap->device->name);
+        if (flags & (PROTO_ANY_USER | PROTO_FABRIC) && !(segment->flags & PROTO_DEDICATED))
+                return fail(error, -EINVAL,
+                            "%s needs a buffer that was allocated with SHMC_DEDICATED, because "
+                            "whoever maps a buffer reaches its whole segment",
+                            flags & PROTO_FABRIC ? "SHMC_FABRIC" : "SHMC_ANY_USER");
+        if (flags & PROTO_FABRIC &&
+            !(segment->fabric_handle && heap->settings.flags & PROTO_FABRIC))
+                return fail(error, -EINVAL,
+                            "SHMC_FABRIC needs a buffer that was allocated in a heap with "
+                            "Fabric=yes, and this one of heap %s was not",
+                            heap->name);
+        if (flags & PROTO_ANY_USER && flags & PROTO_READ_ONLY &&
+            !device_has(heap->device, HAL_ENFORCES_READ_ONLY) &&
+            !(heap->settings.flags & PROTO_TRUST_READERS))
+                return fail(error, -EOPNOTSUPP,
+                            "%s cannot keep a reader from writing: give heap %s TrustReaders=yes "
+                            "to hand read-only tokens to other users all the same",
+                            heap->device->name, heap->name);
+        if (buffer->n_tokens >= TOKENS_PER_BUFFER_MAX)
+                return fail(error, -E2BIG,
+                            "a buffer can have %d tokens: reuse one, revoke some or give them a "
+                            "ttl_usec",
+                            TOKENS_PER_BUFFER_MAX);
+        return 0;
+}
+
+int token_export(struct model *model, struct receipt *receipt, const struct msg_export *options,
+                 const struct msg_reference *reference, struct error *error) {
+        uint64_t flags = options->flags | (reference->writable ? 0 : PROTO_READ_ONLY), key = 0;
+        uint64_t ttl = options->ttl_usec ?: flags & PROTO_ONCE ? ONCE_TTL_USEC : NEVER;
+        struct session *session = receipt->session;
+        struct buffer *buffer;
+        struct token *token;
+        int r;
+
+        r = reference_find(session, reference, &buffer, error);
+        if (r >= 0 && options->flags & ~PROTO_READ_ONLY)
+                r = heap_check_access(model, buffer->segment->heap, session, MAY_WRITE,
+                                      "make such a token in", error);
+        if (r >= 0)
+                r = check_export_flags(flags, error);
+        if (r >= 0)
+                r = check_exportable(buffer, flags, error);
+        if (r >= 0)
+                r = user_check(model, session->user, LIMIT_TOKENS, 1, error);
+        if (r < 0)
+                return r;
+
+        while (key == 0 || token_find(model, key))
+                model_random(model, &key, sizeof(key));
+        token = token_new(model, key, buffer, session->user, (uint32_t)flags,
+                          add_saturating(now_usec(), ttl));
+        if (!token)
+                return fail_oom(error);
+        model_random(model, token->secret, sizeof(token->secret));
+        model_save(model, THING_TOKEN, token);
+        receipt->items[receipt->n_items++] = (struct receipt_item){ .token = key };
+        return 0;
+}
+
+static uint64_t origin_of(const struct model *model, const struct device *device) {
+        return scramble(model->boot + device->info.server);
+}
+
+struct token_text token_describe(const struct model *model, uint64_t key) {
+        const struct token *token = token_find(model, key);
+        struct token_text text = { .key = key };
+        const struct segment *segment;
+
+        if (!token)
+                return text;
+        memcpy(text.secret, token->secret, sizeof(text.secret));
+        if (!(token->flags & PROTO_FABRIC))
+                return text;
+
+        segment = token->buffer->segment;
+        text.fabric = true;
+        text_copy(text.kind, sizeof(text.kind),
+                  hal_kind_name(segment->heap->device->hal_name.kind));
+        text.origin = origin_of(model, segment->heap->device);
+        text.segment_size = segment->size;
+        text.offset = token->buffer->offset;
+        text.size = token->buffer->size;
+        text.handle = *segment->fabric_handle;
+        return text;
+}
+
+bool token_is_remote(const struct model *model, const struct token_text *text) {
+        if (!text->fabric || token_find(model, text->key))
+                return false;
+        TREE_FOREACH (struct device, device, &model->devices)
+                if (device_has(device, HAL_FABRIC) && origin_of(model, device) == text->origin)
+                        return false;
+        return true;
+}
+
+static struct token *authenticate(const struct model *model, const struct token_text *text) {
+        struct token *token = token_find(model, text->key);
+        volatile uint8_t difference = 0;
+
+        for (size_t i = 0; token && i < TOKEN_SECRET_SIZE; i++)
+                difference |= token->secret[i] ^ text->secret[i];
+        return difference == 0 ? token : NULL;
+}
+
+static int find_valid(const struct model *model, const struct token_text *text, struct token **ret,
+                      struct error *error) {
+        struct token *token = authenticate(model, text);
+
+        if (!token || token->spent || token->expiry <= now_usec())
+                return fail(error, -ESTALE,
+                            "the token was revoked or used, it has expired, or its buffer is gone: "
+                            "ask for a new one, with SHMC_HOLD if it must outlive its exporter");
+        *ret = token;
+        return 0;
+}
+
+int token_find_buffer(const struct model *model, const struct token_text *text, struct buffer **ret,
+                      struct error *error) {
+        struct token *token;
+        int r = find_valid(model, text, &token, error);
+
+        if (r < 0)
+                return r;
+        *ret = token->buffer;
+        return 0;
+}
+
+int token_import(struct model *model, struct receipt *receipt, const struct token_text *text,
+                 bool read_only, struct error *error) {
+        struct session *session = receipt->session;
+        struct receipt_item item;
+        struct token *token;
+        int r;
+
+        r = find_valid(model, text, &token, error);
+        if (r < 0)
+                return r;
+        item = (struct receipt_item){ .buffer = token->buffer->node.key,
+                                      .writable = !read_only && !(token->flags & PROTO_READ_ONLY) };
+
+        if (!(token->flags & (PROTO_ANY_USER | PROTO_FABRIC))) {
+                const struct heap *heap = token->buffer->segment->heap;
+
+                r = heap_check_access(model, heap, session, MAY_READ, "import from", error);
+                if (r < 0)
+                        return r;
+                item.writable = item.writable && heap_permissions(model, heap, session) & MAY_WRITE;
+        }
+
+        r = reference_take(model, session, token->buffer, item.writable, error);
+        if (r < 0)
+                return r;
+        if (token->flags & PROTO_ONCE) {
+                token_set_spent(model, token, true);
+                item.token = token->node.key;
+        }
+        receipt->items[receipt->n_items++] = item;
+        return 0;
+}
+
+static int check_revocable(const struct model *model, const struct session *session,
+                           const struct token *token, struct error *error) {
+        const struct heap *heap = token->buffer->segment->heap;
+
+        if (token->user == session->user || heap->settings.uid == session->identity.uid ||
+            session_is_administrator(model, session))
+                return 0;
+        return fail(error, -EACCES,
+                    "a token can be revoked only by the user who exported it (%" PRIu64
+                    "), the owner of heap %s (%" PRIu32 ") or an administrator",
+                    token->user->node.key, heap->name, heap->settings.uid);
+}
+
+int token_revoke(struct model *model, const struct session *session, const struct token_text *text,
+                 struct error *error) {
+        struct token *token = authenticate(model, text), *valid;
+        int r = token ? check_revocable(model, session, token, error) : 0;
+
+        if (r < 0)
+                return r;
+        r = find_valid(model, text, &valid, error);
+        /* Even a spent one goes, so that undoing its import cannot bring it back. */
+        if (token)
+                token_remove(model, token);
+        return r;
+}
+
+int tokens_drop(struct model *model, const struct session *session, struct buffer *buffer,
+                struct error *error) {
+        int r, n = (int)buffer->n_tokens;
+
+        r = heap_check_access(model, buffer->segment->heap, session, MAY_READ, "drop tokens in",
+                              error);
+        if (buffer->segment->heap->settings.uid == session->identity.uid)
+                r = 0;
+        LIST_FOREACH (struct token, token, &buffer->tokens, buffer_link)
+                if (r >= 0 && !token->spent)
+                        r = check_revocable(model, session, token, error);
+        if (r < 0)
+                return r;
+
+        LIST_FOREACH (struct token, token, &buffer->tokens, buffer_link)
+                if (check_revocable(model, session, token, error) >= 0)
+                        token_free(model, token);
+        buffer_settle(model, buffer);
+        return n;
+}

@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+#include "daemon/model/buffer.h"
+#include "daemon/model/receipt.h"
+#include "proto/token.h"
+
+/* They all end with their buffer, within one turn of the loop. */
+#define TOKENS_PER_BUFFER_MAX 65536
+
+struct token {
+        struct tree_node node; /* its key is random, and never 0 */
+        uint8_t secret[TOKEN_SECRET_SIZE];
+        struct buffer *buffer;
+        struct list buffer_link;
+        struct user *user; /* who exported it */
+        uint64_t expiry;   /* on CLOCK_MONOTONIC, or NEVER */
+        struct timer timer;
+        uint32_t flags; /* PROTO_EXPORT_FLAGS */
+        bool spent;     /* a one-time token whose import could still be undone */
+};
+
+static inline struct token *token_find(const struct model *model, uint64_t key) {
+        return TREE_FIND(&model->tokens, key, struct token);
+}
+
+/* NULL without memory. The caller fills in the secret and saves it. */
+struct token *token_new(struct model *model, uint64_t key, struct buffer *buffer, struct user *user,
+                        uint32_t flags, uint64_t expiry);
+void token_free(struct model *model, struct token *token);
+void token_set_spent(struct model *model, struct token *token, bool spent);
+/* Frees it, and its buffer if nothing else keeps that. */
+void token_remove(struct model *model, struct token *token);
+
+/* These two add one item to @receipt, or fail and change nothing. */
+int token_export(struct model *model, struct receipt *receipt, const struct msg_export *options,
+                 const struct msg_reference *reference, struct error *error);
+int token_import(struct model *model, struct receipt *receipt, const struct token_text *text,
+                 bool read_only, struct error *error);
+
+/* What a client gets to see of the token with @key; a stale token if that is gone. */
+struct token_text token_describe(const struct model *model, uint64_t key);
+/* The buffer that @text names, or -ESTALE. */
+int token_find_buffer(const struct model *model, const struct token_text *text, struct buffer **ret,
+                      struct error *error);
+/* Whether @text names memory on another server. */
+bool token_is_remote(const struct model *model, const struct token_text *text);
+
+int token_revoke(struct model *model, const struct session *session, const struct token_text *text,
+                 struct error *error);
+/* Revokes all of a buffer's tokens, and returns how many were valid. */
+int tokens_drop(struct model *model, const struct session *session, struct buffer *buffer,
+                struct error *error);

@@ -1,0 +1,55 @@
+/* SPDX-License-Identifier: MIT */
+
+/* Per-user limits. */
+
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "daemon/model/model.h"
+
+#define LOG_WINDOW_USEC (10 * USEC_PER_SEC)
+
+struct user *user_get(struct model *model, uint32_t uid) {
+        struct user *user = TREE_FIND(&model->users, uid, struct user);
+
+        if (!user && (user = calloc(1, sizeof(*user)))) {
+                user->node.key = uid;
+                tree_insert(&model->users, &user->node);
+        }
+        return user;
+}
+
+int user_fail_limit(const struct model *model, const struct user *user, enum limit limit,
+                    struct error *error) {
+        return fail(error, -EDQUOT,
+                    "user %" PRIu64 " would exceed the limit of %" PRIu64
+                    " %s: give some up, or raise %s= under [Limits] in shmd.conf",
+                    user->node.key, model->config->limits[limit], limit_infos[limit].what,
+                    limit_infos[limit].key);
+}
+
+int user_check(const struct model *model, const struct user *user, enum limit limit, uint64_t n,
+               struct error *error) {
+        if (n > 0 && add_saturating(user->used[limit], n) > model->config->limits[limit])
+                return user_fail_limit(model, user, limit, error);
+        return 0;
+}
+
+bool user_may_log(const struct model *model, const struct user *user, struct rate_limit *rate) {
+        uint64_t now = now_usec(), limit = model->config->limits[LIMIT_LOG_LINES];
+        struct log_subject subject = { .message_id = MESSAGE_SUPPRESSED };
+
+        if (now >= rate->window_end)
+                *rate = (struct rate_limit){ .window_end = now + LOG_WINDOW_USEC };
+        if (rate->n_logged < limit) {
+                rate->n_logged++;
+                return true;
+        }
+        if (rate->n_suppressed++ == 0 && limit > 0)
+                log_entry(LOG_WARNING, &subject,
+                          "User %" PRIu64 " has caused %" PRIu64
+                          " line%s (LogLines=); leaving out the rest of these 10 seconds.",
+                          user->node.key, limit, plural(limit));
+        return false;
+}

@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/* What both roles need as processes: limits, signals and an event loop. */
+
+#include <systemd/sd-event.h>
+
+#include "base/error.h"
+
+/* Raises the descriptor limit, ignores SIGPIPE, and blocks the signals that event loops handle. */
+void process_prepare(void);
+uint64_t process_fd_limit(void);
+/* Fails with "shmd DOING: cause", and names the descriptor limit if that is the cause. */
+int process_fail(struct error *error, int code, const char *doing);
+int process_fail_fd_limit(struct error *error);
+/* Like sd_notify(), but drops @message rather than wait for the service manager. */
+void process_notify(const char *message);
+/* Closes every descriptor above stderr but @keep. */
+void process_close_fds(int keep);
+
+/* An event loop that exits with 0 on SIGTERM, and on SIGINT if @interruptible. */
+int process_event_new(bool interruptible, sd_event **ret, struct error *error);
+
+/* A timer that is off until event_timer_set() is called. */
+int event_timer_new(sd_event *event, sd_event_time_handler_t handler, void *userdata,
+                    sd_event_source **ret);
+/* @deadline is on CLOCK_MONOTONIC, or NEVER. */
+void event_timer_set(sd_event_source *timer, uint64_t deadline);

@@ -1,0 +1,107 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/*
+ * The saved state's entries. This is a stored format: every later release must read what any
+ * earlier one wrote.
+ *
+ * An entry is a saved_name. If that does not say that the thing is gone, the thing's record
+ * follows, and replaces any earlier one.
+ */
+
+#include "daemon/model/token.h"
+
+/* Room for the longest entry, which is a full receipt. */
+#define ENTRY_SIZE_MAX (32 * KIB)
+
+struct saved_name {
+        uint16_t type; /* SAVED_* */
+        bool gone;
+        uint64_t id;      /* for a token its key, and for a receipt its tag */
+        uint64_t session; /* only for attachments, holds and receipts */
+};
+DECLARE_RECORD(saved_name);
+
+enum {
+        SAVED_HEAP = 1,
+        SAVED_SESSION = 2,
+        SAVED_PROGRESS = 3, /* a msg_number */
+        SAVED_SEGMENT = 4,
+        SAVED_ATTACHMENT = 5, /* a msg_number: its grants */
+        SAVED_BUFFER = 6,
+        SAVED_HOLD = 7,
+        SAVED_TOKEN = 8,
+        SAVED_RECEIPT = 9,
+};
+
+struct saved_heap {
+        const char *name, *device;
+        uint32_t origin;
+        bool removed;
+        struct heap_settings settings;
+};
+DECLARE_RECORD(saved_heap);
+
+struct saved_session {
+        uint64_t secret, n_notices;
+        uint32_t pid, uid;
+        const char *name;
+        bool ended;
+};
+DECLARE_RECORD(saved_session);
+
+struct saved_segment {
+        uint64_t heap, size, alignment, flags;
+        uint32_t uid;
+        bool retired;
+        struct guard guard; /* with PROTO_GUARD */
+        bool has_fabric_handle;
+        struct hal_handle fabric_handle;
+};
+DECLARE_RECORD(saved_segment);
+
+struct saved_buffer {
+        uint64_t segment, offset, size;
+        uint32_t allocator_pid;
+        const char *label;
+};
+DECLARE_RECORD(saved_buffer);
+
+struct saved_hold {
+        uint32_t n_read_only, n_writable;
+};
+DECLARE_RECORD(saved_hold);
+
+struct saved_token {
+        uint8_t secret[TOKEN_SECRET_SIZE];
+        uint64_t buffer, expiry;
+        uint32_t uid, flags;
+        bool spent;
+};
+DECLARE_RECORD(saved_token);
+
+/* Its items follow, as receipt_item records. */
+struct saved_receipt {
+        uint64_t sequence, granted, value;
+        bool cancelled;
+};
+DECLARE_RECORD(saved_receipt);
+DECLARE_RECORD(receipt_item);
+
+/* Where an entry stands in a freshly written state: behind everything that it refers to. */
+enum stage {
+        STAGE_HEAPS,
+        STAGE_SESSIONS,
+        STAGE_SEGMENTS, /* each with its attachments */
+        STAGE_BUFFERS,  /* each with its holds */
+        STAGE_TOKENS,
+        STAGE_RECEIPTS,
+        N_STAGES,
+};
+
+struct place {
+        enum stage stage;
+        uint64_t key; /* in that stage's tree */
+};
+
+struct place entry_write(struct wire *wire, enum thing thing, const void *object, bool gone);

@@ -1,0 +1,359 @@
+/* SPDX-License-Identifier: MIT */
+
+/* Rebuilding a model from the saved state, trusting none of it. */
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "daemon/state/state.h"
+
+#define SEGMENT_SIZE_MAX (UINT64_C(1) << 56)
+#define SEGMENT_FLAGS \
+        (PROTO_PACKED | PROTO_DEDICATED | PROTO_GUARD | PROTO_GUARD_FRONT | PROTO_SAMPLED)
+
+/* These return -EUCLEAN or -ENOMEM, and leave the sentence to their caller. */
+typedef int restore_fn(struct model *model, const struct saved_name *name, struct wire *entry);
+
+static int restore_heap(struct model *model, const struct saved_name *name, struct wire *entry) {
+        struct heap *heap = TREE_FIND(&model->heaps, name->id, struct heap);
+        struct hal_name device_name;
+        struct saved_heap record;
+        struct device *device;
+        struct error ignored;
+
+        if (name->gone) {
+                if (!heap || !list_is_empty(&heap->segments))
+                        return -EUCLEAN;
+                heap_free(model, heap);
+                return 0;
+        }
+
+        if (wire_record(entry, saved_heap, &record) < 0 || record.origin >= N_HEAP_ORIGINS ||
+            strlen(record.name) >= HEAP_NAME_SIZE || !text_is_printable(record.name) ||
+            hal_name_parse(record.device, &device_name, &ignored) < 0 ||
+            (!record.removed && heap_find(model, record.name) != heap))
+                return -EUCLEAN;
+        device = device_get(model, device_name);
+        if (device && !heap)
+                heap = heap_new(model, name->id, record.name, device, record.removed);
+        if (!device || !heap)
+                return -ENOMEM;
+        if (heap->device != device && !list_is_empty(&heap->segments))
+                return -EUCLEAN;
+
+        heap->device = device;
+        heap->origin = record.origin;
+        heap->settings = record.settings;
+        if (record.removed)
+                heap_unname(model, heap);
+        return 0;
+}
+
+static int restore_session(struct model *model, const struct saved_name *name, struct wire *entry) {
+        struct session *session = TREE_FIND(&model->sessions, name->id, struct session);
+        struct saved_session record;
+        struct error ignored;
+
+        if (name->gone) {
+                if (!session || session->holds.root || session->attachments.root ||
+                    receipt_first(model, session))
+                        return -EUCLEAN;
+                session_free(model, session);
+                return 0;
+        }
+
+        if (wire_record(entry, saved_session, &record) < 0 ||
+            proto_check_label(record.name, "name", &ignored) < 0)
+                return -EUCLEAN;
+        session = session ?: session_new(model, name->id, record.uid);
+        if (!session)
+                return -ENOMEM;
+        session->secret = record.secret;
+        session->n_notices = record.n_notices;
+        session->identity.pid = record.pid;
+        text_copy(session->name, sizeof(session->name), record.name);
+        if (record.ended)
+                session_end(model, session);
+        return 0;
+}
+
+static int restore_progress(struct model *model, const struct saved_name *name,
+                            struct wire *entry) {
+        struct session *session = TREE_FIND(&model->sessions, name->id, struct session);
+        struct msg_number record;
+
+        if (!session || wire_record(entry, msg_number, &record) < 0)
+                return -EUCLEAN;
+        session->n_notices = record.value;
+        return 0;
+}
+
+static bool segment_makes_sense(const struct saved_segment *record) {
+        const struct guard *guard = &record->guard;
+
+        if (record->size == 0 || record->size > SEGMENT_SIZE_MAX ||
+            record->flags & ~SEGMENT_FLAGS || !is_power_of_two(record->alignment) ||
+            record->alignment > PROTO_ALIGNMENT_MAX)
+                return false;
+        if (record->flags & PROTO_PACKED)
+                return record->flags == PROTO_PACKED && record->size <= GIB &&
+                       record->size % POOL_QUANTUM == 0;
+        if (!(record->flags & PROTO_GUARD))
+                return !(record->flags & (PROTO_SAMPLED | PROTO_GUARD_FRONT));
+        return range_within(guard->offset, guard->size, record->size) &&
+               guard->n_writers <= GUARD_WRITERS_MAX;
+}
+
+static int restore_segment(struct model *model, const struct saved_name *name, struct wire *entry) {
+        struct segment *segment = TREE_FIND(&model->segments, name->id, struct segment);
+        struct saved_segment record = {};
+        struct heap *heap;
+        struct user *user;
+
+        if (name->gone) {
+                if (!segment || segment->n_buffers > 0)
+                        return -EUCLEAN;
+                segment_free(model, segment);
+                return 0;
+        }
+
+        wire_record(entry, saved_segment, &record);
+        heap = TREE_FIND(&model->heaps, record.heap, struct heap);
+        if (entry->error || !segment_makes_sense(&record) || !heap ||
+            heap->device->state != PROTO_DEVICE_READY)
+                return -EUCLEAN;
+        if (segment && (segment->flags != record.flags || segment->size != record.size ||
+                        (segment->guard && segment->guard->size != record.guard.size)))
+                return -EUCLEAN;
+
+        user = user_get(model, record.uid);
+        if (user && !segment)
+                segment = segment_new(model, name->id, heap, user, record.size, record.alignment,
+                                      record.flags, &record.guard);
+        if (!user || !segment)
+                return -ENOMEM;
+        segment->state = SEGMENT_READY;
+        if (segment->guard)
+                *segment->guard = record.guard;
+        if (record.retired && segment->span.first)
+                pool_retire_span(&segment->heap->pool, &segment->span);
+        return record.has_fabric_handle ? segment_set_fabric_handle(segment, &record.fabric_handle)
+                                        : 0;
+}
+
+static int restore_attachment(struct model *model, const struct saved_name *name,
+                              struct wire *entry) {
+        struct session *session = TREE_FIND(&model->sessions, name->session, struct session);
+        struct segment *segment = TREE_FIND(&model->segments, name->id, struct segment);
+        struct attachment *attachment;
+        struct msg_number record;
+
+        if (!session || !segment || (!name->gone && wire_record(entry, msg_number, &record) < 0))
+                return -EUCLEAN;
+        attachment = attachment_get(model, session, segment);
+        if (!attachment)
+                return -ENOMEM;
+        if (name->gone)
+                attachment_free(model, attachment);
+        else
+                attachment->n_grants = (uint32_t)record.value;
+        return 0;
+}
+
+static int restore_buffer(struct model *model, const struct saved_name *name, struct wire *entry) {
+        struct buffer *buffer = TREE_FIND(&model->buffers, name->id, struct buffer);
+        struct saved_buffer record;
+        struct segment *segment;
+        struct error ignored;
+
+        if (name->gone) {
+                if (!buffer || !list_is_empty(&buffer->tokens))
+                        return -EUCLEAN;
+                buffer_free(model, buffer);
+                return 0;
+        }
+
+        wire_record(entry, saved_buffer, &record);
+        segment = TREE_FIND(&model->segments, record.segment, struct segment);
+        if (entry->error || buffer || !segment ||
+            !range_within(record.offset, record.size, segment->size) ||
+            (!(segment->flags & PROTO_PACKED) && segment->n_buffers > 0) ||
+            proto_check_label(record.label, "label", &ignored) < 0)
+                return -EUCLEAN;
+        buffer = buffer_new(segment, record.offset, record.size, record.label);
+        if (!buffer)
+                return -ENOMEM;
+        buffer->allocator_pid = record.allocator_pid;
+        buffer_publish(model, buffer, name->id);
+        return 0;
+}
+
+static int restore_hold(struct model *model, const struct saved_name *name, struct wire *entry) {
+        struct session *session = TREE_FIND(&model->sessions, name->session, struct session);
+        struct buffer *buffer = TREE_FIND(&model->buffers, name->id, struct buffer);
+        struct saved_hold record = {};
+        struct hold *hold;
+
+        if (!session || !buffer || (!name->gone && wire_record(entry, saved_hold, &record) < 0))
+                return -EUCLEAN;
+        hold = hold_get(model, session, buffer);
+        if (!hold)
+                return -ENOMEM;
+        hold->n_references[false] = record.n_read_only;
+        hold->n_references[true] = record.n_writable;
+        if (record.n_read_only == 0 && record.n_writable == 0)
+                hold_free(model, hold);
+        return 0;
+}
+
+static int restore_token(struct model *model, const struct saved_name *name, struct wire *entry) {
+        struct token *token = token_find(model, name->id);
+        struct saved_token record;
+        struct buffer *buffer;
+        struct user *user;
+
+        if (name->gone) {
+                if (!token)
+                        return -EUCLEAN;
+                token_free(model, token);
+                return 0;
+        }
+
+        wire_record(entry, saved_token, &record);
+        buffer = TREE_FIND(&model->buffers, record.buffer, struct buffer);
+        if (entry->error || !buffer ||
+            (record.flags & PROTO_FABRIC && !buffer->segment->fabric_handle))
+                return -EUCLEAN;
+        user = user_get(model, record.uid);
+        if (user && !token)
+                token = token_new(model, name->id, buffer, user, record.flags, record.expiry);
+        if (!user || !token)
+                return -ENOMEM;
+        memcpy(token->secret, record.secret, sizeof(token->secret));
+        token_set_spent(model, token, record.spent);
+        return 0;
+}
+
+static int restore_receipt(struct model *model, const struct saved_name *name, struct wire *entry) {
+        struct session *session = TREE_FIND(&model->sessions, name->session, struct session);
+        struct saved_receipt record;
+        struct receipt *receipt;
+        int n;
+
+        if (!session || name->id > PROTO_TAG_MAX)
+                return -EUCLEAN;
+        receipt = receipt_find(model, session, (uint16_t)name->id);
+        if (receipt)
+                receipt_free(model, receipt);
+        if (name->gone)
+                return 0;
+
+        wire_record(entry, saved_receipt, &record);
+        n = wire_count_records(entry);
+        if (n < 0 || n > PROTO_BATCH_MAX)
+                return -EUCLEAN;
+        receipt = receipt_new(model, session, (uint16_t)name->id, record.sequence, (size_t)n);
+        if (!receipt)
+                return -ENOMEM;
+        receipt->complete = true;
+        receipt->cancelled = record.cancelled;
+        receipt->granted = record.granted;
+        receipt->value = record.value;
+        while (receipt->n_items < receipt->capacity)
+                wire_record(entry, receipt_item, &receipt->items[receipt->n_items++]);
+        return entry->error ? -EUCLEAN : 0;
+}
+
+static int apply(struct wire *entry, void *userdata, struct error *error) {
+        static const struct {
+                const char *what;
+                restore_fn *restore;
+        } types[] = {
+                [SAVED_HEAP] = { "heap", restore_heap },
+                [SAVED_SESSION] = { "session", restore_session },
+                [SAVED_PROGRESS] = { "session", restore_progress },
+                [SAVED_SEGMENT] = { "segment", restore_segment },
+                [SAVED_ATTACHMENT] = { "mapping", restore_attachment },
+                [SAVED_BUFFER] = { "buffer", restore_buffer },
+                [SAVED_HOLD] = { "reference", restore_hold },
+                [SAVED_TOKEN] = { "token", restore_token },
+                [SAVED_RECEIPT] = { "receipt", restore_receipt },
+        };
+        struct model *model = userdata;
+        struct saved_name name = {};
+        int r;
+
+        if (wire_record(entry, saved_name, &name) < 0 || name.type >= ARRAY_SIZE(types) ||
+            !types[name.type].restore)
+                return fail(error, -EUCLEAN, "there is an entry of the unknown type %u", name.type);
+
+        if (name.type == SAVED_TOKEN) {
+                r = name.id == 0 ? -EUCLEAN : 0;
+        } else {
+                r = name.id == 0 || name.id >= MODEL_ID_LIMIT / 2 ? -EUCLEAN : 0;
+                model->next_id = max_u64(model->next_id, r < 0 ? 0 : name.id + 1);
+        }
+        r = r ?: types[name.type].restore(model, &name, entry);
+        if (r == -ENOMEM)
+                return fail_oom(error);
+        if (r < 0)
+                return fail(error, r, "a %s does not agree with what came before",
+                            types[name.type].what);
+        return 0;
+}
+
+struct packed_buffer {
+        uint64_t segment, offset;
+        struct buffer *buffer;
+};
+
+static int compare_places(const void *a, const void *b) {
+        const struct packed_buffer *x = a, *y = b;
+
+        if (x->segment != y->segment)
+                return x->segment < y->segment ? -1 : 1;
+        return (x->offset > y->offset) - (x->offset < y->offset);
+}
+
+/* The pools are not saved. Taking each buffer's range again, in order, also finds any overlap. */
+static int rebuild_pools(struct model *model, struct error *error) {
+        CLEANUP_FREE struct packed_buffer *all = calloc(model->buffers.n_nodes + 1, sizeof(*all));
+        size_t n = 0;
+
+        if (!all)
+                return fail_oom(error);
+        TREE_FOREACH (struct buffer, buffer, &model->buffers)
+                if (buffer->segment->flags & PROTO_PACKED)
+                        all[n++] = (struct packed_buffer){ buffer->segment->node.key,
+                                                           buffer->offset, buffer };
+        qsort(all, n, sizeof(*all), compare_places);
+
+        for (size_t i = 0; i < n; i++) {
+                struct buffer *buffer = all[i].buffer;
+                struct heap *heap = buffer->segment->heap;
+                struct extent *rest = i > 0 && all[i - 1].segment == all[i].segment
+                                              ? all[i - 1].buffer->extent->after
+                                              : buffer->segment->span.first;
+                int r = buffer->offset % POOL_QUANTUM != 0
+                                ? -ENOSPC
+                                : pool_take_at(&heap->pool, rest, buffer->offset,
+                                               packed_size(heap->device, buffer->size),
+                                               &buffer->extent);
+
+                if (r == -ENOMEM)
+                        return fail_oom(error);
+                if (r < 0)
+                        return fail(error, -EUCLEAN, "buffer %" PRIu64 " overlaps another",
+                                    buffer->node.key);
+        }
+        return 0;
+}
+
+int state_restore(struct state *state, int fd, struct error *error) {
+        int r = state_file_open(fd, &state->current, error);
+
+        if (r >= 0)
+                r = state_file_replay(&state->current, apply, state->model, error);
+        return r < 0 ? r : rebuild_pools(state->model, error);
+}

@@ -1,0 +1,196 @@
+/* SPDX-License-Identifier: MIT */
+
+/* Saving changes, and compaction. */
+
+#include "daemon/state/state.h"
+#include "base/clock.h"
+
+/* A file may be this far beyond twice what is alive before it is rewritten. */
+#define SPARE_ENTRIES 8192
+#define SPARE_BYTES MIB
+#define STEP_BYTES (32 * KIB)
+#define RETRY_USEC USEC_PER_SEC
+
+void state_init(struct state *state, struct model *model) {
+        *state = (struct state){ .model = model,
+                                 .current = STATE_FILE_NONE,
+                                 .successor = STATE_FILE_NONE,
+                                 .outdated = STATE_FILE_NONE };
+}
+
+void state_deinit(struct state *state) {
+        state->model->observe = NULL;
+        state_file_close(&state->current);
+        state_file_close(&state->successor);
+        state_file_close(&state->outdated);
+}
+
+/* Never allocates, since the scratch space holds any entry. */
+static struct wire encode(struct state *state, enum thing thing, const void *object, bool gone,
+                          struct place *ret_place) {
+        struct wire wire = { .data = state->scratch,
+                             .size = sizeof(state->scratch),
+                             .writing = true };
+
+        _Static_assert(ENTRY_SIZE_MAX >= 128 + PROTO_BATCH_MAX * (4 + sizeof(struct receipt_item)),
+                       "a full receipt fits");
+        *ret_place = entry_write(&wire, thing, object, gone);
+        return wire;
+}
+
+static void give_up(struct state *state) {
+        state_file_close(&state->successor);
+        state->offered = false;
+        state->next_attempt = now_usec() + RETRY_USEC;
+}
+
+static void append_to_successor(struct state *state, const struct wire *entry) {
+        int r = state->successor.fd < 0
+                        ? 0
+                        : state_file_append(&state->successor, entry->data, entry->position);
+
+        if (r < 0 && state->offered)
+                state->error = r; /* the keeper may hold it already */
+        else if (r < 0)
+                give_up(state);
+}
+
+static void observe(void *userdata, enum thing thing, const void *object, bool gone) {
+        struct state *state = userdata;
+        struct place place;
+        struct wire entry = encode(state, thing, object, gone, &place);
+
+        state->error =
+                state->error ?: state_file_append(&state->current, entry.data, entry.position);
+        if (place.stage < state->cursor.stage ||
+            (place.stage == state->cursor.stage && place.key < state->cursor.key))
+                append_to_successor(state, &entry);
+}
+
+int state_start(struct state *state, struct error *error) {
+        int r = state->current.fd < 0 ? state_file_create(&state->current) : 0;
+
+        if (r < 0)
+                return fail(error, r, "cannot make a file for the saved state: %m");
+        state->fresh_length = state->seen_length = state->current.length;
+        state->model->observe = observe;
+        state->model->observer = state;
+        return 0;
+}
+
+int state_commit(struct state *state) {
+        if (state->error < 0)
+                return state->error;
+        state_file_commit(&state->current);
+        if (state->successor.fd >= 0)
+                state_file_commit(&state->successor);
+        return 0;
+}
+
+static void copy(struct state *state, enum thing thing, const void *object) {
+        struct place place;
+        struct wire entry = encode(state, thing, object, false, &place);
+
+        append_to_successor(state, &entry);
+}
+
+static void copy_segment(struct state *state, struct segment *segment) {
+        if (segment->state != SEGMENT_READY)
+                return;
+        copy(state, THING_SEGMENT, segment);
+        if (segment_is_pinned_by_mappings(segment))
+                LIST_FOREACH (struct attachment, attachment, &segment->attachments, segment_link)
+                        copy(state, THING_ATTACHMENT, attachment);
+}
+
+static void copy_buffer(struct state *state, struct buffer *buffer) {
+        copy(state, THING_BUFFER, buffer);
+        LIST_FOREACH (struct hold, hold, &buffer->holds, buffer_link)
+                copy(state, THING_HOLD, hold);
+}
+
+static void copy_next(struct state *state) {
+        const struct model *model = state->model;
+        const struct tree *trees[N_STAGES] = {
+                &model->heaps,   &model->sessions, &model->segments,
+                &model->buffers, &model->tokens,   &model->receipts
+        };
+        enum stage stage = state->cursor.stage;
+        struct tree_node *node = tree_from(trees[stage], state->cursor.key);
+
+        if (!node || node->key == UINT64_MAX)
+                state->cursor = (struct place){ .stage = stage + 1 };
+        else
+                state->cursor.key = node->key + 1;
+        if (!node)
+                return;
+
+        if (stage == STAGE_HEAPS)
+                copy(state, THING_HEAP, CONTAINER_OF(node, struct heap, node));
+        else if (stage == STAGE_SESSIONS)
+                copy(state, THING_SESSION, CONTAINER_OF(node, struct session, node));
+        else if (stage == STAGE_SEGMENTS)
+                copy_segment(state, CONTAINER_OF(node, struct segment, node));
+        else if (stage == STAGE_BUFFERS)
+                copy_buffer(state, CONTAINER_OF(node, struct buffer, node));
+        else if (stage == STAGE_TOKENS)
+                copy(state, THING_TOKEN, CONTAINER_OF(node, struct token, node));
+        else if (CONTAINER_OF(node, struct receipt, node)->complete)
+                copy(state, THING_RECEIPT, CONTAINER_OF(node, struct receipt, node));
+}
+
+/* Entries are counted, so that the file shrinks when things go; bytes, because some are long. */
+static bool is_outgrown(const struct state *state) {
+        const struct model *model = state->model;
+        uint64_t n_alive = model->heaps.n_nodes + model->sessions.n_nodes +
+                           model->segments.n_nodes + model->n_attachments + model->buffers.n_nodes +
+                           model->n_holds + model->tokens.n_nodes + model->receipts.n_nodes;
+
+        return state->current.n_entries > 2 * n_alive + SPARE_ENTRIES ||
+               state->current.length > 2 * state->fresh_length + SPARE_BYTES;
+}
+
+bool state_has_work(const struct state *state) {
+        if (state->outdated.fd >= 0)
+                return true;
+        if (state->successor.fd >= 0)
+                return !state->offered;
+        return is_outgrown(state) && now_usec() >= state->next_attempt;
+}
+
+int state_work(struct state *state) {
+        /* Faster than the model changes, so that it ends under any load. */
+        size_t goal, step = STEP_BYTES + 4 * (state->current.length - state->seen_length);
+
+        state->seen_length = state->current.length;
+        if (!state_has_work(state))
+                return -1;
+        if (state->outdated.fd >= 0) {
+                state_file_shrink(&state->outdated);
+                return -1;
+        }
+        if (state->successor.fd < 0) {
+                state->cursor = (struct place){};
+                if (state_file_create(&state->successor) < 0)
+                        give_up(state);
+        }
+
+        goal = state->successor.length + step;
+        while (state->successor.fd >= 0 && state->successor.length < goal &&
+               state->cursor.stage < N_STAGES)
+                copy_next(state);
+        state->offered = state->successor.fd >= 0 && state->cursor.stage == N_STAGES;
+        return state->offered ? state->successor.fd : -1;
+}
+
+void state_handed_over(struct state *state, bool accepted) {
+        if (!accepted) {
+                give_up(state);
+                return;
+        }
+        state->outdated = state->current;
+        state->current = state->successor;
+        state->successor = STATE_FILE_NONE;
+        state->offered = false;
+        state->fresh_length = state->seen_length = state->current.length;
+}

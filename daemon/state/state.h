@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/*
+ * The saved state: every change to the model is appended to a file that the keeper holds.
+ *
+ * When most of the file is outdated, a successor is written beside it, a few entries per turn. A
+ * change goes to the successor too if the writing has passed that thing already, so both files are
+ * right from the moment the successor is complete until the keeper confirms that it holds it.
+ */
+
+#include "daemon/state/entries.h"
+#include "daemon/state/file.h"
+
+struct state {
+        struct model *model;
+        struct state_file current, successor, outdated;
+        int error; /* the current file lacks a change, so nothing more may be committed */
+
+        struct place cursor; /* what lies before it is in the successor */
+        bool offered;        /* the keeper has been sent the successor */
+        size_t fresh_length; /* of the current file when it was new */
+        size_t seen_length;  /* of the current file at the last turn */
+        uint64_t next_attempt;
+
+        uint8_t scratch[ENTRY_SIZE_MAX];
+};
+
+void state_init(struct state *state, struct model *model);
+void state_deinit(struct state *state);
+
+/* Fills an empty model, whose devices are known, from the file @fd, which is taken over. That
+ * leaves the file untouched. After a failure the model is good only for model_deinit(). */
+int state_restore(struct state *state, int fd, struct error *error);
+/* Saves the model's changes from now on; in a new file unless one was restored. */
+int state_start(struct state *state, struct error *error);
+
+/* Makes the changes so far count. The model must be between requests. */
+int state_commit(struct state *state);
+
+/* Does a bounded share of compaction. Returns a descriptor once there is a successor for the keeper
+ * to hold, and -1 otherwise; the answer goes to state_handed_over(). */
+int state_work(struct state *state);
+bool state_has_work(const struct state *state);
+void state_handed_over(struct state *state, bool accepted);
