@@ -1,0 +1,166 @@
+/* SPDX-License-Identifier: MIT */
+
+/* From a reply to buffers that are ready for use. */
+
+#include <string.h>
+
+#include "base/text.h"
+#include "client/annotate.h"
+#include "client/buffer.h"
+#include "proto/token.h"
+
+static shmc_buffer *buffer_new(struct call *call, const struct msg_buffer *record, uint64_t flags) {
+        shmc_buffer *b = malloc(sizeof(*b) + strlen(record->device) + strlen(record->heap) +
+                                strlen(record->label) + 3);
+        char *heap, *label;
+
+        if (!b)
+                return NULL;
+        *b = (shmc_buffer){ .region = { .size = record->size,
+                                        .id = record->id,
+                                        .flags = record->flags | (flags & PROTO_NO_MAP),
+                                        .features = record->features,
+                                        .allocator_pid = record->allocator_pid },
+                            .c = call->c,
+                            .epoch = call->epoch,
+                            .offset = record->offset };
+        heap = stpcpy(b->strings, record->device) + 1;
+        label = stpcpy(heap, record->heap) + 1;
+        stpcpy(label, record->label);
+        b->region.heap = heap;
+        b->region.label = label;
+        connection_ref(call->c, 1);
+        return b;
+}
+
+/* The daemon here knows nothing of another server's segment, so the token stands in for a grant. */
+static int grant_from_token(const char *text, const struct msg_buffer *record, uint64_t epoch,
+                            struct grant *ret, struct error *error) {
+        struct token_text token;
+
+        if (!text || token_parse(text, &token, error) < 0 || !token.fabric)
+                return library_fail_reply(error);
+        *ret = (struct grant){ .record = { .segment = record->segment,
+                                           .size = token.segment_size,
+                                           .alignment = PROTO_ALIGNMENT_MAX,
+                                           .writable = !(record->flags & PROTO_READ_ONLY),
+                                           .handle = token.handle },
+                               .epoch = epoch };
+        return 0;
+}
+
+static int map_buffer(shmc_buffer *b, const struct msg_buffer *record, struct hal_name device,
+                      struct grant *grant, struct error *error) {
+        struct region *region = &b->region;
+        const struct hal_mapping *hal;
+        struct mapping *mapping;
+        int r;
+
+        r = mapping_acquire(b->c, b->epoch, record, device, grant, &mapping, error);
+        if (r < 0)
+                return r;
+        b->mapping = mapping;
+        hal = &mapping->hal;
+        region->address = (uintptr_t)hal->address + b->offset;
+        region->guarded_start = (uintptr_t)hal->address - hal->guard_size;
+        region->guarded_end = (uintptr_t)hal->address + hal->size + hal->guard_size;
+        region_list(region);
+
+        if (!range_within(b->offset, region->size, hal->size))
+                return library_fail_reply(error);
+        annotate_buffer(mapping, b->offset, region->size);
+        return 0;
+}
+
+static int prepare_contents(shmc_buffer *b, uint64_t flags, struct error *error) {
+        struct mapping *mapping = b->mapping;
+        bool writable = !(b->region.flags & PROTO_READ_ONLY);
+        int r = 0;
+
+        if (b->region.size == 0)
+                return 0;
+        if (flags & PROTO_POPULATE && mapping->device->populate)
+                r = mapping->device->populate(&mapping->hal, b->offset, b->region.size, writable,
+                                              error);
+        /* Any other segment is new. */
+        if (r >= 0 && flags & PROTO_ZERO && b->region.flags & PROTO_PACKED)
+                r = mapping->device->clear(&mapping->hal, b->offset, b->region.size, error);
+        return r;
+}
+
+static int read_record(struct call *call, const struct acquisition *acquisition, size_t index,
+                       struct msg_buffer *ret, struct hal_name *ret_device, struct error *error) {
+        uint64_t impossible = acquisition->sizes ? PROTO_READ_ONLY | PROTO_REMOTE : 0;
+
+        if (wire_record(&call->in, msg_buffer, ret) < 0 || !text_is_printable(ret->heap) ||
+            !text_is_printable(ret->label) || ret->flags & (impossible | PROTO_NO_MAP) ||
+            (ret->flags & PROTO_PACKED && ret->flags & (PROTO_GUARD | PROTO_REMOTE)) ||
+            (acquisition->flags & PROTO_READ_ONLY && !(ret->flags & PROTO_READ_ONLY)) ||
+            (acquisition->sizes && ret->size != acquisition->sizes[index]))
+                return library_fail_reply(error);
+
+        if (hal_name_parse(ret->device, ret_device, error) >= 0)
+                return 0;
+        if (error->code != -ENODEV)
+                return library_fail_reply(error);
+        if (acquisition->flags & PROTO_NO_MAP)
+                return 0;
+        return fail(error, -ENODEV,
+                    "this libshmclient is too old to map memory of %.64s: upgrade it", ret->device);
+}
+
+/* *@ret may be set even if this fails. */
+static int acquire_one(struct call *call, struct acquisition *acquisition, size_t index,
+                       struct grant *grant, shmc_buffer **ret, struct error *error) {
+        struct msg_buffer record;
+        struct hal_name device;
+        struct grant remote;
+        int r;
+
+        r = read_record(call, acquisition, index, &record, &device, error);
+        if (r < 0)
+                return r;
+        *ret = buffer_new(call, &record, acquisition->flags);
+        if (!*ret)
+                return fail_oom(error);
+        if (acquisition->flags & PROTO_NO_MAP)
+                return 0;
+
+        acquisition->has_sampled_guard |= (record.flags & PROTO_SAMPLED) != 0;
+        if (record.flags & PROTO_REMOTE) {
+                grant = &remote;
+                r = grant_from_token(acquisition->tokens[index], &record, call->epoch, grant,
+                                     error);
+        }
+        if (r >= 0)
+                r = map_buffer(*ret, &record, device, grant, error);
+        return r < 0 ? r : prepare_contents(*ret, acquisition->flags, error);
+}
+
+int buffers_acquire(struct call *call, struct acquisition *acquisition, shmc_buffer *ret[],
+                    struct error *error) {
+        shmc_buffer *buffers[SHMC_BATCH_MAX];
+        struct grant grant;
+        size_t n = 0;
+        int r;
+
+        r = grant_read(call, &grant, error);
+        if (r < 0) {
+                call_undo(call, false);
+                return r;
+        }
+        for (; r >= 0 && n < acquisition->n; n++) {
+                buffers[n] = NULL;
+                r = acquire_one(call, acquisition, n, &grant, &buffers[n], error);
+        }
+        grant_give_back(call->c, &grant);
+
+        if (r < 0) {
+                buffers_abandon(n, buffers);
+                call_undo(call, true);
+                return r;
+        }
+        for (size_t i = 0; i < n; i++)
+                ret[i] = buffers[i];
+        return 0;
+}

@@ -1,0 +1,94 @@
+/* SPDX-License-Identifier: MIT */
+
+/* Using a buffer. */
+
+#include <inttypes.h>
+
+#include "client/buffer.h"
+
+int buffer_check(const shmc_buffer *b, struct error *error) {
+        return b ? connection_check(b->c, error) : library_fail_null("the buffer", error);
+}
+
+void *shmc_buffer_address(const shmc_buffer *b) {
+        return b ? (void *)b->region.address : NULL;
+}
+
+uint64_t shmc_buffer_size(const shmc_buffer *b) {
+        return b ? b->region.size : 0;
+}
+
+uint64_t shmc_buffer_id(const shmc_buffer *b) {
+        return b ? b->region.id : 0;
+}
+
+uint64_t shmc_buffer_flags(const shmc_buffer *b) {
+        return b ? b->region.flags & PROTO_PUBLIC_FLAGS : 0;
+}
+
+const char *shmc_buffer_device(const shmc_buffer *b) {
+        return b ? b->strings : NULL;
+}
+
+static int copy(shmc_buffer *b, uint64_t offset, void *data, size_t size, bool write,
+                struct error *error) {
+        int r = buffer_check(b, error);
+        struct mapping *mapping;
+
+        if (r < 0)
+                return r;
+        mapping = b->mapping;
+        if (!mapping)
+                return fail(error, -EINVAL,
+                            "this reference to buffer %" PRIu64
+                            " is not mapped: import the buffer without SHMC_NO_MAP",
+                            b->region.id);
+        if (write && b->region.flags & PROTO_READ_ONLY)
+                return fail(error, -EACCES, "this reference to buffer %" PRIu64 " is read-only",
+                            b->region.id);
+        if (!range_within(offset, size, b->region.size))
+                return fail(error, -ERANGE,
+                            "%zu bytes at offset %" PRIu64 " are not within buffer %" PRIu64
+                            ", which has %" PRIu64,
+                            size, offset, b->region.id, b->region.size);
+        if (!data && size > 0)
+                return library_fail_null("the data", error);
+
+        r = b->region.flags & PROTO_REMOTE ? 0 : connection_check_epoch(b->c, b->epoch, error);
+        if (r < 0 || size == 0)
+                return r;
+        return write ? mapping->device->write(&mapping->hal, b->offset + offset, data, size, error)
+                     : mapping->device->read(&mapping->hal, b->offset + offset, data, size, error);
+}
+
+int shmc_read(shmc_buffer *b, uint64_t offset, void *data, size_t size) {
+        return LIBRARY_CALL(copy, b, offset, data, size, false);
+}
+
+int shmc_write(shmc_buffer *b, uint64_t offset, const void *data, size_t size) {
+        return LIBRARY_CALL(copy, b, offset, (void *)data, size, true);
+}
+
+static int check_canary(shmc_buffer *b, struct error *error) {
+        CLEANUP(call_end) struct call call = {};
+        struct msg_damage damage;
+        int r;
+
+        r = buffer_check(b, error);
+        if (r < 0 || b->region.flags & PROTO_REMOTE)
+                return r;
+        r = connection_check_epoch(b->c, b->epoch, error);
+        if (r < 0 || !(b->region.flags & PROTO_GUARD))
+                return r;
+
+        r = call_number(&call, b->c, PACKET_CHECK, b->region.id, error);
+        if (r < 0)
+                return r;
+        if (wire_record(&call.in, msg_damage, &damage) < 0)
+                return library_fail_reply(error);
+        return damage.n_bytes > 0 ? fail(error, -EUCLEAN, "%s", damage.sentence) : 0;
+}
+
+int shmc_check(shmc_buffer *b) {
+        return LIBRARY_CALL(check_canary, b);
+}

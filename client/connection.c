@@ -1,0 +1,188 @@
+/* SPDX-License-Identifier: MIT */
+
+/* Opening and closing connections. */
+
+#include <limits.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/eventfd.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "client/call.h"
+#include "client/explain.h"
+#include "client/fork.h"
+#include "client/mapping.h"
+
+#define DEFAULT_TIMEOUT_USEC (25 * USEC_PER_SEC)
+
+bool connection_is_inherited(const shmc *c) {
+        return c->generation != fork_generation();
+}
+
+int connection_check(const shmc *c, struct error *error) {
+        if (!c)
+                return library_fail_null("the connection", error);
+        if (connection_is_inherited(c))
+                return fail(error, -ECHILD,
+                            "the handle was inherited through fork(), and stays the parent's: "
+                            "connect again in the child, and import by token");
+        return 0;
+}
+
+int connection_check_epoch(shmc *c, uint64_t epoch, struct error *error) {
+        struct pollfd lifeline = {};
+        bool gone;
+
+        pthread_mutex_lock(&c->lock);
+        lifeline.fd = c->lifeline;
+        gone = epoch != c->epoch || poll(&lifeline, 1, 0) > 0;
+        pthread_mutex_unlock(&c->lock);
+        if (gone)
+                return fail(error, -ESTALE,
+                            "the buffer is gone, because shmd was stopped or lost its keeper: "
+                            "release it and allocate again");
+        return 0;
+}
+
+static void connection_free(shmc *c) {
+        mappings_drop_idle(c, false);
+
+        pthread_mutex_lock(&c->lock);
+        /* A child that was not made by fork() may have a copy. */
+        shutdown(c->lifeline, SHUT_RDWR);
+        notices_reset(c, -1);
+        stream_deinit(&c->stream);
+        closep(&c->wake_fd);
+        pthread_mutex_unlock(&c->lock);
+
+        fork_unwatch(c);
+        pthread_mutex_destroy(&c->lock);
+        free(c);
+}
+
+void connection_ref(shmc *c, size_t n) {
+        __atomic_add_fetch(&c->n_users, n, __ATOMIC_RELAXED);
+}
+
+void connection_unref(shmc *c, size_t n) {
+        if (__atomic_sub_fetch(&c->n_users, n, __ATOMIC_ACQ_REL) == 0)
+                connection_free(c);
+}
+
+static const char *default_address(char path[PATH_MAX]) {
+        const char *address = secure_getenv("SHMD_SOCKET");
+        const char *runtime = secure_getenv("XDG_RUNTIME_DIR");
+
+        if (!text_is_empty(address))
+                return address;
+        snprintf(path, PATH_MAX, "%s/" USER_SOCKET, runtime ?: "");
+        return !text_is_empty(runtime) && access(path, F_OK) == 0 ? path : SYSTEM_SOCKET;
+}
+
+static int set_address(shmc *c, const char *address, struct error *error) {
+        char path[PATH_MAX], absolute[PATH_MAX];
+        int r;
+
+        address = address ?: default_address(path);
+        r = socket_address_parse(address, &c->address, error);
+        if (r < 0)
+                return r;
+        text_copy(c->address_text, sizeof(c->address_text), address);
+
+        /* Reconnecting should work after a chdir(). If the result is too long, the rest stands. */
+        if (!strchr("/@", address[0]) && realpath(address, absolute))
+                socket_address_parse(absolute, &c->address, error);
+        return 0;
+}
+
+static bool is_up(const shmc *c, const struct waiter *waiter) {
+        return c->state == LINK_UP;
+}
+
+static int establish(shmc *c, const struct shmc_connect_options *options, struct error *error) {
+        struct waiter waiter = { .is_done = is_up };
+        int r;
+
+        r = set_address(c, options->address, error);
+        if (r < 0)
+                return r;
+        text_copy(c->name, sizeof(c->name), options->name ?: program_invocation_short_name);
+        text_sanitize(c->name);
+        c->timeout = options->timeout_usec ?: DEFAULT_TIMEOUT_USEC;
+        c->guards_everything = library_switch_is_on("SHMC_GUARD");
+        if (fork_watch(c) < 0)
+                return fail_oom(error);
+
+        pthread_mutex_lock(&c->lock);
+        c->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+        r = c->wake_fd < 0 ? library_fail_descriptor(negative_errno(), error)
+                           : wait_until_done(c, &waiter, error);
+        pthread_mutex_unlock(&c->lock);
+        return r;
+}
+
+static int connect_to_daemon(const struct shmc_connect_options *given, shmc **ret,
+                             struct error *error) {
+        struct shmc_connect_options options;
+        shmc *c;
+        int r;
+
+        if (!ret)
+                return library_fail_null("the place for the connection", error);
+        r = library_read_options(given, &options, sizeof(options), error);
+        if (r >= 0)
+                r = proto_check_label(options.name, "connection's name", error);
+        if (r < 0)
+                return r;
+
+        c = calloc(1, sizeof(*c));
+        if (!c)
+                return fail_oom(error);
+        pthread_mutex_init(&c->lock, NULL);
+        c->n_users = 1;
+        c->lifeline = c->wake_fd = -1;
+        stream_init(&c->stream, -1, true);
+        list_init(&c->process_link);
+        list_init(&c->waiters);
+        list_init(&c->notices);
+        list_init(&c->idle_mappings);
+
+        r = establish(c, &options, error);
+        if (r < 0) {
+                connection_free(c);
+                return r;
+        }
+        if (library_switch_is_on("SHMC_REPORT_FAULTS"))
+                faults_start_reporting();
+        *ret = c;
+        return 0;
+}
+
+int shmc_connect(const struct shmc_connect_options *options, shmc **ret) {
+        return LIBRARY_CALL(connect_to_daemon, options, ret);
+}
+
+shmc *shmc_disconnect(shmc *c) {
+        NO_CANCELLATION;
+
+        /* A child leaves its copy alone: another of the parent's threads may have been in it. */
+        if (c && !connection_is_inherited(c))
+                connection_unref(c, 1);
+        return NULL;
+}
+
+static int synchronize(shmc *c, struct error *error) {
+        CLEANUP(call_end) struct call call = {};
+        int r = call_begin(&call, c, PACKET_SYNC, error);
+
+        if (r < 0)
+                return r;
+        mappings_drop_idle(c, false);
+        return call_run(&call, error);
+}
+
+int shmc_sync(shmc *c) {
+        return LIBRARY_CALL(synchronize, c);
+}

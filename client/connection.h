@@ -1,0 +1,118 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/*
+ * A connection. The library has no thread, so whichever caller is waiting polls the sockets for all
+ * of them, and reconnects if need be. The lock is never held while waiting or in a driver.
+ */
+
+#include "base/socket.h"
+#include "base/tree.h"
+#include "client/library.h"
+#include "proto/stream.h"
+
+struct shmc {
+        /* Constant */
+        char address_text[sizeof(struct sockaddr_un)];
+        struct socket_address address;
+        char name[PROTO_LABEL_MAX + 1];
+        uint64_t timeout;
+        unsigned generation; /* of the process that connected */
+        bool guards_everything;
+
+        /* Under the process lock */
+        struct list process_link;
+        bool forking;
+
+        size_t n_users; /* atomic: the handle, and each buffer */
+
+        pthread_mutex_t lock; /* covers the rest */
+
+        /* link.c */
+        enum {
+                LINK_DOWN,
+                LINK_GREETING,
+                LINK_UP
+        } state;
+        struct stream stream;
+        bool was_reached; /* so that its absence is a restart, not a wrong address */
+        uint64_t next_attempt, backoff;
+        struct msg_welcome session;
+        uint64_t epoch; /* counts sessions; what an earlier one held is gone */
+
+        /* wait.c */
+        struct list waiters; /* the oldest first */
+        int wake_fd;
+        uint64_t poll_start, poll_length; /* the length is 0 unless a thread is polling */
+        /* Time spent polling. Unlike a real clock, it stands still while this process is stopped.
+         */
+        uint64_t clock;
+        uint64_t last_heard; /* on that clock */
+        bool pinged;
+
+        /* notice.c */
+        int lifeline;
+        struct list notices; /* that it had no room for */
+        uint64_t n_notices;
+        bool lifeline_is_stuck;
+
+        /* call.c */
+        uint64_t next_sequence;
+        struct slot {
+                struct call *call;
+                bool awaits_reply; /* without a call: to one that was given up */
+        } slots[PROTO_TAG_MAX + 1];
+
+        /* mapping.c */
+        struct tree mappings;
+        struct list idle_mappings; /* the oldest first */
+};
+
+bool connection_is_inherited(const shmc *c);
+/* -EINVAL for NULL, -ECHILD in a forked child. */
+int connection_check(const shmc *c, struct error *error);
+/* -ESTALE if what was held in @epoch is gone. */
+int connection_check_epoch(shmc *c, uint64_t epoch, struct error *error);
+void connection_ref(shmc *c, size_t n);
+void connection_unref(shmc *c, size_t n);
+
+/* The following are called with the lock held. */
+
+/* link.c: the socket, and getting it back */
+
+/* Tries to connect if it is time. Returns in how long to call again, or NEVER. */
+uint64_t link_maintain(shmc *c);
+/* Takes over a sealed packet, and writes what the socket takes. */
+void link_send(shmc *c, struct packet *packet);
+void link_flush(shmc *c);
+/* Reads once, and hands out what came. */
+void link_receive(shmc *c);
+void link_ping(shmc *c);
+
+/* wait.c */
+
+struct waiter {
+        struct list link;
+        pthread_cond_t wake;
+        uint64_t start;
+        bool (*is_done)(const shmc *c, const struct waiter *waiter);
+        struct error *error; /* its code is set to end the wait */
+};
+
+/* Returns 0 once the waiter is done; -ETIMEDOUT if the daemon stays silent, or what else befell the
+ * connection. Drops the lock meanwhile. */
+int wait_until_done(shmc *c, struct waiter *waiter, struct error *error);
+void wait_fail_all(shmc *c, const struct error *error);
+/* There is something new to write: has the polling thread look again. */
+void wait_interrupt(shmc *c);
+
+/* notice.c: the lifeline */
+
+#define RELEASES_PER_NOTICE 128
+
+/* These two do nothing if @epoch is over. Releasing may wait, which drops the lock. */
+void notice_release(shmc *c, uint64_t epoch, struct msg_release releases[], size_t n);
+void notice_cancel(shmc *c, uint64_t epoch, struct msg_cancel *cancel);
+void notices_flush(shmc *c);
+/* Forgets the unsent ones, and takes over @lifeline, which may be -1. */
+void notices_reset(shmc *c, int lifeline);

@@ -1,0 +1,186 @@
+/* SPDX-License-Identifier: MIT */
+#include <limits.h>
+
+#include "base/text.h"
+#include "client/call.h"
+#include "client/inspect.h"
+
+/* The caller's callback, whatever its type. */
+struct visitor {
+        union {
+                int (*device)(const struct msg_device *, void *);
+                int (*heap)(const struct msg_heap *, void *);
+                int (*client)(const struct msg_client *, void *);
+                int (*buffer)(const struct msg_buffer_row *, const struct msg_holder[], void *);
+        };
+        void *userdata;
+};
+
+/* Reads one row and hands it on. A malformed one is left in @in->error. */
+typedef int visit_fn(struct wire *in, const struct visitor *visitor);
+
+/* Whatever the daemon sends, only text reaches a terminal. The payload is this call's own copy. */
+#define SANITIZE(...) sanitize((const char *[]){ __VA_ARGS__, NULL })
+
+static void sanitize(const char *const strings[]) {
+        for (; *strings; strings++)
+                text_sanitize((char *)*strings);
+}
+
+const char *inspect_address(const shmc *c) {
+        return c->address_text;
+}
+
+static int fail_reply(void) {
+        struct error error;
+
+        return library_result(library_fail_reply(&error), &error);
+}
+
+static int fetch_page(struct call *call, shmc *c, uint16_t type, const char *heap, uint64_t *cursor,
+                      struct error *error) {
+        char name[NAME_ARGUMENT_MAX];
+        struct msg_number next;
+        int r;
+
+        r = call_begin(call, c, type, error);
+        if (r >= 0)
+                r = library_resolve_name(heap, "heap", name, error);
+        if (r < 0)
+                return r;
+        wire_put(call_out(call), msg_list, *cursor, name);
+        r = call_run(call, error);
+        if (r < 0)
+                return r;
+        if (wire_record(&call->in, msg_number, &next) < 0 ||
+            (next.value != 0 && next.value <= *cursor))
+                return library_fail_reply(error);
+        *cursor = next.value;
+        return 0;
+}
+
+static int list(shmc *c, uint16_t type, const char *heap, visit_fn *visit, struct visitor visitor) {
+        uint64_t cursor = 0;
+        int r;
+
+        do {
+                CLEANUP(call_end) struct call call = {};
+
+                r = LIBRARY_CALL(fetch_page, &call, c, type, heap, &cursor);
+                while (r >= 0 && wire_has_more(&call.in))
+                        r = visit(&call.in, &visitor);
+                if (r >= 0 && call.in.error)
+                        r = fail_reply();
+        } while (r >= 0 && cursor != 0);
+        return r < 0 ? r : 0;
+}
+
+static int visit_device(struct wire *in, const struct visitor *visitor) {
+        struct msg_device row;
+
+        if (wire_record(in, msg_device, &row) < 0)
+                return 0;
+        SANITIZE(row.name, row.model, row.driver, row.route, row.problem);
+        return visitor->device(&row, visitor->userdata);
+}
+
+int inspect_devices(shmc *c, int (*each)(const struct msg_device *, void *), void *userdata) {
+        return list(c, PACKET_LIST_DEVICES, NULL, visit_device,
+                    (struct visitor){ .device = each, .userdata = userdata });
+}
+
+static int visit_heap(struct wire *in, const struct visitor *visitor) {
+        struct msg_heap row;
+
+        if (wire_record(in, msg_heap, &row) < 0)
+                return 0;
+        SANITIZE(row.name, row.device);
+        return visitor->heap(&row, visitor->userdata);
+}
+
+int inspect_heaps(shmc *c, int (*each)(const struct msg_heap *, void *), void *userdata) {
+        return list(c, PACKET_LIST_HEAPS, NULL, visit_heap,
+                    (struct visitor){ .heap = each, .userdata = userdata });
+}
+
+static int visit_client(struct wire *in, const struct visitor *visitor) {
+        struct msg_client row;
+
+        if (wire_record(in, msg_client, &row) < 0)
+                return 0;
+        SANITIZE(row.name);
+        return visitor->client(&row, visitor->userdata);
+}
+
+int inspect_clients(shmc *c, int (*each)(const struct msg_client *, void *), void *userdata) {
+        return list(c, PACKET_LIST_CLIENTS, NULL, visit_client,
+                    (struct visitor){ .client = each, .userdata = userdata });
+}
+
+static int visit_buffer(struct wire *in, const struct visitor *visitor) {
+        struct msg_holder holders[PROTO_HOLDERS_LISTED_MAX];
+        struct msg_buffer_row row;
+
+        wire_record(in, msg_buffer_row, &row);
+        if (row.n_listed > ARRAY_SIZE(holders))
+                in->error = -EBADMSG;
+        for (size_t i = 0; !in->error && i < row.n_listed; i++)
+                if (wire_record(in, msg_holder, &holders[i]) >= 0)
+                        SANITIZE(holders[i].name);
+        if (in->error)
+                return 0;
+        SANITIZE(row.device, row.heap, row.label);
+        return visitor->buffer(&row, holders, visitor->userdata);
+}
+
+int inspect_buffers(shmc *c, const char *heap,
+                    int (*each)(const struct msg_buffer_row *, const struct msg_holder[], void *),
+                    void *userdata) {
+        return list(c, PACKET_LIST_BUFFERS, heap, visit_buffer,
+                    (struct visitor){ .buffer = each, .userdata = userdata });
+}
+
+static int fetch_status(struct call *call, shmc *c, struct error *error) {
+        int r = call_begin(call, c, PACKET_STATUS, error);
+
+        return r < 0 ? r : call_run(call, error);
+}
+
+int inspect_status(shmc *c, int (*each)(const struct msg_status *, void *), void *userdata) {
+        CLEANUP(call_end) struct call call = {};
+        int r = LIBRARY_CALL(fetch_status, &call, c);
+        struct msg_status status;
+
+        if (r < 0)
+                return r;
+        if (wire_record(&call.in, msg_status, &status) < 0)
+                return fail_reply();
+        SANITIZE(status.version, status.default_device);
+        return each(&status, userdata);
+}
+
+int inspect_check(shmc *c, uint64_t id, int (*each)(const struct msg_damage *, void *),
+                  void *userdata) {
+        CLEANUP(call_end) struct call call = {};
+        int r = LIBRARY_CALL(call_number, &call, c, PACKET_CHECK, id);
+        struct msg_damage damage;
+
+        if (r < 0)
+                return r;
+        if (wire_record(&call.in, msg_damage, &damage) < 0)
+                return fail_reply();
+        SANITIZE(damage.sentence);
+        return each(&damage, userdata);
+}
+
+int inspect_drop(shmc *c, uint64_t id) {
+        CLEANUP(call_end) struct call call = {};
+        int r = LIBRARY_CALL(call_number, &call, c, PACKET_DROP, id);
+        struct msg_number n;
+
+        if (r < 0)
+                return r;
+        if (wire_record(&call.in, msg_number, &n) < 0 || n.value > INT_MAX)
+                return fail_reply();
+        return (int)n.value;
+}

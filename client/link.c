@@ -1,0 +1,182 @@
+/* SPDX-License-Identifier: MIT */
+
+/* The socket to the front end: greeting it, reading from it, and getting it back after a restart.
+ */
+
+#include "base/account.h"
+#include "base/clock.h"
+#include "client/call.h"
+
+#define BACKOFF_MIN_USEC USEC_PER_MSEC
+#define BACKOFF_MAX_USEC (50 * USEC_PER_MSEC)
+#define DAEMON_USER "shmd"
+
+static void go_down(shmc *c) {
+        /* A child that was not made by fork() may have a copy. */
+        shutdown(c->stream.fd, SHUT_RDWR);
+        stream_deinit(&c->stream);
+        c->state = LINK_DOWN;
+        c->pinged = false;
+        c->next_attempt = now_usec() + c->backoff;
+        c->backoff = min_u64(max_u64(2 * c->backoff, BACKOFF_MIN_USEC), BACKOFF_MAX_USEC);
+        calls_forget_abandoned(c);
+}
+
+static void give_up(shmc *c, const struct error *error) {
+        go_down(c);
+        wait_fail_all(c, error);
+}
+
+/* A failure to write shows as the end of input, after whatever the daemon said last. */
+void link_flush(shmc *c) {
+        int r = stream_flush(&c->stream, 0);
+
+        if (r < 0 && !stream_error_passes(r))
+                shutdown(c->stream.fd, SHUT_RDWR);
+}
+
+void link_send(shmc *c, struct packet *packet) {
+        stream_queue(&c->stream, packet);
+        link_flush(c);
+        if (stream_has_output(&c->stream))
+                wait_interrupt(c);
+}
+
+void link_ping(shmc *c) {
+        struct packet *packet =
+                c->state == LINK_UP && !c->pinged ? packet_new(PACKET_PING, 0) : NULL;
+
+        if (packet) {
+                c->pinged = true;
+                link_send(c, packet);
+        }
+}
+
+static int check_server(const shmc *c, int fd, struct error *error) {
+        uint32_t daemon_uid;
+        struct ucred peer = { .uid = NO_ID };
+
+        if (c->address_text[0] != '@')
+                return 0;
+        if (socket_peer(fd, &peer) >= 0 &&
+            (peer.uid == 0 || peer.uid == geteuid() ||
+             (account_find_user(DAEMON_USER, &daemon_uid, error) >= 0 && peer.uid == daemon_uid)))
+                return 0;
+        return fail(error, -EACCES,
+                    "%s is served by user %u, who is neither root, " DAEMON_USER
+                    " nor this process's user; anyone can bind an abstract name, so use a path",
+                    c->address_text, peer.uid);
+}
+
+/* -EAGAIN if it is worth another try. */
+static int knock(shmc *c, struct error *error) {
+        CLEANUP(packet_freep) struct packet *hello = NULL;
+        CLEANUP_CLOSE int fd = socket_connect(&c->address);
+        int r;
+
+        if (fd == -ENOENT && !c->was_reached)
+                return fail(error, fd,
+                            "nobody listens on %s: start the daemon (systemctl start shmd), or set "
+                            "SHMD_SOCKET to its address",
+                            c->address_text);
+        if (fd == -EMFILE)
+                return library_fail_descriptor(fd, error);
+        if (fd < 0)
+                return fail(error, c->was_reached ? -EAGAIN : fd, "cannot connect to %s: %m",
+                            c->address_text);
+        r = check_server(c, fd, error);
+        if (r < 0)
+                return r;
+
+        hello = proto_greeting(PROTO_MAGIC, PROTO_VERSION, 1, NULL);
+        if (hello)
+                wire_put(&hello->wire, msg_hello, c->session.session, c->session.secret, c->name);
+        if (!hello || packet_seal(hello) < 0)
+                return fail_oom(error);
+
+        stream_init(&c->stream, take_fd(&fd), true);
+        c->state = LINK_GREETING;
+        c->was_reached = true;
+        link_send(c, TAKE(hello));
+        return 0;
+}
+
+uint64_t link_maintain(shmc *c) {
+        struct error error;
+
+        if (c->state == LINK_DOWN && now_usec() >= c->next_attempt && knock(c, &error) < 0) {
+                go_down(c);
+                if (error.code != -EAGAIN)
+                        wait_fail_all(c, &error);
+        }
+        return c->state == LINK_DOWN ? usec_until(c->next_attempt, now_usec()) : NEVER;
+}
+
+static int take_welcome(shmc *c, struct received *packet, struct error *error) {
+        struct msg_welcome welcome;
+        int r;
+
+        r = proto_check_greeting(packet, PROTO_MAGIC, PROTO_VERSION, "shmd", error);
+        if (r >= 0)
+                r = proto_read_result(&packet->payload, error);
+        if (r < 0)
+                return r;
+        if (wire_record(&packet->payload, msg_welcome, &welcome) < 0 || welcome.session == 0)
+                return library_fail_reply(error);
+
+        if (welcome.session != c->session.session) {
+                if (packet->fds.lost)
+                        return library_fail_descriptor(-EMFILE, error);
+                if (packet->fds.n_fds != 1)
+                        return library_fail_reply(error);
+                notices_reset(c, packet_fds_take(&packet->fds, 0));
+                c->session = welcome;
+                c->epoch++;
+        }
+        c->state = LINK_UP;
+        calls_repeat(c);
+        return 0;
+}
+
+static int take_packets(shmc *c, struct error *error) {
+        for (;;) {
+                CLEANUP(received_deinit) struct received packet = {};
+                int r = stream_next(&c->stream, &packet);
+
+                if (r < 0)
+                        return fail(error, -EBADMSG,
+                                    "what answers on %s does not speak shmd's protocol",
+                                    c->address_text);
+                if (r == 0)
+                        return 0;
+                if (c->state == LINK_GREETING) {
+                        r = take_welcome(c, &packet, error);
+                        if (r < 0)
+                                return r;
+                        continue;
+                }
+
+                /* A greeting alone does not count, or a daemon that keeps dying would never time
+                 * out. */
+                c->last_heard = c->clock;
+                c->backoff = 0;
+                if (packet.header.type == PACKET_PING)
+                        c->pinged = false;
+                else
+                        call_take_reply(c, &packet);
+        }
+}
+
+void link_receive(shmc *c) {
+        int r = stream_fill(&c->stream);
+        struct error error;
+
+        if (r == -ENOMEM) {
+                fail_oom(&error);
+                give_up(c, &error);
+        } else if (r < 0) {
+                go_down(c);
+        } else if (take_packets(c, &error) < 0) {
+                give_up(c, &error);
+        }
+}

@@ -1,0 +1,262 @@
+/* SPDX-License-Identifier: MIT */
+#include "client/mapping.h"
+#include "client/annotate.h"
+#include "client/explain.h"
+
+#define IDLE_MAX 64 /* however many heaps there are */
+#define SEGMENT_ID_BITS 53
+#define DEVICE_BITS 10
+#define SEGMENT_SIZE_MAX (UINT64_C(1) << 56)
+
+static uint64_t key_of(uint64_t segment, unsigned device, bool writable) {
+        return (segment << DEVICE_BITS | device) << 1 | writable;
+}
+
+static void give_back(shmc *c, uint64_t epoch, struct msg_release release) {
+        if (release.segment == 0)
+                return;
+        pthread_mutex_lock(&c->lock);
+        notice_release(c, epoch, &release, 1);
+        pthread_mutex_unlock(&c->lock);
+}
+
+int grant_read(struct call *call, struct grant *ret, struct error *error) {
+        struct msg_grant *record = &ret->record;
+
+        *ret = (struct grant){ .epoch = call->epoch };
+        if (wire_record(&call->in, msg_grant, record) < 0 ||
+            (record->segment != 0 &&
+             (record->size == 0 || record->size > SEGMENT_SIZE_MAX ||
+              !is_power_of_two(record->alignment) || record->alignment > PROTO_ALIGNMENT_MAX ||
+              record->guard_size > 2 * PROTO_GUARD_SIZE_MAX))) {
+                record->segment = 0;
+                return library_fail_reply(error);
+        }
+        /* The descriptor stays the call's. */
+        if (record->has_fd && call->fds.n_fds > 0)
+                record->handle.fd = call->fds.fds[0];
+        ret->fd_was_lost = record->has_fd && call->fds.lost;
+        return 0;
+}
+
+void grant_give_back(shmc *c, struct grant *grant) {
+        give_back(c, grant->epoch,
+                  (struct msg_release){ .segment = grant->record.segment, .n_grants = 1 });
+        grant->record.segment = 0;
+}
+
+struct msg_release mapping_release_record(const struct mapping *mapping) {
+        if (mapping->flags & PROTO_REMOTE)
+                return (struct msg_release){};
+        return (struct msg_release){ .segment = mapping->segment, .n_grants = 1 };
+}
+
+void mapping_free(struct mapping *mapping) {
+        annotate_unmapping(mapping);
+        mapping->device->release(&mapping->hal);
+        free(mapping);
+}
+
+static void discard(shmc *c, struct mapping *mapping) {
+        struct msg_release release = mapping_release_record(mapping);
+        uint64_t epoch = mapping->epoch;
+
+        mapping_free(mapping);
+        give_back(c, epoch, release);
+}
+
+static void discard_all(shmc *c, struct list *mappings) {
+        LIST_FOREACH (struct mapping, mapping, mappings, idle_link)
+                discard(c, mapping);
+}
+
+static void hide(shmc *c, struct mapping *mapping) {
+        if (mapping->node.key != 0)
+                tree_remove(&c->mappings, &mapping->node);
+        mapping->node.key = 0;
+}
+
+/* With the lock held. */
+static struct mapping *find_and_use(shmc *c, uint64_t epoch, uint64_t key) {
+        struct mapping *mapping = TREE_FIND(&c->mappings, key, struct mapping);
+
+        if (mapping && mapping->epoch != epoch)
+                hide(c, TAKE(mapping));
+        if (mapping) {
+                mapping->n_users++;
+                list_remove(&mapping->idle_link);
+        }
+        return mapping;
+}
+
+/* Addresses that are only being kept may be what this process has run out of. */
+static int map_segment(shmc *c, struct mapping *mapping, const struct hal_map_request *request,
+                       struct error *error) {
+        int r = mapping->device->map(request, &mapping->hal, error);
+
+        if (r == -ENOMEM && quarantine_flush() + mappings_drop_idle(c, false) > 0)
+                r = mapping->device->map(request, &mapping->hal, error);
+        if (r >= 0)
+                annotate_mapped(mapping);
+        return r;
+}
+
+/* Uses up the grant if it succeeds. */
+static int map_grant(shmc *c, const struct msg_buffer *buffer, struct hal_name device,
+                     struct grant *grant, struct mapping **ret, struct error *error) {
+        const struct msg_grant *record = &grant->record;
+        uint64_t key = key_of(record->segment, device.number, record->writable);
+        CLEANUP_FREE struct mapping *mapping = NULL;
+        int r;
+
+        if (grant->fd_was_lost)
+                return library_fail_descriptor(-EMFILE, error);
+        mapping = malloc(sizeof(*mapping));
+        if (!mapping)
+                return fail_oom(error);
+        *mapping = (struct mapping){ .device = hal_user(device.kind),
+                                     .epoch = grant->epoch,
+                                     .segment = record->segment,
+                                     .heap = record->heap,
+                                     .flags = buffer->flags,
+                                     .features = buffer->features,
+                                     .n_users = 1 };
+        list_init(&mapping->idle_link);
+        r = map_segment(c, mapping,
+                        &(struct hal_map_request){ .handle = &record->handle,
+                                                   .size = record->size,
+                                                   .alignment = record->alignment,
+                                                   .guard_size = record->guard_size,
+                                                   .home = record->home,
+                                                   .target = device.number,
+                                                   .remote = buffer->flags & PROTO_REMOTE,
+                                                   .writable = record->writable },
+                        error);
+        if (r < 0)
+                return r;
+        grant->record.segment = 0;
+
+        /* Another thread may have been quicker. */
+        pthread_mutex_lock(&c->lock);
+        *ret = find_and_use(c, grant->epoch, key);
+        if (!*ret) {
+                mapping->node.key = key;
+                tree_insert(&c->mappings, &mapping->node);
+                *ret = TAKE(mapping);
+        }
+        pthread_mutex_unlock(&c->lock);
+        if (mapping)
+                discard(c, TAKE(mapping));
+        return 0;
+}
+
+static bool fits(const struct grant *grant, const struct msg_buffer *buffer) {
+        return grant->record.segment == buffer->segment &&
+               grant->record.writable == !(buffer->flags & PROTO_READ_ONLY);
+}
+
+static int ask_and_map(shmc *c, const struct msg_buffer *buffer, struct hal_name device,
+                       struct mapping **ret, struct error *error) {
+        CLEANUP(call_end) struct call call = {};
+        struct grant grant;
+        int r;
+
+        r = call_begin(&call, c, PACKET_MAP, error);
+        if (r < 0)
+                return r;
+        wire_put(call_out(&call), msg_reference, buffer->id, !(buffer->flags & PROTO_READ_ONLY));
+        r = call_run(&call, error);
+        if (r < 0)
+                return r;
+
+        r = grant_read(&call, &grant, error);
+        if (r >= 0)
+                r = fits(&grant, buffer) ? map_grant(c, buffer, device, &grant, ret, error)
+                                         : library_fail_reply(error);
+        if (r < 0)
+                call_undo(&call, false);
+        return r;
+}
+
+int mapping_acquire(shmc *c, uint64_t epoch, const struct msg_buffer *buffer,
+                    struct hal_name device, struct grant *grant, struct mapping **ret,
+                    struct error *error) {
+        if (buffer->segment == 0 || buffer->segment >> SEGMENT_ID_BITS ||
+            device.number >> DEVICE_BITS)
+                return library_fail_reply(error);
+
+        pthread_mutex_lock(&c->lock);
+        *ret = find_and_use(
+                c, epoch,
+                key_of(buffer->segment, device.number, !(buffer->flags & PROTO_READ_ONLY)));
+        pthread_mutex_unlock(&c->lock);
+        if (*ret)
+                return 0;
+        return fits(grant, buffer) ? map_grant(c, buffer, device, grant, ret, error)
+                                   : ask_and_map(c, buffer, device, ret, error);
+}
+
+static void evict(shmc *c, struct mapping *mapping, struct list *evicted) {
+        hide(c, mapping);
+        list_append(evicted, &mapping->idle_link);
+}
+
+/* One unused segment per heap stays mapped, so that allocating after releasing is still warm. */
+static void keep_idle(shmc *c, struct mapping *mapping, struct list *evicted) {
+        size_t n_kept = 0;
+
+        LIST_FOREACH (struct mapping, other, &c->idle_mappings, idle_link)
+                if (other->epoch != c->epoch ||
+                    (other->heap == mapping->heap && other->segment != mapping->segment))
+                        evict(c, other, evicted);
+                else
+                        n_kept++;
+        if (n_kept >= IDLE_MAX)
+                evict(c, LIST_FIRST(&c->idle_mappings, struct mapping, idle_link), evicted);
+        list_append(&c->idle_mappings, &mapping->idle_link);
+}
+
+bool mapping_put(shmc *c, struct mapping *mapping) {
+        struct list evicted;
+        bool is_last;
+
+        list_init(&evicted);
+        pthread_mutex_lock(&c->lock);
+        is_last = --mapping->n_users == 0;
+        if (is_last && mapping->flags & PROTO_PACKED && mapping->epoch == c->epoch) {
+                keep_idle(c, mapping, &evicted);
+                is_last = false;
+        }
+        if (is_last)
+                hide(c, mapping);
+        pthread_mutex_unlock(&c->lock);
+
+        discard_all(c, &evicted);
+        return is_last;
+}
+
+bool mappings_drop_idle(shmc *c, bool only_pinning) {
+        struct list evicted;
+        bool any;
+
+        list_init(&evicted);
+        pthread_mutex_lock(&c->lock);
+        LIST_FOREACH (struct mapping, mapping, &c->idle_mappings, idle_link)
+                if (!only_pinning || mapping->features & HAL_MAPPINGS_PIN)
+                        evict(c, mapping, &evicted);
+        pthread_mutex_unlock(&c->lock);
+
+        any = !list_is_empty(&evicted);
+        discard_all(c, &evicted);
+        return any;
+}
+
+bool mappings_pin_idle_memory(shmc *c) {
+        bool pins = false;
+
+        pthread_mutex_lock(&c->lock);
+        LIST_FOREACH (struct mapping, mapping, &c->idle_mappings, idle_link)
+                pins |= (mapping->features & HAL_MAPPINGS_PIN) != 0;
+        pthread_mutex_unlock(&c->lock);
+        return pins;
+}

@@ -1,0 +1,77 @@
+/* SPDX-License-Identifier: MIT */
+
+/* Released guarded buffers. Their addresses hold no memory, and are kept from reuse so that a late
+ * access faults and can be named. */
+
+#include "client/explain.h"
+#include "client/fork.h"
+
+/* The oldest goes when either is exceeded, but the newest always stays. */
+#define RANGES_MAX 1024
+#define ADDRESSES_MAX (16 * GIB)
+
+struct inmate {
+        struct region *region;
+        struct mapping *mapping;
+        unsigned generation;
+};
+
+/* Under the process lock */
+static struct inmate ring[RANGES_MAX];
+static size_t oldest, n_inmates;
+static uint64_t n_addresses;
+
+static uint64_t extent(const struct region *region) {
+        return region->guarded_end - region->guarded_start;
+}
+
+static struct inmate take_oldest(void) {
+        struct inmate inmate = ring[oldest];
+
+        oldest = (oldest + 1) % RANGES_MAX;
+        n_inmates--;
+        n_addresses -= extent(inmate.region);
+        return inmate;
+}
+
+static void discharge(struct inmate inmate) {
+        region_free(inmate.region);
+        /* No driver takes back in a child what it gave the parent. */
+        if (inmate.generation == fork_generation())
+                mapping_free(inmate.mapping);
+        else
+                free(inmate.mapping);
+}
+
+void quarantine_add(struct region *region, struct mapping *mapping) {
+        __atomic_store_n(&region->released, true, __ATOMIC_SEQ_CST);
+        mapping->device->unmap(&mapping->hal);
+
+        process_lock();
+        while (n_inmates == RANGES_MAX ||
+               (n_inmates > 0 && n_addresses + extent(region) > ADDRESSES_MAX)) {
+                struct inmate inmate = take_oldest();
+
+                process_unlock();
+                discharge(inmate);
+                process_lock();
+        }
+        ring[(oldest + n_inmates++) % RANGES_MAX] =
+                (struct inmate){ region, mapping, fork_generation() };
+        n_addresses += extent(region);
+        process_unlock();
+}
+
+bool quarantine_flush(void) {
+        for (bool any = false;; any = true) {
+                struct inmate inmate = {};
+
+                process_lock();
+                if (n_inmates > 0)
+                        inmate = take_oldest();
+                process_unlock();
+                if (!inmate.region)
+                        return any;
+                discharge(inmate);
+        }
+}

@@ -1,0 +1,116 @@
+/* SPDX-License-Identifier: MIT */
+
+/* Waiting for the daemon, in any number of threads. One polls, and wakes the others. */
+
+#include <inttypes.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include "base/clock.h"
+#include "client/connection.h"
+
+#define POLL_MAX_USEC (3600 * USEC_PER_SEC)
+
+static uint64_t read_clock(const shmc *c) {
+        return c->clock +
+               (c->poll_length ? min_u64(now_usec() - c->poll_start, c->poll_length) : 0);
+}
+
+static uint64_t silence(const shmc *c, const struct waiter *waiter) {
+        return usec_until(c->clock, max_u64(waiter->start, c->last_heard));
+}
+
+static bool is_over(const shmc *c, const struct waiter *waiter) {
+        return waiter->is_done(c, waiter) || waiter->error->code < 0 ||
+               silence(c, waiter) >= c->timeout;
+}
+
+void wait_fail_all(shmc *c, const struct error *error) {
+        LIST_FOREACH (struct waiter, waiter, &c->waiters, link)
+                *waiter->error = *error;
+}
+
+void wait_interrupt(shmc *c) {
+        if (c->poll_length > 0)
+                eventfd_write(c->wake_fd, 1);
+}
+
+/* For how long to sleep. A daemon that has been silent for a while is asked whether it is alive, so
+ * that waiting for room can be told from waiting for nobody. */
+static uint64_t prepare_poll(shmc *c) {
+        uint64_t length = min_u64(link_maintain(c), min_u64(c->timeout / 4, POLL_MAX_USEC));
+
+        LIST_FOREACH (struct waiter, waiter, &c->waiters, link) {
+                if (is_over(c, waiter)) {
+                        pthread_cond_signal(&waiter->wake);
+                        continue;
+                }
+                if (silence(c, waiter) >= c->timeout / 4)
+                        link_ping(c);
+                length = min_u64(length, c->timeout - silence(c, waiter));
+        }
+        return max_u64(length, 1);
+}
+
+static void poll_once(shmc *c, const struct waiter *own) {
+        uint64_t length = prepare_poll(c);
+        struct timespec timeout = usec_to_timespec(length);
+        struct pollfd fds[] = {
+                { c->stream.fd, POLLIN | (stream_has_output(&c->stream) ? POLLOUT : 0), 0 },
+                { c->wake_fd, POLLIN, 0 },
+                { list_is_empty(&c->notices) ? -1 : c->lifeline, POLLOUT, 0 },
+        };
+        eventfd_t count;
+
+        if (is_over(c, own))
+                return;
+
+        c->poll_start = now_usec();
+        c->poll_length = length;
+        pthread_mutex_unlock(&c->lock);
+        ppoll(fds, ARRAY_SIZE(fds), &timeout, NULL);
+        pthread_mutex_lock(&c->lock);
+        c->clock = read_clock(c);
+        c->poll_length = 0;
+
+        if (fds[1].revents)
+                eventfd_read(c->wake_fd, &count);
+        if (fds[2].revents)
+                notices_flush(c);
+        if (fds[0].revents & POLLOUT)
+                link_flush(c);
+        if (fds[0].revents & ~POLLOUT)
+                link_receive(c);
+}
+
+static int fail_silent(const shmc *c, struct error *error) {
+        return fail(error, -ETIMEDOUT,
+                    "shmd on %s has not answered for %" PRIu64 " ms%s: see systemctl status shmd",
+                    c->address_text, c->timeout / USEC_PER_MSEC,
+                    c->state == LINK_DOWN ? ", and is not accepting connections" : "");
+}
+
+int wait_until_done(shmc *c, struct waiter *waiter, struct error *error) {
+        error->code = 0;
+        waiter->error = error;
+        waiter->start = read_clock(c);
+        pthread_cond_init(&waiter->wake, NULL);
+        list_init(&waiter->link);
+        list_append(&c->waiters, &waiter->link);
+
+        while (!is_over(c, waiter))
+                if (c->poll_length > 0)
+                        pthread_cond_wait(&waiter->wake, &c->lock);
+                else
+                        poll_once(c, waiter);
+
+        list_remove(&waiter->link);
+        pthread_cond_destroy(&waiter->wake);
+        /* Either it takes over the polling, or it leaves too and wakes the next. */
+        if (c->poll_length == 0 && !list_is_empty(&c->waiters))
+                pthread_cond_signal(&LIST_FIRST(&c->waiters, struct waiter, link)->wake);
+
+        if (waiter->is_done(c, waiter))
+                return 0;
+        return error->code ?: fail_silent(c, error);
+}
