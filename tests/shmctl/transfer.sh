@@ -67,10 +67,11 @@ test_files_that_change_size() {
                 make_file data 1000
                 ascend-simctl stall halMemCreate:device=0
                 shmctl put --heap="card$size" data >token &
+                put=$!
                 ascend-simctl wait-stalled halMemCreate
                 make_file data $size
                 ascend-simctl lift
-                wait $!
+                wait $put
                 shmctl get - <token | cmp - data
         done
         shows 'map(.size) == [5000, 500]' buffers

@@ -11,6 +11,13 @@ sample=/opt/test/sample
 alice=(setpriv --reuid=1000 --regid=1000 --init-groups)
 bob=(setpriv --reuid=1001 --regid=1001 --init-groups)
 
+# Written out, because operators' queries depend on their never changing.
+heap_created=MESSAGE_ID=1c8d47b2f0a94e65937e6b0d4a2f85c3
+refused=MESSAGE_ID=f05a83d6e2b74c19865d7c41b0e9a23f
+client_gone=MESSAGE_ID=8d2e6b19c4f347a0a9385fd7e61c0b42
+guard_damaged=MESSAGE_ID=b92f04e7d6a34581ac07b8d3e15f6c29
+keeper_lost=MESSAGE_ID=d17b5e38a2c9460f83e4b06f92a5c7d1
+
 if [[ -z ${CONFIG-} || ! -e /run/systemd/container ]]; then
         fail "This changes the system that it runs on. Use ./run test systemd."
 fi
@@ -27,12 +34,12 @@ property() {
 # This test's entries, as one JSON array.
 entries() {
         journalctl --sync
-        journalctl --after-cursor="$cursor" --all --output=json "$@" | jq --slurp .
+        # With matches, --after-cursor would skip the first of them.
+        journalctl --cursor="$cursor" --all --output=json "$@" | jq --slurp .
 }
 
-# journal_has FILTER [MATCH...]
 journal_has() {
-        entries "${@:2}" | jq -e "any($1)" >/dev/null
+        [[ $(entries "$@") != "[]" ]]
 }
 
 set_up() {
@@ -41,6 +48,7 @@ set_up() {
         rm -rf /run/systemd/system/shmd.service.d
         cp /opt/test/installed.conf "$CONFIG"
         systemctl daemon-reload
+        echo "A test begins." | systemd-cat --identifier=test
         journalctl --sync
         cursor=$(journalctl --lines=1 --output=json | jq -r .__CURSOR)
 
@@ -112,24 +120,21 @@ test_installing_again_keeps_the_configuration() {
 }
 
 test_the_journal_has_fields_and_ids() {
-        alices=(SHMD_HEAP=frames SHMD_CLIENT_UID=1000)
-        has_id='(.MESSAGE_ID // "" | test("^[0-9a-f]{32}$"))'
+        holders=(SHMD_CLIENT_UID=1000 SHMD_CLIENT_PID="$holder_pid")
 
-        wait_until journal_has "$has_id"' and .SHMD_DEVICE == "host"' SHMD_HEAP=frames
+        wait_until journal_has "$heap_created" SHMD_HEAP=frames SHMD_DEVICE=host
         # She has allocated twice, which is not worth an entry.
-        assert_equal "$(entries "${alices[@]}")" "[]"
+        assert_equal "$(entries SHMD_CLIENT_UID=1000)" "[]"
 
         holder_answers EDQUOT alloc frames 300000000
-        wait_until journal_has "$has_id and .SHMD_CLIENT_PID == \"$holder_pid\"" "${alices[@]}"
+        wait_until journal_has "$refused" SHMD_HEAP=frames "${holders[@]}"
 
         holder_answers ok guard frames 1001
         damaged=$answer
         holder_answers ok overrun
         kill -KILL "$holder_pid"
-        wait_until journal_has "$has_id" SHMD_HEAP=frames SHMD_BUFFER="$damaged"
-
-        # The refusal, and what the dead client left behind.
-        entries SHMD_CLIENT_PID="$holder_pid" | jq -e 'map(.MESSAGE_ID) | unique | length >= 2'
+        wait_until journal_has "$client_gone" "${holders[@]}"
+        wait_until journal_has "$guard_damaged" SHMD_HEAP=frames SHMD_BUFFER="$damaged"
 }
 
 test_the_socket_starts_the_service() {
@@ -178,7 +183,7 @@ test_a_watchdog_time_out_loses_nothing() {
         kill -STOP "$front"
         holder_answers ok verify
         wait_until has_new_process shmd "$front"
-        journal_has '.UNIT_RESULT == "watchdog"' UNIT=shmd.service
+        journal_has UNIT_RESULT=watchdog UNIT=shmd.service
         assert_nothing_lost
 }
 
@@ -190,7 +195,7 @@ test_reload_applies_a_good_file_and_refuses_a_wrong_one() {
 
         printf '[Heap weights]\nMaxSize=32M\nOwnr=alice\n' >"$CONFIG"
         run 1 systemctl reload shmd
-        wait_until journal_has '.MESSAGE | contains("shmd.conf:3") and contains("Ownr")'
+        wait_until journal_has --grep='shmd.conf:3.*Ownr'
         shows 'any(.name == "weights" and .max_size == 67108864 and .uid == 1001)' heaps
         assert_equal "$(property shmd MainPID)" "$front"
         assert_nothing_lost
@@ -237,8 +242,7 @@ test_the_service_recovers_from_the_keepers_death() {
         holder_answers ok alloc @host 100000
         ((answer > held))
         holder_answers ok verify
-        entries _SYSTEMD_UNIT=shmd.service --priority=err |
-                jq -e 'map(select(.MESSAGE | contains("keeper"))) | length >= 1'
+        assert_equal "$(entries "$keeper_lost" | jq length)" 1
 }
 
 test_stop_frees_everything() {

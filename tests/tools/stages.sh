@@ -49,13 +49,15 @@ check_format() {
 }
 
 check_tidy() {
-        local flags
+        local flags paths
 
+        # Makefiles pass some paths as macros, whose values do not matter here.
+        mapfile -t paths < <(sources -name Makefile.inc | xargs -0 grep -ohe "-D[A-Z_]*='\"" |
+                sed "s/'/\"/")
         read -ra flags < <(pkg-config --cflags libsystemd inih smartcols jansson check)
         sources -name '*.c' | xargs -0 -P "$jobs" -I {} clang-tidy --quiet {} -- \
                 -std=gnu11 -D_GNU_SOURCE -include build/plain/config.h -I. -Iclient "${flags[@]}" \
-                -DSYSCONFDIR='""' -DTEST_BUILD_FOLDER='""' -DTEST_SOURCE_FOLDER='""' 2>&1 |
-                sed '/^[0-9]* warnings\? generated\.$/d'
+                "${paths[@]}" 2>&1 | sed '/^[0-9]* warnings\? generated\.$/d'
 }
 
 check_shell() {
