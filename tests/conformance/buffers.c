@@ -184,6 +184,7 @@ CONFORMANCE(unmapped_reference_needs_no_driver) {
 CONFORMANCE(guarded_buffer_works_like_any_other) {
         static const uint64_t kinds[] = { SHMC_GUARD, SHMC_GUARD_FRONT };
 
+        t->uses_quarantine = true;
         for (size_t kind = 0; kind < ARRAY_SIZE(kinds); kind++) {
                 shmc_buffer *b =
                         ALLOC(t->c, 1001, .heap = t->heap, .flags = kinds[kind] | SHMC_ZERO);

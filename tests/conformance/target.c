@@ -29,8 +29,9 @@ static int remove_heaps(shmc *c) {
                 int r;
 
                 do {
-                        inspect_buffers(c, heap_names[i], drop_tokens, c);
-                        r = shmc_heap_remove(c, heap_names[i]);
+                        r = inspect_buffers(c, heap_names[i], drop_tokens, c);
+                        if (r >= 0)
+                                r = shmc_heap_remove(c, heap_names[i]);
                 } while (r == -EBUSY && wait_a_little(start));
                 if (r < 0 && r != -ENOENT)
                         return r;
@@ -50,7 +51,9 @@ static void target_close(void *argument) {
                            (info.n_buffers == 0 && info.used == 0));
         }
         ASSERT_OK(remove_heaps(t->c));
-        if (t->model)
+        if (t->model && t->uses_quarantine)
+                sim_assert_clean_but_for_quarantine();
+        else if (t->model)
                 sim_assert_clean();
         shmc_disconnect(t->c);
 }
@@ -81,7 +84,8 @@ struct target *target_open(int index) {
                 DAEMON_START(.model = t->model, .config = "[Device ascend]\nUserAccess=all\n");
 
         t->c = CONNECT(.name = "conformance");
-        ASSERT_OK(remove_heaps(t->c));
+        if (installed_device)
+                ASSERT_OK(remove_heaps(t->c));
         CREATE_HEAP(t->c, t->heap, .device = t->device, .max_size = TARGET_HEAP_SIZE);
         device = device_info(t->c, t->device);
         t->features = device.features;

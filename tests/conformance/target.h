@@ -31,6 +31,9 @@ struct target {
         bool is_host;
         uint64_t features; /* HAL_* */
         uint64_t granularity;
+        /* Set by a test whose own process releases guarded buffers: their addresses stay reserved.
+         */
+        bool uses_quarantine;
 };
 
 #define CONFORMANCE(name, ...)                          \

@@ -126,8 +126,8 @@ CONFORMANCE(tokens_for_strangers_need_a_dedicated_buffer) {
         b = ALLOC(t->c, 100, .heap = t->other_heap, .flags = SHMC_DEDICATED);
         fill(b, 1);
         ASSERT_EXPORT_FAILS(packed, -EINVAL, "SHMC_DEDICATED", .flags = SHMC_FABRIC);
-        ASSERT_EXPORT_FAILS(b, -EINVAL, "SHMC_ONCE", .flags = SHMC_FABRIC | SHMC_ONCE);
-        ASSERT_EXPORT_FAILS(b, -EINVAL, "SHMC_READ_ONLY", .flags = SHMC_FABRIC | SHMC_READ_ONLY);
+        ASSERT_EXPORT_FAILS(b, -EINVAL, "one-time", .flags = SHMC_FABRIC | SHMC_ONCE);
+        ASSERT_EXPORT_FAILS(b, -EINVAL, "read-only", .flags = SHMC_FABRIC | SHMC_READ_ONLY);
         assert_gives_contents(t, EXPORT(b, .flags = SHMC_FABRIC));
         shmc_release_many(2, (shmc_buffer *[]){ packed, b });
 }

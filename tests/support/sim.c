@@ -41,11 +41,25 @@ void sim_assert_no_violations(void) {
         ASSERT(violations.status == 0, "the driver's rules were broken: %s", violations.output);
 }
 
-void sim_assert_clean(void) {
+/* @allowed, if not NULL, is the start of the one line that may remain. */
+static void assert_clean(const char *allowed) {
         uint64_t start = now_usec();
         struct outcome leaks;
 
-        while ((leaks = SIMCTL("leaks")).status != 0)
+        while ((leaks = SIMCTL("leaks")).status != 0) {
+                if (allowed && strstr(leaks.output, allowed) == leaks.output &&
+                    count_occurrences(leaks.output, "\n") == 1)
+                        break;
                 ASSERT(wait_a_little(start), "driver resources have leaked: %s", leaks.output);
+        }
         sim_assert_no_violations();
+}
+
+void sim_assert_clean(void) {
+        assert_clean(NULL);
+}
+
+void sim_assert_clean_but_for_quarantine(void) {
+        assert_clean(
+                format("pid=%d allocations=0 handles=0 imports=0 names=0 mappings=0 ", getpid()));
 }

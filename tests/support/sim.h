@@ -23,4 +23,6 @@ uint64_t sim_used(void);
 /* Waits until no live process holds anything, and checks that no rule was broken. Empty segments
  * take seconds to go, unless their heap is removed. */
 void sim_assert_clean(void);
+/* Likewise, but this process may keep the bare addresses of released guarded buffers. */
+void sim_assert_clean_but_for_quarantine(void);
 void sim_assert_no_violations(void);
