@@ -1,0 +1,118 @@
+/* SPDX-License-Identifier: MIT */
+#include <fcntl.h>
+#include <glob.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/text.h"
+#include "tests/survival/rig.h"
+
+struct daemon *daemon_for_device(int i, const char *config) {
+        const char *model = getenv("SHMD_TEST_MODEL") ?: "910b";
+        struct daemon *d =
+                DAEMON_NEW(.split = true, .model = i ? model : NULL, .log_level = "warning");
+
+        configure(d, config);
+        return d;
+}
+
+static const char *device_of(const struct daemon *d) {
+        return d->options.model ? "ascend:0" : "host";
+}
+
+/* In one step, since a front end may be starting. */
+void configure(const struct daemon *d, const char *config) {
+        const char *draft = format("%s.new", d->config_path);
+
+        write_file(draft, format("[Daemon]\nDefaultDevice=%s\n%s", device_of(d), config));
+        ASSERT_SYS(rename(draft, d->config_path));
+}
+
+void spawn_front(struct daemon *d) {
+        d->pid = spawn(&(struct command){ .argv = STRINGS(d->program, "--log-level=warning",
+                                                          format("--socket=%s", d->socket),
+                                                          format("--config=%s", d->config_path),
+                                                          format("--attach=%s", d->keeper_socket)),
+                                          .environment = d->options.environment,
+                                          .log = d->log_path });
+}
+
+static bool all_threads_sleep(pid_t pid) {
+        CLEANUP(globfree) glob_t threads = {};
+        bool asleep = glob(format("/proc/%d/task/*", pid), GLOB_NOSORT, NULL, &threads) == 0;
+
+        for (size_t i = 0; asleep && i < threads.gl_pathc; i++)
+                asleep = process_state((pid_t)strtol(basename(threads.gl_pathv[i]), NULL, 10)) ==
+                         'S';
+        return asleep;
+}
+
+/* Twice, because work may pass from one that has yet to be looked at to one that has been. */
+bool daemon_is_idle(const struct daemon *d) {
+        for (int i = 0; i < 2; i++)
+                if (process_state(d->pid) != 'S' || !all_threads_sleep(d->keeper_pid))
+                        return false;
+        return process_state(d->pid) == 'S';
+}
+
+size_t find_kept(const struct daemon *d, const char *part, const char **ret_path) {
+        CLEANUP(globfree) glob_t fds = {};
+        size_t n = 0;
+
+        ASSERT_EQ(glob(format("/proc/%d/fd/*", d->keeper_pid), 0, NULL, &fds), 0);
+        for (size_t i = 0; i < fds.gl_pathc; i++) {
+                char target[PATH_MAX] = "";
+
+                if (readlink(fds.gl_pathv[i], target, sizeof(target) - 1) < 0 ||
+                    !strstr(target, part))
+                        continue;
+                if (ret_path)
+                        *ret_path = format("%s", fds.gl_pathv[i]);
+                n++;
+        }
+        return n;
+}
+
+void assert_nothing_is_left(const struct daemon *d, shmc *c, size_t n_clients) {
+        WAIT_UNTIL(daemon_status(c).n_clients == n_clients);
+        WAIT_UNTIL(device_info(c, device_of(d)).reserved == 0);
+        ASSERT_EQ(daemon_status(c).n_buffers, 0);
+        WAIT_UNTIL(find_kept(d, "pidfd", NULL) <= n_clients);
+        WAIT_UNTIL(find_kept(d, "memfd:", NULL) == 1); /* the saved state */
+        if (!d->options.model)
+                return;
+        /* Not sim_assert_clean(): clients keep the addresses of guarded buffers reserved. */
+        WAIT_UNTIL(sim_used() == 0);
+        WAIT_UNTIL(SIMCTL("leaks", format("%d", d->keeper_pid)).status == 0);
+        sim_assert_no_violations();
+}
+
+int churn(shmc *c, const char *heap) {
+        static const uint64_t sizes[SHMC_BATCH_MAX];
+        shmc_buffer *buffers[SHMC_BATCH_MAX];
+        int r = shmc_alloc_many(c, SHMC_BATCH_MAX, sizes,
+                                SHMC_OPTIONS(alloc, .heap = heap, .flags = SHMC_NO_MAP), buffers);
+
+        if (r >= 0)
+                shmc_release_many(SHMC_BATCH_MAX, buffers);
+        return r;
+}
+
+uint64_t setting(const char *name, uint64_t usual) {
+        const char *text = getenv(name);
+
+        ASSERT(!text || parse_u64(text, &usual) == 0, "%s is not a number", name);
+        return usual;
+}
+
+void note(const char *template, ...) {
+        CLEANUP_CLOSE int fd = ASSERT_SYS(open(format("%s/progress.log", test_folder()),
+                                               O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644));
+        va_list arguments;
+
+        va_start(arguments, template);
+        vdprintf(fd, template, arguments);
+        dprintf(fd, "\n");
+        va_end(arguments);
+}

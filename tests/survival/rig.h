@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/* What the tests of this folder share. */
+
+#include "tests/support/harness.h"
+
+/* Tests with .n_loops = N_DEVICES run on host, and on a simulated card. */
+#define N_DEVICES 2
+
+/* A split daemon whose default device is the one for loop @i. It has not been started. */
+struct daemon *daemon_for_device(int i, const char *config);
+/* Replaces its configuration, except for the default device. */
+void configure(const struct daemon *d, const char *config);
+/* Starts the front end without waiting until it is ready. */
+void spawn_front(struct daemon *d);
+/* Whether both roles have run out of work. */
+bool daemon_is_idle(const struct daemon *d);
+
+/* The descriptors of the keeper whose link in /proc has @part in it, and the path of one. */
+size_t find_kept(const struct daemon *d, const char *part, const char **ret_path);
+/* Waits until neither role has a segment, or any client but @n_clients. No heap may have one. */
+void assert_nothing_is_left(const struct daemon *d, shmc *c, size_t n_clients);
+
+/* Adds and removes SHMC_BATCH_MAX buffers, which lengthens the saved state. */
+int churn(shmc *c, const char *heap);
+
+/* The number in that variable of the environment, or else @usual. */
+uint64_t setting(const char *name, uint64_t usual);
+/* Adds a line to a log that is shown if the test fails. */
+void note(const char *template, ...) PRINTF(1, 2);
