@@ -15,11 +15,16 @@ struct waiter {
         _Atomic(shmc_buffer *) result;
 };
 
+/* In a frame of its own: ASan does not unpoison the locals of one that a cancellation unwinds. */
+__attribute__((noinline)) static shmc_buffer *allocate_patiently(shmc *c) {
+        return ALLOC(c, 16 * MIB, .heap = "small", .wait_usec = SHMC_FOREVER);
+}
+
 static void *wait_for_room(void *argument) {
         struct waiter *waiter = argument;
 
         waiter->tid = gettid();
-        waiter->result = ALLOC(waiter->c, 16 * MIB, .heap = "small", .wait_usec = SHMC_FOREVER);
+        waiter->result = allocate_patiently(waiter->c);
         pthread_testcancel();
         return NULL;
 }

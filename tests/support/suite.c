@@ -216,6 +216,9 @@ static int start_again_with_library_folder(char *argv[]) {
                 setenv(SHARED_FOLDER_VARIABLE, folder, 1);
                 setenv("LD_LIBRARY_PATH",
                        format("%s/lib%s%s", folder, text_is_empty(path) ? "" : ":", path ?: ""), 1);
+                /* ThreadSanitizer would sleep for a second whenever a keeper ends. */
+                setenv("TSAN_OPTIONS", format("atexit_sleep_ms=0 %s", getenv("TSAN_OPTIONS") ?: ""),
+                       1);
                 execv(own_program(), argv);
         }
         perror("cannot prepare the tests");
