@@ -8,6 +8,7 @@ include tests/conformance/Makefile.inc
 include tests/integration/Makefile.inc
 include tests/survival/Makefile.inc
 endif
+include tests/fuzz/Makefile.inc
 include tests/shmctl/Makefile.inc
 include tests/systemd/Makefile.inc
 include tests/tools/Makefile.inc

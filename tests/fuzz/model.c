@@ -1,0 +1,176 @@
+/* SPDX-License-Identifier: MIT */
+
+/*
+ * A model's files. An input that starts with '{' is an index and up to two shards "a" and "b",
+ * parted by form feeds; a shard is its header and, after a vertical tab, its data. Any other input
+ * is a safetensors file as it stands. What is accepted must be what jansson reads there too.
+ */
+
+#include <endian.h>
+#include <fcntl.h>
+#include <jansson.h>
+#include <limits.h>
+
+#include "client/shmctl/model/model.h"
+#include "tests/fuzz/fuzz.h"
+
+#define ALIGNMENT 64
+#define INDEX "model.safetensors.index.json"
+#define SINGLE "model.safetensors"
+
+static const char *const shards[] = { "a", "b" };
+static char folder[PATH_MAX];
+static int folder_fd = -1;
+
+static void remove_files(void) {
+        unlinkat(folder_fd, INDEX, 0);
+        unlinkat(folder_fd, SINGLE, 0);
+        for (size_t i = 0; i < ARRAY_SIZE(shards); i++)
+                unlinkat(folder_fd, shards[i], 0);
+}
+
+static void remove_folder(void) {
+        rmdir(folder);
+}
+
+static void make_folder(void) {
+        snprintf(folder, sizeof(folder), "%s/shmd-fuzz-XXXXXX", getenv("TMPDIR") ?: "/tmp");
+        REQUIRE(mkdtemp(folder) && atexit(remove_folder) == 0);
+        folder_fd = open(folder, O_PATH | O_CLOEXEC);
+}
+
+static void append_to(const char *name, const void *data, size_t size) {
+        CLEANUP_CLOSE int fd =
+                openat(folder_fd, name, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+
+        REQUIRE(fd >= 0 && write(fd, data, size) == (ssize_t)size);
+}
+
+static struct input take_until(struct input *input, char separator) {
+        const uint8_t *end = memchr(input->data, separator, input->size);
+        struct input part = take_bytes(input, end ? (size_t)(end - input->data) : input->size);
+
+        take_byte(input);
+        return part;
+}
+
+static void write_sharded(struct input input) {
+        struct input index = take_until(&input, '\f');
+
+        append_to(INDEX, index.data, index.size);
+        for (size_t i = 0; i < ARRAY_SIZE(shards) && input.size > 0; i++) {
+                struct input data = take_until(&input, '\f'), header = take_until(&data, '\v');
+                uint64_t length = htole64(header.size);
+
+                append_to(shards[i], &length, sizeof(length));
+                append_to(shards[i], header.data, header.size);
+                append_to(shards[i], data.data, data.size);
+        }
+}
+
+/* NULL only for valid JSON that jansson has no way to hold. */
+static json_t *parse(const char *text, size_t size) {
+        json_error_t error;
+        json_t *value = json_loadb(text, size, JSON_ALLOW_NUL, &error);
+
+        REQUIRE(value || json_error_code(&error) == json_error_numeric_overflow ||
+                json_error_code(&error) == json_error_null_byte_in_key);
+        return value;
+}
+
+static void check_tensor(const struct tensor *tensor, const json_t *expected, uint64_t start) {
+        json_auto_t *meta = parse(tensor->meta, strlen(tensor->meta));
+        const json_t *offsets = json_object_get(expected, "data_offsets");
+        uint64_t begin = (uint64_t)json_integer_value(json_array_get(offsets, 0));
+
+        REQUIRE(json_equal(json_object_get(meta, "dtype"), json_object_get(expected, "dtype")));
+        REQUIRE(json_equal(json_object_get(meta, "shape"), json_object_get(expected, "shape")));
+        REQUIRE(tensor->position == start + begin);
+        REQUIRE(begin + tensor->size == (uint64_t)json_integer_value(json_array_get(offsets, 1)));
+}
+
+/* Also adds the file's metadata to @merged. False if jansson cannot read the header. */
+static bool check_source(const struct model *model, uint32_t index, json_t *merged) {
+        const struct source *source = &model->sources[index];
+        CLEANUP_FREE char *bytes = malloc(source->size);
+        struct input file = { (uint8_t *)bytes, source->size };
+        json_auto_t *header = NULL;
+        uint64_t length, covered;
+        size_t n = 0;
+
+        REQUIRE(bytes && pread(source->fd, bytes, source->size, 0) == (ssize_t)source->size);
+        length = take_integer(&file, sizeof(length));
+        REQUIRE(length <= file.size);
+        header = parse((const char *)file.data, length);
+        if (!header)
+                return false;
+        json_object_update_missing(merged, json_object_get(header, METADATA_KEY));
+        json_object_del(header, METADATA_KEY);
+
+        covered = length;
+        for (size_t i = 0; i < model->n_tensors; i++) {
+                const struct tensor *tensor = &model->tensors[i];
+
+                if (tensor->source != index)
+                        continue;
+                check_tensor(tensor, json_object_get(header, tensor->key), sizeof(length) + length);
+                REQUIRE(range_within(tensor->position, tensor->size, source->size));
+                covered += tensor->size;
+                n++;
+        }
+        REQUIRE(n == json_object_size(header) && covered == file.size);
+        return true;
+}
+
+static void check_contents(const struct model *model) {
+        json_auto_t *expected = json_object(), *actual = NULL;
+        bool complete = true;
+
+        for (uint32_t i = 0; i < model->n_sources; i++)
+                complete &= check_source(model, i, expected);
+        if (model->has_metadata) {
+                REQUIRE(text_is_printable(model->metadata));
+                actual = parse(model->metadata, strlen(model->metadata));
+        }
+        REQUIRE(!complete || (actual ? json_equal(actual, expected) : !json_object_size(expected)));
+}
+
+static void check_layout(const struct model *model) {
+        const char *previous = "";
+        uint64_t end = 0;
+
+        for (size_t i = 0; i < model->n_tensors; i++) {
+                const struct tensor *tensor = &model->tensors[i];
+
+                REQUIRE(strcmp(previous, tensor->key) < 0 && text_is_printable(tensor->key));
+                REQUIRE(tensor->offset >= end && tensor->offset % ALIGNMENT == 0);
+                previous = tensor->key;
+                end = tensor->offset + tensor->size;
+        }
+        REQUIRE(range_within(end, model->metadata_size, model->size));
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+        CLEANUP(model_done) struct model model = {};
+        struct error error;
+        int r;
+
+        if (folder_fd < 0)
+                make_folder();
+        if (size > 0 && data[0] == '{')
+                write_sharded((struct input){ data, size });
+        else
+                append_to(SINGLE, data, size);
+        r = model_read(&model, folder, &error);
+        remove_files();
+
+        if (r < 0) {
+                REQUIRE_SENTENCE(r, error.text);
+                REQUIRE(strncmp(error.text, folder, strlen(folder)) == 0);
+                return 0;
+        }
+        model_lay_out(&model, ALIGNMENT);
+        check_contents(&model);
+        check_layout(&model);
+        return 0;
+}

@@ -1,0 +1,270 @@
+/* SPDX-License-Identifier: MIT */
+
+/*
+ * The library against a daemon whose replies are tampered with. A call may fail, with a sentence.
+ * What it returns otherwise has to be usable: a buffer's bytes can be reached, and text is text.
+ */
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/mman.h>
+
+#include "base/clock.h"
+#include "base/socket.h"
+#include "client/inspect.h"
+#include "daemon/front/connection.h"
+#include "tests/fuzz/rig.h"
+
+#define N_SLOTS 8
+#define STEPS_MAX 40
+
+static struct {
+        struct rig rig;
+        struct input input;
+        int listener;
+        char address[64];
+        shmc *c;
+        shmc_buffer *buffers[N_SLOTS];
+        char tokens[N_SLOTS][SHMC_TOKEN_MAX];
+} run;
+
+static int open_wrong_file(unsigned choice) {
+        int fd = choice % 2 ? open("/dev/null", O_RDONLY | O_CLOEXEC)
+                            : memfd_create("wrong", MFD_CLOEXEC);
+
+        REQUIRE(fd >= 0 && (choice % 2 || ftruncate(fd, (off_t)(choice * KIB)) == 0));
+        return fd;
+}
+
+static void tamper_with(struct connection *connection, struct packet *packet) {
+        unsigned choice = take_byte(&run.input);
+        struct input bytes;
+
+        if (choice < 160)
+                return;
+        if (choice < 240) {
+                for (unsigned n = 1 + choice % 3; n > 0; n--)
+                        take_damage(&run.input, packet->wire.data, packet->wire.position);
+        } else if (choice < 246 && packet->fds.n_fds > 0) {
+                close(packet->fds.fds[0]);
+                packet->fds.fds[0] = open_wrong_file(take_byte(&run.input));
+        } else if (choice < 250) {
+                /* An early copy, without the descriptors. */
+                send(connection->stream.fd, packet->wire.data, packet->wire.position, MSG_NOSIGNAL);
+        } else if (choice < 253) {
+                bytes = take_bytes(&run.input, take_byte(&run.input));
+                send(connection->stream.fd, bytes.data, bytes.size, MSG_NOSIGNAL);
+        } else {
+                shutdown(connection->stream.fd, SHUT_RDWR);
+        }
+}
+
+static void tamper(struct rig *rig) {
+        LIST_FOREACH (struct connection, connection, &rig->server->dirty, dirty_link)
+                LIST_FOREACH (struct packet, packet, &connection->stream.output, link)
+                        tamper_with(connection, packet);
+}
+
+int __wrap_ppoll(struct pollfd *fds, nfds_t n, const struct timespec *timeout,
+                 const sigset_t *mask);
+
+/* The daemon has its turn when the library waits, and waiting in vain takes no real time. */
+int __wrap_ppoll(struct pollfd *fds, nfds_t n, const struct timespec *timeout,
+                 const sigset_t *mask) {
+        int r = accept4(run.listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+        if (r >= 0)
+                rig_accept(&run.rig, r, 0);
+        rig_run(&run.rig);
+        r = poll(fds, n, 0);
+        rig_pass_time(r > 0 ? 1
+                            : (uint64_t)timeout->tv_sec * USEC_PER_SEC +
+                                      (uint64_t)timeout->tv_nsec / 1000);
+        /* A request whose reply went astray waits as long as pings are answered, so end that. */
+        if (r == 0)
+                LIST_FOREACH (struct connection, connection, &run.rig.server->connections, link)
+                        shutdown(connection->stream.fd, SHUT_RDWR);
+        return r;
+}
+
+/* The name that it has under _FORTIFY_SOURCE. */
+__typeof__(__wrap_ppoll) __wrap___ppoll_chk __attribute__((alias("__wrap_ppoll")));
+
+static bool succeeds(int r) {
+        if (r < 0)
+                REQUIRE_SENTENCE(r, shmc_last_error());
+        return r >= 0;
+}
+
+static void use(shmc_buffer *b) {
+        uint64_t size = shmc_buffer_size(b);
+        char text[256];
+        uint8_t byte;
+
+        REQUIRE(text_is_printable(shmc_buffer_device(b)));
+        if (size == 0 || !shmc_buffer_address(b))
+                return;
+        if (succeeds(shmc_read(b, size - 1, &byte, 1)))
+                succeeds(shmc_write(b, size - 1, &byte, 1));
+        if (succeeds(shmc_explain(run.c, shmc_buffer_address(b), text, sizeof(text))))
+                REQUIRE(text_is_printable(text));
+}
+
+static void acquire(size_t slot, bool imports) {
+        static const char *const heaps[] = { NULL, "team", "guarded", "made" };
+        size_t n = min_u64(1 + take_byte(&run.input) % 3, N_SLOTS - slot);
+        uint64_t flags = take_byte(&run.input), sizes[N_SLOTS];
+        const char *tokens[N_SLOTS], *heap = TAKE_ONE_OF(&run.input, heaps);
+        shmc_buffer *made[N_SLOTS];
+        int r;
+
+        for (size_t i = 0; i < n; i++) {
+                sizes[i] = imports ? 0 : take_number(&run.input) % (256 * KIB);
+                tokens[i] = run.tokens[slot + i];
+        }
+        if (imports)
+                r = shmc_import_many(run.c, n, tokens,
+                                     SHMC_OPTIONS(import, .flags = flags & PROTO_IMPORT_FLAGS),
+                                     made);
+        else
+                r = shmc_alloc_many(run.c, n, sizes,
+                                    SHMC_OPTIONS(alloc, .flags = flags & PROTO_ALLOC_FLAGS,
+                                                 .heap = heap, .label = "label"),
+                                    made);
+        if (!succeeds(r))
+                return;
+        for (size_t i = 0; i < n; i++) {
+                REQUIRE(imports || shmc_buffer_size(made[i]) == sizes[i]);
+                use(made[i]);
+                shmc_release(run.buffers[slot + i]);
+                run.buffers[slot + i] = made[i];
+        }
+}
+
+static int require_printable(const char *const texts[]) {
+        for (; *texts; texts++)
+                REQUIRE(text_is_printable(*texts));
+        return 0;
+}
+
+#define PRINTABLE(...) require_printable((const char *const[]){ __VA_ARGS__, NULL })
+
+static int on_status(const struct msg_status *row, void *userdata) {
+        return PRINTABLE(row->version, row->default_device);
+}
+
+static int on_device(const struct msg_device *row, void *userdata) {
+        return PRINTABLE(row->name, row->model, row->driver, row->route, row->problem);
+}
+
+static int on_heap(const struct msg_heap *row, void *userdata) {
+        return PRINTABLE(row->name, row->device);
+}
+
+static int on_client(const struct msg_client *row, void *userdata) {
+        return PRINTABLE(row->name);
+}
+
+static int on_buffer(const struct msg_buffer_row *row, const struct msg_holder holders[],
+                     void *userdata) {
+        for (size_t i = 0; i < row->n_listed; i++)
+                PRINTABLE(holders[i].name);
+        return PRINTABLE(row->device, row->heap, row->label);
+}
+
+static int on_damage(const struct msg_damage *row, void *userdata) {
+        return PRINTABLE(row->sentence);
+}
+
+static int look(shmc_buffer *b) {
+        struct shmc_heap_info info = { .struct_size = sizeof(info) };
+
+        switch (take_byte(&run.input) % 8) {
+        case 0:
+                return inspect_status(run.c, on_status, NULL);
+        case 1:
+                return inspect_devices(run.c, on_device, NULL);
+        case 2:
+                return inspect_heaps(run.c, on_heap, NULL);
+        case 3:
+                return inspect_clients(run.c, on_client, NULL);
+        case 4:
+                return inspect_buffers(run.c, NULL, on_buffer, NULL);
+        case 5:
+                return inspect_check(run.c, b ? shmc_buffer_id(b) : 0, on_damage, NULL);
+        case 6:
+                return shmc_check(b);
+        default:
+                return succeeds(shmc_heap_get_info(run.c, "team", &info)) ? PRINTABLE(info.device)
+                                                                          : 0;
+        }
+}
+
+static int step(void) {
+        size_t slot = take_byte(&run.input) % N_SLOTS;
+        unsigned action = take_byte(&run.input) % 16;
+        shmc_buffer *b = run.buffers[slot];
+        uint64_t flags;
+
+        switch (action) {
+        case 0 ... 4:
+                acquire(slot, action >= 3);
+                return 0;
+        case 5 ... 6:
+                flags = take_byte(&run.input) * SHMC_READ_ONLY & PROTO_EXPORT_FLAGS;
+                return succeeds(shmc_export(b, SHMC_OPTIONS(export, .flags = flags),
+                                            run.tokens[slot]))
+                               ? PRINTABLE(run.tokens[slot])
+                               : 0;
+        case 7:
+                run.buffers[slot] = shmc_release(b);
+                return 0;
+        case 8:
+                return slot % 2 ? shmc_revoke(run.c, run.tokens[slot])
+                                : inspect_drop(run.c, b ? shmc_buffer_id(b) : 0);
+        case 9:
+                return slot % 2 ? shmc_heap_remove(run.c, "made")
+                                : shmc_heap_create(run.c, "made", NULL);
+        case 10:
+                return shmc_sync(run.c);
+        case 11:
+                run.rig.keeper.damages_canaries = slot % 2;
+                rig_kill(&run.rig);
+                rig_start(&run.rig);
+                return 0;
+        default:
+                return look(b);
+        }
+}
+
+static void start_listening(void) {
+        struct socket_address address;
+        struct error error;
+
+        snprintf(run.address, sizeof(run.address), "@shmd-fuzz-%d", getpid());
+        run.listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+        REQUIRE(socket_address_parse(run.address, &address, &error) == 0);
+        REQUIRE(bind(run.listener, (struct sockaddr *)&address.un, address.length) == 0);
+        REQUIRE(listen(run.listener, 16) == 0);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+        memset(&run, 0, sizeof(run));
+        run.input = (struct input){ data, size };
+        start_listening();
+        rig_init(&run.rig, rig_config(take_chance(&run.input, 4)));
+        run.rig.before_writing = tamper;
+
+        if (succeeds(shmc_connect(SHMC_OPTIONS(connect, .address = run.address, .name = "fuzz"),
+                                  &run.c)))
+                for (size_t i = 0; i < STEPS_MAX && run.input.size > 0; i++)
+                        succeeds(step());
+
+        for (size_t i = 0; i < N_SLOTS; i++)
+                shmc_release(run.buffers[i]);
+        shmc_disconnect(run.c);
+        rig_deinit(&run.rig);
+        close(run.listener);
+        return 0;
+}

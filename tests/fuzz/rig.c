@@ -1,0 +1,175 @@
+/* SPDX-License-Identifier: MIT */
+#include "tests/fuzz/rig.h"
+#include "base/clock.h"
+#include "daemon/front/connection.h"
+#include "daemon/front/identity.h"
+
+#define TURNS_MAX 200000
+#define START_USEC (1000 * USEC_PER_SEC)
+
+#define HEAPS                                                                          \
+        "[Heap team]\nOwner=1001\nGroup=100\nMode=0664\nMaxSize=16M\n"                 \
+        "[Heap card]\nDevice=ascend:0\nOwner=1001\nGroup=100\nMode=0660\nFabric=yes\n" \
+        "[Heap late]\nDevice=ascend:1\nMode=0666\n"
+
+static const char *const config_texts[] = {
+        "[Limits]\nSegments=128\n" HEAPS "[Heap guarded]\nGuard=yes\nMode=0666\n",
+        "[Daemon]\nGuardSample=2\nAdminGroup=200\n[Limits]\nSegments=128\n"
+        "[Device ascend]\nCapacity=8M\n" HEAPS,
+        "[Limits]\nConnections=2\nBuffers=8\nSegments=3\nTokens=4\nRequests=2\nResults=16\n"
+        "QueuedReplies=100\nDescriptors=0\nLogLines=2\n[Device host]\nCapacity=1M\n" HEAPS,
+        "[Daemon]\nDefaultDevice=ascend:0\n[Limits]\nSegments=128\n[Device host]\nUserQuota=0\n"
+        "[Heap team]\nDevice=host\nOwner=1003\nMaxSize=64k\n[Heap card]\nDevice=host\nMode=0666\n",
+};
+
+static uint64_t made_up_usec = START_USEC, random_state;
+static unsigned connecting_user;
+
+int __real_clock_gettime(clockid_t clock, struct timespec *ret);
+int __wrap_clock_gettime(clockid_t clock, struct timespec *ret);
+ssize_t __wrap_getrandom(void *bytes, size_t size, unsigned flags);
+
+int __wrap_clock_gettime(clockid_t clock, struct timespec *ret) {
+        if (clock != CLOCK_MONOTONIC && clock != CLOCK_BOOTTIME)
+                return __real_clock_gettime(clock, ret);
+        *ret = usec_to_timespec(made_up_usec);
+        return 0;
+}
+
+ssize_t __wrap_getrandom(void *bytes, size_t size, unsigned flags) {
+        for (size_t at = 0; at < size; at += sizeof(uint64_t)) {
+                uint64_t word = scramble(++random_state);
+
+                memcpy((uint8_t *)bytes + at, &word, min_u64(sizeof(word), size - at));
+        }
+        return (ssize_t)size;
+}
+
+/* Replaces daemon/front/identity.c. */
+int identity_read(int fd, struct identity *ret, int *ret_pidfd) {
+        static const struct identity users[RIG_N_USERS] = {
+                { .pid = 10, .privileged = true },
+                { .pid = 11, .uid = 1001, .gid = 100 },
+                { .pid = 12, .uid = 1002, .gid = 100 },
+                { .pid = 13, .uid = 1003, .gid = 200 },
+        };
+
+        *ret = users[connecting_user];
+        *ret_pidfd = -1;
+        return 0;
+}
+
+const struct config *rig_config(unsigned number) {
+        static struct config *configs[ARRAY_SIZE(config_texts)];
+        size_t i = number % ARRAY_SIZE(configs);
+        struct error error;
+
+        if (!configs[i]) {
+                FILE *file = fmemopen((char *)config_texts[i], strlen(config_texts[i]), "r");
+
+                REQUIRE(file && config_read(file, "shmd.conf", &configs[i], &error) == 0);
+                fclose(file);
+        }
+        return configs[i];
+}
+
+void rig_init(struct rig *rig, const struct config *config) {
+        struct error error;
+
+        made_up_usec = START_USEC;
+        random_state = 0;
+        log_set_level(getenv("FUZZ_LOG_LEVEL") ?: "emerg", &error);
+        *rig = (struct rig){ .config = config };
+        stand_in_init(&rig->keeper);
+        REQUIRE(sd_event_new(&rig->event) >= 0);
+        rig_start(rig);
+        rig_run(rig);
+}
+
+void rig_deinit(struct rig *rig) {
+        rig_kill(rig);
+        stand_in_deinit(&rig->keeper);
+        sd_event_unref(rig->event);
+}
+
+void rig_accept(struct rig *rig, int fd, unsigned user) {
+        connecting_user = user % RIG_N_USERS;
+        connection_accept(fd, rig->server);
+}
+
+void rig_run(struct rig *rig) {
+        for (size_t n_turns = 0; rig->server; n_turns++) {
+                bool is_due = server_settle(rig->server) <= now_usec();
+                bool keeper_worked = stand_in_serve(&rig->keeper);
+                int n_events = sd_event_run(rig->event, 0);
+
+                REQUIRE(n_events >= 0 && n_turns < TURNS_MAX);
+                REQUIRE(rig->server->failure.code == 0 && !rig->server->keeper.lost);
+                if (n_events > 0 && rig->before_writing)
+                        rig->before_writing(rig);
+                if (!is_due && !keeper_worked && n_events == 0)
+                        return;
+        }
+}
+
+void rig_pass_time(uint64_t usec) {
+        made_up_usec += usec;
+}
+
+void rig_reload(struct rig *rig, const struct config *config) {
+        struct error error;
+
+        if (model_configure(&rig->server->model, config, false, &error) >= 0)
+                rig->config = config;
+        else
+                REQUIRE_SENTENCE(error.code, error.text);
+        rig_run(rig);
+}
+
+void rig_kill(struct rig *rig) {
+        rig->server = server_free(rig->server);
+}
+
+bool rig_start(struct rig *rig) {
+        struct error error;
+        int r;
+
+        /* Ids start from the clock, and count on it being faster than they are. */
+        rig_pass_time(100 * USEC_PER_MSEC);
+        r = server_new(rig->event, rig->config, stand_in_attach(&rig->keeper), 1, &rig->server,
+                       &error);
+        if (r >= 0)
+                return true;
+        if (!rig->state_is_forged)
+                fprintf(stderr, "%s\n", error.text);
+        REQUIRE(rig->state_is_forged && r == -EUCLEAN);
+        REQUIRE_SENTENCE(r, error.text);
+        return false;
+}
+
+static uint64_t digest(const struct model *model) {
+        uint64_t sum = 0;
+
+        TREE_FOREACH (struct buffer, buffer, &model->buffers) {
+                sum = scramble(sum ^ buffer->node.key) + buffer->segment->node.key;
+                sum = scramble(sum ^ buffer->offset) + buffer->size;
+                sum = scramble(sum ^ buffer->n_tokens) + buffer->n_keeping_tokens;
+                LIST_FOREACH (struct hold, hold, &buffer->holds, buffer_link)
+                        sum += scramble(scramble(hold->session->node.key + hold->n_references[0]) +
+                                        hold->n_references[1]);
+        }
+        TREE_FOREACH (struct token, token, &model->tokens)
+                sum = scramble(sum ^ token->node.key) + token->expiry + token->flags;
+        return sum;
+}
+
+void rig_restart(struct rig *rig) {
+        uint64_t before;
+
+        rig_run(rig);
+        before = digest(&rig->server->model);
+        rig_kill(rig);
+        if (rig_start(rig) && !rig->state_is_forged)
+                REQUIRE(digest(&rig->server->model) == before);
+        rig_run(rig);
+}

@@ -1,0 +1,235 @@
+/* SPDX-License-Identifier: MIT */
+
+/* Requests and notices, filled in from an input. */
+
+#include "tests/fuzz/script.h"
+
+/*
+ * Parentheses enclose a record, and what follows '*' is repeated. The fields are:
+ *
+ *   n  number   f  flags    o  mostly 0   w  boolean   u  user or group   c  32-bit count
+ *   b  buffer   s  segment  t  token      h  heap      d  device          l  label
+ *   g  tag      q  sequence number        m  mode
+ */
+struct shape {
+        uint16_t type;
+        const char *fields;
+        uint64_t flags;
+};
+
+static const struct shape requests[] = {
+        { PACKET_ALLOC, "(hlfoo)*(n)", PROTO_ALLOC_FLAGS },
+        { PACKET_EXPORT, "(fo)*(bw)", PROTO_EXPORT_FLAGS },
+        { PACKET_IMPORT, "(fd)*(t)", PROTO_IMPORT_FLAGS },
+        { PACKET_MAP, "(bw)", 0 },
+        { PACKET_CHECK, "(b)", 0 },
+        { PACKET_REVOKE, "(t)", 0 },
+        { PACKET_DROP, "(b)", 0 },
+        { PACKET_HEAP_CREATE, "(hdfomuu)", PROTO_HEAP_FLAGS },
+        { PACKET_HEAP_REMOVE, "(h)", 0 },
+        { PACKET_HEAP_INFO, "(h)", 0 },
+        { PACKET_STATUS, "", 0 },
+        { PACKET_LIST_DEVICES, "(oh)", 0 },
+        { PACKET_LIST_HEAPS, "(oh)", 0 },
+        { PACKET_LIST_BUFFERS, "(oh)", 0 },
+        { PACKET_LIST_CLIENTS, "(oh)", 0 },
+        { PACKET_SYNC, "", 0 },
+        { PACKET_PING, "", 0 },
+};
+
+static const struct shape notices[] = {
+        { PACKET_RELEASE, "*(bwsc)", 0 },
+        { PACKET_CANCEL, "(gqw)", 0 },
+};
+
+struct writer {
+        struct input *input;
+        struct model *model;
+        struct peer *peer;
+        const struct shape *shape;
+        struct wire *out;
+};
+
+/* One of the first few keys in @tree, or now and then any number. */
+static uint64_t take_key(struct input *input, const struct tree *tree) {
+        unsigned choice = take_byte(input);
+        const struct tree_node *node = tree_from(tree, 0);
+
+        if (!node || choice >= 248)
+                return take_number(input);
+        for (size_t i = choice % tree->n_nodes; i > 0; i--)
+                node = tree_after(tree, node->key);
+        return node->key;
+}
+
+static uint64_t take_buffer(const struct writer *writer) {
+        struct session *session =
+                TREE_FIND(&writer->model->sessions, writer->peer->welcome.session, struct session);
+
+        return take_key(writer->input, session && !take_chance(writer->input, 4)
+                                               ? &session->holds
+                                               : &writer->model->buffers);
+}
+
+static uint16_t take_tag(struct input *input) {
+        unsigned choice = take_byte(input);
+
+        return (uint16_t)(choice < 248 ? 1 + choice % 8 : take_number(input));
+}
+
+static uint64_t take_mostly_zero(struct input *input) {
+        return take_chance(input, 4) ? take_number(input) : 0;
+}
+
+static void put_text(const struct writer *writer, const char *const usual[], size_t n_usual) {
+        unsigned choice = take_byte(writer->input);
+        const char *text = usual[choice % n_usual];
+        char own[300] = "";
+
+        if (choice == 255) {
+                text = memset(own, 'x', take_number(writer->input) % sizeof(own));
+        } else if (choice >= 240) {
+                struct input part = take_bytes(writer->input, take_byte(writer->input) % 32);
+
+                text = memcpy(own, part.data, part.size);
+        }
+        wire_string(writer->out, &text);
+}
+
+#define PUT_TEXT(writer, ...)                                  \
+        put_text(writer, (const char *const[]){ __VA_ARGS__ }, \
+                 ARRAY_SIZE(((const char *const[]){ __VA_ARGS__ })))
+
+static void put_token(const struct writer *writer) {
+        struct input *input = writer->input;
+        struct token_text token =
+                token_describe(writer->model, take_key(input, &writer->model->tokens));
+        char text[TOKEN_TEXT_MAX];
+
+        if (take_chance(input, 8))
+                token = (struct token_text){ .fabric = true,
+                                             .kind = "ascend",
+                                             .segment_size = take_number(input),
+                                             .size = take_number(input) };
+        REQUIRE(token_format(&token, text) == 0);
+        if (take_chance(input, 16))
+                take_damage(input, (uint8_t *)text, strlen(text));
+        wire_string(writer->out, &(const char *){ text });
+}
+
+static uint64_t take_wide_field(const struct writer *writer, char field) {
+        static const uint64_t modes[] = { 0, 0600, 0640, 0660, 0644, 0666, 0222, 01777 };
+        struct input *input = writer->input;
+
+        switch (field) {
+        case 'f':
+                return take_chance(input, 32) ? take_number(input)
+                                              : take_integer(input, 2) & writer->shape->flags;
+        case 'o':
+                return take_mostly_zero(input);
+        case 'b':
+                return take_buffer(writer);
+        case 's':
+                return take_key(input, &writer->model->segments);
+        case 'q':
+                return writer->peer->sequence + 1 - take_byte(input) % 4;
+        case 'm':
+                return TAKE_ONE_OF(input, modes);
+        default:
+                return take_number(input);
+        }
+}
+
+static void put_field(const struct writer *writer, char field) {
+        static const uint32_t ids[] = { UINT32_MAX, 0, 100, 200, 1001, 1002, 1003 };
+        struct input *input = writer->input;
+
+        if (field == 'h')
+                PUT_TEXT(writer, "", "team", "card", "guarded", "late", "made", "@host",
+                         "@ascend:0", "@ascend:1", "1001@host");
+        else if (field == 'd')
+                PUT_TEXT(writer, "", "", "host", "ascend:0", "ascend:1", "ascend:7");
+        else if (field == 'l')
+                PUT_TEXT(writer, "", "label");
+        else if (field == 't')
+                put_token(writer);
+        else if (field == 'w')
+                wire_bool(writer->out, &(bool){ !take_chance(input, 4) });
+        else if (field == 'g')
+                wire_u16(writer->out, &(uint16_t){ take_tag(input) });
+        else if (field == 'u')
+                wire_u32(writer->out, &(uint32_t){ TAKE_ONE_OF(input, ids) });
+        else if (field == 'c')
+                wire_u32(writer->out, &(uint32_t){ (uint32_t)take_number(input) });
+        else
+                wire_u64(writer->out, &(uint64_t){ take_wide_field(writer, field) });
+}
+
+/* Writes the fields up to the next '*', and returns the place of that or of the end. */
+static const char *put_fields(const struct writer *writer, const char *fields) {
+        size_t mark = 0;
+
+        for (; *fields && *fields != '*'; fields++)
+                if (*fields == '(')
+                        mark = wire_record_open(writer->out);
+                else if (*fields == ')')
+                        wire_record_close(writer->out, mark);
+                else
+                        put_field(writer, *fields);
+        return fields;
+}
+
+static void put_batch(const struct writer *writer, const char *fields) {
+        static const size_t long_ones[] = { 0, 40, PROTO_BATCH_MAX, PROTO_BATCH_MAX + 1 };
+        unsigned choice = take_byte(writer->input);
+        size_t n = choice < 250 ? 1 + choice % 4 : long_ones[choice % ARRAY_SIZE(long_ones)];
+        struct input item = *writer->input;
+
+        for (size_t i = 0; i < n; i++) {
+                if (choice >= 250)
+                        *writer->input = item;
+                put_fields(writer, fields);
+        }
+}
+
+static struct packet *finish(struct writer writer, struct packet *packet) {
+        const char *rest;
+
+        writer.out = &packet->wire;
+        rest = put_fields(&writer, writer.shape->fields);
+        if (*rest)
+                put_batch(&writer, rest + 1);
+
+        if (take_chance(writer.input, 32))
+                packet->wire.position -=
+                        take_byte(writer.input) % (packet->wire.position - PACKET_HEADER_SIZE + 1);
+        REQUIRE(packet_seal(packet) == 0);
+        if (take_chance(writer.input, 16))
+                take_damage(writer.input, packet->wire.data, packet->wire.position);
+        return packet;
+}
+
+struct packet *shape_request(struct input *input, struct model *model, struct peer *peer) {
+        const struct shape *shape = &TAKE_ONE_OF(input, requests);
+        struct packet *packet = packet_new(shape->type, take_tag(input));
+        struct msg_request prefix = { .sequence = ++peer->sequence, .n_notices = peer->n_notices };
+
+        REQUIRE(packet);
+        /* The repeat of another request, or one that has to wait for notices. */
+        if (take_chance(input, 16)) {
+                prefix.sequence -= take_byte(input) % 4;
+                prefix.n_notices += take_chance(input, 4);
+        }
+        prefix.wait_usec = take_mostly_zero(input);
+        wire_record(&packet->wire, msg_request, &prefix);
+        return finish((struct writer){ input, model, peer, shape, NULL }, packet);
+}
+
+struct packet *shape_notice(struct input *input, struct model *model, struct peer *peer) {
+        const struct shape *shape = &TAKE_ONE_OF(input, notices);
+        struct packet *packet = packet_new(shape->type, 0);
+
+        REQUIRE(packet);
+        wire_put(&packet->wire, msg_number, ++peer->n_notices);
+        return finish((struct writer){ input, model, peer, shape, NULL }, packet);
+}
