@@ -27,7 +27,7 @@ struct devices {
         char *notes_text;
         size_t notes_size;
         char details[2 * ERROR_TEXT_MAX];
-        struct word first, last;
+        size_t heading_width;
 };
 
 static void devices_done(struct devices *devices) {
@@ -70,12 +70,21 @@ static void append_detail(char *text, size_t size, const char *name, const char 
 }
 
 static void end_paragraph(struct devices *devices) {
-        if (text_is_empty(devices->details))
-                return;
-        fprintf(devices->notes, "\n%s", devices->first.text);
-        if (strcmp(devices->first.text, devices->last.text) != 0)
-                fprintf(devices->notes, " to %s", devices->last.text);
-        fprintf(devices->notes, "\n%s", devices->details);
+        if (devices->heading_width > 0)
+                fprintf(devices->notes, "\n%s", devices->details);
+        devices->heading_width = 0;
+}
+
+static void add_to_heading(struct devices *devices, const char *name) {
+        size_t width = strlen(name) + strlen(", ");
+        bool continues = devices->heading_width > 0 && devices->heading_width + width <= 80;
+
+        fprintf(devices->notes, "%s%s",
+                continues                ? ", "
+                : devices->heading_width ? ",\n"
+                                         : "\n",
+                name);
+        devices->heading_width = (continues ? devices->heading_width : 0) + width;
 }
 
 static void add_details(struct devices *devices, const struct msg_device *device) {
@@ -91,9 +100,8 @@ static void add_details(struct devices *devices, const struct msg_device *device
         if (strcmp(details, devices->details) != 0) {
                 end_paragraph(devices);
                 text_copy(devices->details, sizeof(devices->details), details);
-                devices->first = format_word("%s", device->name);
         }
-        devices->last = format_word("%s", device->name);
+        add_to_heading(devices, device->name);
 }
 
 static int add_row(const struct msg_device *device, void *userdata) {

@@ -204,7 +204,7 @@ test_devices_tell_promises_and_failures() {
                 (.promises.guards_fault | not))' devices
         run 0 shmctl devices
         for part in Ascend910B3 legacy V2 "guards: canary only" "guards: fault and canary" \
-                "ascend:0 to ascend:3" "failed: " halMemAlloc; do
+                "ascend:0, ascend:1, ascend:3" "failed: " halMemAlloc; do
                 assert_contains "$out" "$part"
         done
         assert_fits "$(grep -v 'failed: ' <<<"$out")"

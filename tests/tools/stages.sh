@@ -19,9 +19,9 @@ tally() {
         if ((failed > 0)); then
                 failures+=("$1")
                 echo "FAIL  $1"
-                grep -av -e '^ok ' -e ':P:.*: Passed$' "$2" | tail -n 300 | sed 's/^/    | /'
+                grep -av '^ok ' "$2" | tail -n 500 | sed 's/^/    | /'
         elif ((passed + skipped > 0)); then
-                echo "ok    $1 ($passed)"
+                if ((passed > 0)); then echo "ok    $1 ($passed)"; else echo "skip  $1"; fi
                 grep -a -e '^SKIP ' -e '^ok .*# SKIP' "$2" | sort -u | sed 's/^/        /'
         fi
 }
@@ -85,7 +85,7 @@ make_check() {
 
         build "$1" check TESTS= || return
         find "$tree" -name '*.trs' -delete
-        CK_VERBOSITY=verbose "${@:2}" timeout 15m make -s -C "$tree" -j "$jobs" check \
+        CK_VERBOSITY=normal "${@:2}" timeout 15m make -s -C "$tree" -j "$jobs" check \
                 &>"$logs/check-$1.log" </dev/null
         status=$?
 

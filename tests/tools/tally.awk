@@ -1,10 +1,8 @@
 # SPDX-License-Identifier: MIT
 # Prints "PASSED FAILED SKIPPED" for one program's log. Its exit status is in the variable "status".
 
-# Check, with CK_VERBOSITY=verbose. It takes a test that the harness skipped for a pass.
-/^[0-9]+%: Checks: / { itemized = 1 }
-/^[^ ]*:[0-9]+:P:/ { passed++ }
-/^[^ ]*:-?[0-9]+:[FE]:/ { failed++ }
+# Check: "97%: Checks: 208, Failures: 5, Errors: 0". It takes a skipped test for a pass.
+/^[0-9]+%: Checks: / { itemized = 1; passed += $3 - $5 - $7; failed += $5 + $7 }
 /^SKIP [^ ]+: / { passed--; skipped++ }
 
 # TAP
