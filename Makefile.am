@@ -22,6 +22,7 @@ include hal/Makefile.inc
 include daemon/Makefile.inc
 include client/Makefile.inc
 include client/shmctl/Makefile.inc
+include client/shmctl/model/Makefile.inc
 include client/examples/Makefile.inc
 include systemd/Makefile.inc
 include tests/Makefile.inc

@@ -3,6 +3,7 @@
 # Each tests/fuzz/fuzz-NAME replays corpus/NAME/. fuzz.sh links the same code with libFuzzer.
 FUZZ_TARGETS = \
 	tests/fuzz/fuzz-config \
+	tests/fuzz/fuzz-model \
 	tests/fuzz/fuzz-replies \
 	tests/fuzz/fuzz-requests \
 	tests/fuzz/fuzz-state \
@@ -25,23 +26,29 @@ tests_fuzz_librig_la_SOURCES = \
 	tests/fuzz/shapes.c \
 	tests/fuzz/stand-in.c tests/fuzz/stand-in.h
 RIG_LIBS = tests/fuzz/libreplay.la tests/fuzz/librig.la daemon/libdaemon.la
-RIG_LDFLAGS = -Wl,--wrap=clock_gettime,--wrap=getrandom
+RIG_WRAPS = -Wl,--wrap=clock_gettime,--wrap=getrandom
 
 tests_fuzz_fuzz_config_SOURCES = tests/fuzz/config.c
 tests_fuzz_fuzz_config_LDADD = $(RIG_LIBS)
-tests_fuzz_fuzz_config_LDFLAGS = $(RIG_LDFLAGS)
+tests_fuzz_fuzz_config_LDFLAGS = $(RIG_WRAPS)
+
+EXTRA_DIST += tests/fuzz/model.dict
+tests_fuzz_fuzz_model_SOURCES = tests/fuzz/model.c
+tests_fuzz_fuzz_model_CFLAGS = $(AM_CFLAGS) $(JANSSON_CFLAGS)
+tests_fuzz_fuzz_model_LDADD = tests/fuzz/libreplay.la client/shmctl/model/libreader.la \
+	base/libbase.la $(JANSSON_LIBS)
 
 tests_fuzz_fuzz_replies_SOURCES = tests/fuzz/replies.c
 tests_fuzz_fuzz_replies_LDADD = client/libclient.la $(RIG_LIBS)
-tests_fuzz_fuzz_replies_LDFLAGS = $(RIG_LDFLAGS) -Wl,--wrap=ppoll,--wrap=__ppoll_chk
+tests_fuzz_fuzz_replies_LDFLAGS = $(RIG_WRAPS) -Wl,--wrap=ppoll,--wrap=__ppoll_chk
 
 tests_fuzz_fuzz_requests_SOURCES = tests/fuzz/requests.c
 tests_fuzz_fuzz_requests_LDADD = $(RIG_LIBS)
-tests_fuzz_fuzz_requests_LDFLAGS = $(RIG_LDFLAGS)
+tests_fuzz_fuzz_requests_LDFLAGS = $(RIG_WRAPS)
 
 tests_fuzz_fuzz_state_SOURCES = tests/fuzz/state.c
 tests_fuzz_fuzz_state_LDADD = $(RIG_LIBS)
-tests_fuzz_fuzz_state_LDFLAGS = $(RIG_LDFLAGS)
+tests_fuzz_fuzz_state_LDFLAGS = $(RIG_WRAPS)
 
 tests_fuzz_fuzz_token_SOURCES = tests/fuzz/token.c
 tests_fuzz_fuzz_token_LDADD = tests/fuzz/libreplay.la proto/libproto.la base/libbase.la

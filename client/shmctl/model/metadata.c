@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: MIT */
+
+/* Merges the files' __metadata__. It is sorted because it counts as layout when a set is resumed,
+ * and safetensors writes it in another order every time. */
+
+#include <string.h>
+
+#include "client/shmctl/model/reader.h"
+
+static int compare_pairs(const void *a, const void *b) {
+        const struct pair *x = a, *y = b;
+
+        return strcmp(x->key, y->key) ?: compare_u32(&x->source, &y->source);
+}
+
+static char *append_pair(char *end, const struct pair *pair) {
+        const char *const parts[] = { "\"", pair->key, "\":\"", pair->value, "\"" };
+
+        for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
+                end = stpcpy(end, parts[i]);
+        return end;
+}
+
+int metadata_merge(struct model *model, struct error *error) {
+        const struct pair *kept = NULL;
+        char *end;
+
+        if (!model->has_metadata)
+                return 0;
+        model->metadata =
+                malloc(sizeof("{}") + model->pairs_size + model->n_pairs * strlen("\"\":\"\","));
+        if (!model->metadata)
+                return fail_oom(error);
+        if (model->n_pairs > 1)
+                qsort(model->pairs, model->n_pairs, sizeof(*model->pairs), compare_pairs);
+
+        end = stpcpy(model->metadata, "{");
+        for (size_t i = 0; i < model->n_pairs; i++) {
+                const struct pair *pair = &model->pairs[i];
+                const char *path = model->sources[pair->source].path;
+
+                if (!kept || strcmp(kept->key, pair->key) != 0) {
+                        end = append_pair(stpcpy(end, kept ? "," : ""), pair);
+                        kept = pair;
+                } else if (pair[-1].source == pair->source) {
+                        return fail(error, -EBADMSG,
+                                    "%s: \"%.200s\" is a duplicate key in " METADATA_KEY, path,
+                                    pair->key);
+                } else if (strcmp(kept->value, pair->value) != 0 && model->warning.code == 0) {
+                        error_format(&model->warning, -EEXIST,
+                                     "%s has another \"%.200s\" in its " METADATA_KEY
+                                     " than %s; where shards differ, the first one's value is kept",
+                                     path, pair->key, model->sources[kept->source].path);
+                }
+        }
+        stpcpy(end, "}");
+
+        while (model->n_pairs > 0)
+                free(model->pairs[--model->n_pairs].key);
+        return 0;
+}

@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/* A model on disk, checked and laid out for a set. Knows nothing of the daemon. */
+
+#include "client/shmctl/model/source.h"
+
+/* Over all of a model's files. They bound the memory that loading takes. */
+#define MODEL_SOURCES_MAX 16384
+#define MODEL_TENSORS_MAX 500000
+#define MODEL_TEXT_MAX (48 * MIB) /* names, dtypes, shapes and metadata */
+#define MODEL_METADATA_MAX (16 * MIB)
+#define MODEL_PAIRS_MAX 262144
+
+/* What an entry of a set can hold. */
+#define MODEL_KEY_MAX 1023
+#define MODEL_META_MAX 65535
+
+#define METADATA_KEY "__metadata__"
+
+struct tensor {
+        char *key; /* owns meta too */
+        const char *meta;
+        uint64_t size;
+        uint64_t position; /* in its file */
+        uint64_t offset;   /* in the set's buffer */
+        uint32_t source;
+        bool is_indexed;
+};
+
+/* An item of one file's __metadata__, escaped for JSON. */
+struct pair {
+        char *key; /* owns value too */
+        const char *value;
+        uint32_t source;
+};
+
+struct model {
+        struct source *sources; /* those that hold tensors, by path */
+        struct tensor *tensors; /* by key */
+        struct pair *pairs;     /* only while it is being read */
+        size_t n_sources, n_tensors, n_pairs;
+        size_t sources_capacity, tensors_capacity, pairs_capacity;
+        uint64_t text_size, pairs_size;
+
+        bool has_metadata;
+        char *metadata;       /* all files' as one object, by key */
+        struct error warning; /* if the files disagree about it */
+
+        /* Set by model_lay_out(). */
+        uint64_t size;
+        uint64_t metadata_size; /* at the buffer's end; 0 if it fits into an entry's meta */
+};
+
+/* @path is a safetensors file, an index of such files, a model's folder, or any other file, which
+ * becomes one tensor of bytes. @model starts out zeroed. */
+int model_read(struct model *model, const char *path, struct error *error);
+void model_done(struct model *model);
+
+/* The result depends on the tensors' names and sizes, not on how the files arrange them. */
+void model_lay_out(struct model *model, uint64_t alignment);

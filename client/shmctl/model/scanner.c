@@ -1,0 +1,320 @@
+/* SPDX-License-Identifier: MIT */
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "client/shmctl/model/scanner.h"
+#include "client/shmctl/model/source.h"
+
+#define DEPTH_MAX 128
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+enum keeping {
+        KEEP_NOTHING,
+        KEEP_PLAIN,
+        KEEP_ESCAPED,
+};
+
+void scan_fail(struct scanner *s, int code, const char *format, ...) {
+        char text[ERROR_TEXT_MAX];
+        va_list arguments;
+
+        if (s->failed)
+                return;
+        va_start(arguments, format);
+        vsnprintf(text, sizeof(text), format, arguments);
+        va_end(arguments);
+        s->failed = s->tensor ? fail(s->error, code, "%s: " TENSOR ": %s", s->path, s->tensor, text)
+                              : fail(s->error, code, "%s: %s", s->path, text);
+}
+
+static int peek_byte(struct scanner *s) {
+        if (!s->failed && s->next == s->filled && s->position < s->end) {
+                s->next = 0;
+                s->filled = min_u64(sizeof(s->window), s->end - s->position);
+                s->failed = read_at(s->fd, s->path, s->position, s->window, s->filled, s->error);
+                s->position += s->filled;
+        }
+        return s->failed || s->next == s->filled ? -1 : s->window[s->next];
+}
+
+static void fail_expecting(struct scanner *s, const char *what) {
+        int c = peek_byte(s);
+        char found[16] = "the end";
+
+        if (c >= 0)
+                snprintf(found, sizeof(found), c >= ' ' && c <= '~' ? "'%c'" : "0x%02x", c);
+        scan_fail(s, -EBADMSG, "malformed JSON %s %" PRIu64 ": expected %s, but found %s",
+                  s->is_whole_file ? "on line" : "at byte",
+                  s->is_whole_file ? s->n_line_ends + 1 : s->position - s->filled + s->next, what,
+                  found);
+}
+
+/* Moves past the next byte if it is one of @bytes. Returns it, or 0. */
+static int accept_byte(struct scanner *s, const char *bytes) {
+        int c = peek_byte(s);
+
+        if (c <= 0 || !strchr(bytes, c))
+                return 0;
+        s->next++;
+        return c;
+}
+
+void scanner_init(struct scanner *s, int fd, const char *path, uint64_t start, uint64_t end,
+                  struct error *error) {
+        *s = (struct scanner){ .fd = fd, .path = path, .position = start, .end = end };
+        s->error = error;
+        s->is_whole_file = start == 0;
+        if (s->is_whole_file && peek_byte(s) >= 0 &&
+            memcmp(s->window, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
+                s->next = strlen(BYTE_ORDER_MARK);
+}
+
+void scanner_done(struct scanner *s) {
+        free(TAKE(s->text));
+}
+
+int scan_peek(struct scanner *s) {
+        int c;
+
+        while ((c = peek_byte(s)) == ' ' || c == '\n' || c == '\r' || c == '\t') {
+                s->n_line_ends += c == '\n';
+                s->next++;
+        }
+        return c;
+}
+
+static bool accept_symbol(struct scanner *s, char symbol) {
+        if (scan_peek(s) != symbol)
+                return false;
+        s->next++;
+        return true;
+}
+
+static void append(struct scanner *s, const char *bytes, size_t n) {
+        if (s->length + n > SCAN_TEXT_MAX)
+                scan_fail(s, -E2BIG, "a string is longer than %s", SIZE_TEXT(SCAN_TEXT_MAX));
+        else if (!array_reserve(&s->text, &s->capacity, s->length + n + 1, 1))
+                scan_fail(s, -ENOMEM, "out of memory for a string");
+        if (s->failed)
+                return;
+        memcpy(s->text + s->length, bytes, n);
+        s->length += n;
+        s->text[s->length] = '\0';
+}
+
+static void append_character(struct scanner *s, uint32_t c, enum keeping keeping) {
+        static const uint8_t first_bits[] = { 0, 0, 0xc0, 0xe0, 0xf0 };
+        size_t n = c < 0x80 ? 1 : c < 0x800 ? 2 : c < 0x10000 ? 3 : 4;
+        uint32_t rest = c ?: 1;
+        char bytes[16] = {};
+
+        for (size_t i = n - 1; i > 0; i--, rest >>= 6)
+                bytes[i] = (char)(0x80 | (rest & 0x3f));
+        bytes[0] = (char)(first_bits[n] | rest);
+
+        if (keeping == KEEP_ESCAPED && (c == '"' || c == '\\'))
+                append(s, "\\", 1);
+        else if (keeping == KEEP_ESCAPED && !text_is_printable(bytes))
+                n = (size_t)snprintf(bytes, sizeof(bytes), "\\u%04" PRIx32, c);
+        append(s, bytes, n);
+}
+
+static bool is_surrogate(uint32_t c) {
+        return c >= 0xd800 && c <= 0xdfff;
+}
+
+static uint32_t read_hex(struct scanner *s) {
+        uint32_t c = 0;
+
+        for (int i = 0; i < 4; i++) {
+                uint32_t digit = (uint32_t)accept_byte(s, "0123456789abcdefABCDEF");
+
+                if (!digit)
+                        fail_expecting(s, "a hexadecimal digit");
+                c = c << 4 | ((digit & 0xf) + (digit > '9' ? 9 : 0));
+        }
+        return c;
+}
+
+static uint32_t read_escape(struct scanner *s) {
+        static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
+        int letter = accept_byte(s, letters);
+        uint32_t c, low = 0;
+
+        if (letter)
+                return (uint8_t)meanings[strchr(letters, letter) - letters];
+        if (!accept_byte(s, "u"))
+                fail_expecting(s, "an escape sequence");
+        c = read_hex(s);
+        if (!is_surrogate(c))
+                return c;
+
+        if (c < 0xdc00 && accept_byte(s, "\\") && accept_byte(s, "u"))
+                low = read_hex(s);
+        if (!is_surrogate(low) || low < 0xdc00)
+                fail_expecting(s, "a whole surrogate pair");
+        return 0x10000 + ((c & 0x3ff) << 10 | (low & 0x3ff));
+}
+
+static uint32_t read_multibyte(struct scanner *s, uint32_t first) {
+        size_t n_more = first < 0xe0 ? 1 : first < 0xf0 ? 2 : 3;
+        uint32_t c = first & (0x3fU >> n_more);
+        uint32_t smallest = n_more == 1 ? 0x80 : n_more == 2 ? 0x800 : 0x10000;
+
+        for (; n_more > 0 && (peek_byte(s) & 0xc0) == 0x80; n_more--)
+                c = c << 6 | (s->window[s->next++] & 0x3f);
+        if (first < 0xc0 || first >= 0xf8 || n_more > 0 || c < smallest || c > 0x10ffff ||
+            is_surrogate(c))
+                fail_expecting(s, "UTF-8");
+        return c;
+}
+
+static void read_string(struct scanner *s, enum keeping keeping) {
+        if (!accept_symbol(s, '"'))
+                fail_expecting(s, "a string");
+        s->length = 0;
+        append(s, "", 0);
+
+        for (int byte; (byte = peek_byte(s)) >= ' ';) {
+                uint32_t c = (uint32_t)byte;
+
+                s->next++;
+                if (byte == '"')
+                        return;
+                if (byte == '\\')
+                        c = read_escape(s);
+                else if (byte >= 0x80)
+                        c = read_multibyte(s, c);
+                if (!s->failed && keeping != KEEP_NOTHING)
+                        append_character(s, c, keeping);
+        }
+        fail_expecting(s, "the end of a string");
+}
+
+void scan_string(struct scanner *s) {
+        read_string(s, KEEP_PLAIN);
+}
+
+void scan_string_escaped(struct scanner *s) {
+        read_string(s, KEEP_ESCAPED);
+}
+
+bool scan_is(const struct scanner *s, const char *text) {
+        return !s->failed && strcmp(s->text, text) == 0;
+}
+
+void scan_enter(struct scanner *s, char bracket) {
+        if (!accept_symbol(s, bracket))
+                fail_expecting(s, bracket == '{' ? "an object" : "an array");
+        s->at_first_item = true;
+}
+
+static bool advance(struct scanner *s, char closing) {
+        bool first = s->at_first_item;
+
+        s->at_first_item = false;
+        if (accept_symbol(s, closing))
+                return false;
+        if (!first && !accept_symbol(s, ','))
+                fail_expecting(s, closing == '}' ? "',' or '}'" : "',' or ']'");
+        return !s->failed;
+}
+
+static bool read_member(struct scanner *s, enum keeping keeping) {
+        if (!advance(s, '}'))
+                return false;
+        read_string(s, keeping);
+        if (!accept_symbol(s, ':'))
+                fail_expecting(s, "':'");
+        return !s->failed;
+}
+
+bool scan_member(struct scanner *s) {
+        return read_member(s, KEEP_PLAIN);
+}
+
+bool scan_member_escaped(struct scanner *s) {
+        return read_member(s, KEEP_ESCAPED);
+}
+
+bool scan_item(struct scanner *s) {
+        return advance(s, ']');
+}
+
+#define DIGITS "0123456789"
+
+uint64_t scan_u64(struct scanner *s) {
+        uint64_t n = 0;
+        int digit;
+
+        if (scan_peek(s) < '0' || scan_peek(s) > '9')
+                fail_expecting(s, "a number that is not negative");
+        /* Nothing follows a leading zero. */
+        while ((digit = accept_byte(s, DIGITS)) && (n > 0 || digit != '0'))
+                if (__builtin_mul_overflow(n, 10, &n) || __builtin_add_overflow(n, digit - '0', &n))
+                        scan_fail(s, -EBADMSG, "a number does not fit into 64 bits");
+        if (peek_byte(s) == '.' || peek_byte(s) == 'e' || peek_byte(s) == 'E')
+                fail_expecting(s, "a whole number");
+        return s->failed ? 0 : n;
+}
+
+static void skip_digits(struct scanner *s) {
+        if (!accept_byte(s, DIGITS))
+                fail_expecting(s, "a value");
+        while (accept_byte(s, DIGITS))
+                continue;
+}
+
+static void skip_word(struct scanner *s, const char *word) {
+        for (const char *rest = word; *rest; rest++)
+                if (!accept_byte(s, (char[]){ *rest, '\0' }))
+                        fail_expecting(s, word);
+}
+
+static void skip_number(struct scanner *s) {
+        accept_byte(s, "-");
+        if (s->is_whole_file && (peek_byte(s) == 'N' || peek_byte(s) == 'I')) {
+                skip_word(s, peek_byte(s) == 'N' ? "NaN" : "Infinity");
+                return;
+        }
+        if (!accept_byte(s, "0"))
+                skip_digits(s);
+        if (accept_byte(s, "."))
+                skip_digits(s);
+        if (accept_byte(s, "eE")) {
+                accept_byte(s, "+-");
+                skip_digits(s);
+        }
+}
+
+static void skip_value(struct scanner *s, unsigned depth) {
+        int c = scan_peek(s);
+
+        if (depth > DEPTH_MAX)
+                scan_fail(s, -E2BIG, "its JSON is nested more than %d levels deep", DEPTH_MAX);
+        else if (c == '{')
+                for (scan_enter(s, '{'); read_member(s, KEEP_NOTHING);)
+                        skip_value(s, depth + 1);
+        else if (c == '[')
+                for (scan_enter(s, '['); scan_item(s);)
+                        skip_value(s, depth + 1);
+        else if (c == '"')
+                read_string(s, KEEP_NOTHING);
+        else if (c == 't' || c == 'f' || c == 'n')
+                skip_word(s, c == 't' ? "true" : c == 'f' ? "false" : "null");
+        else
+                skip_number(s);
+}
+
+void scan_skip(struct scanner *s) {
+        skip_value(s, 0);
+}
+
+int scan_end(struct scanner *s) {
+        if (scan_peek(s) >= 0)
+                fail_expecting(s, "nothing more");
+        return s->failed;
+}
