@@ -3,6 +3,8 @@
 /* Released guarded buffers. Their addresses hold no memory, and are kept from reuse so that a late
  * access faults and can be named. */
 
+#include <sys/mman.h>
+
 #include "client/explain.h"
 #include "client/fork.h"
 
@@ -43,35 +45,55 @@ static void discharge(struct inmate inmate) {
                 free(inmate.mapping);
 }
 
-void quarantine_add(struct region *region, struct mapping *mapping) {
-        __atomic_store_n(&region->released, true, __ATOMIC_SEQ_CST);
-        mapping->device->unmap(&mapping->hal);
+/* Unmapping from the middle of merged host ranges takes one more mapping, so at vm.max_map_count it
+ * fails. A device's release() would not tell. */
+static bool try_discharge(struct inmate inmate) {
+        if (!(inmate.mapping->features & HAL_CPU_ADDRESSABLE)) {
+                discharge(inmate);
+                return true;
+        }
+        if (munmap((void *)inmate.region->guarded_start, extent(inmate.region)) < 0)
+                return false;
+        region_free(inmate.region);
+        free(inmate.mapping);
+        return true;
+}
 
+static void admit(struct inmate newcomer) {
         process_lock();
         while (n_inmates == RANGES_MAX ||
-               (n_inmates > 0 && n_addresses + extent(region) > ADDRESSES_MAX)) {
+               (n_inmates > 0 && n_addresses + extent(newcomer.region) > ADDRESSES_MAX)) {
                 struct inmate inmate = take_oldest();
 
                 process_unlock();
                 discharge(inmate);
                 process_lock();
         }
-        ring[(oldest + n_inmates++) % RANGES_MAX] =
-                (struct inmate){ region, mapping, fork_generation() };
-        n_addresses += extent(region);
+        ring[(oldest + n_inmates++) % RANGES_MAX] = newcomer;
+        n_addresses += extent(newcomer.region);
         process_unlock();
 }
 
-bool quarantine_flush(void) {
-        for (bool any = false;; any = true) {
-                struct inmate inmate = {};
+void quarantine_add(struct region *region, struct mapping *mapping) {
+        __atomic_store_n(&region->released, true, __ATOMIC_SEQ_CST);
+        mapping->device->unmap(&mapping->hal);
+        admit((struct inmate){ region, mapping, fork_generation() });
+}
 
-                process_lock();
-                if (n_inmates > 0)
-                        inmate = take_oldest();
+bool quarantine_flush(void) {
+        bool any = false;
+
+        process_lock();
+        for (size_t n_left = n_inmates; n_left > 0 && n_inmates > 0; n_left--) {
+                struct inmate inmate = take_oldest();
+
                 process_unlock();
-                if (!inmate.region)
-                        return any;
-                discharge(inmate);
+                if (try_discharge(inmate))
+                        any = true;
+                else
+                        admit(inmate);
+                process_lock();
         }
+        process_unlock();
+        return any;
 }
