@@ -1,42 +1,57 @@
 /* SPDX-License-Identifier: MIT */
+#include <string.h>
+
 #include "daemon/keeper/canary.h"
 
 #define CHUNK_MAX (256 * KIB)
+#define EACH_BYTE UINT64_C(0x0101010101010101)
 
-/* Never 0, 0xff or ASCII, so the commonest stray writes cannot match it by chance. */
-static uint8_t canary_byte(uint64_t seed, uint64_t offset) {
-        uint8_t byte = (uint8_t)(scramble(seed + offset / 8) >> (offset % 8 * 8)) | 0x80;
+/* No byte is 0, 0xff or ASCII, so the commonest stray writes cannot match it by chance. */
+static uint64_t canary_word(uint64_t seed, uint64_t index) {
+        uint64_t low_bits = scramble(seed + index) & 0x7f * EACH_BYTE;
+        uint64_t all_ones = (low_bits + EACH_BYTE) >> 7 & EACH_BYTE;
 
-        return byte == 0xff ? 0xa5 : byte;
+        return (low_bits ^ all_ones * 0x5a) | 0x80 * EACH_BYTE;
+}
+
+/* Makes the pattern for @size bytes from @offset on in @words, and returns where it starts. */
+static const uint8_t *make_pattern(uint64_t seed, uint64_t offset, size_t size, uint64_t *words) {
+        for (size_t i = 0; i * 8 < offset % 8 + size; i++)
+                words[i] = canary_word(seed, offset / 8 + i);
+        return (const uint8_t *)words + offset % 8;
+}
+
+static void compare(const uint8_t *found, const uint8_t *pattern, uint64_t offset, size_t size,
+                    struct keeper_damage *damage) {
+        if (memcmp(found, pattern, size) == 0)
+                return;
+        for (size_t i = 0; i < size; i++)
+                if (found[i] != pattern[i]) {
+                        if (damage->n_bytes++ == 0)
+                                damage->first = offset + i;
+                        damage->last = offset + i;
+                }
 }
 
 /* Writes the pattern, or compares with it if there is a @damage to fill in. */
 static int visit(const struct canary_target *target, uint64_t start, uint64_t end,
                  struct keeper_damage *damage, struct error *error) {
-        CLEANUP_FREE uint8_t *chunk = malloc(min_u64(end - start, CHUNK_MAX) + 1);
-        uint64_t seed = target->canary.seed;
+        size_t room = min_u64(end - start, CHUNK_MAX) + 2 * sizeof(uint64_t);
+        CLEANUP_FREE uint64_t *words = calloc(1, room);
+        CLEANUP_FREE uint8_t *found = damage ? malloc(room) : NULL;
         int r = 0;
 
-        if (!chunk)
+        if (!words || (damage && !found))
                 return fail_oom(error);
 
         for (uint64_t at = start; r >= 0 && at < end; at += CHUNK_MAX) {
                 size_t size = min_u64(end - at, CHUNK_MAX);
+                const uint8_t *pattern = make_pattern(target->canary.seed, at, size, words);
 
-                if (!damage) {
-                        for (size_t i = 0; i < size; i++)
-                                chunk[i] = canary_byte(seed, at + i);
-                        r = target->owner->write(target->segment, at, chunk, size, error);
-                        continue;
-                }
-
-                r = target->owner->read(target->segment, at, chunk, size, error);
-                for (size_t i = 0; r >= 0 && i < size; i++)
-                        if (chunk[i] != canary_byte(seed, at + i)) {
-                                if (damage->n_bytes++ == 0)
-                                        damage->first = at + i;
-                                damage->last = at + i;
-                        }
+                r = damage ? target->owner->read(target->segment, at, found, size, error)
+                           : target->owner->write(target->segment, at, pattern, size, error);
+                if (damage && r >= 0)
+                        compare(found, pattern, at, size, damage);
         }
         return r;
 }
