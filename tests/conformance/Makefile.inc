@@ -4,6 +4,7 @@ TESTS += tests/conformance/test-conformance
 tests_conformance_test_conformance_SOURCES = \
 	tests/conformance/batches.c \
 	tests/conformance/buffers.c \
+	tests/conformance/guards.c tests/guards/probe.c \
 	tests/conformance/heaps.c \
 	tests/conformance/processes.c \
 	tests/conformance/quotas.c \

@@ -1,0 +1,6 @@
+# SPDX-License-Identifier: MIT
+# `make check` runs each benchmark once at a tiny size, to keep it working.
+check_PROGRAMS += tests/bench/guards
+TESTS += tests/bench/guards
+tests_bench_guards_SOURCES = tests/bench/bench.c tests/bench/bench.h tests/bench/guards.c
+tests_bench_guards_LDADD = $(HARNESS_LIBS)

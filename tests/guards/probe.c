@@ -1,0 +1,106 @@
+/* SPDX-License-Identifier: MIT */
+#include <dlfcn.h>
+#include <setjmp.h>
+#include <signal.h>
+#include <sys/resource.h>
+
+#include "client/buffer.h"
+#include "tests/guards/probe.h"
+#include "tests/sim/ascend/access.h"
+
+static sigjmp_buf recovery;
+static void *volatile fault_address;
+
+static void recover(int number, siginfo_t *info, void *context) {
+        fault_address = info->si_addr;
+        siglongjmp(recovery, info->si_code == SEGV_ACCERR ? ACCESS_FORBIDDEN : ACCESS_UNMAPPED);
+}
+
+static enum access touch(volatile uint8_t *byte, bool write) {
+        switch (sigsetjmp(recovery, 1)) {
+        case ACCESS_FORBIDDEN:
+                return ACCESS_FORBIDDEN;
+        case ACCESS_UNMAPPED:
+                return ACCESS_UNMAPPED;
+        }
+        if (write)
+                *byte = 0;
+        else
+                (void)*byte;
+        return ACCESS_WORKS;
+}
+
+enum access cpu_access(uintptr_t address, bool write) {
+        struct sigaction action = { .sa_sigaction = recover, .sa_flags = SA_SIGINFO }, earlier;
+        enum access result;
+
+        ASSERT_SYS(sigaction(SIGSEGV, &action, &earlier));
+        result = touch((uint8_t *)address, write);
+        ASSERT_SYS(sigaction(SIGSEGV, &earlier, NULL));
+        if (result != ACCESS_WORKS)
+                ASSERT_EQ((uintptr_t)fault_address, address);
+        return result;
+}
+
+enum access device_access(uintptr_t address, bool write) {
+        static __typeof__(ascend_sim_access) *simulate;
+        uint8_t byte = 0;
+        int r;
+
+        if (!simulate)
+                simulate = dlsym(dlopen("libascend_hal.so", RTLD_NOW), "ascend_sim_access");
+        ASSERT(simulate, "this is not the simulator");
+        r = simulate(address, &byte, 1, write ? ASCEND_SIM_WRITE : 0);
+        return r == 0 ? ACCESS_WORKS : r == -EFAULT ? ACCESS_FORBIDDEN : ACCESS_UNMAPPED;
+}
+
+uint64_t slack_before(const shmc_buffer *b) {
+        return start_of(b) - (uintptr_t)b->mapping->hal.address;
+}
+
+uint64_t slack_after(const shmc_buffer *b) {
+        return b->mapping->hal.size - slack_before(b) - shmc_buffer_size(b);
+}
+
+void invert(shmc_buffer *b, int64_t offset, size_t size) {
+        CLEANUP_FREE uint8_t *bytes = malloc(size + 1);
+        uint64_t at = slack_before(b) + (uint64_t)offset;
+        struct mapping *mapping = b->mapping;
+        struct error error;
+
+        ASSERT(bytes && range_within(at, size, mapping->hal.size), "that is not in the segment");
+        if (size == 0)
+                return;
+        ASSERT(mapping->device->read(&mapping->hal, at, bytes, size, &error) >= 0, "%s",
+               error.text);
+        for (size_t i = 0; i < size; i++)
+                bytes[i] = (uint8_t)~bytes[i];
+        ASSERT(mapping->device->write(&mapping->hal, at, bytes, size, &error) >= 0, "%s",
+               error.text);
+}
+
+static int keep_damage(const struct msg_damage *damage, void *userdata) {
+        struct msg_damage *copy = userdata;
+
+        *copy = *damage;
+        copy->sentence = NULL;
+        return 0;
+}
+
+struct msg_damage find_damage(shmc *c, const shmc_buffer *b) {
+        struct msg_damage damage = {};
+
+        ASSERT_OK(inspect_check(c, shmc_buffer_id(b), keep_damage, &damage));
+        return damage;
+}
+
+/* Only memory that has really gone back makes room for a buffer as large as the heap. */
+void drain_heap(shmc *c, const char *heap) {
+        ASSERT_OK(shmc_sync(c));
+        shmc_release(ALLOC(c, heap_info(c, heap).max_size, .heap = heap, .flags = SHMC_NO_MAP,
+                           .wait_usec = PATIENCE_USEC));
+}
+
+void forbid_core_dumps(void) {
+        ASSERT_SYS(setrlimit(RLIMIT_CORE, &(struct rlimit){}));
+}
