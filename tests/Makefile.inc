@@ -6,6 +6,7 @@ include tests/unit/Makefile.inc
 include tests/hal/Makefile.inc
 include tests/conformance/Makefile.inc
 include tests/integration/Makefile.inc
+include tests/isolation/Makefile.inc
 include tests/guards/Makefile.inc
 include tests/bench/Makefile.inc
 include tests/survival/Makefile.inc

@@ -3,7 +3,7 @@
 
 /*
  * The real front end and a stand-in keeper, in one thread. Time, randomness and the clients'
- * identities are made up, so that an input does the same every time. Link with $(RIG_LDFLAGS).
+ * identities are made up, so that an input does the same every time. Link with $(RIG_WRAPS).
  */
 
 #include "daemon/front/server.h"

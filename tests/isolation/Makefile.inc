@@ -1,0 +1,15 @@
+# SPDX-License-Identifier: MIT
+check_PROGRAMS += tests/isolation/test-isolation
+TESTS += tests/isolation/test-isolation
+tests_isolation_test_isolation_SOURCES = \
+	tests/isolation/access.c \
+	tests/isolation/descriptors.c \
+	tests/isolation/fairness.c \
+	tests/isolation/limits.c \
+	tests/isolation/memory.c \
+	tests/isolation/namespaces.c \
+	tests/isolation/replies.c \
+	tests/isolation/sockets.c \
+	tests/isolation/text.c \
+	tests/isolation/users.c tests/isolation/users.h
+tests_isolation_test_isolation_LDADD = $(HARNESS_LIBS)

@@ -1,0 +1,278 @@
+/* SPDX-License-Identifier: MIT */
+
+/* Who may do what with a heap, its buffers and their tokens. */
+
+#include <signal.h>
+#include <sys/stat.h>
+
+#include "tests/isolation/users.h"
+
+enum right {
+        NONE,
+        READ,
+        WRITE
+};
+
+static int ignore_damage(const struct msg_damage *damage, void *userdata) {
+        return 0;
+}
+
+static int ignore_buffer(const struct msg_buffer_row *row, const struct msg_holder holders[],
+                         void *userdata) {
+        return 0;
+}
+
+static void assert_verdict(int r, bool permitted, const char *who, const char *what) {
+        ASSERT(permitted ? r >= 0 : r == -EACCES, "%s: %s gave %s", who, what, errno_name(r));
+}
+
+#define ASSERT_NEEDS(needed, call) assert_verdict(call, right >= (needed), who, #call)
+
+/* The heap "team" has one buffer, which the token names. */
+static void assert_right(shmc *c, const char *who, enum right right, uint64_t id,
+                         const char *token) {
+        struct shmc_heap_info info = { .struct_size = sizeof(info) };
+        shmc_buffer *imported = NULL, *own = NULL;
+        struct msg_status status = daemon_status(c);
+        char text[SHMC_TOKEN_MAX];
+
+        ASSERT_EQ(count_heaps(c), right >= READ);
+        ASSERT_EQ(count_buffers(c), right >= READ);
+        ASSERT_EQ(status.n_heaps, right >= READ);
+        ASSERT_EQ(status.n_buffers, right >= READ);
+        ASSERT_EQ(status.used > 0 || status.reserved > 0, right >= READ);
+        ASSERT_NEEDS(READ, shmc_heap_get_info(c, "team", &info));
+        ASSERT_NEEDS(READ, inspect_buffers(c, "team", ignore_buffer, NULL));
+        ASSERT_NEEDS(READ, inspect_check(c, id, ignore_damage, NULL));
+        ASSERT_NEEDS(READ, shmc_import(c, token, NULL, &imported));
+        ASSERT_NEEDS(WRITE, shmc_alloc(c, 1, SHMC_OPTIONS(alloc, .heap = "team"), &own));
+        ASSERT_FAILS(shmc_heap_remove(c, "team"), -EACCES, "administrators");
+        ASSERT_FAILS(shmc_heap_create(c, "other", NULL), -EACCES, "administrators");
+
+        if (imported) {
+                ASSERT_FILLED(imported, 1);
+                ASSERT_EQ(!(shmc_buffer_flags(imported) & SHMC_READ_ONLY), right == WRITE);
+                ASSERT_NEEDS(WRITE, shmc_write(imported, 0, "", 0));
+                ASSERT_NEEDS(READ, shmc_export(imported, NULL, text));
+                for (uint64_t flag = SHMC_HOLD; flag <= SHMC_ANY_USER; flag <<= 1)
+                        ASSERT_NEEDS(WRITE, shmc_export(imported,
+                                                        SHMC_OPTIONS(export, .flags = flag), text));
+        }
+        shmc_release(imported);
+        shmc_release(own);
+        ASSERT_OK(shmc_sync(c));
+}
+
+/* As for a file, the first class that fits decides, even if a later one would give more. */
+static const struct {
+        uint64_t mode;
+        enum right owner, group, other;
+} modes[] = {
+        { 0600, WRITE, NONE, NONE }, { 0640, WRITE, READ, NONE }, { 0664, WRITE, WRITE, READ },
+        { 0402, READ, NONE, WRITE }, { 0124, NONE, WRITE, READ },
+};
+
+TEST(every_request_follows_owner_group_and_mode, .n_loops = ARRAY_SIZE(modes)) {
+        shmc *root = (DAEMON_START(), connect_as((struct identity){}));
+        const char *token;
+        shmc_buffer *b;
+
+        CREATE_HEAP(root, "team", .owner = "61001", .group = "61100", .mode = modes[_i].mode);
+        b = kept(ALLOC(root, 100, .heap = "team", .flags = SHMC_GUARD | SHMC_DEDICATED));
+        fill(b, 1);
+        token = EXPORT(b);
+
+        assert_right(connect_as(OWNER), "owner", modes[_i].owner, shmc_buffer_id(b), token);
+        assert_right(connect_as(MEMBER), "member", modes[_i].group, shmc_buffer_id(b), token);
+        assert_right(connect_as(GUEST), "guest", modes[_i].group, shmc_buffer_id(b), token);
+        assert_right(connect_as(STRANGER), "stranger", modes[_i].other, shmc_buffer_id(b), token);
+}
+
+TEST(own_heap_and_connections_are_hidden_from_other_users) {
+        shmc *owner = (DAEMON_START(), connect_as(OWNER)), *stranger = connect_as(STRANGER);
+        shmc *root = connect_as((struct identity){});
+        const char *token = EXPORT(kept(ALLOC(owner, 100)));
+
+        ASSERT_IMPORT_FAILS(stranger, token, -EACCES, "61001@host");
+        ASSERT_ALLOC_FAILS(stranger, 1, -EACCES, "another user's", .heap = "61001@host");
+        /* The same answer, so that it does not tell who has one. */
+        ASSERT_ALLOC_FAILS(stranger, 1, -EACCES, "another user's", .heap = "61002@host");
+        ASSERT_EQ(count_heaps(stranger) + count_buffers(stranger), 0);
+
+        connect_as(OWNER);
+        ASSERT_EQ(count_clients(stranger), 1);
+        ASSERT_EQ(daemon_status(stranger).n_clients, 1);
+        ASSERT_EQ(count_clients(owner), 2);
+        ASSERT_EQ(count_clients(root), 4);
+        shmc_release(IMPORT(root, token));
+}
+
+TEST(knowing_an_id_or_a_session_gives_nothing) {
+        struct daemon *d = DAEMON_START();
+        struct raw *owner = raw_connect_as(OWNER), *stranger = AS(STRANGER, raw_open(d->socket));
+        struct msg_buffer buffer = raw_alloc(owner, (struct msg_alloc){}, 100);
+        struct packet *packet;
+
+        ASSERT_EQ(
+                raw_hello(stranger, RAW_VERSIONS,
+                          (struct msg_hello){ owner->welcome.session, owner->welcome.secret, "" }),
+                0);
+        ASSERT(stranger->welcome.session != owner->welcome.session, "it took over the session");
+
+        for (int writable = 0; writable <= 1; writable++) {
+                ASSERT_EQ(raw_call(stranger, map_request(stranger, 1, buffer.id, writable)),
+                          -ESTALE);
+                ASSERT_EQ(stranger->reply.fds.n_fds, 0);
+        }
+        packet = raw_notice(stranger, PACKET_RELEASE);
+        wire_put(&packet->wire, msg_release, buffer.id, true, buffer.segment, 1);
+        raw_send_notice(stranger, packet);
+        packet = raw_request(stranger, PACKET_EXPORT, 1);
+        wire_put(&packet->wire, msg_export, .flags = 0);
+        wire_put(&packet->wire, msg_reference, buffer.id, false);
+        ASSERT_EQ(raw_call(stranger, packet), -ESTALE);
+
+        ASSERT_EQ(raw_call(owner, map_request(owner, 1, buffer.id, true)), 0);
+        raw_close(stranger);
+}
+
+TEST(only_exporter_owner_and_administrators_revoke_and_drop, .n_loops = 2) {
+        struct daemon *d =
+                DAEMON_START(.config = "[Daemon]\nAdminGroup=61200\n" TEAM_HEAP("team", "0660"));
+        shmc *exporter = connect_as(MEMBER);
+        shmc *refused[] = { connect_as(GUEST), connect_as(STRANGER) };
+        shmc *permitted[] = { connect_as(MEMBER), connect_as(OWNER), connect_as(OPERATOR),
+                              connect_as((struct identity){}) };
+        shmc_buffer *b = kept(ALLOC(exporter, 100, .heap = "team"));
+        bool drops = _i;
+
+        for (size_t i = 0; i < ARRAY_SIZE(permitted); i++) {
+                const char *token = EXPORT(b, .flags = SHMC_HOLD);
+
+                for (size_t k = 0; k < ARRAY_SIZE(refused); k++)
+                        ASSERT_FAILS(drops ? inspect_drop(refused[k], shmc_buffer_id(b))
+                                           : shmc_revoke(refused[k], token),
+                                     -EACCES, "");
+                shmc_release(IMPORT(exporter, token));
+                ASSERT_OK(drops ? inspect_drop(permitted[i], shmc_buffer_id(b))
+                                : shmc_revoke(permitted[i], token));
+                ASSERT_IMPORT_FAILS(exporter, token, -ESTALE, "revoked");
+        }
+        daemon_wait_for_log(d, "user 61004");
+}
+
+TEST(drop_takes_no_token_unless_it_may_take_all) {
+        shmc *member = (DAEMON_START(.config = TEAM_HEAP("team", "0660")), connect_as(MEMBER));
+        shmc_buffer *b = kept(ALLOC(member, 100, .heap = "team"));
+        const char *own = EXPORT(b), *others = EXPORT(kept(IMPORT(connect_as(GUEST), own)));
+
+        ASSERT_FAILS(inspect_drop(member, shmc_buffer_id(b)), -EACCES, "61003");
+        shmc_release(IMPORT(member, own));
+        shmc_release(IMPORT(member, others));
+}
+
+TEST(any_user_token_opens_one_buffer_and_no_more) {
+        shmc *owner = (DAEMON_START(), connect_as(OWNER)), *stranger = connect_as(STRANGER);
+        shmc_buffer *b = kept(ALLOC(owner, 100, .flags = SHMC_DEDICATED)), *lent;
+        const char *once = EXPORT(b, .flags = SHMC_ONCE);
+
+        ASSERT_EXPORT_FAILS(kept(ALLOC(owner, 100)), -EINVAL, "SHMC_DEDICATED",
+                            .flags = SHMC_ANY_USER);
+        /* A refused import does not use it up. */
+        ASSERT_IMPORT_FAILS(stranger, once, -EACCES, "may not import");
+        shmc_release(IMPORT(owner, once));
+
+        lent = kept(IMPORT(stranger, EXPORT(b, .flags = SHMC_ANY_USER)));
+        fill(lent, 2);
+        ASSERT_FILLED(b, 2);
+        ASSERT_EXPORT_FAILS(lent, -EACCES, "needs w", .flags = SHMC_ANY_USER);
+        ASSERT_EXPORT_FAILS(lent, -EACCES, "needs w", .flags = SHMC_HOLD);
+        ASSERT_IMPORT_FAILS(connect_as(GUEST), EXPORT(lent), -EACCES, "may not import");
+        ASSERT_EQ(count_heaps(stranger) + count_buffers(stranger), 0);
+
+        lent = kept(IMPORT(stranger, EXPORT(b, .flags = SHMC_ANY_USER | SHMC_READ_ONLY)));
+        ASSERT_FAILS(shmc_write(lent, 0, "x", 1), -EACCES, "read-only");
+}
+
+static void reload(struct daemon *d, const char *config) {
+        write_file(d->config_path, config);
+        ASSERT_SYS(kill(d->pid, SIGHUP));
+        daemon_wait_for_log(d, "Reloaded");
+}
+
+TEST(admin_group_makes_administrators_until_it_is_unset) {
+        struct daemon *d = DAEMON_START(.config = "[Daemon]\nAdminGroup=61200\n");
+        shmc *admins[] = { connect_as(OPERATOR),
+                           connect_as((struct identity){ .uid = 61006, .gid = ADMIN_GID }) };
+        shmc *owner = connect_as(OWNER);
+        const char *token = EXPORT(kept(ALLOC(owner, 100)));
+
+        ASSERT(!daemon_status(owner).is_administrator, "everybody is an administrator");
+        for (size_t i = 0; i < ARRAY_SIZE(admins); i++) {
+                CREATE_HEAP(admins[i], "made");
+                ASSERT_OK(shmc_heap_remove(admins[i], "made"));
+                shmc_release(IMPORT(admins[i], token));
+                ASSERT_EQ(count_clients(admins[i]), 3);
+        }
+
+        reload(d, "");
+        for (size_t i = 0; i < ARRAY_SIZE(admins); i++) {
+                ASSERT_FAILS(shmc_heap_create(admins[i], "made", NULL), -EACCES, "AdminGroup=");
+                ASSERT_IMPORT_FAILS(admins[i], token, -EACCES, "may not import");
+        }
+}
+
+TEST(user_who_lost_access_cannot_reach_new_buffers) {
+        struct daemon *d = DAEMON_START(.config = TEAM_HEAP("team", "0660"));
+        struct raw *member = raw_connect_as(MEMBER), *owner = raw_connect_as(OWNER);
+        struct msg_alloc team = { .heap = "team" };
+        uint64_t mapped = raw_alloc(member, team, 100).segment;
+
+        ASSERT_EQ(raw_alloc(owner, team, 100).segment, mapped);
+        reload(d, TEAM_HEAP("team", "0600"));
+        ASSERT_EQ(raw_call(member, alloc_request(member, 1, team, 1, 100)), -EACCES);
+        ASSERT(raw_alloc(owner, team, 100).segment != mapped, "it is where the member still maps");
+}
+
+static const struct {
+        const char *setting;
+        mode_t mode;
+        bool group, other;
+} nodes[] = {
+        { "", 0660, true, false },
+        { "UserAccess=node", 0644, false, false }, /* the driver opens it for writing */
+        { "", 0666, true, true },
+        { "UserAccess=all", 0600, true, true },
+};
+
+TEST(own_heap_on_a_card_needs_its_device_node, .n_loops = ARRAY_SIZE(nodes)) {
+        const char *node = format("%s/card", test_folder());
+        const struct {
+                struct identity identity;
+                bool admitted;
+        } users[] = { { OWNER, true },
+                      { MEMBER, nodes[_i].group },
+                      { GUEST, nodes[_i].group },
+                      { STRANGER, nodes[_i].other } };
+
+        test_needs_root();
+        write_file(node, "");
+        ASSERT_SYS(chown(node, OWNER.uid, TEAM_GID));
+        ASSERT_SYS(chmod(node, nodes[_i].mode));
+        DAEMON_START(.model = "910b",
+                     .config = format("[Device ascend:0]\nDeviceNode=%s\n%s\n[Heap "
+                                      "open]\nDevice=ascend:0\nMode=0666\n",
+                                      node, nodes[_i].setting));
+
+        for (size_t i = 0; i < ARRAY_SIZE(users); i++) {
+                shmc *c = connect_as(users[i].identity);
+
+                if (users[i].admitted)
+                        shmc_release(ALLOC(c, 1, .heap = "@ascend:0", .flags = SHMC_NO_MAP));
+                else
+                        ASSERT_ALLOC_FAILS(c, 1, -EACCES, node, .heap = "@ascend:0",
+                                           .flags = SHMC_NO_MAP);
+                /* A named heap admits whom its mode does. */
+                shmc_release(ALLOC(c, 1, .heap = "open", .flags = SHMC_NO_MAP));
+        }
+}

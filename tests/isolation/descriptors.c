@@ -1,0 +1,127 @@
+/* SPDX-License-Identifier: MIT */
+
+/* The daemon's descriptors: having enough, running out, and being sent more. */
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+#include "tests/isolation/users.h"
+
+static struct rlimit get_limit(pid_t pid) {
+        struct rlimit limit;
+
+        ASSERT_SYS(prlimit(pid, RLIMIT_NOFILE, NULL, &limit));
+        return limit;
+}
+
+static void set_limit(pid_t pid, rlim_t soft) {
+        ASSERT_SYS(prlimit(pid, RLIMIT_NOFILE, &(struct rlimit){ soft, get_limit(pid).rlim_max },
+                           NULL));
+}
+
+TEST(both_roles_raise_their_limit, .n_loops = 2) {
+        struct daemon *d = DAEMON_NEW(.split = _i);
+
+        set_limit(0, 64);
+        daemon_start(d);
+        ASSERT_EQ(get_limit(d->pid).rlim_cur, get_limit(0).rlim_max);
+        ASSERT_EQ(get_limit(daemon_keeper_pid(d)).rlim_cur, get_limit(0).rlim_max);
+}
+
+TEST(connection_waits_for_a_descriptor_and_the_daemon_sleeps) {
+        struct daemon *d = DAEMON_START();
+        shmc *c = daemon_connect(d);
+        shmc_buffer *b = ALLOC(c, 100);
+        struct raw *newcomer;
+
+        set_limit(d->pid, 3);
+        newcomer = raw_open(d->socket);
+        daemon_wait_for_log(d, "RLIMIT_NOFILE is 3");
+        /* One that kept trying would never block, since the socket stays readable. */
+        for (int i = 0; i < 10; i++) {
+                shmc_release(ALLOC(c, 100));
+                wait_until_asleep(d->pid);
+        }
+        ASSERT_ALLOC_FAILS(c, 100, -EMFILE, "RLIMIT_NOFILE", .flags = SHMC_DEDICATED);
+
+        set_limit(d->pid, get_limit(0).rlim_cur);
+        ASSERT_EQ(raw_hello(newcomer, RAW_VERSIONS, (struct msg_hello){}), 0);
+        ASSERT_EQ(count_occurrences(daemon_log(d), "have to wait"), 1);
+        raw_close(newcomer);
+        shmc_release(b);
+        shmc_disconnect(c);
+}
+
+/* Each further descriptor takes a new connection one step further, in either role. */
+TEST(running_out_halfway_through_a_greeting_leaks_nothing, .n_loops = 2) {
+        struct daemon *d = DAEMON_START(.split = true);
+        shmc *first = daemon_connect(d), *c = NULL;
+        pid_t pid = _i ? d->keeper_pid : d->pid;
+        size_t n_fds, spare = 1;
+
+        device_info(first, "ascend:0"); /* the search for the driver is over */
+        n_fds = count_fds(pid);
+        for (;; spare++) {
+                set_limit(pid, n_fds + spare);
+                if (shmc_connect(NULL, &c) >= 0)
+                        break;
+                ASSERT_CONTAINS(shmc_last_error(), "RLIMIT_NOFILE");
+                ASSERT(spare < 16, "it is never enough");
+                WAIT_UNTIL(count_fds(pid) == n_fds);
+        }
+        ASSERT(spare > 1, "it never ran out");
+        set_limit(pid, get_limit(0).rlim_cur);
+        WAIT_UNTIL(count_clients(c) == 2);
+        shmc_disconnect(c);
+        shmc_disconnect(first);
+}
+
+#define N_COPIES 200
+
+/* Sends the first @size bytes of @packet, and many copies of @fd with them. */
+static void send_with_copies(int socket, struct packet *packet, size_t size, int fd) {
+        union {
+                struct cmsghdr header;
+                uint8_t bytes[CMSG_SPACE(N_COPIES * sizeof(int))];
+        } control = { .header = { .cmsg_len = CMSG_LEN(N_COPIES * sizeof(int)),
+                                  .cmsg_level = SOL_SOCKET,
+                                  .cmsg_type = SCM_RIGHTS } };
+        struct iovec vector = { packet->wire.data, min_u64(size, packet->wire.position) };
+
+        ASSERT_EQ(packet_seal(packet), 0);
+        for (size_t i = 0; i < N_COPIES; i++)
+                memcpy(control.bytes + CMSG_LEN(i * sizeof(fd)), &fd, sizeof(fd));
+        ASSERT_SYS(sendmsg(socket,
+                           &(struct msghdr){ .msg_iov = &vector,
+                                             .msg_iovlen = 1,
+                                             .msg_control = &control,
+                                             .msg_controllen = sizeof(control) },
+                           0));
+        packet_free(packet);
+}
+
+/* With half a greeting, a request, half a request, and a notice. */
+TEST(descriptors_that_nobody_asked_for_are_closed, .n_loops = 4) {
+        struct daemon *d = DAEMON_START();
+        struct raw *raw = _i == 0 ? raw_open(d->socket) : raw_connect(d->socket);
+        struct packet *packet =
+                _i == 3 ? raw_notice(raw, PACKET_RELEASE) : raw_request(raw, PACKET_SYNC, 1);
+        int pipe_fds[2];
+        char byte;
+
+        ASSERT_SYS(pipe2(pipe_fds, O_CLOEXEC));
+        send_with_copies(_i == 3 ? raw->lifeline : raw->stream.fd, packet, _i % 2 ? SIZE_MAX : 4,
+                         pipe_fds[1]);
+        close(pipe_fds[1]);
+        wait_for_fd(pipe_fds[0], POLLIN);
+        ASSERT_EQ(read(pipe_fds[0], &byte, 1), 0);
+        close(pipe_fds[0]);
+
+        if (_i == 1)
+                ASSERT_EQ(raw_next_result(raw), 0);
+        if (_i % 2)
+                raw_alloc(raw, (struct msg_alloc){}, 1);
+        raw_close(raw);
+}
