@@ -3,10 +3,25 @@
 check_PROGRAMS += tests/survival/test-survival
 TESTS += tests/survival/test-survival
 tests_survival_test_survival_SOURCES = \
+	daemon/keeper/protocol.c \
+	daemon/state/file.c \
+	tests/survival/keeper-death.c \
+	tests/survival/keeper-protocol.c \
 	tests/survival/ledger.c tests/survival/ledger.h \
+	tests/survival/memory.c \
+	tests/survival/reload.c \
+	tests/survival/restarts.c \
 	tests/survival/rig.c tests/survival/rig.h \
 	tests/survival/scenarios.c \
 	tests/survival/steps.c \
 	tests/survival/storm.c \
-	tests/survival/sweep.c tests/survival/sweep.h
+	tests/survival/sweep.c tests/survival/sweep.h \
+	tests/survival/unreadable.c
 tests_survival_test_survival_LDADD = $(HARNESS_LIBS)
+
+check_PROGRAMS += tests/survival/shmd-failing
+tests_survival_shmd_failing_SOURCES = \
+	daemon/main.c \
+	tests/survival/failing-malloc.c tests/survival/failing-malloc.h
+tests_survival_shmd_failing_CPPFLAGS = $(DAEMON_CPPFLAGS)
+tests_survival_shmd_failing_LDADD = daemon/libdaemon.la

@@ -2,11 +2,16 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 
 #include "base/text.h"
+#include "daemon/keeper/protocol.h"
 #include "tests/survival/rig.h"
+
+#define N_SLICES 32
+#define SLICE 64
 
 struct daemon *daemon_for_device(int i, const char *config) {
         const char *model = getenv("SHMD_TEST_MODEL") ?: "910b";
@@ -29,6 +34,13 @@ void configure(const struct daemon *d, const char *config) {
         ASSERT_SYS(rename(draft, d->config_path));
 }
 
+/* The second answer cannot come before the signal has been handled. */
+void hang_up(shmc *c) {
+        ASSERT_SYS(kill((pid_t)daemon_status(c).pid, SIGHUP));
+        daemon_status(c);
+        daemon_status(c);
+}
+
 void spawn_front(struct daemon *d) {
         d->pid = spawn(&(struct command){ .argv = STRINGS(d->program, "--log-level=warning",
                                                           format("--socket=%s", d->socket),
@@ -36,6 +48,17 @@ void spawn_front(struct daemon *d) {
                                                           format("--attach=%s", d->keeper_socket)),
                                           .environment = d->options.environment,
                                           .log = d->log_path });
+}
+
+/* A pid for the front end keeps the harness from starting one. */
+int try_start_keeper(struct daemon *d) {
+        pid_t front = d->pid;
+        int status;
+
+        d->pid = getpid();
+        status = daemon_try_start(d);
+        d->pid = front;
+        return status;
 }
 
 static bool all_threads_sleep(pid_t pid) {
@@ -88,6 +111,27 @@ void assert_nothing_is_left(const struct daemon *d, shmc *c, size_t n_clients) {
         sim_assert_no_violations();
 }
 
+struct packet *request_for_keeper(struct raw *raw, uint16_t type) {
+        struct packet *packet = packet_new(type, 1);
+
+        ASSERT(packet, "out of memory");
+        wire_put(&packet->wire, msg_number, ++raw->sequence);
+        return packet;
+}
+
+int call_keeper(struct raw *raw, struct packet *request) {
+        struct msg_number serial;
+
+        ASSERT(raw_send(raw, request), "the keeper has hung up");
+        do
+                ASSERT(raw_receive(raw), "the keeper has hung up");
+        while (KEEPER_IS_EVENT(raw->reply.header.type));
+        wire_record(&raw->reply.payload, msg_number, &serial);
+        ASSERT_EQ(serial.value, raw->sequence);
+        ASSERT_EQ(wire_record(&raw->reply.payload, msg_result, &raw->result), 0);
+        return raw->result.code;
+}
+
 int churn(shmc *c, const char *heap) {
         static const uint64_t sizes[SHMC_BATCH_MAX];
         shmc_buffer *buffers[SHMC_BATCH_MAX];
@@ -97,6 +141,52 @@ int churn(shmc *c, const char *heap) {
         if (r >= 0)
                 shmc_release_many(SHMC_BATCH_MAX, buffers);
         return r;
+}
+
+struct ballast {
+        shmc *c;
+        shmc_buffer *slices[N_SLICES][SLICE];
+        size_t oldest;
+};
+
+int ballast_turn(struct ballast *ballast) {
+        static const uint64_t sizes[SLICE];
+        shmc_buffer **slice = ballast->slices[ballast->oldest], *fresh[SLICE];
+        char label[PROTO_LABEL_MAX + 1] = "";
+        int r;
+
+        memset(label, 'b', PROTO_LABEL_MAX);
+        r = shmc_alloc_many(
+                ballast->c, SLICE, sizes,
+                SHMC_OPTIONS(alloc, .heap = "ballast", .label = label, .flags = SHMC_NO_MAP),
+                fresh);
+        if (r < 0)
+                return r;
+        shmc_release_many(SLICE, slice);
+        memcpy(slice, fresh, sizeof(fresh));
+        ballast->oldest = (ballast->oldest + 1) % N_SLICES;
+        return 0;
+}
+
+struct ballast *ballast_new(shmc *c) {
+        struct ballast *ballast = test_alloc(sizeof(*ballast));
+
+        ballast->c = c;
+        CREATE_HEAP(c, "ballast");
+        for (size_t i = 0; i < N_SLICES; i++)
+                ASSERT_OK(ballast_turn(ballast));
+        return ballast;
+}
+
+void ballast_free(struct ballast *ballast) {
+        ASSERT_EQ(heap_info(ballast->c, "ballast").n_buffers, N_SLICES * SLICE);
+        for (size_t i = 0; i < N_SLICES; i++)
+                shmc_release_many(SLICE, ballast->slices[i]);
+        ASSERT_OK(shmc_heap_remove(ballast->c, "ballast"));
+}
+
+bool is_thorough(void) {
+        return setting("SHMD_TEST_THOROUGH", 0) != 0;
 }
 
 uint64_t setting(const char *name, uint64_t usual) {

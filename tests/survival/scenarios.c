@@ -267,8 +267,8 @@ static void cancel(struct run *run) {
         wait_for_clients(run, 0);
 }
 
-/* The second answer cannot come before the signal has been handled. */
-static int hang_up(shmc *c, pid_t front, uint64_t mode) {
+/* Like hang_up(), and -ENOMEM unless the other heap then has @mode. */
+static int try_reload(shmc *c, pid_t front, uint64_t mode) {
         struct shmc_heap_info info = { .struct_size = sizeof(info) };
         int r;
 
@@ -279,11 +279,8 @@ static int hang_up(shmc *c, pid_t front, uint64_t mode) {
 }
 
 static void configure_and_reload(struct run *run, const char *config) {
-        shmc *c = run->ledger->sides[0];
-
         configure(run->daemon, config);
-        ASSERT_SYS(kill((pid_t)daemon_status(c).pid, SIGHUP));
-        ASSERT_OK(shmc_sync(c));
+        hang_up(run->ledger->sides[0]);
 }
 
 /* One heap changes, one comes and one goes. */
@@ -294,8 +291,8 @@ static void reload(struct run *run) {
 
         configure_and_reload(run, "[Heap other]\nMode=0666\n[Heap goes]\nMode=0600\n");
         b = ALLOC(c, 100, .heap = OTHER_HEAP, .flags = SHMC_NO_MAP);
-        configure(run->daemon, "[Heap other]\nMode=0600\nOwner=root\n[Heap comes]\nMode=0660\n");
-        RISK(run, hang_up(c, front, 0600));
+        configure(run->daemon, "[Heap other]\nMode=0600\nOwner=4711\n[Heap comes]\nMode=0660\n");
+        RISK(run, try_reload(c, front, 0600));
         ASSERT_EQ(heap_info(c, "comes").mode, 0660);
         ASSERT_ALLOC_FAILS(c, 1, -ENOENT, "goes", .heap = "goes");
 
@@ -328,14 +325,15 @@ static int keep_state_size(const struct msg_status *status, void *userdata) {
         return 0;
 }
 
-static int work_until_compacted(struct ledger *l) {
+static int work_until_compacted(struct run *run) {
+        struct ledger *l = run->ledger;
         uint64_t size = 0, last_size = 0;
         int r = 0;
 
         while (r == 0 && size >= last_size) {
                 last_size = size;
-                r = expect(churn(l->sides[1], SWEEP_HEAP), 0);
-                for (int i = 0; r == 0 && i < 4; i++)
+                r = expect(ballast_turn(run->ballast), 0);
+                for (int i = 0; r == 0 && i < 2; i++)
                         r = ledger_act_at_random(l);
                 r = r ?: expect(inspect_status(l->sides[1], keep_state_size, &size), 0);
         }
@@ -343,7 +341,7 @@ static int work_until_compacted(struct ledger *l) {
 }
 
 static void compact(struct run *run) {
-        RISK(run, work_until_compacted(run->ledger));
+        RISK(run, work_until_compacted(run));
 }
 
 #define SCENARIO(function, ...) \

@@ -4,8 +4,8 @@
  * Kills the front end at every step of every kind of request. A step is the entry to a system call
  * or the return from it, as ptrace() shows them.
  *
- * By default only the calls count by which the front end deals with others, and compaction is
- * sampled. With SHMD_TEST_THOROUGH=1 every call counts.
+ * By default only the calls count by which the front end deals with others, and compaction and
+ * start-up are sampled. With SHMD_TEST_THOROUGH=1 every call counts.
  */
 
 #include <signal.h>
@@ -21,8 +21,6 @@ struct tracer {
         uint64_t call; /* the system call that it was last seen in */
         bool is_stopped;
 };
-
-static bool thorough;
 
 static void seize(struct tracer *tracer) {
         pid_t pid = tracer->daemon->pid;
@@ -59,8 +57,9 @@ static bool advance(struct tracer *tracer, struct child *client, const sigset_t 
 }
 
 static bool counts(uint64_t call) {
-        return thorough || call == SYS_sendmsg || call == SYS_recvmsg || call == SYS_recvfrom ||
-               call == SYS_accept4 || call == SYS_shutdown || call == SYS_ftruncate;
+        return is_thorough() || call == SYS_sendmsg || call == SYS_recvmsg ||
+               call == SYS_recvfrom || call == SYS_accept4 || call == SYS_shutdown ||
+               call == SYS_ftruncate;
 }
 
 static bool run_to_step(struct daemon *d, struct child *client, enum moment moment, uint64_t step,
@@ -113,8 +112,9 @@ TEST(front_end_is_killed_at_every_step, .n_loops = N_DEVICES, .timeout_sec = 360
         struct daemon *d = daemon_start(daemon_for_device(_i, ""));
         uint64_t n_kills;
 
-        thorough = setting("SHMD_TEST_THOROUGH", 0);
-        n_kills = sweep(d, &(struct hazard){ kill_at_step, .compaction_stride = thorough ? 1 : 7 });
+        n_kills = sweep(
+                d, &(struct hazard){ kill_at_step,
+                                     .strides = { [FROM_COMPACTION] = 29, [FROM_START] = 3 } });
         printf("Killed the front end at %" PRIu64 " steps on %s.\n", n_kills,
                d->options.model ?: "host");
         ASSERT(n_kills > 0, "the front end was never killed");

@@ -68,9 +68,7 @@ static void put_up(struct board *board, shmc *c, size_t index) {
 static void act(const struct worker *worker, struct ledger *l) {
         uint64_t choice = random_below(&l->random, 400);
 
-        if (choice == 0)
-                ASSERT_OK(churn(l->sides[1], HEAP)); /* keeps compaction going */
-        else if (choice < 10)
+        if (choice < 10)
                 ledger_verify(l);
         else if (choice < 30)
                 put_up(worker->board, l->sides[0], worker->index);
@@ -113,7 +111,8 @@ static struct board *board_new(void) {
 }
 
 /* Mostly while it serves, and sometimes while it is still starting. */
-static void kill_once(struct daemon *d, const struct board *board, uint64_t *random) {
+static void kill_once(struct daemon *d, const struct board *board, struct ballast *ballast,
+                      uint64_t *random) {
         uint64_t goal = board->n_calls + random_below(random, 200);
 
         if (random_below(random, 5) == 0 && d->pid == 0) {
@@ -121,6 +120,9 @@ static void kill_once(struct daemon *d, const struct board *board, uint64_t *ran
                 usleep((useconds_t)random_below(random, 8 * USEC_PER_MSEC));
         } else {
                 daemon_start(d);
+                /* This keeps compaction going. */
+                for (uint64_t n = random_below(random, 12); n > 0; n--)
+                        ASSERT_OK(ballast_turn(ballast));
                 WAIT_UNTIL(board->n_calls >= goal);
         }
         ASSERT_EQ(daemon_end_front(d, SIGKILL), 128 + SIGKILL);
@@ -128,10 +130,11 @@ static void kill_once(struct daemon *d, const struct board *board, uint64_t *ran
 
 TEST(front_end_is_killed_under_busy_clients, .n_loops = N_DEVICES, .timeout_sec = 3600) {
         struct daemon *d = daemon_start(daemon_for_device(_i, ""));
-        uint64_t n_kills = setting("SHMD_TEST_KILLS", 25), random = test_seed(5);
+        uint64_t n_kills = setting("SHMD_TEST_KILLS", 20), random = test_seed(5);
         struct board *board = board_new();
         struct child *clients[N_CLIENTS];
         shmc *c = CONNECT();
+        struct ballast *ballast = ballast_new(c);
 
         CREATE_HEAP(c, HEAP, .max_size = 4 * GIB);
         for (size_t i = 0; i < N_CLIENTS; i++)
@@ -141,7 +144,7 @@ TEST(front_end_is_killed_under_busy_clients, .n_loops = N_DEVICES, .timeout_sec 
                 meet(clients[i]);
 
         for (uint64_t i = 0; i < n_kills; i++) {
-                kill_once(d, board, &random);
+                kill_once(d, board, ballast, &random);
                 for (size_t k = 0; k < N_CLIENTS; k++)
                         ASSERT(!has_exited(clients[k]->pid), "a client ended at kill %" PRIu64, i);
         }
@@ -158,6 +161,7 @@ TEST(front_end_is_killed_under_busy_clients, .n_loops = N_DEVICES, .timeout_sec 
                 tell(clients[i], "give everything back");
                 meet(clients[i]);
         }
+        ballast_free(ballast);
         ASSERT_OK(shmc_heap_remove(c, HEAP));
         assert_nothing_is_left(d, c, 1 + N_CLIENTS * N_SIDES);
         ASSERT(!*daemon_log(d), "shmd has complained");

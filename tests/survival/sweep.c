@@ -4,8 +4,6 @@
 #include "tests/survival/sweep.h"
 
 #define THE_END UINT64_MAX
-#define BALLAST_HEAP "ballast"
-#define N_BALLAST (2 * SHMC_BATCH_MAX)
 
 void risk_begin(struct run *run) {
         if (run->is_retry)
@@ -57,34 +55,15 @@ static void use_tokens(struct ledger *l) {
         }
 }
 
-/* Enough to make compaction take several turns. */
-static void add_ballast(shmc *c, shmc_buffer *ballast[N_BALLAST]) {
-        static const uint64_t sizes[SHMC_BATCH_MAX];
-
-        CREATE_HEAP(c, BALLAST_HEAP);
-        for (size_t i = 0; i < N_BALLAST; i += SHMC_BATCH_MAX)
-                ASSERT_OK(shmc_alloc_many(
-                        c, SHMC_BATCH_MAX, sizes,
-                        SHMC_OPTIONS(alloc, .heap = BALLAST_HEAP, .flags = SHMC_NO_MAP),
-                        ballast + i));
-}
-
-static void remove_ballast(shmc *c, shmc_buffer *ballast[N_BALLAST]) {
-        ASSERT_EQ(heap_info(c, BALLAST_HEAP).n_buffers, N_BALLAST);
-        shmc_release_many(N_BALLAST, ballast);
-        ASSERT_OK(shmc_heap_remove(c, BALLAST_HEAP));
-}
-
-static void sweep_scenario(struct run *run, const struct scenario *scenario) {
+static void play_every_step(struct run *run, const struct scenario *scenario) {
         bool compacts = scenario->moment == FROM_COMPACTION;
-        shmc_buffer *ballast[N_BALLAST] = {};
         struct ledger *l = run->ledger;
         shmc *c = l->sides[0];
 
         run->moment = scenario->moment;
         CREATE_HEAP(c, SWEEP_HEAP, .max_size = 256 * MIB);
         if (compacts)
-                add_ballast(c, ballast);
+                run->ballast = ballast_new(c);
         add_bystanders(l);
 
         run->step = 0;
@@ -93,18 +72,40 @@ static void sweep_scenario(struct run *run, const struct scenario *scenario) {
                 scenario->play(run);
                 ledger_verify(l);
                 verify_totals(c, SWEEP_HEAP);
-                run->step += compacts ? run->hazard->compaction_stride : 1;
+                run->step += is_thorough() ? 1 : run->hazard->strides[scenario->moment] ?: 1;
         } while (run->was_hit);
 
         note("%s, clearing up", scenario->name);
         if (compacts)
-                remove_ballast(c, ballast);
+                ballast_free(run->ballast);
         use_tokens(l);
         ledger_clear(l);
         ASSERT_OK(shmc_heap_remove(c, SWEEP_HEAP));
         assert_nothing_is_left(run->daemon, c, N_SIDES);
-        if (run->hazard->check_empty)
-                run->hazard->check_empty();
+}
+
+static int64_t count_blocks(const struct run *run) {
+        struct daemon now = *run->daemon;
+
+        if (!run->hazard->count_blocks)
+                return 0;
+        now.pid = (pid_t)daemon_status(run->ledger->sides[0]).pid;
+        WAIT_UNTIL(daemon_is_idle(&now));
+        return run->hazard->count_blocks();
+}
+
+/* Some blocks are allocated on first use and kept. A leak grows every time. */
+static void sweep_scenario(struct run *run, const struct scenario *scenario) {
+        int64_t before, after = count_blocks(run);
+
+        for (int i = 0; i < 3; i++) {
+                before = after;
+                play_every_step(run, scenario);
+                after = count_blocks(run);
+                if (after <= before)
+                        return;
+        }
+        ck_abort_msg("%s has leaked %" PRId64 " blocks of memory", scenario->name, after - before);
 }
 
 static void run_client(struct child *parent, void *argument) {

@@ -15,16 +15,17 @@ enum moment {
         FROM_REQUEST,
         FROM_COMPACTION,
         FROM_START, /* of a new front end; the call is made while none runs */
+        N_MOMENTS,
 };
 
 struct hazard {
         /* Calls sweep_go(), does its harm at @step, and sees to it that the daemon runs on. Returns
          * whether that step came, once it has or once sweep_call_is_over() and the daemon idles. */
         bool (*strike)(struct daemon *d, struct child *client, enum moment moment, uint64_t step);
-        /* Optional. In the client, after each scenario, when the daemon holds nothing. */
-        void (*check_empty)(void);
-        bool may_refuse; /* with -ENOMEM, after which the call is made again */
-        uint64_t compaction_stride;
+        /* Optional. How many blocks of memory the daemon has allocated. */
+        int64_t (*count_blocks)(void);
+        bool may_refuse;             /* with -ENOMEM, after which the call is made again */
+        uint64_t strides[N_MOMENTS]; /* for sampling, unless is_thorough() */
 };
 
 /* Returns how often harm was done. */
@@ -38,7 +39,8 @@ bool sweep_call_is_over(struct child *client);
 
 struct run {
         const struct daemon *daemon;
-        struct ledger *ledger; /* its last slots are taken by what has to come through unharmed */
+        struct ledger *ledger;   /* its last slots are taken by what has to come through unharmed */
+        struct ballast *ballast; /* with FROM_COMPACTION */
         const struct hazard *hazard;
         struct child *parent;
         enum moment moment;

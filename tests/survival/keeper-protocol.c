@@ -1,0 +1,123 @@
+/* SPDX-License-Identifier: MIT */
+
+/* A keeper outlives upgrades, so version 1 of its protocol may grow but never change. */
+
+#include <stdio.h>
+
+#include "daemon/keeper/protocol.h"
+#include "tests/survival/rig.h"
+
+/* Spaces in @golden are for the reader. */
+static void assert_bytes(struct wire *wire, const char *golden) {
+        char *hex = test_alloc(2 * wire->position + 1), *expected = format("%s", golden);
+        char *end = expected;
+
+        for (; *golden; golden++)
+                if (*golden != ' ')
+                        *end++ = *golden;
+        *end = '\0';
+        for (size_t i = 0; i < wire->position; i++)
+                snprintf(hex + 2 * i, 3, "%02x", wire->data[i]);
+        ck_assert_str_eq(hex, expected);
+}
+
+/* One function both writes and reads a record, so this pins both directions. */
+#define ASSERT_RECORD(name, golden, ...)                             \
+        do {                                                         \
+                CLEANUP(wire_deinit) struct wire wire = WIRE_WRITER; \
+                ASSERT_EQ(wire_put(&wire, name, __VA_ARGS__), 0);    \
+                assert_bytes(&wire, golden);                         \
+        } while (0)
+
+TEST(requests_keep_their_bytes) {
+        ASSERT_RECORD(keeper_create,
+                      "32000000 0200000000000000 0300000000000000 01006100 01 00 "
+                      "18000000 0400000000000000 0500000000000000 0600000000000000",
+                      .segment = 2, .size = 3, .device = "a", .wants_handle = true, .fabric = false,
+                      .canary = { .seed = 4, .offset = 5, .size = 6 });
+        ASSERT_RECORD(keeper_share, "11000000 0200000000000000 0300000000000000 01", .segment = 2,
+                      .client = 3, .writable = true);
+        ASSERT_RECORD(keeper_range, "18000000 0100000000000000 0200000000000000 0300000000000000",
+                      .segment = 1, .offset = 2, .size = 3);
+}
+
+TEST(replies_and_events_keep_their_bytes) {
+        ASSERT_RECORD(keeper_handle, "08000000 01 00 02000000 0708", .present = true,
+                      .has_fd = false, .handle = { .size = 2, .bytes = { 7, 8 } });
+        ASSERT_RECORD(keeper_damage, "18000000 0100000000000000 0200000000000000 0300000000000000",
+                      .n_bytes = 1, .first = 2, .last = 3);
+        ASSERT_RECORD(keeper_device,
+                      "55000000 01006100 02000000 01006200 0300000000000000 0400000000000000 "
+                      "0500000000000000 0600000000000000 0700000000000000 01006300 01006400 "
+                      "01006500 11000000 01 08000000 09000000 0a000000 01006600",
+                      .name = "a", .state = PROTO_DEVICE_FAILED, .problem = "b",
+                      .info = { .total = 3,
+                                .granularity = 4,
+                                .alignment = 5,
+                                .features = 6,
+                                .server = 7,
+                                .model = "c",
+                                .driver = "d",
+                                .route = "e" },
+                      .node = { .exists = true, .uid = 8, .gid = 9, .mode = 10, .path = "f" });
+        ASSERT_RECORD(keeper_kind, "10000000 01006100 08000000 feffffff 01006200", .name = "a",
+                      .result = { .code = -2, .text = "b" });
+        ASSERT_RECORD(keeper_segment, "09000000 0200000000000000 01", .segment = 2, .busy = true);
+}
+
+TEST(packets_and_constants_keep_their_numbers) {
+        static const uint64_t pairs[][2] = {
+                { KEEPER_MAGIC, 0x6b6d6873 },     { KEEPER_HELLO, 0x0000 },
+                { KEEPER_STORE_STATE, 0x8000 },   { KEEPER_ADD_CLIENT, 0x8001 },
+                { KEEPER_REMOVE_CLIENT, 0x8002 }, { KEEPER_CREATE, 0x8400 },
+                { KEEPER_SHARE, 0x8401 },         { KEEPER_CLEAR, 0x8402 },
+                { KEEPER_CHECK, 0x8403 },         { KEEPER_DESTROY, 0x8404 },
+                { KEEPER_QUERY, 0x8405 },         { KEEPER_DEVICE, 0x8800 },
+                { KEEPER_KIND, 0x8801 },          { KEEPER_SEGMENTS, 0x8802 },
+                { KEEPER_CLIENT, 0x8803 },        { KEEPER_READY, 0x8804 },
+                { PROTO_DEVICE_OPENING, 0 },      { PROTO_DEVICE_READY, 1 },
+                { HAL_ENFORCES_READ_ONLY, 1 },    { HAL_GUARDS_FAULT, 2 },
+                { HAL_KEEPS_ADDRESSES, 4 },       { HAL_FABRIC, 8 },
+                { HAL_ADMITS_PROCESSES, 16 },     { HAL_MAPPINGS_PIN, 32 },
+                { HAL_CPU_ADDRESSABLE, 64 },
+        };
+
+        for (size_t i = 0; i < ARRAY_SIZE(pairs); i++)
+                ASSERT_EQ(pairs[i][0], pairs[i][1]);
+}
+
+/* Sends a greeting for a range of versions, and leaves the answer in raw->reply. */
+static struct raw *greet(const struct daemon *d, uint8_t oldest, uint8_t newest) {
+        const uint8_t hello[20] = { [4] = 12, [8] = 's', 'h', 'm', 'k', oldest, [16] = newest };
+        struct raw *raw = raw_open(d->keeper_socket);
+
+        ASSERT(raw_send_bytes(raw, hello, sizeof(hello)) && raw_receive(raw), "it has hung up");
+        return raw;
+}
+
+TEST(later_front_end_is_welcome_if_it_speaks_version_1) {
+        struct daemon *d = daemon_for_device(0, "");
+        struct msg_versions versions;
+        struct error error;
+        struct raw *raw;
+
+        ASSERT_EQ(try_start_keeper(d), 0);
+        raw = greet(d, 200, 201);
+        msg_versions_fields(&raw->reply.payload, &versions);
+        ASSERT_EQ(proto_read_result(&raw->reply.payload, &error), -EPROTONOSUPPORT);
+        ASSERT_CONTAINS(error.text, "upgrade");
+        raw_close(raw);
+
+        raw = greet(d, 1, 201);
+        raw->reply.payload.position = raw->reply.payload.size;
+        assert_bytes(&raw->reply.payload, "73686d6b 01000000 01000000 07000000 00000000 000000");
+        do
+                ASSERT(raw_receive(raw), "it has hung up");
+        while (raw->reply.header.type != KEEPER_READY);
+
+        /* What it does not know is refused, and the conversation goes on. */
+        ASSERT_EQ(call_keeper(raw, request_for_keeper(raw, PACKET_TYPE(33, 999))), -EOPNOTSUPP);
+        ASSERT_CONTAINS(raw->result.text, "too old");
+        ASSERT_EQ(call_keeper(raw, request_for_keeper(raw, KEEPER_REMOVE_CLIENT)), 0);
+        raw_close(raw);
+}
