@@ -69,6 +69,18 @@ bool text_copy(char *destination, size_t size, const char *source) {
         return source[length] == '\0';
 }
 
+uint64_t text_hash(const char *text, uint64_t seed) {
+        size_t length = strlen(text);
+
+        for (size_t at = 0; at <= length; at += sizeof(uint64_t)) {
+                uint64_t word = 0;
+
+                memcpy(&word, text + at, min_u64(length - at, sizeof(word)));
+                seed = scramble(seed ^ word) + 1;
+        }
+        return seed;
+}
+
 /* Reads the digits at *@text and moves past them. */
 static int scan_u64(const char **text, uint64_t *ret) {
         const char *p = *text;

@@ -12,6 +12,9 @@ void text_sanitize(char *text);
 /* Copies as much as fits, and always terminates. Returns whether all of it did. */
 bool text_copy(char *destination, size_t size, const char *source);
 
+/* For tables, not for secrets. */
+uint64_t text_hash(const char *text, uint64_t seed);
+
 static inline bool text_is_empty(const char *text) {
         return !text || !*text;
 }

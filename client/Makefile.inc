@@ -9,6 +9,7 @@ client_libclient_la_SOURCES = \
 	client/buffer.c client/buffer.h \
 	client/call.c client/call.h \
 	client/connection.c client/connection.h \
+	client/draft.c \
 	client/explain.c client/explain.h \
 	client/faults.c \
 	client/fork.c client/fork.h \
@@ -20,7 +21,11 @@ client_libclient_la_SOURCES = \
 	client/notice.c \
 	client/quarantine.c \
 	client/release.c \
+	client/resume.c \
+	client/set.c client/set.h \
+	client/table.c client/table.h \
 	client/token.c \
+	client/version.c \
 	client/wait.c
 client_libclient_la_LIBADD = hal/libuser.la hal/libhal.la proto/libproto.la base/libbase.la
 

@@ -29,6 +29,7 @@ static shmc_buffer *buffer_new(struct call *call, const struct msg_buffer *recor
         stpcpy(label, record->label);
         b->region.heap = heap;
         b->region.label = label;
+        list_init(&b->set_link);
         connection_ref(call->c, 1);
         return b;
 }
@@ -72,12 +73,12 @@ static int map_buffer(shmc_buffer *b, const struct msg_buffer *record, struct ha
         return 0;
 }
 
-static int prepare_contents(shmc_buffer *b, uint64_t flags, struct error *error) {
+int buffer_prepare(shmc_buffer *b, uint64_t flags, struct error *error) {
         struct mapping *mapping = b->mapping;
         bool writable = !(b->region.flags & PROTO_READ_ONLY);
         int r = 0;
 
-        if (b->region.size == 0)
+        if (!mapping || b->region.size == 0)
                 return 0;
         if (flags & PROTO_POPULATE && mapping->device->populate)
                 r = mapping->device->populate(&mapping->hal, b->offset, b->region.size, writable,
@@ -88,53 +89,82 @@ static int prepare_contents(shmc_buffer *b, uint64_t flags, struct error *error)
         return r;
 }
 
-static int read_record(struct call *call, const struct acquisition *acquisition, size_t index,
-                       struct msg_buffer *ret, struct hal_name *ret_device, struct error *error) {
-        uint64_t impossible = acquisition->sizes ? PROTO_READ_ONLY | PROTO_REMOTE : 0;
-
-        if (wire_record(&call->in, msg_buffer, ret) < 0 || !text_is_printable(ret->heap) ||
-            !text_is_printable(ret->label) || ret->flags & (impossible | PROTO_NO_MAP) ||
-            (ret->flags & PROTO_PACKED && ret->flags & (PROTO_GUARD | PROTO_REMOTE)) ||
-            (acquisition->flags & PROTO_READ_ONLY && !(ret->flags & PROTO_READ_ONLY)) ||
-            (acquisition->sizes && ret->size != acquisition->sizes[index]))
+static int check_record(const struct msg_buffer *record, uint64_t flags,
+                        struct hal_name *ret_device, struct error *error) {
+        if (!text_is_printable(record->heap) || !text_is_printable(record->label) ||
+            record->flags & (PROTO_NO_MAP | MAPPING_EXCLUSIVE) ||
+            (record->flags & PROTO_PACKED && record->flags & (PROTO_GUARD | PROTO_REMOTE)) ||
+            (flags & MAPPING_EXCLUSIVE &&
+             (record->offset != 0 ||
+              record->flags & (PROTO_PACKED | PROTO_GUARD | PROTO_REMOTE))) ||
+            (flags & PROTO_READ_ONLY && !(record->flags & PROTO_READ_ONLY)))
                 return library_fail_reply(error);
 
-        if (hal_name_parse(ret->device, ret_device, error) >= 0)
+        if (hal_name_parse(record->device, ret_device, error) >= 0)
                 return 0;
         if (error->code != -ENODEV)
                 return library_fail_reply(error);
-        if (acquisition->flags & PROTO_NO_MAP)
+        if (flags & PROTO_NO_MAP)
                 return 0;
         return fail(error, -ENODEV,
-                    "this libshmclient is too old to map memory of %.64s: upgrade it", ret->device);
+                    "this libshmclient is too old to map memory of %.64s: upgrade it",
+                    record->device);
+}
+
+int buffer_make(struct call *call, struct msg_buffer *record, uint64_t flags, struct grant *grant,
+                shmc_buffer **ret, struct error *error) {
+        struct hal_name device;
+        int r = check_record(record, flags, &device, error);
+
+        if (r < 0)
+                return r;
+        *ret = buffer_new(call, record, flags);
+        if (!*ret)
+                return fail_oom(error);
+        if (flags & PROTO_NO_MAP)
+                return 0;
+        record->flags |= flags & MAPPING_EXCLUSIVE;
+        return map_buffer(*ret, record, device, grant, error) ?: buffer_prepare(*ret, flags, error);
+}
+
+int buffer_remap(shmc_buffer *b, uint64_t epoch, const struct msg_buffer *record,
+                 struct error *error) {
+        uint64_t no_map = b->region.flags & PROTO_NO_MAP;
+        struct hal_name device;
+        int r;
+
+        r = check_record(record, MAPPING_EXCLUSIVE | no_map, &device, error);
+        if (r >= 0 && b->mapping)
+                r = mapping_replace(b->c, b->mapping, record, device, error);
+        if (r < 0)
+                return r;
+        b->epoch = epoch;
+        b->is_vacant = false;
+        b->region.id = record->id;
+        b->region.flags = record->flags | no_map;
+        b->region.allocator_pid = record->allocator_pid;
+        return 0;
 }
 
 /* *@ret may be set even if this fails. */
 static int acquire_one(struct call *call, struct acquisition *acquisition, size_t index,
                        struct grant *grant, shmc_buffer **ret, struct error *error) {
         struct msg_buffer record;
-        struct hal_name device;
         struct grant remote;
-        int r;
 
-        r = read_record(call, acquisition, index, &record, &device, error);
-        if (r < 0)
-                return r;
-        *ret = buffer_new(call, &record, acquisition->flags);
-        if (!*ret)
-                return fail_oom(error);
-        if (acquisition->flags & PROTO_NO_MAP)
-                return 0;
+        if (wire_record(&call->in, msg_buffer, &record) < 0 ||
+            (acquisition->sizes && (record.size != acquisition->sizes[index] ||
+                                    record.flags & (PROTO_READ_ONLY | PROTO_REMOTE))))
+                return library_fail_reply(error);
 
         acquisition->has_sampled_guard |= (record.flags & PROTO_SAMPLED) != 0;
         if (record.flags & PROTO_REMOTE) {
                 grant = &remote;
-                r = grant_from_token(acquisition->tokens[index], &record, call->epoch, grant,
-                                     error);
+                if (grant_from_token(acquisition->tokens[index], &record, call->epoch, grant,
+                                     error) < 0)
+                        return error->code;
         }
-        if (r >= 0)
-                r = map_buffer(*ret, &record, device, grant, error);
-        return r < 0 ? r : prepare_contents(*ret, acquisition->flags, error);
+        return buffer_make(call, &record, acquisition->flags, grant, ret, error);
 }
 
 int buffers_acquire(struct call *call, struct acquisition *acquisition, shmc_buffer *ret[],

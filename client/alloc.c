@@ -34,7 +34,7 @@ static int request_with_retries(shmc *c, struct msg_alloc *request, uint64_t wai
                 r = request_buffers(c, request, wait_until, acquisition, ret, error);
         }
         /* Nobody asked for that guard, so it must not be why the allocation fails. */
-        if (r < 0 && r != -ETIMEDOUT && acquisition->has_sampled_guard) {
+        if (r < 0 && r != -ETIMEDOUT && r != -EINTR && acquisition->has_sampled_guard) {
                 request->flags |= PROTO_NO_SAMPLE;
                 r = request_buffers(c, request, wait_until, acquisition, ret, error);
         }
@@ -73,7 +73,7 @@ static int allocate(shmc *c, size_t n, const uint64_t sizes[],
                                               (c->guards_everything ? PROTO_GUARD : 0),
                                      .alignment = options.alignment,
                                      .guard_size = options.guard_size },
-                options.wait_usec ? add_saturating(now_usec(), options.wait_usec) : 0,
+                wait_deadline(options.wait_usec),
                 &(struct acquisition){ .n = n, .flags = options.flags, .sizes = sizes }, ret,
                 error);
 }

@@ -7,7 +7,23 @@
 #include "client/buffer.h"
 
 int buffer_check(const shmc_buffer *b, struct error *error) {
-        return b ? connection_check(b->c, error) : library_fail_null("the buffer", error);
+        int r = b ? connection_check(b->c, error) : library_fail_null("the buffer", error);
+
+        if (r >= 0 && b->is_vacant)
+                return fail(error, -ESTALE,
+                            "buffer %" PRIu64 " has no memory: its set is suspended, or was "
+                                              "committed without an entry in it",
+                            b->region.id);
+        return r;
+}
+
+int buffer_check_range(const shmc_buffer *b, uint64_t offset, uint64_t size, struct error *error) {
+        if (!range_within(offset, size, b->region.size))
+                return fail(error, -ERANGE,
+                            "%" PRIu64 " bytes at offset %" PRIu64 " are not within buffer %" PRIu64
+                            ", which has %" PRIu64,
+                            size, offset, b->region.id, b->region.size);
+        return 0;
 }
 
 void *shmc_buffer_address(const shmc_buffer *b) {
@@ -46,11 +62,9 @@ static int copy(shmc_buffer *b, uint64_t offset, void *data, size_t size, bool w
         if (write && b->region.flags & PROTO_READ_ONLY)
                 return fail(error, -EACCES, "this reference to buffer %" PRIu64 " is read-only",
                             b->region.id);
-        if (!range_within(offset, size, b->region.size))
-                return fail(error, -ERANGE,
-                            "%zu bytes at offset %" PRIu64 " are not within buffer %" PRIu64
-                            ", which has %" PRIu64,
-                            size, offset, b->region.id, b->region.size);
+        r = buffer_check_range(b, offset, size, error);
+        if (r < 0)
+                return r;
         if (!data && size > 0)
                 return library_fail_null("the data", error);
 

@@ -162,6 +162,12 @@ int call_number(struct call *call, shmc *c, uint16_t type, uint64_t number, stru
         return call_run(call, error);
 }
 
+int call_bare(shmc *c, uint16_t type, struct error *error) {
+        CLEANUP(call_end) struct call call = {};
+
+        return call_begin(&call, c, type, error) ?: call_run(&call, error);
+}
+
 void call_undo(struct call *call, bool keep_grant) {
         pthread_mutex_lock(&call->c->lock);
         cancel(call, keep_grant);

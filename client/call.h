@@ -12,6 +12,7 @@
  *      wire_record(&call.in, ...);
  */
 
+#include "base/clock.h"
 #include "client/connection.h"
 
 struct call {
@@ -35,11 +36,17 @@ static inline struct wire *call_out(struct call *call) {
         return &call->request->wire;
 }
 
+static inline uint64_t wait_deadline(uint64_t wait_usec) {
+        return wait_usec ? add_saturating(now_usec(), wait_usec) : 0;
+}
+
 /* Returns the daemon's result. A call that fails here has no lasting effect on buffers or tokens.
  */
 int call_run(struct call *call, struct error *error);
 /* Begins and runs a call whose request is one number. */
 int call_number(struct call *call, shmc *c, uint16_t type, uint64_t number, struct error *error);
+/* A whole call that has neither arguments nor results. */
+int call_bare(shmc *c, uint16_t type, struct error *error);
 /* Undoes a call that succeeded, but for its grant if @keep_grant. */
 void call_undo(struct call *call, bool keep_grant);
 void call_end(struct call *call);

@@ -111,6 +111,8 @@ static int establish(shmc *c, const struct shmc_connect_options *options, struct
         text_copy(c->name, sizeof(c->name), options->name ?: program_invocation_short_name);
         text_sanitize(c->name);
         c->timeout = options->timeout_usec ?: DEFAULT_TIMEOUT_USEC;
+        c->should_stop = options->should_stop;
+        c->userdata = options->userdata;
         c->guards_everything = library_switch_is_on("SHMC_GUARD");
         if (fork_watch(c) < 0)
                 return fail_oom(error);
@@ -174,13 +176,12 @@ shmc *shmc_disconnect(shmc *c) {
 }
 
 static int synchronize(shmc *c, struct error *error) {
-        CLEANUP(call_end) struct call call = {};
-        int r = call_begin(&call, c, PACKET_SYNC, error);
+        int r = connection_check(c, error);
 
         if (r < 0)
                 return r;
         mappings_drop_idle(c, false);
-        return call_run(&call, error);
+        return call_bare(c, PACKET_SYNC, error);
 }
 
 int shmc_sync(shmc *c) {

@@ -19,6 +19,8 @@ struct shmc {
         uint64_t timeout;
         unsigned generation; /* of the process that connected */
         bool guards_everything;
+        int (*should_stop)(void *userdata);
+        void *userdata;
 
         /* Under the process lock */
         struct list process_link;
@@ -95,6 +97,9 @@ struct waiter {
         struct list link;
         pthread_cond_t wake;
         uint64_t start;
+        bool must_finish; /* should_stop() is not asked */
+        bool is_away;     /* in should_stop() */
+        bool was_stopped;
         bool (*is_done)(const shmc *c, const struct waiter *waiter);
         struct error *error; /* its code is set to end the wait */
 };
@@ -110,7 +115,8 @@ void wait_interrupt(shmc *c);
 
 #define RELEASES_PER_NOTICE 128
 
-/* These two do nothing if @epoch is over. Releasing may wait, which drops the lock. */
+/* These do nothing if @epoch is over. The first two may wait, which drops the lock. */
+void notice_close_set(shmc *c, uint64_t epoch, struct msg_reference *version);
 void notice_release(shmc *c, uint64_t epoch, struct msg_release releases[], size_t n);
 void notice_cancel(shmc *c, uint64_t epoch, struct msg_cancel *cancel);
 void notices_flush(shmc *c);

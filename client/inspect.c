@@ -12,6 +12,7 @@ struct visitor {
                 int (*heap)(const struct msg_heap *, void *);
                 int (*client)(const struct msg_client *, void *);
                 int (*buffer)(const struct msg_buffer_row *, const struct msg_holder[], void *);
+                int (*set)(const struct msg_set_row *, const struct msg_holder[], void *);
         };
         void *userdata;
 };
@@ -117,19 +118,42 @@ int inspect_clients(shmc *c, int (*each)(const struct msg_client *, void *), voi
                     (struct visitor){ .client = each, .userdata = userdata });
 }
 
+static bool read_holders(struct wire *in, uint32_t n,
+                         struct msg_holder holders[PROTO_HOLDERS_LISTED_MAX]) {
+        if (n > PROTO_HOLDERS_LISTED_MAX)
+                in->error = -EBADMSG;
+        for (size_t i = 0; !in->error && i < n; i++)
+                if (wire_record(in, msg_holder, &holders[i]) >= 0)
+                        SANITIZE(holders[i].name);
+        return !in->error;
+}
+
+static int visit_set(struct wire *in, const struct visitor *visitor) {
+        struct msg_holder holders[PROTO_HOLDERS_LISTED_MAX];
+        struct msg_set_row row;
+
+        wire_record(in, msg_set_row, &row);
+        if (!read_holders(in, row.n_listed, holders))
+                return 0;
+        SANITIZE(row.name, row.heap, row.device, row.fingerprint);
+        return visitor->set(&row, holders, visitor->userdata);
+}
+
+int inspect_sets(shmc *c, const char *heap,
+                 int (*each)(const struct msg_set_row *, const struct msg_holder[], void *),
+                 void *userdata) {
+        return list(c, PACKET_LIST_SETS, heap, visit_set,
+                    (struct visitor){ .set = each, .userdata = userdata });
+}
+
 static int visit_buffer(struct wire *in, const struct visitor *visitor) {
         struct msg_holder holders[PROTO_HOLDERS_LISTED_MAX];
         struct msg_buffer_row row;
 
         wire_record(in, msg_buffer_row, &row);
-        if (row.n_listed > ARRAY_SIZE(holders))
-                in->error = -EBADMSG;
-        for (size_t i = 0; !in->error && i < row.n_listed; i++)
-                if (wire_record(in, msg_holder, &holders[i]) >= 0)
-                        SANITIZE(holders[i].name);
-        if (in->error)
+        if (!read_holders(in, row.n_listed, holders))
                 return 0;
-        SANITIZE(row.device, row.heap, row.label);
+        SANITIZE(row.device, row.heap, row.label, row.set);
         return visitor->buffer(&row, holders, visitor->userdata);
 }
 

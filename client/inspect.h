@@ -24,6 +24,11 @@ int inspect_buffers(shmc *c, const char *heap,
                     int (*each)(const struct msg_buffer_row *, const struct msg_holder[], void *),
                     void *userdata);
 
+/* Every version and draft, the oldest first. */
+int inspect_sets(shmc *c, const char *heap,
+                 int (*each)(const struct msg_set_row *, const struct msg_holder[], void *),
+                 void *userdata);
+
 /* Checks a guarded buffer's canary. Damage is no failure. -ESTALE if the buffer is gone. */
 int inspect_check(shmc *c, uint64_t id, int (*each)(const struct msg_damage *, void *),
                   void *userdata);

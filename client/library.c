@@ -23,6 +23,9 @@ SAME_FLAG(ONCE);
 SAME_FLAG(ANY_USER);
 SAME_FLAG(FABRIC);
 SAME_FLAG(TRUST_READERS);
+SAME_FLAG(BUILD);
+SAME_FLAG(REPLACE);
+SAME_FLAG(WRITABLE);
 _Static_assert(SHMC_BATCH_MAX == PROTO_BATCH_MAX, "a batch is one request");
 
 /* Only a pointer, in static storage, which a signal handler can set without allocating. */
@@ -151,6 +154,33 @@ int library_resolve_name(const char *argument, const char *what, char ret[NAME_A
         if (r >= 0)
                 hal_name_format(name, device);
         return r;
+}
+
+static int find_local_number(const char *device, struct error *error) {
+        char text[NAME_ARGUMENT_MAX];
+        struct hal_name name;
+        unsigned number;
+        int r;
+
+        r = device ? library_resolve_name(device, "device", text, error)
+                   : library_fail_null("the device", error);
+        if (r >= 0)
+                r = hal_name_parse(text, &name, error);
+        if (r < 0 || !hal_user(name.kind)->resolve_local)
+                return r;
+
+        for (int local = 0;; local++) {
+                r = hal_user(name.kind)->resolve_local((unsigned)local, &number, error);
+                if (r == -ENODEV && local > 0)
+                        return fail(error, r, "%s is not among the %d that this process can see",
+                                    text, local);
+                if (r < 0 || number == name.number)
+                        return r < 0 ? r : local;
+        }
+}
+
+int shmc_device_local_number(const char *device) {
+        return LIBRARY_CALL(find_local_number, device);
 }
 
 bool library_switch_is_on(const char *name) {

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "client/mapping.h"
+#include "client/fork.h"
+#include <sys/mman.h>
+
 #include "client/annotate.h"
 #include "client/explain.h"
 
@@ -89,74 +92,67 @@ static struct mapping *find_and_use(shmc *c, uint64_t epoch, uint64_t key) {
         return mapping;
 }
 
-/* Addresses that are only being kept may be what this process has run out of. */
-static int map_segment(shmc *c, struct mapping *mapping, const struct hal_map_request *request,
+static int call_device(struct mapping *mapping, const struct hal_map_request *request,
                        struct error *error) {
-        int r = mapping->device->map(request, &mapping->hal, error);
+        /* A fork() between mapping and marking would leave a child in the way of the commit. */
+        bool excludes_fork = request->uninherited && mapping->features & HAL_CPU_ADDRESSABLE;
+        int r;
 
-        if (r == -ENOMEM && quarantine_flush() + mappings_drop_idle(c, false) > 0)
-                r = mapping->device->map(request, &mapping->hal, error);
-        if (r >= 0)
-                annotate_mapped(mapping);
+        if (excludes_fork)
+                process_lock();
+        r = (mapping->hal.address ? mapping->device->remap
+                                  : mapping->device->map)(request, &mapping->hal, error);
+        if (excludes_fork)
+                process_unlock();
         return r;
 }
 
-/* Uses up the grant if it succeeds. */
-static int map_grant(shmc *c, const struct msg_buffer *buffer, struct hal_name device,
-                     struct grant *grant, struct mapping **ret, struct error *error) {
-        const struct msg_grant *record = &grant->record;
-        uint64_t key = key_of(record->segment, device.number, record->writable);
-        CLEANUP_FREE struct mapping *mapping = NULL;
+/* Uses up the grant if it succeeds, and gives back the one that @mapping had. */
+static int map_grant(shmc *c, struct mapping *mapping, const struct msg_buffer *buffer,
+                     struct hal_name device, struct grant *grant, struct error *error) {
+        struct msg_grant *record = &grant->record;
+        struct hal_map_request request = { .handle = &record->handle,
+                                           .size = record->size,
+                                           .alignment = record->alignment,
+                                           .guard_size = record->guard_size,
+                                           .home = record->home,
+                                           .target = device.number,
+                                           .remote = buffer->flags & PROTO_REMOTE,
+                                           .writable = record->writable,
+                                           .uninherited = buffer->flags & PROTO_DRAFT &&
+                                                          record->writable };
+        bool is_new = !mapping->hal.address;
         int r;
 
         if (grant->fd_was_lost)
                 return library_fail_descriptor(-EMFILE, error);
-        mapping = malloc(sizeof(*mapping));
-        if (!mapping)
-                return fail_oom(error);
-        *mapping = (struct mapping){ .device = hal_user(device.kind),
-                                     .epoch = grant->epoch,
-                                     .segment = record->segment,
-                                     .heap = record->heap,
-                                     .flags = buffer->flags,
-                                     .features = buffer->features,
-                                     .n_users = 1 };
-        list_init(&mapping->idle_link);
-        r = map_segment(c, mapping,
-                        &(struct hal_map_request){ .handle = &record->handle,
-                                                   .size = record->size,
-                                                   .alignment = record->alignment,
-                                                   .guard_size = record->guard_size,
-                                                   .home = record->home,
-                                                   .target = device.number,
-                                                   .remote = buffer->flags & PROTO_REMOTE,
-                                                   .writable = record->writable },
-                        error);
+        if (!is_new &&
+            (record->size != mapping->hal.size || record->guard_size != mapping->hal.guard_size))
+                return library_fail_reply(error);
+        r = call_device(mapping, &request, error);
+        /* Addresses that are only being kept may be what this process has run out of. */
+        if (r == -ENOMEM && is_new && quarantine_flush() + mappings_drop_idle(c, false) > 0)
+                r = call_device(mapping, &request, error);
         if (r < 0)
                 return r;
-        grant->record.segment = 0;
 
-        /* Another thread may have been quicker. */
-        pthread_mutex_lock(&c->lock);
-        *ret = find_and_use(c, grant->epoch, key);
-        if (!*ret) {
-                mapping->node.key = key;
-                tree_insert(&c->mappings, &mapping->node);
-                *ret = TAKE(mapping);
-        }
-        pthread_mutex_unlock(&c->lock);
-        if (mapping)
-                discard(c, TAKE(mapping));
+        if (is_new)
+                annotate_mapped(mapping);
+        give_back(c, mapping->epoch, mapping_release_record(mapping));
+        mapping->epoch = grant->epoch;
+        mapping->heap = record->heap;
+        mapping->segment = record->segment;
+        record->segment = 0;
         return 0;
 }
 
 static bool fits(const struct grant *grant, const struct msg_buffer *buffer) {
-        return grant->record.segment == buffer->segment &&
+        return grant->record.segment != 0 && grant->record.segment == buffer->segment &&
                grant->record.writable == !(buffer->flags & PROTO_READ_ONLY);
 }
 
-static int ask_and_map(shmc *c, const struct msg_buffer *buffer, struct hal_name device,
-                       struct mapping **ret, struct error *error) {
+int mapping_replace(shmc *c, struct mapping *mapping, const struct msg_buffer *buffer,
+                    struct hal_name device, struct error *error) {
         CLEANUP(call_end) struct call call = {};
         struct grant grant;
         int r;
@@ -171,29 +167,73 @@ static int ask_and_map(shmc *c, const struct msg_buffer *buffer, struct hal_name
 
         r = grant_read(&call, &grant, error);
         if (r >= 0)
-                r = fits(&grant, buffer) ? map_grant(c, buffer, device, &grant, ret, error)
+                r = fits(&grant, buffer) ? map_grant(c, mapping, buffer, device, &grant, error)
                                          : library_fail_reply(error);
         if (r < 0)
                 call_undo(&call, false);
         return r;
 }
 
+void mapping_suspend(shmc *c, struct mapping *mapping) {
+        mapping->device->unmap(&mapping->hal);
+        give_back(c, mapping->epoch, mapping_release_record(mapping));
+        mapping->segment = 0;
+}
+
+void mapping_bequeath(struct mapping *mapping) {
+        if (mapping->features & HAL_CPU_ADDRESSABLE)
+                madvise(mapping->hal.address, mapping->hal.size, MADV_DOFORK);
+}
+
+/* Returns the mapping to use, which is another if a second thread was quicker. */
+static struct mapping *publish(shmc *c, struct mapping *mapping, uint64_t key) {
+        struct mapping *other;
+
+        pthread_mutex_lock(&c->lock);
+        other = find_and_use(c, mapping->epoch, key);
+        if (!other) {
+                mapping->node.key = key;
+                tree_insert(&c->mappings, &mapping->node);
+        }
+        pthread_mutex_unlock(&c->lock);
+        if (!other)
+                return mapping;
+        discard(c, mapping);
+        return other;
+}
+
 int mapping_acquire(shmc *c, uint64_t epoch, const struct msg_buffer *buffer,
                     struct hal_name device, struct grant *grant, struct mapping **ret,
                     struct error *error) {
+        uint64_t key = key_of(buffer->segment, device.number, !(buffer->flags & PROTO_READ_ONLY));
+        bool is_shared = !(buffer->flags & MAPPING_EXCLUSIVE);
+        CLEANUP_FREE struct mapping *mapping = NULL;
+        int r;
+
         if (buffer->segment == 0 || buffer->segment >> SEGMENT_ID_BITS ||
             device.number >> DEVICE_BITS)
                 return library_fail_reply(error);
 
         pthread_mutex_lock(&c->lock);
-        *ret = find_and_use(
-                c, epoch,
-                key_of(buffer->segment, device.number, !(buffer->flags & PROTO_READ_ONLY)));
+        *ret = is_shared ? find_and_use(c, epoch, key) : NULL;
         pthread_mutex_unlock(&c->lock);
         if (*ret)
                 return 0;
-        return fits(grant, buffer) ? map_grant(c, buffer, device, grant, ret, error)
-                                   : ask_and_map(c, buffer, device, ret, error);
+
+        mapping = malloc(sizeof(*mapping));
+        if (!mapping)
+                return fail_oom(error);
+        *mapping = (struct mapping){ .device = hal_user(device.kind),
+                                     .flags = buffer->flags,
+                                     .features = buffer->features,
+                                     .n_users = 1 };
+        list_init(&mapping->idle_link);
+        r = fits(grant, buffer) ? map_grant(c, mapping, buffer, device, grant, error)
+                                : mapping_replace(c, mapping, buffer, device, error);
+        if (r < 0)
+                return r;
+        *ret = is_shared ? publish(c, TAKE(mapping), key) : TAKE(mapping);
+        return 0;
 }
 
 static void evict(shmc *c, struct mapping *mapping, struct list *evicted) {

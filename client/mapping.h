@@ -6,11 +6,15 @@
 #include "client/call.h"
 #include "hal/user.h"
 
+/* Beside a buffer's PROTO_* flags: its mapping is its own, because a set may replace it. */
+#define MAPPING_EXCLUSIVE (UINT64_C(1) << 63)
+
 struct mapping {
         struct tree_node node; /* its key is 0 once it cannot be found any more */
         const struct hal_user *device;
         struct hal_mapping hal;
-        uint64_t epoch, segment, heap;
+        uint64_t epoch, heap;
+        uint64_t segment;         /* 0 while it is only addresses */
         uint64_t flags, features; /* of its buffers, and of its device */
         size_t n_users;
         struct list idle_link;
@@ -31,6 +35,13 @@ void grant_give_back(shmc *c, struct grant *grant);
 int mapping_acquire(shmc *c, uint64_t epoch, const struct msg_buffer *buffer,
                     struct hal_name device, struct grant *grant, struct mapping **ret,
                     struct error *error);
+/* For exclusive mappings: puts @buffer's segment in place of what is there; gives up the memory but
+ * not the addresses; lets children have a draft's mapping from now on. */
+int mapping_replace(shmc *c, struct mapping *mapping, const struct msg_buffer *buffer,
+                    struct hal_name device, struct error *error);
+void mapping_suspend(shmc *c, struct mapping *mapping);
+void mapping_bequeath(struct mapping *mapping);
+
 /* Ends one use. Returns true if nothing uses the mapping now and it is not kept for later; the
  * caller then unmaps it, and tells the daemon afterwards. */
 bool mapping_put(shmc *c, struct mapping *mapping);

@@ -82,22 +82,37 @@ static bool all_are_sent(const shmc *c, const struct waiter *waiter) {
         return list_is_empty(&c->notices);
 }
 
+/* The caller may idle from now on, so its notice has to be out. After one time-out the rest just
+ * queue, and go with the next call. */
+static void wait_until_sent(shmc *c) {
+        struct waiter waiter = { .is_done = all_are_sent, .must_finish = true };
+        struct error ignored;
+
+        if (!list_is_empty(&c->notices) && !c->lifeline_is_stuck)
+                c->lifeline_is_stuck = wait_until_done(c, &waiter, &ignored) == -ETIMEDOUT;
+}
+
 void notice_release(shmc *c, uint64_t epoch, struct msg_release releases[], size_t n) {
-        struct waiter waiter = { .is_done = all_are_sent };
         uint8_t bytes[NOTICE_SIZE_MAX];
         struct wire wire = begin(c, bytes);
-        struct error ignored;
 
         if (epoch != c->epoch)
                 return;
         for (size_t i = 0; i < n; i++)
                 wire_record(&wire, msg_release, &releases[i]);
         post(c, PACKET_RELEASE, &wire);
+        wait_until_sent(c);
+}
 
-        /* The caller may idle from now on, so the notice has to be out. After one time-out the rest
-         * just queue, and go with the next call. */
-        if (!list_is_empty(&c->notices) && !c->lifeline_is_stuck)
-                c->lifeline_is_stuck = wait_until_done(c, &waiter, &ignored) == -ETIMEDOUT;
+void notice_close_set(shmc *c, uint64_t epoch, struct msg_reference *version) {
+        uint8_t bytes[NOTICE_SIZE_MAX];
+        struct wire wire = begin(c, bytes);
+
+        if (epoch != c->epoch)
+                return;
+        wire_record(&wire, msg_reference, version);
+        post(c, PACKET_SET_CLOSE, &wire);
+        wait_until_sent(c);
 }
 
 void notice_cancel(shmc *c, uint64_t epoch, struct msg_cancel *cancel) {

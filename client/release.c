@@ -56,7 +56,7 @@ static void release_all(size_t n, shmc_buffer *const buffers[], bool were_handed
                 struct msg_release release;
 
                 /* A child's copy stays as it is, which keeps its mapping usable. */
-                if (!b || connection_is_inherited(b->c))
+                if (!b || connection_is_inherited(b->c) || (b->set && set_keeps_buffer(b)))
                         continue;
                 if (batch.n_buffers > 0 && (batch.c != b->c || batch.epoch != b->epoch ||
                                             batch.n_releases == RELEASES_PER_NOTICE))
@@ -66,6 +66,8 @@ static void release_all(size_t n, shmc_buffer *const buffers[], bool were_handed
                 batch.n_buffers++;
 
                 reference = buffer_reference(b);
+                /* A commit that failed may have left it read-only in this process alone. */
+                reference.writable |= (b->region.flags & PROTO_DRAFT) != 0;
                 if (!were_handed_out || b->region.flags & PROTO_REMOTE)
                         reference.buffer = 0;
                 release = dispose(b, were_handed_out);
@@ -75,6 +77,20 @@ static void release_all(size_t n, shmc_buffer *const buffers[], bool were_handed
                         batch.releases[batch.n_releases++] = release;
         }
         flush(&batch);
+}
+
+void buffer_suspend(shmc_buffer *b) {
+        if (b->mapping && !b->is_vacant)
+                mapping_suspend(b->c, b->mapping);
+        b->is_vacant = true;
+}
+
+void buffer_hollow_out(shmc_buffer *b) {
+        buffer_suspend(b);
+        pthread_mutex_lock(&b->c->lock);
+        notice_release(b->c, b->epoch,
+                       &(struct msg_release){ .buffer = b->region.id, .writable = true }, 1);
+        pthread_mutex_unlock(&b->c->lock);
 }
 
 void buffers_abandon(size_t n, shmc_buffer *const buffers[]) {

@@ -10,19 +10,22 @@
  * untouched; shmc_last_error() then says why.
  *
  *   EINVAL      malformed argument, flag, name or token
- *   ENOENT      nobody listens at that address; no such heap
+ *   ENOENT      nobody listens at that address; no such heap, set or version
  *   ENODEV      no such device, or its driver did not load; one still being opened is waited for
  *   EACCES      not permitted; a write to something read-only
  *   EDQUOT      the heap's or the user's limit is reached
  *   ENOMEM      the device is full, or this process is out of memory or mappings
  *   ESTALE      the token or buffer is gone, revoked, used or expired
+ *   EMEDIUMTYPE the set has another fingerprint
  *   EEXIST      the name is taken
- *   EBUSY       the heap is in use
+ *   EBUSY       the heap is in use, or another client is writing the set
  *   ERANGE      outside the buffer
  *   E2BIG       past a stated limit
  *   ETIMEDOUT   the daemon does not answer
  *   EUCLEAN     a guard's canary was overwritten
+ *   EXDEV       the new version has another layout
  *   EOPNOTSUPP  this device cannot do that
+ *   EINTR       should_stop() said so
  *   ECHILD      the handle was inherited through fork()
  *
  * Options. NULL options, and a zero or NULL field, select the default. Set struct_size to the size
@@ -50,6 +53,7 @@ extern "C" {
 
 typedef struct shmc shmc;               /* a connection */
 typedef struct shmc_buffer shmc_buffer; /* one reference to a buffer */
+typedef struct shmc_set shmc_set;       /* one version of a set, or a draft of the next */
 
 #define SHMC_TOKEN_MAX 512 /* with the NUL */
 #define SHMC_BATCH_MAX 1024
@@ -64,7 +68,7 @@ typedef struct shmc_buffer shmc_buffer; /* one reference to a buffer */
 enum {
         /* alloc: all zero. Otherwise contents are zero or what the same heap held before. */
         SHMC_ZERO = 1 << 0,
-        /* alloc, import: fault the pages in before returning. */
+        /* alloc, import, set: fault the pages in before returning. */
         SHMC_POPULATE = 1 << 1,
         /* alloc: a new, zeroed segment of its own, which is never reused. */
         SHMC_DEDICATED = 1 << 2,
@@ -74,7 +78,8 @@ enum {
         SHMC_GUARD = 1 << 3,
         /* alloc: guarded, and starts right after the front guard. */
         SHMC_GUARD_FRONT = 1 << 4,
-        /* alloc, import: a reference only, with a NULL address. Needs no driver in this process. */
+        /* alloc, import, set: a reference only, with a NULL address. Needs no driver in this
+         * process. */
         SHMC_NO_MAP = 1 << 5,
         /* export, import: read-only access, which only the host device enforces. */
         SHMC_READ_ONLY = 1 << 6,
@@ -90,6 +95,13 @@ enum {
         SHMC_FABRIC = 1 << 10,
         /* heap: admit other users as readers although the device cannot keep them from writing. */
         SHMC_TRUST_READERS = 1 << 11,
+        /* set: if there is no suitable version, get a draft to build one. */
+        SHMC_BUILD = 1 << 12,
+        /* set: get a draft whatever there is. Not with SHMC_BUILD. */
+        SHMC_REPLACE = 1 << 13,
+        /* set: for memory that changes. A draft stays writable after the commit; opening such a
+         * version maps it writable, for one client at a time (-EBUSY). Any other gives -EACCES. */
+        SHMC_WRITABLE = 1 << 14,
 };
 
 /* Connections */
@@ -106,6 +118,10 @@ struct shmc_connect_options {
          * out may still take effect, but a late allocation or import is undone, and a one-time
          * token becomes valid again. */
         uint64_t timeout_usec;
+        /* If set, a call that waits asks this about every 50 ms, in its own thread and with no lock
+         * held. Anything but 0 ends the call with -EINTR, and with the effects of a time-out. */
+        int (*should_stop)(void *userdata);
+        void *userdata;
 };
 
 int shmc_connect(const struct shmc_connect_options *options, shmc **ret);
@@ -155,6 +171,9 @@ struct shmc_heap_info {
 int shmc_heap_create(shmc *c, const char *heap, const struct shmc_heap_options *options);
 int shmc_heap_remove(shmc *c, const char *heap);
 int shmc_heap_get_info(shmc *c, const char *heap, struct shmc_heap_info *info);
+
+/* The number by which this process's own runtime knows an accelerator: the K of "KIND:local:K". */
+int shmc_device_local_number(const char *device);
 
 /* Buffers */
 
@@ -235,6 +254,85 @@ int shmc_import_many(shmc *c, size_t n, const char *const tokens[],
                      const struct shmc_import_options *options, shmc_buffer *ret[]);
 /* Takes any number of buffers, of any connections, and skips NULL. */
 void shmc_release_many(size_t n, shmc_buffer *const buffers[]);
+
+/*
+ * Sets
+ *
+ * A set is a named, versioned table of key to byte range, such as a model's tensors. Names, keys
+ * and fingerprints are UTF-8 without control characters, up to 1,023 bytes. A version has up to
+ * 4,096 buffers, and 256 MiB of keys and metadata. The newest one lives until it is replaced or
+ * unlinked, an older one while anyone has it open and not suspended.
+ */
+
+struct shmc_set_options {
+        size_t struct_size;
+        uint64_t flags;
+        uint64_t newer_than; /* a version's number */
+        /* A call that would give -ENOENT, -EMEDIUMTYPE or -EBUSY waits this long, and looks again.
+         */
+        uint64_t wait_usec;
+        const char *heap;
+        const char *fingerprint; /* what a version must have been built from; what a draft is */
+};
+
+/* Owned by the set, and valid until it is closed. May grow at its end. */
+struct shmc_entry {
+        const char *key;
+        /* Free text, never NULL, up to 65,535 bytes. Tensors use safetensors' names, as in
+         * {"dtype":"BF16","shape":[4096,4096]}. */
+        const char *meta;
+        shmc_buffer *buffer;
+        uint64_t offset, size;
+        void *address; /* NULL with SHMC_NO_MAP */
+};
+
+/*
+ * Looks at the newest version. Returns 0 with that version, or 1 with a draft of the next.
+ *
+ *   it finds                                no flag        SHMC_BUILD   SHMC_REPLACE
+ *   one above newer_than, as fingerprinted  0              0            1
+ *   none above newer_than                   -ENOENT        1            1
+ *   another fingerprint                     -EMEDIUMTYPE   1            1
+ *
+ * A name has one draft at a time (-EBUSY). So of many builders that race with wait_usec, one gets
+ * the draft and the others its result; if it dies or closes the draft, the next gets one.
+ */
+int shmc_set_open(shmc *c, const char *name, const struct shmc_set_options *options,
+                  shmc_set **ret);
+/* A new, zeroed, unguarded segment, so make few and large ones. Waits for room as long as the
+ * open's wait_usec. If no entry refers to it, it is freed by shmc_release(), the commit or the
+ * close. Otherwise it is the set's: releasing it does nothing, and it can be exported after the
+ * commit. A forked child does not inherit a draft's mappings. The handle is invalid once the set is
+ * closed. */
+int shmc_set_alloc(shmc_set *draft, uint64_t size, shmc_buffer **ret);
+/* Entries may overlap, and keep their order. -EEXIST if the key is taken. */
+int shmc_set_add(shmc_set *draft, const char *key, shmc_buffer *b, uint64_t offset, uint64_t size,
+                 const char *meta);
+/* Atomically turns the draft into the newest version, read-only, at the same addresses. Finish
+ * device work first. On host it seals the segments; if one is still mapped writable elsewhere, it
+ * gives -EBUSY and leaves the draft open, with the buffers before that one read-only. After
+ * -ETIMEDOUT or -EINTR the commit may have happened: commit again, or close. */
+int shmc_set_commit(shmc_set *draft);
+/* Above every earlier one of that name while the machine runs; 0 for a draft. */
+uint64_t shmc_set_version(const shmc_set *s);
+/* "" if it has none. Valid until the set is resumed or closed. */
+const char *shmc_set_fingerprint(const shmc_set *s);
+size_t shmc_set_count(const shmc_set *s);
+/* NULL if there is no such entry. */
+const struct shmc_entry *shmc_set_entry(shmc_set *s, size_t index);
+const struct shmc_entry *shmc_set_find(shmc_set *s, const char *key);
+/* Lets go of the memory, which the daemon has accounted for on return, and keeps the addresses
+ * reserved. No other thread may be using the set's buffers during this call or the next. */
+int shmc_set_suspend(shmc_set *s);
+/* Maps the newest version of the same heap and name at the same addresses, whether suspended or
+ * not. Takes the options of an open, except heap, SHMC_BUILD and SHMC_REPLACE. -EXDEV unless the
+ * buffers' sizes and all entries are the same. A refused resume changes nothing; one that the
+ * driver fails leaves the set suspended. */
+int shmc_set_resume(shmc_set *s, const struct shmc_set_options *options);
+/* Closing a draft discards it. Accepts and returns NULL. */
+shmc_set *shmc_set_close(shmc_set *s);
+/* Removes the newest version from view. Leaves its readers, a draft and its waiters alone. */
+int shmc_set_unlink(shmc *c, const char *heap, const char *name);
 
 #ifdef __cplusplus
 }

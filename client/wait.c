@@ -10,6 +10,7 @@
 #include "client/connection.h"
 
 #define POLL_MAX_USEC (3600 * USEC_PER_SEC)
+#define ASK_INTERVAL_USEC (50 * USEC_PER_MSEC)
 
 static uint64_t read_clock(const shmc *c) {
         return c->clock +
@@ -21,7 +22,7 @@ static uint64_t silence(const shmc *c, const struct waiter *waiter) {
 }
 
 static bool is_over(const shmc *c, const struct waiter *waiter) {
-        return waiter->is_done(c, waiter) || waiter->error->code < 0 ||
+        return waiter->is_done(c, waiter) || waiter->was_stopped || waiter->error->code < 0 ||
                silence(c, waiter) >= c->timeout;
 }
 
@@ -49,11 +50,11 @@ static uint64_t prepare_poll(shmc *c) {
                         link_ping(c);
                 length = min_u64(length, c->timeout - silence(c, waiter));
         }
-        return max_u64(length, 1);
+        return length;
 }
 
-static void poll_once(shmc *c, const struct waiter *own) {
-        uint64_t length = prepare_poll(c);
+static void poll_once(shmc *c, const struct waiter *own, uint64_t at_most) {
+        uint64_t length = max_u64(min_u64(prepare_poll(c), at_most), 1);
         struct timespec timeout = usec_to_timespec(length);
         struct pollfd fds[] = {
                 { c->stream.fd, POLLIN | (stream_has_output(&c->stream) ? POLLOUT : 0), 0 },
@@ -90,7 +91,43 @@ static int fail_silent(const shmc *c, struct error *error) {
                     c->state == LINK_DOWN ? ", and is not accepting connections" : "");
 }
 
+/* Whoever is woken either takes over the polling, or leaves too and wakes the next. */
+static void hand_over(shmc *c) {
+        LIST_FOREACH (struct waiter, waiter, &c->waiters, link)
+                if (c->poll_length == 0 && !waiter->is_away) {
+                        pthread_cond_signal(&waiter->wake);
+                        return;
+                }
+}
+
+static void take_turn(shmc *c, struct waiter *waiter, uint64_t until) {
+        struct timespec deadline = usec_to_timespec(until);
+
+        if (c->poll_length == 0)
+                poll_once(c, waiter, until == NEVER ? NEVER : usec_until(until, now_usec()));
+        else if (until == NEVER)
+                pthread_cond_wait(&waiter->wake, &c->lock);
+        else
+                pthread_cond_clockwait(&waiter->wake, &c->lock, CLOCK_MONOTONIC, &deadline);
+}
+
+/* The callback may take long, or call back in, so somebody else polls meanwhile. */
+static void ask_caller(shmc *c, struct waiter *waiter) {
+        int stop;
+
+        waiter->is_away = true;
+        hand_over(c);
+        pthread_mutex_unlock(&c->lock);
+        stop = c->should_stop(c->userdata);
+        pthread_mutex_lock(&c->lock);
+        waiter->is_away = false;
+        waiter->was_stopped = stop != 0;
+}
+
 int wait_until_done(shmc *c, struct waiter *waiter, struct error *error) {
+        uint64_t next_ask =
+                c->should_stop && !waiter->must_finish ? now_usec() + ASK_INTERVAL_USEC : NEVER;
+
         error->code = 0;
         waiter->error = error;
         waiter->start = read_clock(c);
@@ -99,17 +136,20 @@ int wait_until_done(shmc *c, struct waiter *waiter, struct error *error) {
         list_append(&c->waiters, &waiter->link);
 
         while (!is_over(c, waiter))
-                if (c->poll_length > 0)
-                        pthread_cond_wait(&waiter->wake, &c->lock);
-                else
-                        poll_once(c, waiter);
+                if (next_ask != NEVER && now_usec() >= next_ask) {
+                        ask_caller(c, waiter);
+                        next_ask = now_usec() + ASK_INTERVAL_USEC;
+                } else {
+                        take_turn(c, waiter, next_ask);
+                }
 
         list_remove(&waiter->link);
         pthread_cond_destroy(&waiter->wake);
-        /* Either it takes over the polling, or it leaves too and wakes the next. */
-        if (c->poll_length == 0 && !list_is_empty(&c->waiters))
-                pthread_cond_signal(&LIST_FIRST(&c->waiters, struct waiter, link)->wake);
+        hand_over(c);
 
+        /* Even with an answer: the caller has been told to stop, and could not pass it on. */
+        if (waiter->was_stopped)
+                return fail(error, -EINTR, "the call was stopped by should_stop()");
         if (waiter->is_done(c, waiter))
                 return 0;
         return error->code ?: fail_silent(c, error);

@@ -20,6 +20,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/front/request.c daemon/front/request.h \
 	daemon/front/server.c daemon/front/server.h \
 	daemon/front/tokens.c \
+	daemon/front/sets.c \
 	daemon/keeper/canary.c daemon/keeper/canary.h \
 	daemon/keeper/devices.c \
 	daemon/keeper/keeper.c daemon/keeper/keeper.h \
@@ -42,6 +43,8 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/model/receipt.c daemon/model/receipt.h \
 	daemon/model/segment.c daemon/model/segment.h \
 	daemon/model/session.c daemon/model/session.h \
+	daemon/model/set-rules.c \
+	daemon/model/set.c daemon/model/set.h \
 	daemon/model/token.c daemon/model/token.h \
 	daemon/model/user.c \
 	daemon/process.c daemon/process.h \

@@ -154,7 +154,7 @@ static int set_limit_key(struct parser *parser, const char *key, const char *val
 
                 if (!is(key, limit_infos[i].key))
                         continue;
-                if (i == LIMIT_QUEUED_REPLIES)
+                if (limit_infos[i].is_size)
                         return parse_size(value, limit, parser->error);
                 return parse_count(value, i == LIMIT_DESCRIPTORS || i == LIMIT_LOG_LINES ? 0 : 1,
                                    limit, parser->error);

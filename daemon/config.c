@@ -12,15 +12,17 @@
 #define PPM 1000000
 
 const struct limit_info limit_infos[N_LIMITS] = {
-        [LIMIT_CONNECTIONS] = { "Connections", "connections", 2048 },
-        [LIMIT_BUFFERS] = { "Buffers", "buffers", 8 * MIB },
-        [LIMIT_SEGMENTS] = { "Segments", "segments", 65536 },
-        [LIMIT_TOKENS] = { "Tokens", "tokens", 8 * MIB },
-        [LIMIT_REQUESTS] = { "Requests", "waiting requests", 4096 },
-        [LIMIT_RESULTS] = { "Results", "items in current and remembered requests", MIB },
-        [LIMIT_QUEUED_REPLIES] = { "QueuedReplies", "bytes of unread replies", 16 * MIB },
-        [LIMIT_DESCRIPTORS] = { "Descriptors", "unread descriptors", 256 },
-        [LIMIT_LOG_LINES] = { "LogLines", "log lines", 200 },
+        [LIMIT_CONNECTIONS] = { "Connections", "connections", 2048, false },
+        [LIMIT_BUFFERS] = { "Buffers", "buffers", 8 * MIB, false },
+        [LIMIT_SEGMENTS] = { "Segments", "segments", 65536, false },
+        [LIMIT_TOKENS] = { "Tokens", "tokens", 8 * MIB, false },
+        [LIMIT_SETS] = { "Sets", "versions and drafts of sets", 4096, false },
+        [LIMIT_SET_TABLES] = { "SetTables", "bytes of sets' keys and metadata", GIB, true },
+        [LIMIT_REQUESTS] = { "Requests", "waiting requests", 4096, false },
+        [LIMIT_RESULTS] = { "Results", "items in current and remembered requests", MIB, false },
+        [LIMIT_QUEUED_REPLIES] = { "QueuedReplies", "bytes of unread replies", 16 * MIB, true },
+        [LIMIT_DESCRIPTORS] = { "Descriptors", "unread descriptors", 256, false },
+        [LIMIT_LOG_LINES] = { "LogLines", "log lines", 200, false },
 };
 
 uint64_t amount_of(struct amount amount, uint64_t whole) {

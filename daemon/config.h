@@ -17,6 +17,8 @@ enum limit {
         LIMIT_BUFFERS,
         LIMIT_SEGMENTS,
         LIMIT_TOKENS,
+        LIMIT_SETS,
+        LIMIT_SET_TABLES,
         LIMIT_REQUESTS,
         LIMIT_RESULTS,
         LIMIT_QUEUED_REPLIES,
@@ -29,6 +31,7 @@ struct limit_info {
         const char *key;
         const char *what;
         uint64_t preset;
+        bool is_size;
 };
 
 extern const struct limit_info limit_infos[N_LIMITS];

@@ -122,7 +122,7 @@ int main(int argc, char *argv[]) {
 
         if (config_load(arguments.front.config_path, &config, &error) < 0) {
                 log_message(LOG_ERR, MESSAGE_CONFIG_REFUSED, "%s.", error.text);
-                return arguments.check_config ? EXIT_FAILURE : EX_CONFIG;
+                return arguments.check_config || error.code == -ENOMEM ? EXIT_FAILURE : EX_CONFIG;
         }
         if (arguments.check_config) {
                 config_free(config);

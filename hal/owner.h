@@ -72,6 +72,9 @@ struct hal_owner {
         /* Makes a zeroed segment; @size is a multiple of the granularity. */
         int (*create)(struct hal_device *device, uint64_t size, bool fabric,
                       struct hal_segment **ret, struct error *error);
+        /* Fixes for good whether a new segment can be written, and may be repeated. -EBUSY if it is
+         * to be read-only and is mapped writable. NULL without HAL_ENFORCES_READ_ONLY. */
+        int (*seal)(struct hal_segment *segment, bool read_only, struct error *error);
         /* Lets @peer map the segment, and may be repeated for it. The caller owns the descriptor.
          * @peer is NULL to get the handle that another server imports a fabric segment with. */
         int (*share)(struct hal_segment *segment, const struct hal_peer *peer,

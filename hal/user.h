@@ -22,6 +22,7 @@ struct hal_map_request {
         unsigned target;     /* the number of the device to map it on */
         bool remote;         /* the segment is on another server, so @home means nothing */
         bool writable;
+        bool uninherited; /* a forked child must not get the mapping, if it otherwise would */
 };
 
 struct hal_mapping {
@@ -39,6 +40,11 @@ struct hal_user {
         /* Reserves addresses and maps the segment there. -ESTALE if the driver does not know it. */
         int (*map)(const struct hal_map_request *request, struct hal_mapping *ret,
                    struct error *error);
+        /* Maps a segment of the same size at the addresses of @mapping, in place of whatever is
+         * there. Needs HAL_KEEPS_ADDRESSES. -EACCES changes nothing; after another failure, only
+         * unmap() and release() are good for it. */
+        int (*remap)(const struct hal_map_request *request, struct hal_mapping *mapping,
+                     struct error *error);
         /* Lets go of the memory. With HAL_KEEPS_ADDRESSES, the addresses stay reserved and fault.
          */
         void (*unmap)(struct hal_mapping *mapping);

@@ -23,16 +23,25 @@ int proto_check_flags(uint64_t flags, uint64_t allowed, const char *call, struct
         return fail(error, -EINVAL, "%s was given the unknown flags %#" PRIx64, call, wrong);
 }
 
-int proto_check_label(const char *label, const char *what, struct error *error) {
-        if (!label)
-                return 0;
-        if (strlen(label) > PROTO_LABEL_MAX)
-                return fail(error, -E2BIG, "the %s has %zu bytes, and the limit is %d", what,
-                            strlen(label), PROTO_LABEL_MAX);
-        if (!text_is_printable(label))
+static int check_text(const char *text, size_t limit, const char *what, struct error *error) {
+        if (strlen(text) > limit)
+                return fail(error, -E2BIG, "the %s has %zu bytes, and the limit is %zu", what,
+                            strlen(text), limit);
+        if (!text_is_printable(text))
                 return fail(error, -EINVAL,
-                            "the %s \"%s\" must be UTF-8 without control characters", what, label);
+                            "the %s \"%.256s\" must be UTF-8 without control characters", what,
+                            text);
         return 0;
+}
+
+int proto_check_label(const char *label, const char *what, struct error *error) {
+        return label ? check_text(label, PROTO_LABEL_MAX, what, error) : 0;
+}
+
+int proto_check_set_text(const char *text, const char *what, struct error *error) {
+        if (text_is_empty(text))
+                return fail(error, -EINVAL, "the %s is empty", what);
+        return check_text(text, PROTO_SET_TEXT_MAX, what, error);
 }
 
 int proto_check_batch(size_t n, struct error *error) {

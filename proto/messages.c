@@ -174,6 +174,7 @@ void msg_buffer_row_fields(struct wire *wire, struct msg_buffer_row *record) {
         wire_u32(wire, &record->n_holding_tokens);
         wire_u32(wire, &record->n_holders);
         wire_u32(wire, &record->n_listed);
+        wire_string(wire, &record->set);
 }
 
 void msg_holder_fields(struct wire *wire, struct msg_holder *record) {
@@ -205,4 +206,61 @@ void msg_cancel_fields(struct wire *wire, struct msg_cancel *record) {
         wire_u16(wire, &record->tag);
         wire_u64(wire, &record->sequence);
         wire_bool(wire, &record->keep_grant);
+}
+
+void msg_set_open_fields(struct wire *wire, struct msg_set_open *record) {
+        wire_string(wire, &record->heap);
+        wire_string(wire, &record->name);
+        wire_string(wire, &record->fingerprint);
+        wire_u64(wire, &record->flags);
+        wire_u64(wire, &record->newer_than);
+        wire_u64(wire, &record->writer_of);
+}
+
+void msg_version_fields(struct wire *wire, struct msg_version *record) {
+        wire_u64(wire, &record->id);
+        wire_u64(wire, &record->number);
+        wire_string(wire, &record->heap);
+        wire_string(wire, &record->fingerprint);
+        wire_u64(wire, &record->features);
+}
+
+void msg_set_alloc_fields(struct wire *wire, struct msg_set_alloc *record) {
+        wire_u64(wire, &record->version);
+        wire_u64(wire, &record->size);
+        wire_u64(wire, &record->flags);
+}
+
+void msg_commit_fields(struct wire *wire, struct msg_commit *record) {
+        wire_u64(wire, &record->version);
+        wire_u64(wire, &record->table);
+        wire_u64(wire, &record->n_entries);
+}
+
+void msg_set_name_fields(struct wire *wire, struct msg_set_name *record) {
+        wire_string(wire, &record->heap);
+        wire_string(wire, &record->name);
+}
+
+void msg_entry_fields(struct wire *wire, struct msg_entry *record) {
+        wire_string(wire, &record->key);
+        wire_string(wire, &record->meta);
+        wire_u32(wire, &record->buffer);
+        wire_u64(wire, &record->offset);
+        wire_u64(wire, &record->size);
+}
+
+void msg_set_row_fields(struct wire *wire, struct msg_set_row *record) {
+        wire_string(wire, &record->name);
+        wire_string(wire, &record->heap);
+        wire_string(wire, &record->device);
+        wire_string(wire, &record->fingerprint);
+        wire_u64(wire, &record->version);
+        wire_u64(wire, &record->size);
+        wire_u64(wire, &record->n_buffers);
+        wire_u64(wire, &record->n_entries);
+        wire_u32(wire, &record->state);
+        wire_bool(wire, &record->writable);
+        wire_u32(wire, &record->n_holders);
+        wire_u32(wire, &record->n_listed);
 }

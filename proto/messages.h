@@ -21,6 +21,9 @@
 #define PROTO_LABEL_MAX 255 /* a buffer's label, and a connection's name */
 #define PROTO_ALIGNMENT_MAX (2 * MIB)
 #define PROTO_GUARD_SIZE_MAX GIB
+#define PROTO_SET_TEXT_MAX 1023 /* a set's name, a key and a fingerprint */
+#define PROTO_SET_BUFFERS_MAX 4096
+#define PROTO_TABLE_MAX (256 * MIB)
 #define PROTO_NOTICE_MAX (64 * KIB) /* a whole packet on the lifeline */
 
 enum {
@@ -49,10 +52,19 @@ enum {
         PACKET_LIST_HEAPS = PACKET_TYPE(4, 2),   /* msg_heap* */
         PACKET_LIST_BUFFERS = PACKET_TYPE(4, 3), /* (msg_buffer_row, n_listed msg_holder)* */
         PACKET_LIST_CLIENTS = PACKET_TYPE(4, 4), /* msg_client* */
+        PACKET_LIST_SETS = PACKET_TYPE(4, 5),    /* (msg_set_row, n_listed msg_holder)* */
 
         /* Notices go on the lifeline and get no reply. Each starts with a msg_number: 1, 2, 3... */
-        PACKET_RELEASE = PACKET_TYPE(5, 0), /* msg_release* */
-        PACKET_CANCEL = PACKET_TYPE(5, 1),  /* msg_cancel */
+        PACKET_RELEASE = PACKET_TYPE(5, 0),   /* msg_release* */
+        PACKET_CANCEL = PACKET_TYPE(5, 1),    /* msg_cancel */
+        PACKET_SET_CLOSE = PACKET_TYPE(5, 2), /* msg_reference, to a version */
+
+        /* msg_set_open -> msg_grant, msg_version, and unless it is a draft msg_buffer*: the table,
+         * and then the buffers that it refers to by position */
+        PACKET_SET_OPEN = PACKET_TYPE(6, 0),
+        PACKET_SET_ALLOC = PACKET_TYPE(6, 1),  /* msg_set_alloc -> msg_grant, msg_buffer */
+        PACKET_SET_COMMIT = PACKET_TYPE(6, 2), /* msg_commit, ascending msg_number* -> msg_number */
+        PACKET_SET_UNLINK = PACKET_TYPE(6, 3), /* msg_set_name */
 };
 
 /* The lower half has the values of the SHMC_* flags in shmclient.h. */
@@ -68,11 +80,17 @@ enum {
 #define PROTO_ANY_USER (UINT64_C(1) << 9)
 #define PROTO_FABRIC (UINT64_C(1) << 10)
 #define PROTO_TRUST_READERS (UINT64_C(1) << 11)
+#define PROTO_BUILD (UINT64_C(1) << 12)
+#define PROTO_REPLACE (UINT64_C(1) << 13)
+#define PROTO_WRITABLE (UINT64_C(1) << 14)
 #define PROTO_PUBLIC_FLAGS UINT64_C(0xffffffff)
 #define PROTO_NO_SAMPLE (UINT64_C(1) << 32) /* alloc: do not add a sampled guard */
 #define PROTO_SAMPLED (UINT64_C(1) << 33)   /* buffer: guarded only by sampling */
 #define PROTO_PACKED (UINT64_C(1) << 34)    /* buffer: shares its segment, and may be dirty */
 #define PROTO_REMOTE (UINT64_C(1) << 35)    /* buffer: on another server, and not counted */
+#define PROTO_DRAFT (UINT64_C(1) << 36)     /* buffer: for a set, and not committed yet */
+#define PROTO_TABLE (UINT64_C(1) << 37)     /* buffer: a set's entries, in host memory */
+#define PROTO_SEALABLE (UINT64_C(1) << 38)  /* buffer: its commit makes it read-only for good */
 
 #define PROTO_HEAP_FLAGS (PROTO_GUARD | PROTO_FABRIC | PROTO_TRUST_READERS)
 #define PROTO_ALLOC_FLAGS                                                                  \
@@ -80,6 +98,8 @@ enum {
          PROTO_NO_MAP)
 #define PROTO_EXPORT_FLAGS \
         (PROTO_READ_ONLY | PROTO_HOLD | PROTO_ONCE | PROTO_ANY_USER | PROTO_FABRIC)
+#define PROTO_SET_FLAGS \
+        (PROTO_POPULATE | PROTO_NO_MAP | PROTO_BUILD | PROTO_REPLACE | PROTO_WRITABLE)
 #define PROTO_IMPORT_FLAGS (PROTO_POPULATE | PROTO_NO_MAP | PROTO_READ_ONLY)
 
 #define DECLARE_RECORD(name) void name##_fields(struct wire *wire, struct name *record)
@@ -189,6 +209,45 @@ struct msg_import {
 };
 DECLARE_RECORD(msg_import);
 
+struct msg_set_open {
+        const char *heap, *name, *fingerprint;
+        uint64_t flags, newer_than;
+        uint64_t
+                writer_of; /* a version that this is to take the place of as its one writer, or 0 */
+};
+DECLARE_RECORD(msg_set_open);
+
+struct msg_version {
+        uint64_t id;
+        uint64_t number; /* 0 for a draft */
+        const char *heap, *fingerprint;
+        uint64_t features; /* HAL_* */
+};
+DECLARE_RECORD(msg_version);
+
+struct msg_set_alloc {
+        uint64_t version, size, flags;
+};
+DECLARE_RECORD(msg_set_alloc);
+
+struct msg_commit {
+        uint64_t version, table, n_entries;
+};
+DECLARE_RECORD(msg_commit);
+
+struct msg_set_name {
+        const char *heap, *name;
+};
+DECLARE_RECORD(msg_set_name);
+
+/* A table is a row of these. It outlives the library that wrote it, so it is a stored format. */
+struct msg_entry {
+        const char *key, *meta;
+        uint32_t buffer;
+        uint64_t offset, size;
+};
+DECLARE_RECORD(msg_entry);
+
 struct msg_status {
         const char *version, *default_device;
         uint32_t pid, keeper_pid;
@@ -201,7 +260,7 @@ DECLARE_RECORD(msg_status);
 
 struct msg_list {
         uint64_t cursor;  /* 0 at first */
-        const char *heap; /* buffers: only this heap's */
+        const char *heap; /* buffers and sets: only this heap's */
 };
 DECLARE_RECORD(msg_list);
 
@@ -229,6 +288,7 @@ struct msg_buffer_row {
         const char *device, *heap, *label;
         uint32_t n_tokens, n_holding_tokens; /* all valid ones; those that keep it alive */
         uint32_t n_holders, n_listed;        /* connections; how many of them follow */
+        const char *set;                     /* the set whose version keeps it alive, or "" */
 };
 DECLARE_RECORD(msg_buffer_row);
 
@@ -247,6 +307,24 @@ struct msg_client {
         bool connected;              /* false while it has not come back after a restart */
 };
 DECLARE_RECORD(msg_client);
+
+enum {
+        PROTO_VERSION_DRAFT,
+        PROTO_VERSION_NEWEST,
+        PROTO_VERSION_OLD, /* replaced or unlinked, and still open */
+};
+
+/* One version of a set. A holder's counts are of its openings. */
+struct msg_set_row {
+        const char *name, *heap, *device, *fingerprint;
+        uint64_t version; /* 0 for a draft, as are the next three */
+        uint64_t size;    /* the sum of its buffers' */
+        uint64_t n_buffers, n_entries;
+        uint32_t state; /* PROTO_VERSION_* */
+        bool writable;
+        uint32_t n_holders, n_listed;
+};
+DECLARE_RECORD(msg_set_row);
 
 struct msg_release {
         uint64_t buffer; /* 0 to give back only grants */
@@ -279,4 +357,5 @@ int proto_read_result(struct wire *payload, struct error *error);
 /* Checks that both sides make, so that the same mistake gets the same sentence. */
 int proto_check_flags(uint64_t flags, uint64_t allowed, const char *call, struct error *error);
 int proto_check_label(const char *label, const char *what, struct error *error);
+int proto_check_set_text(const char *text, const char *what, struct error *error);
 int proto_check_batch(size_t n, struct error *error);

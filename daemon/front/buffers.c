@@ -20,7 +20,7 @@ int find_buffer(struct request *request, uint64_t id, struct buffer **ret, struc
 
 static int find_reference(struct request *request, const struct receipt_item *item,
                           struct buffer **ret, struct error *error) {
-        return reference_find(request->session,
+        return reference_find(&request->server->model, request->session,
                               &(struct msg_reference){ item->buffer, item->writable }, ret, error);
 }
 
@@ -60,11 +60,9 @@ static bool grant_if_lacking(struct request *request, const struct receipt_item 
         return handle && grant_put(request, buffer->segment, item->writable, handle, &ignored) >= 0;
 }
 
-void put_first_grant(struct request *request) {
-        const struct receipt *receipt = request->receipt;
-
-        for (size_t i = 0; !(request->flags & PROTO_NO_MAP) && i < receipt->n_items; i++)
-                if (grant_if_lacking(request, &receipt->items[i]))
+void put_first_grant(struct request *request, const struct receipt_item items[], size_t n) {
+        for (size_t i = 0; !(request->flags & PROTO_NO_MAP) && i < n; i++)
+                if (grant_if_lacking(request, &items[i]))
                         return;
         wire_put(request_out(request), msg_grant, .segment = 0);
 }
@@ -72,7 +70,7 @@ void put_first_grant(struct request *request) {
 static int put_allocated(struct request *request, struct error *error) {
         int r = 0;
 
-        put_first_grant(request);
+        put_first_grant(request, request->receipt->items, request->receipt->n_items);
         for (size_t i = 0; r >= 0 && i < request->receipt->n_items; i++)
                 r = put_buffer(request, &request->receipt->items[i], NULL, error);
         return r;
@@ -88,41 +86,22 @@ static void on_allocated(void *userdata, const struct error *error) {
         request_finish(request, error);
 }
 
-int handle_alloc(struct request *request, struct error *error) {
-        struct msg_number sizes[PROTO_BATCH_MAX];
+int start_allocation(struct request *request, struct heap *heap, const struct msg_alloc *options,
+                     const uint64_t sizes[], struct error *error) {
         struct allocation *allocation;
-        struct msg_alloc options;
-        struct heap *heap;
-        int n, r;
+        int r;
 
-        wire_record(&request->in, msg_alloc, &options);
-        request->flags = options.flags;
-        n = request_count_items(request, error);
-        if (n < 0)
-                return n;
-        for (int i = 0; i < n; i++)
-                if (wire_record(&request->in, msg_number, &sizes[i]) < 0)
-                        return request_fail_malformed(error);
-
-        r = allocation_check_request(&options, error);
-        if (r >= 0)
-                r = request_take_receipt(request, (size_t)n, error);
-        if (r < 0)
-                return r;
-        if (request->repeated || n == 0)
+        if (request->repeated || request->receipt->capacity == 0)
                 return put_allocated(request, error);
-
-        r = request_resolve_heap(request, options.heap, &heap, error);
+        r = request_check_may_wait(request, error);
         if (r >= 0)
-                r = request_check_may_wait(request, error);
-        if (r >= 0)
-                r = allocation_new(heap, request->receipt, &options, &request->allocation, error);
+                r = allocation_new(heap, request->receipt, options, &request->allocation, error);
         if (r < 0)
                 return r;
 
         allocation = request->allocation;
-        for (int i = 0; i < n; i++)
-                allocation->items[i].size = sizes[i].value;
+        for (size_t i = 0; i < allocation->n_items; i++)
+                allocation->items[i].size = sizes[i];
         allocation->deadline = request->deadline;
         allocation->done = on_allocated;
         allocation->userdata = request;
@@ -130,19 +109,31 @@ int handle_alloc(struct request *request, struct error *error) {
         return REQUEST_PENDING;
 }
 
-/* Takes over @packet. */
-static int ask_keeper(struct request *request, struct packet *packet, keeper_reply_fn *done,
-                      uint64_t id, struct error *error) {
-        int r = request_check_may_wait(request, error);
+int handle_alloc(struct request *request, struct error *error) {
+        uint64_t sizes[PROTO_BATCH_MAX];
+        struct msg_alloc options;
+        struct heap *heap = NULL;
+        int n, r;
 
-        if (r < 0) {
-                packet_free(packet);
-                return r;
+        wire_record(&request->in, msg_alloc, &options);
+        request->flags = options.flags;
+        n = request_count_items(request, error);
+        if (n < 0)
+                return n;
+        for (int i = 0; i < n; i++) {
+                struct msg_number size;
+
+                if (wire_record(&request->in, msg_number, &size) < 0)
+                        return request_fail_malformed(error);
+                sizes[i] = size.value;
         }
-        if (keeper_call(request->server, packet, done, id, request) < 0)
-                return fail_oom(error);
-        request->awaits_keeper = true;
-        return REQUEST_PENDING;
+
+        r = allocation_check_request(&options, error);
+        if (r >= 0)
+                r = request_take_receipt(request, (size_t)n, error);
+        if (r >= 0 && !request->repeated)
+                r = request_resolve_heap(request, options.heap, &heap, error);
+        return r < 0 ? r : start_allocation(request, heap, &options, sizes, error);
 }
 
 static int put_shared(struct request *request, struct keeper_reply *reply, struct error *error) {
@@ -151,7 +142,7 @@ static int put_shared(struct request *request, struct keeper_reply *reply, struc
         struct buffer *buffer;
         int r;
 
-        r = reference_find(request->session, &reference, &buffer, error);
+        r = reference_find(&request->server->model, request->session, &reference, &buffer, error);
         if (r >= 0)
                 r = keeper_read_handle(reply->packet, &handle, error);
         if (r < 0)
@@ -180,7 +171,7 @@ int handle_map(struct request *request, struct error *error) {
 
         if (wire_record(&request->in, msg_reference, &reference) < 0)
                 return request_fail_malformed(error);
-        r = reference_find(request->session, &reference, &buffer, error);
+        r = reference_find(&request->server->model, request->session, &reference, &buffer, error);
         if (r >= 0)
                 r = request_take_receipt(request, 0, error);
         if (r < 0)
@@ -196,7 +187,7 @@ int handle_map(struct request *request, struct error *error) {
         if (packet)
                 wire_put(&packet->wire, keeper_share, buffer->segment->node.key,
                          request->session->node.key, reference.writable);
-        return ask_keeper(request, packet, on_shared, reference.buffer, error);
+        return request_ask_keeper(request, packet, on_shared, reference.buffer, error);
 }
 
 static void on_checked(struct server *server, struct keeper_reply *reply) {
@@ -239,5 +230,5 @@ int handle_check(struct request *request, struct error *error) {
         packet = keeper_packet(request->server, KEEPER_CHECK);
         if (packet)
                 wire_put(&packet->wire, msg_number, buffer->segment->node.key);
-        return ask_keeper(request, packet, on_checked, buffer->segment->node.key, error);
+        return request_ask_keeper(request, packet, on_checked, buffer->segment->node.key, error);
 }

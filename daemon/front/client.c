@@ -57,7 +57,11 @@ static void client_end(struct client *client) {
 static int apply_notice(struct client *client, uint16_t type, struct wire *payload) {
         struct model *model = &client->server->model;
         struct msg_release release;
+        struct msg_reference version;
         struct msg_cancel cancel;
+
+        if (type == PACKET_SET_CLOSE && wire_record(payload, msg_reference, &version) >= 0)
+                opening_close(model, client->session, version.buffer, version.writable);
 
         if (type == PACKET_CANCEL && wire_record(payload, msg_cancel, &cancel) >= 0 &&
             cancel.tag <= PROTO_TAG_MAX) {

@@ -155,18 +155,22 @@ static int on_reload(sd_event_source *source, const struct signalfd_siginfo *inf
 
 static void describe(const struct front *front, char *text, size_t size) {
         const struct model *model = front->server ? &front->server->model : NULL;
+        size_t n_heaps = 0, n_buffers = 0;
         uint64_t reserved = 0;
 
         if (!model) {
                 snprintf(text, size, "STATUS=Waiting for a keeper");
                 return;
         }
-        TREE_FOREACH (struct device, device, &model->devices)
-                reserved += device->reserved;
+        TREE_FOREACH (struct heap, heap, &model->heaps)
+                if (heap->origin != HEAP_TABLES && !heap->removed) {
+                        n_heaps++;
+                        n_buffers += heap->n_buffers;
+                        reserved += heap->reserved;
+                }
         snprintf(text, size, "STATUS=%zu client%s, %zu heap%s, %zu buffer%s, %s reserved",
-                 model->sessions.n_nodes, plural(model->sessions.n_nodes), model->heaps.n_nodes,
-                 plural(model->heaps.n_nodes), model->buffers.n_nodes,
-                 plural(model->buffers.n_nodes), SIZE_TEXT(reserved));
+                 model->sessions.n_nodes, plural(model->sessions.n_nodes), n_heaps, plural(n_heaps),
+                 n_buffers, plural(n_buffers), SIZE_TEXT(reserved));
 }
 
 /* Returns when to look again. An idle daemon's status does not change, so it never wakes for it. */

@@ -43,6 +43,7 @@ static int create_segment(struct model *model, struct segment *segment) {
                                          .size = segment->size,
                                          .device = segment->heap->device->name,
                                          .wants_handle = segment->wants_handle,
+                                         .sealable = segment->flags & PROTO_SEALABLE,
                                          .fabric = segment_wants_fabric(segment) };
 
         if (segment->guard)
@@ -112,4 +113,5 @@ const struct model_hooks keeper_hooks = {
         .destroy = destroy_segment,
         .clear = clear_buffer,
         .forget = forget_session,
+        .set_changed = sets_wake_waiters,
 };

@@ -93,7 +93,7 @@ int keeper_handle_event(struct server *server, struct received *packet) {
         else if (packet->header.type == KEEPER_KIND)
                 r = handle_kind(server, &packet->payload);
         if (r > 0) {
-                requests_unpark(server);
+                list_splice(&server->woken, &server->parked);
                 listings_check_devices(server);
         }
         return r;

@@ -106,9 +106,16 @@ int handle_list_clients(struct request *request, struct error *error) {
         return list(request, &request->server->model.sessions, put_client_row, error);
 }
 
+static void put_holder(struct request *request, const struct session *session,
+                       const uint32_t n_references[2]) {
+        wire_put(request_out(request), msg_holder, session->identity.pid, session->identity.uid,
+                 session->name, n_references[true], n_references[false]);
+}
+
 static void put_buffer_row(struct request *request, struct tree_node *node, const void *only_heap) {
         const struct buffer *buffer = CONTAINER_OF(node, struct buffer, node);
         const struct heap *heap = buffer->segment->heap;
+        const struct version *version = buffer->segment->member.version;
         uint32_t n_holders = 0, n_listed = 0;
 
         if ((only_heap && heap != only_heap) || !may_see_heap(request, heap))
@@ -121,16 +128,40 @@ static void put_buffer_row(struct request *request, struct tree_node *node, cons
                  .size = buffer->size, .flags = buffer->segment->flags,
                  .allocator_pid = buffer->allocator_pid, .device = heap->device->name,
                  .heap = heap->name, .label = buffer->label, .n_tokens = buffer->n_tokens,
-                 .n_holding_tokens = buffer->n_keeping_tokens, .n_holders = n_holders,
+                 .n_holding_tokens = buffer->n_keeping_tokens,
+                 .set = version ? version->set->name : NULL, .n_holders = n_holders,
                  .n_listed = (uint32_t)min_u64(n_holders, PROTO_HOLDERS_LISTED_MAX));
         LIST_FOREACH (struct hold, hold, &buffer->holds, buffer_link)
                 if (n_listed++ < PROTO_HOLDERS_LISTED_MAX)
-                        wire_put(request_out(request), msg_holder, hold->session->identity.pid,
-                                 hold->session->identity.uid, hold->session->name,
-                                 hold->n_references[true], hold->n_references[false]);
+                        put_holder(request, hold->session, hold->n_references);
 }
 
-int handle_list_buffers(struct request *request, struct error *error) {
+static void put_set_row(struct request *request, struct tree_node *node, const void *only_heap) {
+        const struct version *version = CONTAINER_OF(node, struct version, node);
+        const struct set *set = version->set;
+        uint32_t n_holders = 0, n_listed = 0;
+
+        if ((only_heap && set->heap != only_heap) || !may_see_heap(request, set->heap))
+                return;
+        LIST_FOREACH (struct opening, opening, &version->openings, version_link)
+                n_holders++;
+
+        wire_put(request_out(request), msg_set_row, .name = set->name, .heap = set->heap->name,
+                 .device = set->heap->device->name, .fingerprint = version->fingerprint,
+                 .version = version->number, .size = version->size,
+                 .n_buffers = version->members.n_nodes, .n_entries = version->n_entries,
+                 .state = version == set->draft    ? PROTO_VERSION_DRAFT
+                          : version == set->newest ? PROTO_VERSION_NEWEST
+                                                   : PROTO_VERSION_OLD,
+                 .writable = version->writable, .n_holders = n_holders,
+                 .n_listed = (uint32_t)min_u64(n_holders, PROTO_HOLDERS_LISTED_MAX));
+        LIST_FOREACH (struct opening, opening, &version->openings, version_link)
+                if (n_listed++ < PROTO_HOLDERS_LISTED_MAX)
+                        put_holder(request, opening->session, opening->n_references);
+}
+
+static int list_by_heap(struct request *request, const struct tree *tree, put_row_fn *put_row,
+                        struct error *error) {
         struct model *model = &request->server->model;
         struct heap *heap = NULL;
         struct msg_list options;
@@ -143,8 +174,16 @@ int handle_list_buffers(struct request *request, struct error *error) {
                 r = heap_check_access(model, heap, request->session, MAY_READ, "look at", error);
         if (r < 0)
                 return r;
-        put_page(request, &model->buffers, options.cursor, put_buffer_row, heap);
+        put_page(request, tree, options.cursor, put_row, heap);
         return 0;
+}
+
+int handle_list_buffers(struct request *request, struct error *error) {
+        return list_by_heap(request, &request->server->model.buffers, put_buffer_row, error);
+}
+
+int handle_list_sets(struct request *request, struct error *error) {
+        return list_by_heap(request, &request->server->model.versions, put_set_row, error);
 }
 
 static void put_device_row(struct request *request, struct tree_node *node, const void *filter) {

@@ -29,11 +29,16 @@ static const struct request_type types[] = {
         { PACKET_HEAP_CREATE, "create a heap", handle_heap_create },
         { PACKET_HEAP_REMOVE, "remove a heap", handle_heap_remove },
         { PACKET_HEAP_INFO, "describe a heap", handle_heap_info },
+        { PACKET_SET_OPEN, "open a set", handle_set_open },
+        { PACKET_SET_ALLOC, "allocate for a set", handle_set_alloc },
+        { PACKET_SET_COMMIT, "commit a set", handle_set_commit },
+        { PACKET_SET_UNLINK, "unlink a set", handle_set_unlink },
         { PACKET_STATUS, "report", handle_status },
         { PACKET_LIST_DEVICES, "list devices", handle_list_devices },
         { PACKET_LIST_HEAPS, "list heaps", handle_list_heaps },
         { PACKET_LIST_BUFFERS, "list buffers", handle_list_buffers },
         { PACKET_LIST_CLIENTS, "list clients", handle_list_clients },
+        { PACKET_LIST_SETS, "list sets", handle_list_sets },
 };
 
 static const struct request_type *find_type(uint16_t packet) {
@@ -64,6 +69,20 @@ int request_check_may_wait(const struct request *request, struct error *error) {
         if (request->user->used[LIMIT_REQUESTS] > model_of(request)->config->limits[LIMIT_REQUESTS])
                 return user_fail_limit(model_of(request), request->user, LIMIT_REQUESTS, error);
         return 0;
+}
+
+int request_ask_keeper(struct request *request, struct packet *packet, keeper_reply_fn *done,
+                       uint64_t id, struct error *error) {
+        int r = request_check_may_wait(request, error);
+
+        if (r < 0) {
+                packet_free(packet);
+                return r;
+        }
+        if (keeper_call(request->server, packet, done, id, request) < 0)
+                return fail_oom(error);
+        request->awaits_keeper = true;
+        return REQUEST_PENDING;
 }
 
 int request_take_receipt(struct request *request, size_t n, struct error *error) {
@@ -201,15 +220,15 @@ void requests_abort(struct connection *connection) {
                 request_free(request);
 }
 
-static int park(struct request *request, struct wire payload, struct error *error) {
+static int keep_payload(struct request *request, struct wire payload, struct error *error) {
         size_t size = payload.size - payload.position;
         int r = request_check_may_wait(request, error);
 
         if (r < 0)
                 return r;
         if (!request->parked_payload) {
-                /* The largest honest one is a batch of the longest tokens. */
-                if (size > (size_t)(wire_count_records(&payload) + 1) * 2 * TOKEN_TEXT_MAX)
+                /* No honest record is much longer than a set's name and fingerprint together. */
+                if (size > (size_t)(wire_count_records(&payload) + 2) * (PROTO_SET_TEXT_MAX + 1))
                         return request_fail_malformed(error);
                 request->parked_payload = malloc(size + 1);
                 if (!request->parked_payload)
@@ -217,7 +236,6 @@ static int park(struct request *request, struct wire payload, struct error *erro
                 memcpy(request->parked_payload, payload.data + payload.position, size);
         }
         request->in = wire_reader(request->parked_payload, size);
-        list_append(&request->server->parked, &request->link);
         return REQUEST_PENDING;
 }
 
@@ -228,18 +246,22 @@ static void run(struct request *request) {
 
         r = request->type->handle(request, &error);
         if (r == ERROR_DEVICE_OPENING)
-                r = park(request, payload, &error);
+                list_append(&request->server->parked, &request->link);
+        if (r == ERROR_DEVICE_OPENING || r == REQUEST_AGAIN)
+                r = keep_payload(request, payload, &error);
         if (r != REQUEST_PENDING)
                 request_finish(request, r < 0 ? &error : NULL);
 }
 
-void requests_unpark(struct server *server) {
-        struct request *request;
-        struct list parked;
+void request_run_again(struct request *request) {
+        timer_disarm(model_of(request), &request->timer);
+        list_append(&request->server->woken, &request->link);
+}
 
-        list_init(&parked);
-        list_splice(&parked, &server->parked);
-        while ((request = LIST_FIRST(&parked, struct request, link))) {
+void requests_run_woken(struct server *server) {
+        struct request *request = LIST_FIRST(&server->woken, struct request, link);
+
+        if (request) {
                 list_remove(&request->link);
                 run(request);
         }

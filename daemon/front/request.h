@@ -4,6 +4,7 @@
 /* A request, from its arrival to its reply. */
 
 #include "daemon/front/client.h"
+#include "daemon/front/keeper-link.h"
 
 struct request {
         struct tree_node node; /* by tag, in its connection */
@@ -25,6 +26,7 @@ struct request {
         bool awaits_keeper;
         struct list link;
         struct timer timer;
+        uint64_t topic;
         void *parked_payload;
 
         uint64_t flags; /* the handler's own */
@@ -36,6 +38,8 @@ struct request {
 
 /* A handler writes the reply and returns 0, fails, or returns this and calls request_finish(). */
 #define REQUEST_PENDING 1
+/* Or this, to be called again with the same payload after request_run_again(). */
+#define REQUEST_AGAIN 2
 typedef int request_fn(struct request *request, struct error *error);
 
 static inline struct wire *request_out(struct request *request) {
@@ -54,8 +58,9 @@ void request_finish(struct request *request, const struct error *error);
 bool request_resume(struct request *request);
 void request_cancel(struct connection *connection, uint16_t tag, uint64_t sequence);
 void requests_abort(struct connection *connection);
-/* A device has changed: has the requests that waited for one start over. */
-void requests_unpark(struct server *server);
+void request_run_again(struct request *request);
+/* Runs one of those that are due to run again. */
+void requests_run_woken(struct server *server);
 
 /* For handlers. */
 int request_fail_malformed(struct error *error);
@@ -63,6 +68,9 @@ int request_fail_malformed(struct error *error);
 int request_count_items(struct request *request, struct error *error);
 /* -EDQUOT unless the user may have this request wait. */
 int request_check_may_wait(const struct request *request, struct error *error);
+/* Takes over @packet. @done gets the request as its pointer, and starts with request_resume(). */
+int request_ask_keeper(struct request *request, struct packet *packet, keeper_reply_fn *done,
+                       uint64_t id, struct error *error);
 /* Sees to it that the request has a receipt for @n items. */
 int request_take_receipt(struct request *request, size_t n, struct error *error);
 int request_resolve_heap(struct request *request, const char *argument, struct heap **ret,
@@ -80,15 +88,22 @@ request_fn handle_alloc, handle_map, handle_check;
 int put_buffer(struct request *request, const struct receipt_item *item,
                const struct device *device, struct error *error);
 /* Writes the grant that starts a list of buffers: one that the client lacks, if one is at hand. */
-void put_first_grant(struct request *request);
+void put_first_grant(struct request *request, const struct receipt_item items[], size_t n);
+/* The rest of a handler, for as many buffers as the receipt has room for. */
+int start_allocation(struct request *request, struct heap *heap, const struct msg_alloc *options,
+                     const uint64_t sizes[], struct error *error);
 int find_buffer(struct request *request, uint64_t id, struct buffer **ret, struct error *error);
 
 /* tokens.c */
 request_fn handle_export, handle_import, handle_revoke, handle_drop;
 
+/* sets.c */
+request_fn handle_set_open, handle_set_alloc, handle_set_commit, handle_set_unlink;
+void sets_wake_waiters(struct model *model, const struct set *set);
+
 /* listings.c */
 request_fn handle_status, handle_list_devices, handle_list_heaps, handle_list_buffers,
-        handle_list_clients;
+        handle_list_clients, handle_list_sets;
 /* Has the keeper ask the driver how much memory is free. */
 void listings_query_device(struct server *server, struct device *device);
 /* Answers the device listings if the devices have. */

@@ -30,6 +30,8 @@ int server_new(sd_event *event, const struct config *config, int keeper_fd, pid_
         list_init(&server->dirty);
         list_init(&server->busy);
         list_init(&server->parked);
+        list_init(&server->set_waiters);
+        list_init(&server->woken);
         list_init(&server->polling);
         list_init(&server->handle_age);
 
@@ -83,6 +85,7 @@ uint64_t server_settle(struct server *server) {
         if (connection)
                 connection_work(connection);
         model_work(&server->model);
+        requests_run_woken(server);
         compact(server);
 
         while (server_commit(server) &&
@@ -91,7 +94,8 @@ uint64_t server_settle(struct server *server) {
         if (server->failure.code == 0)
                 keeper_flush(server);
 
-        if (!list_is_empty(&server->busy) || state_has_work(&server->state))
+        if (!list_is_empty(&server->busy) || !list_is_empty(&server->woken) ||
+            state_has_work(&server->state))
                 return 0;
         return min_u64(model_deadline(&server->model), server->keeper.retry ?: NEVER);
 }

@@ -163,7 +163,7 @@ static int put_imported(struct request *request, struct wire tokens, struct devi
                         struct error *error) {
         int r = 0;
 
-        put_first_grant(request);
+        put_first_grant(request, request->receipt->items, request->receipt->n_items);
         for (size_t i = 0; r >= 0 && i < request->receipt->n_items; i++) {
                 const struct receipt_item *item = &request->receipt->items[i];
 

@@ -140,6 +140,8 @@ int devices_discover(struct keeper *keeper, struct error *error) {
                 r = dispatch(i, &kind->worker, &kind->enumerating, error);
                 if (r < 0)
                         return r;
+                if (i == HAL_KIND_HOST && kind->result < 0)
+                        return fail(error, kind->result, "%s", kind->error.text);
         }
         return 0;
 }

@@ -13,6 +13,7 @@ void keeper_create_fields(struct wire *wire, struct keeper_create *record) {
         wire_string(wire, &record->device);
         wire_bool(wire, &record->wants_handle);
         wire_bool(wire, &record->fabric);
+        wire_bool(wire, &record->sealable);
         wire_record(wire, keeper_canary, &record->canary);
 }
 

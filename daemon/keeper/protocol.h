@@ -34,6 +34,7 @@ enum {
         KEEPER_CHECK = PACKET_TYPE(33, 3),   /* msg_number -> keeper_damage */
         KEEPER_DESTROY = PACKET_TYPE(33, 4), /* msg_number -> keeper_damage, even on failure */
         KEEPER_QUERY = PACKET_TYPE(33, 5),   /* msg_text (a device) -> msg_number (free bytes) */
+        KEEPER_SEAL = PACKET_TYPE(33, 6), /* msg_number*: makes segments read-only, in that order */
 
         KEEPER_DEVICE = PACKET_TYPE(34, 0),   /* keeper_device */
         KEEPER_KIND = PACKET_TYPE(34, 1),     /* keeper_kind: all its devices have been announced */
@@ -57,6 +58,7 @@ struct keeper_create {
         uint64_t segment, size;
         const char *device;
         bool wants_handle, fabric;
+        bool sealable; /* KEEPER_SEAL may follow */
         struct keeper_canary canary;
 };
 DECLARE_RECORD(keeper_create);

@@ -30,9 +30,11 @@ struct task {
         struct kept_segment *segment;
         struct worker *worker;
 
-        bool wants_handle, fabric, in_use;
+        bool wants_handle, fabric, sealable, in_use;
         struct hal_peer peer;
         uint64_t offset, size;
+        uint64_t *to_seal; /* segments, up to a 0 */
+        size_t n_sealed;
 
         int result;
         struct error error;
@@ -61,6 +63,8 @@ static int create(struct task *task) {
                 return r;
 
         r = canary_write(&target, &task->error);
+        if (r >= 0 && target.owner->seal && !task->sealable)
+                r = target.owner->seal(target.segment, false, &task->error);
         if (r >= 0 && task->fabric)
                 r = share(task, target.segment, NULL, &task->fabric_handle);
         if (r < 0) {
@@ -99,6 +103,8 @@ static int perform(struct task *task) {
                                     &task->error);
         case KEEPER_CHECK:
                 return canary_check(&task->segment->target, &task->damage, &task->error);
+        case KEEPER_SEAL:
+                return owner->seal(task->segment->target.segment, true, &task->error);
         case KEEPER_DESTROY:
                 return destroy(task);
         default:
@@ -144,15 +150,18 @@ static void submit(struct task *task) {
         worker_submit(task->worker, &task->job);
 }
 
-static void finish_task(struct job *job) {
-        CLEANUP_FREE struct task *task = CONTAINER_OF(job, struct task, job);
-        struct kept_segment *segment = task->segment;
+static int find_segment(struct keeper *keeper, uint64_t id, bool created, struct kept_segment **ret,
+                        struct error *error) {
+        struct kept_segment *segment = TREE_FIND(&keeper->segments, id, struct kept_segment);
 
-        answer(task);
-        if (task->handle.has_fd)
-                closep(&task->handle.handle.fd);
-        if (!segment)
-                return;
+        if (!segment || segment->destroying || (created && !segment->target.segment))
+                return fail(error, -ESTALE, "the keeper has no segment %" PRIu64, id);
+        *ret = segment;
+        return 0;
+}
+
+static void leave_segment(struct task *task) {
+        struct kept_segment *segment = TAKE(task->segment);
 
         segment->n_tasks--;
         segment->n_clears -= task->ticket.type == KEEPER_CLEAR;
@@ -165,6 +174,33 @@ static void finish_task(struct job *job) {
         } else if (segment->destroying && segment->n_tasks == 0) {
                 submit(segment->destroying);
         }
+}
+
+/* One segment per trip to the worker, so that others' work gets in between. */
+static bool seal_next(struct task *task) {
+        uint64_t id = task->to_seal && task->result >= 0 ? task->to_seal[task->n_sealed++] : 0;
+
+        if (id == 0)
+                return false;
+        task->result = find_segment(task->device->keeper, id, true, &task->segment, &task->error);
+        if (task->result < 0)
+                return false;
+        submit(task);
+        return true;
+}
+
+static void finish_task(struct job *job) {
+        struct task *task = CONTAINER_OF(job, struct task, job);
+
+        if (task->segment)
+                leave_segment(task);
+        if (seal_next(task))
+                return;
+        answer(task);
+        if (task->handle.has_fd)
+                closep(&task->handle.handle.fd);
+        free(task->to_seal);
+        free(task);
 }
 
 static int task_new(const struct ticket *ticket, struct kept_device *device, enum lane lane,
@@ -192,16 +228,6 @@ static enum lane lane_to_wipe(uint64_t size) {
 
 static int fail_malformed(struct error *error) {
         return fail(error, -EINVAL, "the keeper was sent a malformed request");
-}
-
-static int find_segment(struct keeper *keeper, uint64_t id, bool created, struct kept_segment **ret,
-                        struct error *error) {
-        struct kept_segment *segment = TREE_FIND(&keeper->segments, id, struct kept_segment);
-
-        if (!segment || segment->destroying || (created && !segment->target.segment))
-                return fail(error, -ESTALE, "the keeper has no segment %" PRIu64, id);
-        *ret = segment;
-        return 0;
 }
 
 /* Segments must leave enough descriptors for new clients, and for the next front end. */
@@ -253,6 +279,7 @@ static int request_create(struct keeper *keeper, const struct ticket *ticket, st
         task->segment = TAKE(segment);
         task->wants_handle = request.wants_handle;
         task->fabric = request.fabric;
+        task->sealable = request.sealable;
         submit(task);
         return 0;
 }
@@ -330,6 +357,40 @@ static int request_destroy(struct keeper *keeper, const struct ticket *ticket, u
         return 0;
 }
 
+static int request_seal(struct keeper *keeper, const struct ticket *ticket, struct wire *payload,
+                        struct error *error) {
+        int r, n = wire_count_records(payload);
+        CLEANUP_FREE uint64_t *ids = n > 0 ? calloc((size_t)n + 1, sizeof(*ids)) : NULL;
+        struct kept_device *device = NULL;
+        struct task *task;
+        uint64_t size = 0;
+
+        if (!ids)
+                return n > 0 ? fail_oom(error) : fail_malformed(error);
+        for (int i = 0; i < n; i++) {
+                struct kept_segment *segment;
+                struct msg_number id;
+
+                wire_record(payload, msg_number, &id);
+                r = find_segment(keeper, id.value, true, &segment, error);
+                if (r < 0)
+                        return r;
+                if (!segment->device->owner->seal || (device && segment->device != device))
+                        return fail_malformed(error);
+                device = segment->device;
+                size += segment->target.segment_size;
+                ids[i] = id.value;
+        }
+
+        r = task_new(ticket, device, size > SMALL_CREATE_MAX ? LANE_LARGE : LANE_SMALL, &task,
+                     error);
+        if (r < 0)
+                return r;
+        task->to_seal = TAKE(ids);
+        finish_task(&task->job);
+        return 0;
+}
+
 static int request_query(struct keeper *keeper, const struct ticket *ticket, struct wire *payload,
                          struct error *error) {
         struct kept_device *device;
@@ -369,6 +430,8 @@ int segments_request(struct keeper *keeper, const struct ticket *ticket, struct 
         case KEEPER_DESTROY:
                 wire_record(payload, msg_number, &id);
                 return request_destroy(keeper, ticket, id.value, false, error);
+        case KEEPER_SEAL:
+                return request_seal(keeper, ticket, payload, error);
         case KEEPER_QUERY:
                 return request_query(keeper, ticket, payload, error);
         default:

@@ -50,9 +50,13 @@ int allocation_new(struct heap *heap, struct receipt *receipt, const struct msg_
         allocation->receipt = receipt;
         allocation->user = receipt->session->user;
         allocation->flags = request->flags;
-        if ((request->flags | heap->settings.flags) & (PROTO_GUARD | PROTO_GUARD_FRONT))
+        if ((request->flags | heap->settings.flags) & (PROTO_GUARD | PROTO_GUARD_FRONT) &&
+            !(request->flags & PROTO_DRAFT))
                 allocation->flags |= PROTO_GUARD;
         allocation->alignment = request->alignment ?: heap->device->info.alignment;
+        /* A set's builder lays its entries out from here, for whichever alignment they need. */
+        if (request->flags & PROTO_DRAFT && !(request->flags & PROTO_TABLE))
+                allocation->alignment = PROTO_ALIGNMENT_MAX;
         allocation->guard_size = request->guard_size ?: page_size();
         text_copy(allocation->label, sizeof(allocation->label), request->label);
         allocation->timer.expire = on_timer;
@@ -78,14 +82,21 @@ static void finish(struct model *model, struct allocation *allocation, const str
         free(allocation);
 }
 
+/* Asked again at each step, since the heap may be given to someone else meanwhile. */
+static int check_access(const struct model *model, const struct allocation *allocation,
+                        struct error *error) {
+        if (allocation->flags & PROTO_TABLE)
+                return 0;
+        return heap_check_access(model, allocation->heap, allocation->receipt->session, MAY_WRITE,
+                                 "allocate in", error);
+}
+
 static void commit(struct model *model, struct allocation *allocation) {
         struct receipt *receipt = allocation->receipt;
         struct error error;
         int r;
 
-        /* The heap may have been given to someone else meanwhile. */
-        r = heap_check_access(model, allocation->heap, receipt->session, MAY_WRITE, "allocate in",
-                              &error);
+        r = check_access(model, allocation, &error);
 
         for (size_t i = 0; r >= 0 && i < allocation->n_items; i++) {
                 struct buffer *buffer = TAKE(allocation->items[i].buffer);
@@ -178,8 +189,7 @@ static void attempt(struct model *model, struct allocation *allocation) {
         }
         allocation->awaits_dying = false;
 
-        r = heap_check_access(model, heap, allocation->receipt->session, MAY_WRITE, "allocate in",
-                              &error);
+        r = check_access(model, allocation, &error);
         if (r >= 0)
                 r = user_check(model, allocation->user, LIMIT_BUFFERS, allocation->n_items, &error);
         if (r >= 0)

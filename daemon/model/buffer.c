@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "daemon/model/allocation.h"
+#include "daemon/model/set.h"
 #include "daemon/model/token.h"
 
 struct buffer *buffer_new(struct segment *segment, uint64_t offset, uint64_t size,
@@ -52,7 +53,8 @@ void buffer_settle(struct model *model, struct buffer *buffer) {
         struct segment *segment = buffer->segment;
         struct heap *heap = segment->heap;
 
-        if (!list_is_empty(&buffer->holds) || buffer->n_keeping_tokens > 0)
+        if (!list_is_empty(&buffer->holds) || buffer->n_keeping_tokens > 0 ||
+            segment->member.version)
                 return;
         LIST_FOREACH (struct token, token, &buffer->tokens, buffer_link)
                 token_free(model, token);
@@ -126,19 +128,26 @@ int reference_take(struct model *model, struct session *session, struct buffer *
         return 0;
 }
 
-int reference_find(const struct session *session, const struct msg_reference *reference,
-                   struct buffer **ret, struct error *error) {
-        struct hold *hold = TREE_FIND(&session->holds, reference->buffer, struct hold);
+int reference_find(const struct model *model, const struct session *session,
+                   const struct msg_reference *reference, struct buffer **ret,
+                   struct error *error) {
+        const struct hold *hold = TREE_FIND(&session->holds, reference->buffer, struct hold);
+        struct buffer *buffer =
+                hold ? hold->buffer : TREE_FIND(&model->buffers, reference->buffer, struct buffer);
+        const struct version *version = buffer ? buffer->segment->member.version : NULL;
+        const struct opening *opening =
+                version ? TREE_FIND(&session->openings, version->node.key, struct opening) : NULL;
 
-        if (hold && hold->n_references[reference->writable] > 0) {
-                *ret = hold->buffer;
-                return 0;
-        }
-        if (hold && reference->writable)
+        if (!hold && !opening)
+                return fail(error, -ESTALE,
+                            "this connection does not hold buffer %" PRIu64 " any more",
+                            reference->buffer);
+        if (reference->writable && !(hold && hold->n_references[true] > 0) &&
+            !(opening && opening->n_references[true] > 0 && buffer != version->table))
                 return fail(error, -EACCES, "this connection holds buffer %" PRIu64 " read-only",
                             reference->buffer);
-        return fail(error, -ESTALE, "this connection does not hold buffer %" PRIu64 " any more",
-                    reference->buffer);
+        *ret = buffer;
+        return 0;
 }
 
 void reference_drop(struct model *model, struct session *session, uint64_t buffer, bool writable) {

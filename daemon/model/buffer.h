@@ -46,8 +46,8 @@ void hold_drop(struct model *model, struct hold *hold);
 
 int reference_take(struct model *model, struct session *session, struct buffer *buffer,
                    bool writable, struct error *error);
-/* -ESTALE unless @session has such a reference. */
-int reference_find(const struct session *session, const struct msg_reference *reference,
-                   struct buffer **ret, struct error *error);
+/* -ESTALE unless @session holds the buffer or has its set open, -EACCES if only read-only. */
+int reference_find(const struct model *model, const struct session *session,
+                   const struct msg_reference *reference, struct buffer **ret, struct error *error);
 /* A reference that the session does not have is ignored. */
 void reference_drop(struct model *model, struct session *session, uint64_t buffer, bool writable);

@@ -77,6 +77,8 @@ unsigned heap_permissions(const struct model *model, const struct heap *heap,
         const struct heap_settings *settings = &heap->settings;
         unsigned bits;
 
+        if (heap->origin == HEAP_TABLES)
+                return 0;
         if (session_is_administrator(model, session))
                 return MAY_READ | MAY_WRITE;
         bits = identity_permissions(&session->identity, settings->uid, settings->gid,
@@ -265,6 +267,9 @@ int heap_remove(struct model *model, const struct session *session, const char *
         r = find_existing(model, argument, &heap, error);
         if (r < 0)
                 return r;
+        if (heap->sets)
+                return fail(error, -EBUSY, "heap %s has sets: shmctl sets --heap=%s shows them",
+                            heap->name, heap->name);
         if (heap_is_in_use(heap))
                 return fail(error, -EBUSY,
                             "heap %s has %" PRIu64 " buffer%s and %zu allocation%s under way: "

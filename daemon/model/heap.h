@@ -11,6 +11,7 @@ enum heap_origin {
         HEAP_OWN,
         HEAP_CONFIGURED,
         HEAP_REQUESTED,
+        HEAP_TABLES,
         N_HEAP_ORIGINS
 };
 
@@ -29,6 +30,8 @@ struct heap {
 
         uint64_t n_sampled, sampled_overhead; /* of the live guards that sampling added */
         uint64_t sample_position, sample_choice;
+
+        void *sets; /* for tsearch() */
 
         size_t n_allocations;
         struct list waiting, waiting_link; /* allocations without room; on the device's list */
@@ -60,7 +63,7 @@ void heap_retire_segments(struct model *model, struct heap *heap);
 void heap_discard(struct model *model, struct heap *heap, const struct session *by);
 
 static inline bool heap_is_in_use(const struct heap *heap) {
-        return heap->n_buffers > 0 || heap->n_allocations > 0;
+        return heap->n_buffers > 0 || heap->n_allocations > 0 || heap->sets;
 }
 
 /* The ceiling of heap->reserved; 0 until the device is ready. */

@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "daemon/model/allocation.h"
 #include "daemon/model/receipt.h"
+#include "daemon/model/set.h"
 #include "daemon/model/token.h"
 
 #define TIMERS_PER_TURN 256
@@ -64,6 +65,7 @@ static void user_free(struct model *model, struct user *user) {
 void model_deinit(struct model *model) {
         model->observe = NULL;
         FREE_ALL(model, receipts, struct receipt, receipt_free);
+        FREE_ALL(model, versions, struct version, version_free);
         FREE_ALL(model, tokens, struct token, token_free);
         FREE_ALL(model, buffers, struct buffer, buffer_free);
         FREE_ALL(model, segments, struct segment, segment_free);

@@ -2,9 +2,9 @@
 #pragma once
 
 /*
- * The model: devices, heaps, segments, buffers, tokens and the sessions that hold them. It knows
- * nothing of sockets. It asks for memory through hooks and is told later how that went, and it
- * reports every change that has to survive a restart to an observer.
+ * The model: devices, heaps, segments, buffers, tokens, sets and the sessions that hold them. It
+ * knows nothing of sockets. It asks for memory through hooks and is told later how that went, and
+ * it reports every change that has to survive a restart to an observer.
  *
  * For each kind of object, *_new() and *_free() only link it and keep the accounts, which is all
  * that restoring a saved state and tearing a model down need. The other functions add the rules.
@@ -19,6 +19,7 @@ struct buffer;
 struct model;
 struct segment;
 struct session;
+struct set;
 
 struct model_hooks {
         /* Each is answered, never from within the call, by the function named beside it. */
@@ -28,6 +29,8 @@ struct model_hooks {
                      const struct buffer *buffer); /* allocation_cleared() */
         /* The session holds nothing any more, and is freed unless this fails. */
         int (*forget)(struct model *model, struct session *session);
+        /* An open that had to wait may fare otherwise by the end of this turn. */
+        void (*set_changed)(struct model *model, const struct set *set);
 };
 
 /* What is saved. Each depends only on those before it. */
@@ -35,10 +38,13 @@ enum thing {
         THING_HEAP,
         THING_SESSION,
         THING_PROGRESS, /* a session's count of notices */
+        THING_VERSION,
+        THING_OPENING,
         THING_SEGMENT,
         THING_ATTACHMENT,
         THING_BUFFER,
         THING_HOLD,
+        THING_MEMBER,
         THING_TOKEN,
         THING_RECEIPT,
         N_THINGS,
@@ -67,14 +73,15 @@ struct model {
         void *observer;
         const struct config *config;
 
-        struct tree users, devices, heaps, sessions, segments, buffers, tokens, receipts, timers;
+        struct tree users, devices, heaps, sessions, versions, segments, buffers, tokens, receipts,
+                timers;
         struct kind {
                 bool settled; /* all its devices are known */
                 struct error problem;
         } kinds[HAL_N_KINDS];
         void *heaps_by_name; /* for tsearch() */
         size_t n_named_heaps;
-        size_t n_holds, n_attachments;
+        size_t n_holds, n_attachments, n_openings, n_members;
 
         struct list ended_sessions; /* that still hold something */
         struct list ready_heaps;    /* with allocations to try again */

@@ -65,7 +65,8 @@ static struct plan plan_item(const struct allocation *allocation, uint64_t size)
                 return plan_guarded(allocation, size);
         if (!(allocation->flags & PROTO_DEDICATED) && size <= PACKED_BUFFER_MAX)
                 return (struct plan){ .flags = PROTO_PACKED };
-        return (struct plan){ .flags = allocation->flags & PROTO_DEDICATED,
+        return (struct plan){ .flags = allocation->flags & (PROTO_DEDICATED | PROTO_DRAFT |
+                                                            PROTO_TABLE | PROTO_SEALABLE),
                               .layout.segment_size = align_up(max_u64(size, 1), granularity) };
 }
 
@@ -141,6 +142,10 @@ static int check_room(const struct model *model, const struct allocation *alloca
         const struct device *device = heap->device;
         uint64_t max_size = heap_max_size(heap);
         bool heap_can, device_can;
+
+        if (allocation->flags & PROTO_TABLE)
+                return user_check(model, allocation->user, LIMIT_SET_TABLES, size, error)
+                               ?: user_check(model, allocation->user, LIMIT_SEGMENTS, 1, error);
 
         if (size <= room(max_size, heap->reserved + heap->dying) &&
             size <= room(device->capacity, device->reserved + device->dying))
@@ -293,7 +298,11 @@ int placement_try(struct model *model, struct allocation *allocation, bool *ret_
         int r;
 
         *ret_hopeless = true;
-        if (least > heap_max_size(heap) || least > heap->device->capacity)
+        if (allocation->flags & PROTO_TABLE && least > PROTO_TABLE_MAX)
+                return fail(error, -E2BIG, "a set's keys and metadata can take %s",
+                            SIZE_TEXT(PROTO_TABLE_MAX));
+        if (!(allocation->flags & PROTO_TABLE) &&
+            (least > heap_max_size(heap) || least > heap->device->capacity))
                 return fail_full(allocation, least > heap_max_size(heap), least, true, error);
 
         r = place_all(model, allocation, &shortage, error);

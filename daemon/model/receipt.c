@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/model/receipt.h"
+#include "daemon/model/set.h"
 #include "daemon/model/token.h"
 
 struct receipt *receipt_find(const struct model *model, const struct session *session,
@@ -69,6 +70,8 @@ void receipt_undo(struct model *model, struct receipt *receipt) {
                         token_set_spent(model, token, false);
                 reference_drop(model, receipt->session, item->buffer, item->writable);
         }
+        opening_close(model, receipt->session, receipt->opened.buffer, receipt->opened.writable);
+        receipt->opened.buffer = 0;
         receipt_ungrant(model, receipt);
 }
 

@@ -13,6 +13,15 @@ static void account(struct segment *segment, int sign) {
         struct heap *heap = segment->heap;
         uint64_t size = (uint64_t)sign * segment->size, one = (uint64_t)sign;
 
+        /* A table is bookkeeping: it has a limit of its own, and takes no device's room. */
+        if (segment->flags & PROTO_TABLE) {
+                if (segment->state != SEGMENT_DYING) {
+                        segment->user->used[LIMIT_SET_TABLES] += size;
+                        segment->user->used[LIMIT_SEGMENTS] += one;
+                }
+                return;
+        }
+
         if (segment->state == SEGMENT_DYING) {
                 heap->dying += size;
                 heap->device->dying += size;

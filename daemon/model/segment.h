@@ -6,13 +6,20 @@
 
 #define PACKED_SEGMENT_MAX (64 * MIB)
 
+/* Ties the one buffer of a set's segment to its version. */
+struct member {
+        struct tree_node node;
+        struct version *version; /* NULL if it has none */
+        struct buffer *buffer;
+};
+
 struct segment {
         struct tree_node node;
         struct heap *heap;
         struct list heap_link;
         struct user *user; /* whose allocation caused it */
         uint64_t size, alignment;
-        /* Its buffers' PROTO_PACKED, _DEDICATED, _GUARD, _GUARD_FRONT and _SAMPLED. */
+        /* Those of its buffers' PROTO_* flags that are the same for every reference. */
         uint64_t flags;
         enum {
                 SEGMENT_PLANNED,
@@ -25,6 +32,7 @@ struct segment {
         struct span span;                 /* if packed */
         struct guard *guard;              /* if guarded */
         struct hal_handle *fabric_handle; /* if it can be shared with other servers */
+        struct member member;             /* if a set's */
 
         size_t n_buffers; /* with those that are being prepared */
         struct list attachments;

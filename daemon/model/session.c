@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "base/account.h"
-#include "daemon/model/buffer.h"
-#include "daemon/model/receipt.h"
+#include "daemon/model/set.h"
 
 #define REAPED_PER_TURN 1024
 
@@ -74,6 +73,13 @@ static size_t reap_one(struct model *model, struct session *session) {
         if (session->holds.root) {
                 hold_drop(model, TREE_FROM(&session->holds, 0, struct hold));
                 return 1;
+        }
+        if (session->openings.root) {
+                struct opening *opening = TREE_FROM(&session->openings, 0, struct opening);
+                size_t effort = 1 + opening->version->members.n_nodes;
+
+                opening_drop(model, opening);
+                return effort;
         }
         if (session->attachments.root) {
                 attachment_drop(model, session, session->attachments.root->key, UINT32_MAX);

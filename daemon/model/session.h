@@ -30,6 +30,7 @@ struct session {
 
         struct tree holds;       /* by buffer */
         struct tree attachments; /* by segment */
+        struct tree openings;    /* by version */
         uint64_t n_bytes;        /* of the buffers that it holds */
         uint64_t n_notices;      /* handled */
 

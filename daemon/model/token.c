@@ -82,6 +82,9 @@ static int check_exportable(const struct buffer *buffer, uint64_t flags, struct 
         const struct segment *segment = buffer->segment;
         const struct heap *heap = segment->heap;
 
+        if (segment->flags & (PROTO_DRAFT | PROTO_TABLE))
+                return fail(error, -EINVAL,
+                            "a set's buffers can be exported only after its commit");
         if (flags & PROTO_FABRIC && !device_has(heap->device, HAL_FABRIC))
                 return fail(error, -EOPNOTSUPP, "%s cannot share memory with other servers",
                             heap->device->name);
@@ -120,7 +123,7 @@ int token_export(struct model *model, struct receipt *receipt, const struct msg_
         struct token *token;
         int r;
 
-        r = reference_find(session, reference, &buffer, error);
+        r = reference_find(model, session, reference, &buffer, error);
         if (r >= 0 && options->flags & ~PROTO_READ_ONLY)
                 r = heap_check_access(model, buffer->segment->heap, session, MAY_WRITE,
                                       "make such a token in", error);

@@ -11,7 +11,7 @@ void saved_name_fields(struct wire *wire, struct saved_name *record) {
         wire_bool(wire, &record->gone);
         wire_u64(wire, &record->id);
         if (record->type == SAVED_ATTACHMENT || record->type == SAVED_HOLD ||
-            record->type == SAVED_RECEIPT)
+            record->type == SAVED_OPENING || record->type == SAVED_RECEIPT)
                 wire_u64(wire, &record->session);
 }
 
@@ -35,6 +35,17 @@ void saved_session_fields(struct wire *wire, struct saved_session *record) {
         wire_u32(wire, &record->uid);
         wire_string(wire, &record->name);
         wire_bool(wire, &record->ended);
+}
+
+void saved_version_fields(struct wire *wire, struct saved_version *record) {
+        wire_u64(wire, &record->heap);
+        wire_u64(wire, &record->number);
+        wire_u64(wire, &record->n_entries);
+        wire_string(wire, &record->name);
+        wire_string(wire, &record->fingerprint);
+        wire_u32(wire, &record->uid);
+        wire_bool(wire, &record->writable);
+        wire_bool(wire, &record->newest);
 }
 
 static void guard_fields(struct wire *wire, struct guard *guard) {
@@ -95,6 +106,7 @@ void saved_receipt_fields(struct wire *wire, struct saved_receipt *record) {
         wire_u64(wire, &record->granted);
         wire_u64(wire, &record->value);
         wire_bool(wire, &record->cancelled);
+        wire_record(wire, msg_reference, &record->opened);
 }
 
 void receipt_item_fields(struct wire *wire, struct receipt_item *record) {
@@ -126,6 +138,33 @@ static struct place write_progress(struct wire *wire, const struct session *sess
         wire_put(wire, saved_name, SAVED_PROGRESS, .id = session->node.key);
         wire_put(wire, msg_number, session->n_notices);
         return (struct place){ STAGE_SESSIONS, session->node.key };
+}
+
+static struct place write_version(struct wire *wire, const struct version *version, bool gone) {
+        wire_put(wire, saved_name, SAVED_VERSION, gone, .id = version->node.key);
+        if (!gone)
+                wire_put(wire, saved_version, .heap = version->set->heap->node.key,
+                         .number = version->number, .n_entries = version->n_entries,
+                         .name = version->set->name, .fingerprint = version->fingerprint,
+                         .uid = (uint32_t)version->user->node.key, .writable = version->writable,
+                         .newest = version == version->set->newest);
+        return (struct place){ STAGE_VERSIONS, version->node.key };
+}
+
+static struct place write_opening(struct wire *wire, const struct opening *opening, bool gone) {
+        wire_put(wire, saved_name, SAVED_OPENING, gone, opening->node.key,
+                 opening->session->node.key);
+        if (!gone)
+                wire_put(wire, saved_hold, opening->n_references[false],
+                         opening->n_references[true]);
+        return (struct place){ STAGE_VERSIONS, opening->node.key };
+}
+
+static struct place write_member(struct wire *wire, const struct member *member, bool gone) {
+        wire_put(wire, saved_name, SAVED_MEMBER, gone, .id = member->node.key);
+        if (!gone)
+                wire_put(wire, msg_number, member->version->node.key);
+        return (struct place){ STAGE_BUFFERS, member->node.key };
 }
 
 static struct place write_segment(struct wire *wire, const struct segment *segment, bool gone) {
@@ -192,7 +231,7 @@ static struct place write_receipt(struct wire *wire, const struct receipt *recei
         if (!gone) {
                 wire_put(wire, saved_receipt, .sequence = receipt->sequence,
                          .granted = receipt->granted, .value = receipt->value,
-                         .cancelled = receipt->cancelled);
+                         .cancelled = receipt->cancelled, .opened = receipt->opened);
                 for (size_t i = 0; i < receipt->n_items; i++) {
                         struct receipt_item item = receipt->items[i];
 
@@ -210,6 +249,12 @@ struct place entry_write(struct wire *wire, enum thing thing, const void *object
                 return write_session(wire, object, gone);
         case THING_PROGRESS:
                 return write_progress(wire, object);
+        case THING_VERSION:
+                return write_version(wire, object, gone);
+        case THING_OPENING:
+                return write_opening(wire, object, gone);
+        case THING_MEMBER:
+                return write_member(wire, object, gone);
         case THING_SEGMENT:
                 return write_segment(wire, object, gone);
         case THING_ATTACHMENT:

@@ -9,6 +9,7 @@
  * follows, and replaces any earlier one.
  */
 
+#include "daemon/model/set.h"
 #include "daemon/model/token.h"
 
 /* Room for the longest entry, which is a full receipt. */
@@ -18,7 +19,7 @@ struct saved_name {
         uint16_t type; /* SAVED_* */
         bool gone;
         uint64_t id;      /* for a token its key, and for a receipt its tag */
-        uint64_t session; /* only for attachments, holds and receipts */
+        uint64_t session; /* only for attachments, holds, openings and receipts */
 };
 DECLARE_RECORD(saved_name);
 
@@ -32,6 +33,9 @@ enum {
         SAVED_HOLD = 7,
         SAVED_TOKEN = 8,
         SAVED_RECEIPT = 9,
+        SAVED_VERSION = 10,
+        SAVED_OPENING = 11, /* a saved_hold */
+        SAVED_MEMBER = 12,  /* named by its buffer; a msg_number: its version */
 };
 
 struct saved_heap {
@@ -49,6 +53,14 @@ struct saved_session {
         bool ended;
 };
 DECLARE_RECORD(saved_session);
+
+struct saved_version {
+        uint64_t heap, number, n_entries;
+        const char *name, *fingerprint;
+        uint32_t uid;
+        bool writable, newest;
+};
+DECLARE_RECORD(saved_version);
 
 struct saved_segment {
         uint64_t heap, size, alignment, flags;
@@ -84,6 +96,7 @@ DECLARE_RECORD(saved_token);
 struct saved_receipt {
         uint64_t sequence, granted, value;
         bool cancelled;
+        struct msg_reference opened;
 };
 DECLARE_RECORD(saved_receipt);
 DECLARE_RECORD(receipt_item);
@@ -92,8 +105,9 @@ DECLARE_RECORD(receipt_item);
 enum stage {
         STAGE_HEAPS,
         STAGE_SESSIONS,
+        STAGE_VERSIONS, /* each with its openings */
         STAGE_SEGMENTS, /* each with its attachments */
-        STAGE_BUFFERS,  /* each with its holds */
+        STAGE_BUFFERS,  /* each with its holds and its membership */
         STAGE_TOKENS,
         STAGE_RECEIPTS,
         N_STAGES,

@@ -35,10 +35,14 @@ static uint32_t checksum(uint64_t position, const uint8_t *bytes, size_t size) {
         for (size_t at = 0; at < size; at += sizeof(uint64_t)) {
                 uint64_t word = 0;
 
-                memcpy(&word, bytes + at, min_u64(size - at, sizeof(word)));
-                sum = scramble(sum ^ le64toh(word));
+                if (size - at >= sizeof(word))
+                        memcpy(&word, bytes + at, sizeof(word));
+                else
+                        memcpy(&word, bytes + at, size - at);
+                sum = (sum ^ le64toh(word)) * UINT64_C(0x9e3779b97f4a7c15);
+                sum ^= sum >> 32;
         }
-        return (uint32_t)sum;
+        return (uint32_t)scramble(sum);
 }
 
 static int map(struct state_file *file, size_t capacity) {

@@ -9,8 +9,9 @@
 #include "daemon/state/state.h"
 
 #define SEGMENT_SIZE_MAX (UINT64_C(1) << 56)
-#define SEGMENT_FLAGS \
-        (PROTO_PACKED | PROTO_DEDICATED | PROTO_GUARD | PROTO_GUARD_FRONT | PROTO_SAMPLED)
+#define SEGMENT_FLAGS                                                                       \
+        (PROTO_PACKED | PROTO_DEDICATED | PROTO_GUARD | PROTO_GUARD_FRONT | PROTO_SAMPLED | \
+         PROTO_DRAFT | PROTO_TABLE | PROTO_SEALABLE)
 
 /* These return -EUCLEAN or -ENOMEM, and leave the sentence to their caller. */
 typedef int restore_fn(struct model *model, const struct saved_name *name, struct wire *entry);
@@ -23,7 +24,7 @@ static int restore_heap(struct model *model, const struct saved_name *name, stru
         struct error ignored;
 
         if (name->gone) {
-                if (!heap || !list_is_empty(&heap->segments))
+                if (!heap || heap->sets || !list_is_empty(&heap->segments))
                         return -EUCLEAN;
                 heap_free(model, heap);
                 return 0;
@@ -39,7 +40,8 @@ static int restore_heap(struct model *model, const struct saved_name *name, stru
                 heap = heap_new(model, name->id, record.name, device, record.removed);
         if (!device || !heap)
                 return -ENOMEM;
-        if (heap->device != device && !list_is_empty(&heap->segments))
+        if ((heap->device != device && !list_is_empty(&heap->segments)) ||
+            (record.removed && heap->sets))
                 return -EUCLEAN;
 
         heap->device = device;
@@ -57,7 +59,7 @@ static int restore_session(struct model *model, const struct saved_name *name, s
 
         if (name->gone) {
                 if (!session || session->holds.root || session->attachments.root ||
-                    receipt_first(model, session))
+                    session->openings.root || receipt_first(model, session))
                         return -EUCLEAN;
                 session_free(model, session);
                 return 0;
@@ -86,6 +88,82 @@ static int restore_progress(struct model *model, const struct saved_name *name,
         if (!session || wire_record(entry, msg_number, &record) < 0)
                 return -EUCLEAN;
         session->n_notices = record.value;
+        return 0;
+}
+
+static int restore_version(struct model *model, const struct saved_name *name, struct wire *entry) {
+        struct version *version = TREE_FIND(&model->versions, name->id, struct version), **place;
+        struct saved_version record;
+        struct error ignored;
+        struct heap *heap;
+        struct user *user;
+
+        if (name->gone) {
+                if (!version)
+                        return -EUCLEAN;
+                version_free(model, version);
+                return 0;
+        }
+
+        wire_record(entry, saved_version, &record);
+        heap = TREE_FIND(&model->heaps, record.heap, struct heap);
+        if (entry->error || !heap || heap->removed || record.number >= MODEL_ID_LIMIT / 2 ||
+            proto_check_set_text(record.name, "name", &ignored) < 0 ||
+            strlen(record.fingerprint) > PROTO_SET_TEXT_MAX)
+                return -EUCLEAN;
+        user = user_get(model, record.uid);
+        if (user && !version)
+                version = version_new(model, name->id, heap, record.name, record.fingerprint, user);
+        if (!user || !version)
+                return -ENOMEM;
+
+        version->number = record.number;
+        version->n_entries = record.n_entries;
+        version->writable = record.writable;
+        model->next_id = max_u64(model->next_id, record.number + 1);
+        if (version->set->draft == version)
+                version->set->draft = NULL;
+        if (version->set->newest == version)
+                version->set->newest = NULL;
+        place = record.number == 0 ? &version->set->draft
+                : record.newest    ? &version->set->newest
+                                   : NULL;
+        if (place && *place)
+                return -EUCLEAN;
+        if (place)
+                *place = version;
+        return 0;
+}
+
+static int restore_opening(struct model *model, const struct saved_name *name, struct wire *entry) {
+        struct session *session = TREE_FIND(&model->sessions, name->session, struct session);
+        struct version *version = TREE_FIND(&model->versions, name->id, struct version);
+        struct saved_hold record = {};
+
+        if (!session || !version || (!name->gone && wire_record(entry, saved_hold, &record) < 0))
+                return -EUCLEAN;
+        return opening_set(model, session, version, record.n_read_only, record.n_writable);
+}
+
+static int restore_member(struct model *model, const struct saved_name *name, struct wire *entry) {
+        struct buffer *buffer = TREE_FIND(&model->buffers, name->id, struct buffer);
+        struct version *version;
+        struct msg_number id;
+
+        if (!buffer || buffer->segment->flags & (PROTO_PACKED | PROTO_DRAFT) ||
+            !buffer->segment->member.version == name->gone)
+                return -EUCLEAN;
+        if (name->gone) {
+                version_remove_member(model, buffer);
+                return 0;
+        }
+
+        wire_record(entry, msg_number, &id);
+        version = TREE_FIND(&model->versions, id.value, struct version);
+        if (!version || version->number == 0 ||
+            (buffer->segment->flags & PROTO_TABLE && version->table))
+                return -EUCLEAN;
+        version_add_member(model, version, buffer);
         return 0;
 }
 
@@ -123,8 +201,9 @@ static int restore_segment(struct model *model, const struct saved_name *name, s
         if (entry->error || !segment_makes_sense(&record) || !heap ||
             heap->device->state != PROTO_DEVICE_READY)
                 return -EUCLEAN;
-        if (segment && (segment->flags != record.flags || segment->size != record.size ||
-                        (segment->guard && segment->guard->size != record.guard.size)))
+        if (segment &&
+            ((segment->flags ^ record.flags) & ~PROTO_DRAFT || segment->size != record.size ||
+             (segment->guard && segment->guard->size != record.guard.size)))
                 return -EUCLEAN;
 
         user = user_get(model, record.uid);
@@ -134,6 +213,7 @@ static int restore_segment(struct model *model, const struct saved_name *name, s
         if (!user || !segment)
                 return -ENOMEM;
         segment->state = SEGMENT_READY;
+        segment->flags = record.flags;
         if (segment->guard)
                 *segment->guard = record.guard;
         if (record.retired && segment->span.first)
@@ -168,7 +248,7 @@ static int restore_buffer(struct model *model, const struct saved_name *name, st
         struct error ignored;
 
         if (name->gone) {
-                if (!buffer || !list_is_empty(&buffer->tokens))
+                if (!buffer || !list_is_empty(&buffer->tokens) || buffer->segment->member.version)
                         return -EUCLEAN;
                 buffer_free(model, buffer);
                 return 0;
@@ -260,6 +340,7 @@ static int restore_receipt(struct model *model, const struct saved_name *name, s
         receipt->cancelled = record.cancelled;
         receipt->granted = record.granted;
         receipt->value = record.value;
+        receipt->opened = record.opened;
         while (receipt->n_items < receipt->capacity)
                 wire_record(entry, receipt_item, &receipt->items[receipt->n_items++]);
         return entry->error ? -EUCLEAN : 0;
@@ -279,6 +360,9 @@ static int apply(struct wire *entry, void *userdata, struct error *error) {
                 [SAVED_HOLD] = { "reference", restore_hold },
                 [SAVED_TOKEN] = { "token", restore_token },
                 [SAVED_RECEIPT] = { "receipt", restore_receipt },
+                [SAVED_VERSION] = { "set", restore_version },
+                [SAVED_OPENING] = { "set's reader", restore_opening },
+                [SAVED_MEMBER] = { "set's buffer", restore_member },
         };
         struct model *model = userdata;
         struct saved_name name = {};

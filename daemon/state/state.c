@@ -94,6 +94,12 @@ static void copy(struct state *state, enum thing thing, const void *object) {
         append_to_successor(state, &entry);
 }
 
+static void copy_version(struct state *state, struct version *version) {
+        copy(state, THING_VERSION, version);
+        LIST_FOREACH (struct opening, opening, &version->openings, version_link)
+                copy(state, THING_OPENING, opening);
+}
+
 static void copy_segment(struct state *state, struct segment *segment) {
         if (segment->state != SEGMENT_READY)
                 return;
@@ -105,16 +111,17 @@ static void copy_segment(struct state *state, struct segment *segment) {
 
 static void copy_buffer(struct state *state, struct buffer *buffer) {
         copy(state, THING_BUFFER, buffer);
+        if (buffer->segment->member.version)
+                copy(state, THING_MEMBER, &buffer->segment->member);
         LIST_FOREACH (struct hold, hold, &buffer->holds, buffer_link)
                 copy(state, THING_HOLD, hold);
 }
 
 static void copy_next(struct state *state) {
         const struct model *model = state->model;
-        const struct tree *trees[N_STAGES] = {
-                &model->heaps,   &model->sessions, &model->segments,
-                &model->buffers, &model->tokens,   &model->receipts
-        };
+        const struct tree *trees[N_STAGES] = { &model->heaps,    &model->sessions, &model->versions,
+                                               &model->segments, &model->buffers,  &model->tokens,
+                                               &model->receipts };
         enum stage stage = state->cursor.stage;
         struct tree_node *node = tree_from(trees[stage], state->cursor.key);
 
@@ -129,6 +136,8 @@ static void copy_next(struct state *state) {
                 copy(state, THING_HEAP, CONTAINER_OF(node, struct heap, node));
         else if (stage == STAGE_SESSIONS)
                 copy(state, THING_SESSION, CONTAINER_OF(node, struct session, node));
+        else if (stage == STAGE_VERSIONS)
+                copy_version(state, CONTAINER_OF(node, struct version, node));
         else if (stage == STAGE_SEGMENTS)
                 copy_segment(state, CONTAINER_OF(node, struct segment, node));
         else if (stage == STAGE_BUFFERS)
@@ -144,7 +153,8 @@ static bool is_outgrown(const struct state *state) {
         const struct model *model = state->model;
         uint64_t n_alive = model->heaps.n_nodes + model->sessions.n_nodes +
                            model->segments.n_nodes + model->n_attachments + model->buffers.n_nodes +
-                           model->n_holds + model->tokens.n_nodes + model->receipts.n_nodes;
+                           model->n_holds + model->versions.n_nodes + model->n_openings +
+                           model->n_members + model->tokens.n_nodes + model->receipts.n_nodes;
 
         return state->current.n_entries > 2 * n_alive + SPARE_ENTRIES ||
                state->current.length > 2 * state->fresh_length + SPARE_BYTES;

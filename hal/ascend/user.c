@@ -37,11 +37,11 @@ DEFINE_CLEANUP(struct mapping *, mapping_free)
 static int mapping_place(struct mapping *mapping, const struct hal_map_request *request,
                          struct error *error) {
         uint64_t span = request->size + 2 * request->guard_size;
-        void *reservation = NULL;
+        void *reservation = mapping->reservation;
         char *address;
         int r;
 
-        r = ASCEND_CALL(error, halMemAddressReserve, &reservation, span, 0, NULL, ASCEND_PAGE_HUGE);
+        r = reservation ? 0 : ASCEND_CALL(error, halMemAddressReserve, &reservation, span, 0, NULL, ASCEND_PAGE_HUGE);
         if (r < 0)
                 return fail(error, r, "cannot reserve %s of device addresses: %s", SIZE_TEXT(span),
                             error->text);
@@ -101,14 +101,11 @@ static int request_prepare(const struct hal_map_request *request, struct ascend_
         return r;
 }
 
-static int mapping_new(const struct hal_map_request *request, struct ascend_ticket *ticket,
-                       struct mapping **ret, struct error *error) {
-        CLEANUP(mapping_freep) struct mapping *mapping = calloc(1, sizeof(*mapping));
+static int mapping_attach(struct mapping *mapping, const struct hal_map_request *request,
+                       struct ascend_ticket *ticket, struct error *error) {
         struct ascend_ids target;
         int r;
 
-        if (!mapping)
-                return fail_oom(error);
         r = request_prepare(request, ticket, &target, error);
         if (r < 0)
                 return r;
@@ -128,7 +125,6 @@ static int mapping_new(const struct hal_map_request *request, struct ascend_tick
                 return fail(error, -EOPNOTSUPP,
                             "the driver mapped the segment at %p, which is not aligned to %s",
                             mapping->address, SIZE_TEXT(request->alignment));
-        *ret = TAKE(mapping);
         return 0;
 }
 
@@ -146,10 +142,9 @@ static int ascend_resolve_local(unsigned local, unsigned *ret, struct error *err
         return 0;
 }
 
-static int ascend_map(const struct hal_map_request *request, struct hal_mapping *ret,
-                      struct error *error) {
+static int ascend_remap(const struct hal_map_request *request, struct hal_mapping *ret, struct error *error) {
+        struct mapping *mapping = ret->driver_data;
         struct ascend_ticket ticket;
-        struct mapping *mapping = NULL;
         int r;
 
         r = ascend_ticket_decode(request->handle, &ticket, error);
@@ -162,17 +157,25 @@ static int ascend_map(const struct hal_map_request *request, struct hal_mapping 
         if (r < 0)
                 return r;
 
-        r = mapping_new(request, &ticket, &mapping, error);
+        mapping_unmap(mapping);
+        r = mapping_attach(mapping, request, &ticket, error);
         if (r < 0) {
                 ascend_runtime_suspect_fork(error);
                 return r;
         }
-        *ret = (struct hal_mapping){
-                .address = mapping->address,
-                .size = request->size,
-                .guard_size = request->guard_size,
-                .driver_data = mapping,
-        };
+        ret->address = mapping->address;
+        return 0;
+}
+
+static int ascend_map(const struct hal_map_request *request, struct hal_mapping *ret, struct error *error) {
+        CLEANUP(mapping_freep) struct mapping *mapping = calloc(1, sizeof(*mapping));
+        struct hal_mapping result = { .size = request->size, .guard_size = request->guard_size, .driver_data = mapping };
+        int r = mapping ? ascend_remap(request, &result, error) : fail_oom(error);
+
+        if (r < 0)
+                return r;
+        result.driver_data = TAKE(mapping);
+        *ret = result;
         return 0;
 }
 
@@ -202,6 +205,7 @@ static int ascend_mapping_write(struct hal_mapping *mapping, uint64_t offset, co
 const struct hal_user hal_ascend_user = {
         .resolve_local = ascend_resolve_local,
         .map = ascend_map,
+.remap = ascend_remap,
         .unmap = ascend_unmap,
         .release = ascend_release,
         .clear = ascend_mapping_clear,

@@ -85,8 +85,8 @@ static int host_create(struct hal_device *device, uint64_t size, bool fabric,
                 return fail_call(error, "fchmod");
         if (ftruncate(fd, (off_t)size) < 0)
                 return fail_call(error, "ftruncate");
-        /* No client may cause SIGBUS in the others, outgrow its quota or lock the others out. */
-        if (fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
+        /* No client may cause SIGBUS in the others, or outgrow its quota. */
+        if (fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) < 0)
                 return fail_call(error, "F_ADD_SEALS");
 
         segment = malloc(sizeof(*segment));
@@ -95,6 +95,21 @@ static int host_create(struct hal_device *device, uint64_t size, bool fabric,
         *segment = (struct host_segment){ .fd = take_fd(&fd), .size = size };
         *ret = (struct hal_segment *)segment;
         return 0;
+}
+
+/* Either way no client can add a seal afterwards, and lock the others out. */
+static int host_seal(struct hal_segment *segment, bool read_only, struct error *error) {
+        int fd = host_segment(segment)->fd, seals = F_SEAL_SEAL | (read_only ? F_SEAL_WRITE : 0);
+        int present = fcntl(fd, F_GET_SEALS);
+
+        if ((present >= 0 && (present & seals) == seals) || fcntl(fd, F_ADD_SEALS, seals) == 0)
+                return 0;
+        if (errno == EBUSY)
+                return fail(error, -EBUSY,
+                            "a buffer of the draft is still mapped writable, or in use for I/O: "
+                            "unmap every copy of its mapping, in child processes too, and commit "
+                            "again");
+        return fail_call(error, "F_ADD_SEALS");
 }
 
 static int host_share(struct hal_segment *segment, const struct hal_peer *peer,
@@ -124,7 +139,9 @@ static int host_clear(struct hal_segment *segment, uint64_t offset, uint64_t siz
 
 static int host_destroy(struct hal_segment *segment, bool in_use, struct error *error) {
         CLEANUP_FREE struct host_segment *host = host_segment(segment);
-        int r = in_use ? 0 : host_clear(segment, 0, host->size, error);
+        /* A sealed one cannot be punched out, and lasts until its last mapping goes. */
+        bool stays = in_use || fcntl(host->fd, F_GET_SEALS) & (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE);
+        int r = stays ? 0 : host_clear(segment, 0, host->size, error);
 
         close(host->fd);
         return r;
@@ -162,6 +179,7 @@ const struct hal_owner hal_host_owner = {
         .open = host_open,
         .get_free = host_get_free,
         .create = host_create,
+        .seal = host_seal,
         .share = host_share,
         .destroy = host_destroy,
         .clear = host_clear,

@@ -2,7 +2,7 @@
 
 /* Host memory: mapping a segment's memfd. */
 
-#include <inttypes.h>
+#include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -19,6 +19,10 @@
 
 static uint8_t *at(const struct hal_mapping *mapping, uint64_t offset) {
         return (uint8_t *)mapping->address + offset;
+}
+
+static int fail_handle(struct error *error) {
+        return fail(error, -EBADMSG, "shmd sent a host segment that is not as it says");
 }
 
 static int fail_mmap(struct error *error, uint64_t size) {
@@ -59,37 +63,52 @@ static void host_release(struct hal_mapping *mapping) {
         munmap(at(mapping, 0) - mapping->guard_size, mapping->size + 2 * mapping->guard_size);
 }
 
-static int host_map(const struct hal_map_request *request, struct hal_mapping *ret,
-                    struct error *error) {
-        struct hal_mapping mapping = { .size = request->size, .guard_size = request->guard_size };
-        bool placed = request->guard_size > 0 || request->alignment > page_size();
+/* Maps at mapping->address, or anywhere if that is NULL. */
+static int host_remap(const struct hal_map_request *request, struct hal_mapping *mapping,
+                      struct error *error) {
         struct stat status;
         void *address;
 
         /* A shorter file would turn into SIGBUS later. */
         if (fstat(request->handle->fd, &status) < 0 || (uint64_t)status.st_size < request->size ||
-            request->size % page_size() != 0 || request->guard_size % page_size() != 0)
-                return fail(error, -EBADMSG, "shmd sent a host segment that is not as it says");
+            request->size != mapping->size)
+                return fail_handle(error);
 
-        if (placed) {
+        /* Some kernels take the old mapping away before they notice the seal. */
+        if (mapping->address && request->writable &&
+            fcntl(request->handle->fd, F_GET_SEALS) & F_SEAL_WRITE)
+                return fail(error, -EACCES, "the segment is sealed");
+
+        address = mmap(mapping->address, request->size,
+                       PROT_READ | (request->writable ? PROT_WRITE : 0),
+                       MAP_SHARED | (mapping->address ? MAP_FIXED : 0), request->handle->fd, 0);
+        if (address == MAP_FAILED)
+                return fail_mmap(error, request->size);
+        if (request->uninherited)
+                madvise(address, request->size, MADV_DONTFORK);
+        mapping->address = address;
+        return 0;
+}
+
+static int host_map(const struct hal_map_request *request, struct hal_mapping *ret,
+                    struct error *error) {
+        struct hal_mapping mapping = { .size = request->size, .guard_size = request->guard_size };
+        int r;
+
+        if (request->size % page_size() != 0 || request->guard_size % page_size() != 0)
+                return fail_handle(error);
+        if (request->guard_size > 0 || request->alignment > page_size()) {
                 mapping.address = reserve(request);
                 if (mapping.address == MAP_FAILED)
                         return fail_mmap(error, request->size);
         }
-        address = mmap(mapping.address, request->size,
-                       PROT_READ | (request->writable ? PROT_WRITE : 0),
-                       MAP_SHARED | (placed ? MAP_FIXED : 0), request->handle->fd, 0);
-        if (address == MAP_FAILED) {
-                int r = fail_mmap(error, request->size);
 
-                if (placed)
-                        host_release(&mapping);
-                return r;
-        }
-
-        mapping.address = address;
-        *ret = mapping;
-        return 0;
+        r = host_remap(request, &mapping, error);
+        if (r >= 0)
+                *ret = mapping;
+        else if (mapping.address)
+                host_release(&mapping);
+        return r;
 }
 
 static void host_unmap(struct hal_mapping *mapping) {
@@ -138,6 +157,7 @@ static int host_populate(struct hal_mapping *mapping, uint64_t offset, uint64_t 
 
 const struct hal_user hal_host_user = {
         .map = host_map,
+        .remap = host_remap,
         .unmap = host_unmap,
         .release = host_release,
         .clear = host_clear,

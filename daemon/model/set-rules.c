@@ -1,0 +1,213 @@
+/* SPDX-License-Identifier: MIT */
+
+/* Opening, committing and unlinking sets. */
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "daemon/model/set.h"
+
+#define TABLE_HEAP "@tables"
+
+struct heap *sets_table_heap(struct model *model) {
+        struct device *host = device_get(model, (struct hal_name){ .kind = HAL_KIND_HOST });
+        struct heap *heap = heap_find(model, TABLE_HEAP);
+
+        if (!heap && host &&
+            (heap = heap_new(model, model_new_id(model), TABLE_HEAP, host, false))) {
+                heap->origin = HEAP_TABLES;
+                model_save(model, THING_HEAP, heap);
+        }
+        return heap;
+}
+
+static int take_reference(struct model *model, struct receipt *receipt, struct version *version,
+                          bool writable, struct error *error) {
+        struct session *session = receipt->session;
+        const struct opening *opening =
+                TREE_FIND(&session->openings, version->node.key, struct opening);
+        uint32_t n[2] = { opening ? opening->n_references[false] : 0,
+                          opening ? opening->n_references[true] : 0 };
+        int r = user_check(model, session->user, LIMIT_BUFFERS, !opening, error);
+
+        if (r < 0)
+                return r;
+        if (n[writable]++ == UINT32_MAX)
+                return fail(error, -E2BIG, "a connection can open a version %" PRIu32 " times",
+                            UINT32_MAX);
+        if (opening_set(model, session, version, n[false], n[true]) < 0)
+                return fail_oom(error);
+        receipt->opened = (struct msg_reference){ version->node.key, writable };
+        return 0;
+}
+
+static int fail_busy(const struct version *version, const char *doing, struct error *error) {
+        const struct identity *holder = &(struct identity){};
+
+        LIST_FOREACH (struct opening, opening, &version->openings, version_link)
+                if (version->number == 0 || opening->n_references[true] > 0)
+                        holder = &opening->session->identity;
+        return fail(error, -EBUSY,
+                    "pid %" PRIu32 " (user %" PRIu32
+                    ") is %s set \"%.256s\": wait for it with wait_usec",
+                    holder->pid, holder->uid, doing, version->set->name);
+}
+
+static int open_draft(struct model *model, struct receipt *receipt, struct heap *heap,
+                      const struct msg_set_open *request, struct error *error) {
+        const struct set *set = set_find(heap, request->name);
+        struct session *session = receipt->session;
+        struct version *draft;
+        int r;
+
+        r = heap_check_access(model, heap, session, MAY_WRITE, "build a set in", error);
+        if (r < 0)
+                return r;
+        if (set && set->draft)
+                return fail_busy(set->draft, "building", error);
+        r = user_check(model, session->user, LIMIT_SETS, 1, error);
+        if (r < 0)
+                return r;
+
+        draft = version_new(model, model_new_id(model), heap, request->name, request->fingerprint,
+                            session->user);
+        if (!draft)
+                return fail_oom(error);
+        draft->writable = request->flags & PROTO_WRITABLE;
+        draft->set->draft = draft;
+        model_save(model, THING_VERSION, draft);
+        r = take_reference(model, receipt, draft, draft->writable, error);
+        version_settle(model, draft);
+        return r;
+}
+
+static int check_suitable(const struct heap *heap, const struct version *newest,
+                          const struct msg_set_open *request, struct error *error) {
+        if (!newest)
+                return fail(
+                        error, -ENOENT,
+                        "heap %s has no set \"%.256s\": shmctl sets lists them, and shmctl load or "
+                        "SHMC_BUILD makes one",
+                        heap->name, request->name);
+        if (newest->number <= request->newer_than)
+                return fail(error, -ENOENT,
+                            "set \"%.256s\" has no version above %" PRIu64
+                            ": its newest is %" PRIu64,
+                            request->name, request->newer_than, newest->number);
+        if (*request->fingerprint && strcmp(request->fingerprint, newest->fingerprint) != 0)
+                return fail(
+                        error, -EMEDIUMTYPE,
+                        "set \"%.256s\" has the fingerprint \"%.256s\", not \"%.256s\": build it "
+                        "anew with SHMC_BUILD",
+                        request->name, newest->fingerprint, request->fingerprint);
+        return 0;
+}
+
+static int check_writable(const struct session *session, const struct version *version,
+                          const struct msg_set_open *request, struct error *error) {
+        const struct opening *own =
+                TREE_FIND(&session->openings, version->node.key, struct opening);
+        /* A writer that resumes is not in its own way. */
+        bool succeeds_itself =
+                own && own->n_references[true] > 0 && request->writer_of == version->node.key;
+
+        if (!version->writable)
+                return fail(error, -EACCES,
+                            "version %" PRIu64 " of set \"%.256s\" is read-only: only one that was "
+                            "built with SHMC_WRITABLE opens with it",
+                            version->number, request->name);
+        return version->n_writers > succeeds_itself ? fail_busy(version, "writing", error) : 0;
+}
+
+int set_open(struct model *model, struct receipt *receipt, struct heap *heap,
+             const struct msg_set_open *request, struct error *error) {
+        const struct set *set = set_find(heap, request->name);
+        struct version *newest = set ? set->newest : NULL;
+        bool writable = request->flags & PROTO_WRITABLE;
+        int r;
+
+        r = heap_check_access(model, heap, receipt->session, writable ? MAY_WRITE : MAY_READ,
+                              writable ? "write sets in" : "open sets in", error);
+        if (r < 0)
+                return r;
+        r = check_suitable(heap, newest, request, error);
+        if (request->flags & PROTO_REPLACE || (r < 0 && request->flags & PROTO_BUILD))
+                return open_draft(model, receipt, heap, request, error);
+        if (r >= 0 && writable)
+                r = check_writable(receipt->session, newest, request, error);
+        return r < 0 ? r : take_reference(model, receipt, newest, writable, error);
+}
+
+static void dethrone(struct model *model, struct set *set) {
+        struct version *old = TAKE(set->newest);
+
+        model->hooks->set_changed(model, set);
+        if (old) {
+                model_save(model, THING_VERSION, old);
+                version_settle(model, old);
+        }
+}
+
+int set_unlink(struct model *model, const struct session *session, struct heap *heap,
+               const char *name, struct error *error) {
+        struct set *set = set_find(heap, name);
+        int r = heap_check_access(model, heap, session, MAY_WRITE, "unlink sets in", error);
+
+        if (r < 0)
+                return r;
+        if (!set || !set->newest)
+                return fail(error, -ENOENT, "heap %s has no set \"%.256s\": shmctl sets lists them",
+                            heap->name, name);
+        dethrone(model, set);
+        return 0;
+}
+
+int commit_add(const struct model *model, struct commit *commit, const struct session *session,
+               uint64_t id, bool is_table, struct error *error) {
+        const struct version *draft = commit->draft;
+        const struct segment *segment;
+        struct buffer *buffer;
+        int r;
+
+        if (!is_table && commit->n_buffers == PROTO_SET_BUFFERS_MAX)
+                return fail(error, -E2BIG,
+                            "a version can have %d buffers: make fewer and larger ones",
+                            PROTO_SET_BUFFERS_MAX);
+        r = reference_find(model, session, &(struct msg_reference){ id, true }, &buffer, error);
+        if (r < 0)
+                return r;
+
+        segment = buffer->segment;
+        if (!(segment->flags & PROTO_DRAFT) || !(segment->flags & PROTO_TABLE) == is_table ||
+            (!is_table &&
+             (segment->heap != draft->set->heap ||
+              !(segment->flags & PROTO_SEALABLE) == version_gets_sealed(draft) ||
+              (commit->n_buffers > 0 && id <= commit->buffers[commit->n_buffers - 1]->node.key))))
+                return fail(error, -EINVAL,
+                            "buffer %" PRIu64
+                            " was not allocated for this draft, or is out of order",
+                            id);
+        commit->buffers[commit->n_buffers++] = buffer;
+        return 0;
+}
+
+void commit_apply(struct model *model, const struct commit *commit, struct session *session) {
+        struct version *version = commit->draft;
+        struct set *set = version->set;
+
+        dethrone(model, set);
+        set->draft = NULL;
+        set->newest = version;
+        version->number = model_new_id(model);
+        version->n_entries = commit->n_entries;
+        model_save(model, THING_VERSION, version);
+
+        for (size_t i = 0; i < commit->n_buffers; i++) {
+                struct buffer *buffer = commit->buffers[i];
+
+                buffer->segment->flags &= ~PROTO_DRAFT;
+                model_save(model, THING_SEGMENT, buffer->segment);
+                version_add_member(model, version, buffer);
+                reference_drop(model, session, buffer->node.key, true);
+        }
+}

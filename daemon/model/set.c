@@ -1,0 +1,188 @@
+/* SPDX-License-Identifier: MIT */
+
+/* The lives of sets, versions and openings. */
+
+#include <inttypes.h>
+#include <search.h>
+#include <string.h>
+
+#include "daemon/model/set.h"
+
+static int compare_names(const void *a, const void *b) {
+        return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+struct set *set_find(const struct heap *heap, const char *name) {
+        struct set **found = tfind(&name, &heap->sets, compare_names);
+
+        return found ? *found : NULL;
+}
+
+static struct set *set_get(struct heap *heap, const char *name) {
+        struct set *set = set_find(heap, name);
+
+        if (set)
+                return set;
+        set = malloc(sizeof(*set) + strlen(name) + 1);
+        if (!set)
+                return NULL;
+        *set = (struct set){ .name = memcpy(set + 1, name, strlen(name) + 1), .heap = heap };
+        if (!tsearch(set, &heap->sets, compare_names))
+                free(TAKE(set));
+        return set;
+}
+
+struct version *version_new(struct model *model, uint64_t id, struct heap *heap, const char *name,
+                            const char *fingerprint, struct user *user) {
+        size_t fingerprint_size = strlen(fingerprint) + 1;
+        CLEANUP_FREE struct version *version = malloc(sizeof(*version) + fingerprint_size);
+        struct set *set = version ? set_get(heap, name) : NULL;
+
+        if (!set)
+                return NULL;
+        *version = (struct version){ .node.key = id, .set = set, .user = user };
+        memcpy(version->fingerprint, fingerprint, fingerprint_size);
+        list_init(&version->openings);
+        tree_insert(&model->versions, &version->node);
+        set->n_versions++;
+        user->used[LIMIT_SETS]++;
+        return TAKE(version);
+}
+
+static struct buffer *first_member(const struct version *version) {
+        struct member *member = TREE_FROM(&version->members, 0, struct member);
+
+        return member ? member->buffer : version->table;
+}
+
+void version_free(struct model *model, struct version *version) {
+        struct set *set = version->set;
+
+        LIST_FOREACH (struct opening, opening, &version->openings, version_link)
+                opening_set(model, opening->session, version, 0, 0);
+        for (struct buffer *buffer; (buffer = first_member(version));)
+                version_remove_member(model, buffer);
+        model_unsave(model, THING_VERSION, version);
+
+        if (set->draft == version)
+                set->draft = NULL;
+        if (set->newest == version)
+                set->newest = NULL;
+        if (--set->n_versions == 0) {
+                tdelete(set, &set->heap->sets, compare_names);
+                free(set);
+        }
+        version->user->used[LIMIT_SETS]--;
+        tree_remove(&model->versions, &version->node);
+        free(version);
+}
+
+void version_add_member(struct model *model, struct version *version, struct buffer *buffer) {
+        struct member *member = &buffer->segment->member;
+
+        *member = (struct member){ .node.key = buffer->node.key,
+                                   .version = version,
+                                   .buffer = buffer };
+        if (buffer->segment->flags & PROTO_TABLE) {
+                version->table = buffer;
+        } else {
+                tree_insert(&version->members, &member->node);
+                version->size += buffer->size;
+        }
+        model->n_members++;
+        model_save(model, THING_MEMBER, member);
+}
+
+void version_remove_member(struct model *model, struct buffer *buffer) {
+        struct member *member = &buffer->segment->member;
+        struct version *version = member->version;
+
+        model_unsave(model, THING_MEMBER, member);
+        if (buffer == version->table) {
+                version->table = NULL;
+        } else {
+                tree_remove(&version->members, &member->node);
+                version->size -= buffer->size;
+        }
+        model->n_members--;
+        *member = (struct member){};
+}
+
+void version_settle(struct model *model, struct version *version) {
+        if (version == version->set->newest || !list_is_empty(&version->openings))
+                return;
+        for (struct buffer *buffer; (buffer = first_member(version));) {
+                version_remove_member(model, buffer);
+                buffer_settle(model, buffer);
+        }
+        version_free(model, version);
+}
+
+int opening_set(struct model *model, struct session *session, struct version *version,
+                uint32_t n_read_only, uint32_t n_writable) {
+        struct opening *opening = TREE_FIND(&session->openings, version->node.key, struct opening);
+
+        if (!opening) {
+                opening = malloc(sizeof(*opening));
+                if (!opening)
+                        return -ENOMEM;
+                *opening = (struct opening){ .node.key = version->node.key,
+                                             .session = session,
+                                             .version = version };
+                list_init(&opening->version_link);
+                list_append(&version->openings, &opening->version_link);
+                tree_insert(&session->openings, &opening->node);
+                session->user->used[LIMIT_BUFFERS]++;
+                model->n_openings++;
+        }
+
+        version->n_writers += (uint64_t)n_writable - opening->n_references[true];
+        opening->n_references[false] = n_read_only;
+        opening->n_references[true] = n_writable;
+        if (n_read_only > 0 || n_writable > 0) {
+                model_save(model, THING_OPENING, opening);
+                return 0;
+        }
+
+        model_unsave(model, THING_OPENING, opening);
+        list_remove(&opening->version_link);
+        tree_remove(&session->openings, &opening->node);
+        session->user->used[LIMIT_BUFFERS]--;
+        model->n_openings--;
+        free(opening);
+        return 0;
+}
+
+static void reduce(struct model *model, struct opening *opening, uint32_t n_read_only,
+                   uint32_t n_writable) {
+        struct version *version = opening->version;
+
+        if (version == version->set->draft || n_writable < opening->n_references[true])
+                model->hooks->set_changed(model, version->set);
+        opening_set(model, opening->session, version, n_read_only, n_writable);
+        version_settle(model, version);
+}
+
+void opening_close(struct model *model, struct session *session, uint64_t version, bool writable) {
+        struct opening *opening = TREE_FIND(&session->openings, version, struct opening);
+
+        if (opening && opening->n_references[writable] > 0)
+                reduce(model, opening, opening->n_references[false] - !writable,
+                       opening->n_references[true] - writable);
+}
+
+void opening_drop(struct model *model, struct opening *opening) {
+        reduce(model, opening, 0, 0);
+}
+
+int opening_find_version(const struct session *session, uint64_t id, struct version **ret,
+                         struct error *error) {
+        struct opening *opening = TREE_FIND(&session->openings, id, struct opening);
+
+        if (!opening)
+                return fail(error, -ESTALE,
+                            "the set is not open any more, because shmd was stopped or lost its "
+                            "keeper: close it and open it again");
+        *ret = opening->version;
+        return 0;
+}

@@ -1,0 +1,94 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/*
+ * Sets. A draft is only the right to build the next version: its buffers are ordinary references of
+ * the builder until the commit, so they go with it if it dies. The table of entries is one more
+ * buffer, in host memory, which the daemon seals and hands out but never reads.
+ */
+
+#include "daemon/model/buffer.h"
+#include "daemon/model/receipt.h"
+
+/* A name in a heap. It exists while it has a version or a draft. */
+struct set {
+        const char *name; /* first, so that a pointer to a name can stand for a set in a search */
+        struct heap *heap;
+        struct version *newest, *draft;
+        size_t n_versions;
+};
+
+struct version {
+        struct tree_node node;
+        struct set *set;
+        struct user *user; /* who built it */
+        uint64_t number;   /* 0 for a draft */
+        uint64_t n_entries, size;
+        bool writable;
+
+        struct tree members; /* its segments' members, by buffer id */
+        struct buffer *table;
+        struct list openings;
+        uint64_t n_writers;
+        char fingerprint[];
+};
+
+/* All of one session's references to one version. */
+struct opening {
+        struct tree_node node; /* in the session */
+        struct session *session;
+        struct version *version;
+        struct list version_link;
+        uint32_t n_references[2]; /* read-only, writable */
+};
+
+struct set *set_find(const struct heap *heap, const char *name);
+
+/* NULL without memory. The caller makes it the set's draft or newest version, and saves it. */
+struct version *version_new(struct model *model, uint64_t id, struct heap *heap, const char *name,
+                            const char *fingerprint, struct user *user);
+/* Leaves its buffers alone. */
+void version_free(struct model *model, struct version *version);
+/* Frees it, and its buffers with it, unless it is the newest or is open. */
+void version_settle(struct model *model, struct version *version);
+void version_add_member(struct model *model, struct version *version, struct buffer *buffer);
+void version_remove_member(struct model *model, struct buffer *buffer);
+
+static inline bool version_gets_sealed(const struct version *version) {
+        return !version->writable && device_has(version->set->heap->device, HAL_ENFORCES_READ_ONLY);
+}
+
+/* Sets the number of references. 0 for both ends the opening, and nothing else. */
+int opening_set(struct model *model, struct session *session, struct version *version,
+                uint32_t n_read_only, uint32_t n_writable);
+/* Ends one reference, and ignores an unknown one. */
+void opening_close(struct model *model, struct session *session, uint64_t version, bool writable);
+/* Ends all its references. */
+void opening_drop(struct model *model, struct opening *opening);
+/* -ESTALE unless @session has that version open. */
+int opening_find_version(const struct session *session, uint64_t id, struct version **ret,
+                         struct error *error);
+
+/* set-rules.c */
+
+/* Gives @receipt's session a version or a draft. -ENOENT, -EMEDIUMTYPE and -EBUSY may pass. */
+int set_open(struct model *model, struct receipt *receipt, struct heap *heap,
+             const struct msg_set_open *request, struct error *error);
+int set_unlink(struct model *model, const struct session *session, struct heap *heap,
+               const char *name, struct error *error);
+
+/* The heap that tables lie in, which no client sees or can name. NULL without memory. */
+struct heap *sets_table_heap(struct model *model);
+
+struct commit {
+        struct version *draft;
+        uint64_t n_entries;
+        size_t n_buffers; /* the table is the last */
+        struct buffer *buffers[PROTO_SET_BUFFERS_MAX + 1];
+};
+
+/* Appends a buffer of @session's, if it is fit for the draft. */
+int commit_add(const struct model *model, struct commit *commit, const struct session *session,
+               uint64_t id, bool is_table, struct error *error);
+/* Those of its buffers that can be sealed have been. */
+void commit_apply(struct model *model, const struct commit *commit, struct session *session);
