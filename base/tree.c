@@ -5,7 +5,9 @@
 #include "base/tree.h"
 
 static uint64_t priority(const struct tree_node *node) {
-        return scramble((uintptr_t)node);
+        uint64_t mixed = (uintptr_t)node * UINT64_C(0x9e3779b97f4a7c15);
+
+        return (mixed ^ mixed >> 32) * UINT64_C(0x9e3779b97f4a7c15);
 }
 
 void tree_insert(struct tree *tree, struct tree_node *node) {
@@ -29,6 +31,8 @@ void tree_insert(struct tree *tree, struct tree_node *node) {
         *left = *right = NULL;
         *slot = node;
         tree->n_nodes++;
+        tree->newest = node;
+        tree->highest_key = max_u64(tree->highest_key, node->key);
 }
 
 void tree_remove(struct tree *tree, struct tree_node *node) {
@@ -49,11 +53,17 @@ void tree_remove(struct tree *tree, struct tree_node *node) {
                 }
         *slot = left ?: right;
         tree->n_nodes--;
+        if (tree->newest == node)
+                tree->newest = NULL;
 }
 
 struct tree_node *tree_find(const struct tree *tree, uint64_t key) {
         struct tree_node *node = tree->root;
 
+        if (key > tree->highest_key)
+                return NULL;
+        if (tree->newest && tree->newest->key == key)
+                return tree->newest;
         while (node && node->key != key)
                 node = key < node->key ? node->left : node->right;
         return node;

@@ -16,6 +16,9 @@ struct tree_node {
 struct tree {
         struct tree_node *root;
         size_t n_nodes;
+        /* Keys are mostly ids that grow, so the commonest look-ups need no descent. */
+        struct tree_node *newest; /* inserted last, if it is still there */
+        uint64_t highest_key;     /* ever */
 };
 
 /* node->key is set, and not in the tree yet. */

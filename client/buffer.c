@@ -12,7 +12,7 @@ int buffer_check(const shmc_buffer *b, struct error *error) {
         if (r >= 0 && b->is_vacant)
                 return fail(error, -ESTALE,
                             "buffer %" PRIu64 " has no memory: its set is suspended, or was "
-                                              "committed without an entry in it",
+                            "committed without an entry in it",
                             b->region.id);
         return r;
 }

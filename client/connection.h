@@ -11,6 +11,7 @@
 #include "client/library.h"
 #include "proto/stream.h"
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): grouped by owner instead */
 struct shmc {
         /* Constant */
         char address_text[sizeof(struct sockaddr_un)];

@@ -10,8 +10,9 @@
 
 struct listener;
 
-/* Replaces a dead daemon's socket file, and refuses to displace a live one. */
-int listener_open(const char *address, mode_t mode, struct listener **ret, struct error *error);
+/* @text is a path or @name. Replaces a dead daemon's socket file, and refuses to displace a live
+ * one. */
+int listener_open(const char *text, mode_t mode, struct listener **ret, struct error *error);
 /* Returns 1 with the socket that systemd passed, or 0 if it passed none. */
 int listener_inherit(struct listener **ret, struct error *error);
 /* Removes the socket file if listener_open() made it. */

@@ -342,6 +342,10 @@ struct msg_cancel {
 };
 DECLARE_RECORD(msg_cancel);
 
+static inline bool proto_tag_is_valid(uint16_t tag) {
+        return tag >= 1 && tag <= PROTO_TAG_MAX;
+}
+
 void hal_handle_fields(struct wire *wire, struct hal_handle *handle);
 
 /* The start of the first packet in either direction. An answer also has a result, a request

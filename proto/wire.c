@@ -32,8 +32,8 @@ bool wire_reserve(struct wire *wire, size_t size) {
 }
 
 /* Steps over the next @size bytes and returns them, or NULL. */
-static uint8_t *advance(struct wire *wire, size_t size) {
-        if (!wire->error && !wire_reserve(wire, size))
+static inline uint8_t *advance(struct wire *wire, size_t size) {
+        if (size > wire->size - wire->position && !wire->error && !wire_reserve(wire, size))
                 wire_fail(wire, wire->writing ? -ENOMEM : -EBADMSG);
         if (wire->error)
                 return NULL;
@@ -54,11 +54,17 @@ void wire_raw(struct wire *wire, void *bytes, size_t size) {
         }
 }
 
-/* Writes @value and returns it, or returns what was read. */
-static uint64_t integer(struct wire *wire, uint64_t value, size_t size) {
-        value = htole64(value);
-        wire_raw(wire, &value, size);
-        return le64toh(value);
+/* Writes @value and returns it, or returns what was read. Inlined, so that @size is a constant. */
+static inline __attribute__((always_inline)) uint64_t integer(struct wire *wire, uint64_t value,
+                                                              size_t size) {
+        uint64_t bytes = wire->writing ? htole64(value) : 0;
+        uint8_t *place = advance(wire, size);
+
+        if (place && wire->writing)
+                memcpy(place, &bytes, size);
+        else if (place)
+                memcpy(&bytes, place, size);
+        return le64toh(bytes);
 }
 
 void wire_bool(struct wire *wire, bool *value) {

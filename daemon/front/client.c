@@ -64,7 +64,7 @@ static int apply_notice(struct client *client, uint16_t type, struct wire *paylo
                 opening_close(model, client->session, version.buffer, version.writable);
 
         if (type == PACKET_CANCEL && wire_record(payload, msg_cancel, &cancel) >= 0 &&
-            cancel.tag <= PROTO_TAG_MAX) {
+            proto_tag_is_valid(cancel.tag)) {
                 if (client->connection)
                         request_cancel(client->connection, cancel.tag, cancel.sequence);
                 return receipt_cancel(model, client->session, &cancel);

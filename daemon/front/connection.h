@@ -31,8 +31,8 @@ struct connection {
         struct tree requests; /* in progress, by tag */
 };
 
-/* Takes over @fd. */
-void connection_accept(int fd, void *server);
+/* Takes over @fd. @userdata is the server. */
+void connection_accept(int fd, void *userdata);
 void connection_free(struct connection *connection);
 
 /* Handles a bounded share of the requests that have arrived. */

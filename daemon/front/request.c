@@ -283,7 +283,7 @@ static int check_sequence(struct connection *connection, uint16_t tag, uint64_t 
         struct model *model = &connection->server->model;
         struct receipt *receipt;
 
-        if (tag < 1 || tag > PROTO_TAG_MAX)
+        if (!proto_tag_is_valid(tag))
                 return fail(error, -EINVAL, "a request's tag must be from 1 to %d, not %u",
                             PROTO_TAG_MAX, tag);
         if (tree_find(&connection->requests, tag))

@@ -94,7 +94,7 @@ int keeper_main(const struct config *config, const char *socket_path);
 int keeper_main_private(const struct config *config, int fd);
 
 /* link.c: the connection to the front end */
-void link_accept(int fd, void *keeper);
+void link_accept(int fd, void *userdata);
 /* Returns -errno if the connection cannot be served. Takes over @fd either way. */
 int link_adopt(struct keeper *keeper, int fd);
 /* Returns for how long the loop may sleep. */

@@ -80,8 +80,7 @@ void attachment_free(struct model *model, struct attachment *attachment);
 int attachment_grant(struct model *model, struct session *session, struct segment *segment,
                      bool writable);
 /* Takes back up to @n_grants. An unknown segment is fine: on the host, a mapping outlives it. */
-void attachment_drop(struct model *model, struct session *session, uint64_t segment,
-                     uint32_t n_grants);
+void attachment_drop(struct model *model, struct session *session, uint64_t id, uint32_t n_grants);
 
 /* Only where a mapping pins memory does an attachment matter after a restart. */
 static inline bool segment_is_pinned_by_mappings(const struct segment *segment) {

@@ -5,7 +5,7 @@
 #include "daemon/state/state.h"
 #include "base/clock.h"
 
-/* A file may be this far beyond twice what is alive before it is rewritten. */
+/* Beyond its share of outdated entries, so that a small file is not rewritten all the time. */
 #define SPARE_ENTRIES 8192
 #define SPARE_BYTES MIB
 #define STEP_BYTES (32 * KIB)
@@ -156,7 +156,7 @@ static bool is_outgrown(const struct state *state) {
                            model->n_holds + model->versions.n_nodes + model->n_openings +
                            model->n_members + model->tokens.n_nodes + model->receipts.n_nodes;
 
-        return state->current.n_entries > 2 * n_alive + SPARE_ENTRIES ||
+        return state->current.n_entries > n_alive + n_alive / 2 + SPARE_ENTRIES ||
                state->current.length > 2 * state->fresh_length + SPARE_BYTES;
 }
 
