@@ -24,5 +24,6 @@ include client/Makefile.inc
 include client/shmctl/Makefile.inc
 include client/shmctl/model/Makefile.inc
 include client/examples/Makefile.inc
+include client/python/Makefile.inc
 include systemd/Makefile.inc
 include tests/Makefile.inc

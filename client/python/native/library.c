@@ -1,0 +1,129 @@
+/* SPDX-License-Identifier: MIT */
+
+/* The module, and calling libshmclient. */
+
+#include "native.h"
+
+#include <dlfcn.h>
+#include <sys/syscall.h>
+
+#define SONAME "libshmclient.so.0"
+
+struct library lib;
+
+/* The call that this thread is in, while it does not run Python code. */
+static __thread struct call *current_call;
+
+PyObject *raise_error(int code, const char *sentence) {
+        CLEANUP_OBJECT PyObject *text = NULL, *errors = NULL, *error = NULL;
+
+        /* First, because running Python code may call the library, which overwrites the sentence.
+         */
+        text = PyUnicode_DecodeUTF8(sentence, (Py_ssize_t)strlen(sentence), "backslashreplace");
+        errors = text ? PyImport_ImportModule("shmclient._errors") : NULL;
+        error = errors ? PyObject_CallMethod(errors, "from_errno", "iO", -code, text) : NULL;
+        if (error)
+                PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+        return NULL;
+}
+
+static int fail_loading(const char *remedy) {
+        char sentence[1024];
+
+        snprintf(sentence, sizeof(sentence), "%s: %s", dlerror(), remedy);
+        raise_error(-ELIBACC, sentence);
+        return -1;
+}
+
+int library_load(void) {
+        struct library loaded;
+        void *object;
+
+        if (lib.connect)
+                return 0;
+        object = dlopen(SONAME, RTLD_NOW);
+        if (!object)
+                return fail_loading("install shmd and run ldconfig, or set LD_LIBRARY_PATH");
+
+#define RESOLVE(name)                               \
+        loaded.name = dlsym(object, "shmc_" #name); \
+        if (!loaded.name)                           \
+                return fail_loading("upgrade libshmclient");
+        LIBRARY_FUNCTIONS(RESOLVE)
+        lib = loaded;
+        return 0;
+}
+
+void call_begin(struct call *call) {
+        *call = (struct call){ .thread = PyEval_SaveThread() };
+        current_call = call;
+}
+
+int call_end(struct call *call, int result) {
+        current_call = NULL;
+        PyEval_RestoreThread(call->thread);
+        if (result < 0 && !call->interrupted)
+                raise_error(result, lib.last_error());
+        return result < 0 || call->interrupted ? -1 : result;
+}
+
+int call_should_stop(void *userdata) {
+        struct call *call = current_call;
+
+        /* Only the main thread runs handlers. Another that asked for the GIL while the interpreter
+         * exits would be ended here, inside the library. */
+        if (!call || syscall(SYS_gettid) != getpid())
+                return 0;
+        if (!call->interrupted) {
+                current_call = NULL;
+                PyEval_RestoreThread(call->thread);
+                call->interrupted = PyErr_CheckSignals() < 0;
+                call->thread = PyEval_SaveThread();
+                current_call = call;
+        }
+        return call->interrupted;
+}
+
+int to_u64(PyObject *object, void *ret) {
+        CLEANUP_OBJECT PyObject *number = PyNumber_Index(object);
+
+        if (!number)
+                return 0;
+        *(uint64_t *)ret = PyLong_AsUnsignedLongLong(number);
+        if (!PyErr_Occurred())
+                return 1;
+        PyErr_Clear();
+        raise_error(-EINVAL, "a size, offset or other number is negative, or 2**64 or more");
+        return 0;
+}
+
+#define FLAG(name) \
+        { #name, SHMC_##name }
+static const struct {
+        const char *name;
+        long value;
+} flags[] = {
+        FLAG(ZERO),   FLAG(POPULATE),      FLAG(DEDICATED), FLAG(GUARD),   FLAG(GUARD_FRONT),
+        FLAG(NO_MAP), FLAG(READ_ONLY),     FLAG(HOLD),      FLAG(ONCE),    FLAG(ANY_USER),
+        FLAG(FABRIC), FLAG(TRUST_READERS), FLAG(BUILD),     FLAG(REPLACE), FLAG(WRITABLE),
+};
+
+PyMODINIT_FUNC PyInit__native(void);
+PyMODINIT_FUNC PyInit__native(void) {
+        static PyModuleDef definition = { PyModuleDef_HEAD_INIT, .m_name = "shmclient._native",
+                                          .m_size = -1 };
+        CLEANUP_OBJECT PyObject *module = PyModule_Create(&definition);
+
+        if (!module || PyModule_AddType(module, &handle_type) < 0 ||
+            PyModule_AddType(module, &view_type) < 0 ||
+            PyModule_AddType(module, &exporter_type) < 0 ||
+            PyModule_AddFunctions(module, connection_functions) < 0 ||
+            PyModule_AddFunctions(module, buffer_functions) < 0 ||
+            PyModule_AddFunctions(module, set_functions) < 0)
+                return NULL;
+        for (size_t i = 0; i < sizeof(flags) / sizeof(flags[0]); i++)
+                if (PyModule_AddIntConstant(module, flags[i].name, flags[i].value) < 0)
+                        return NULL;
+        Py_INCREF(module);
+        return module;
+}

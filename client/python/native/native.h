@@ -1,0 +1,134 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/*
+ * shmclient._native: the part of the package that Python cannot do soundly. Everything that the
+ * library hands out lives in a Handle, and ends with that object's last reference. Calls in
+ * progress and views hold references, so no order of closing and collecting frees what is still in
+ * use.
+ */
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdbool.h>
+
+#include <shmclient.h>
+
+/* library.c: libshmclient is loaded on first use, so a wheel can be built where it is missing. */
+
+/* clang-format off */
+#define LIBRARY_FUNCTIONS(X) \
+        X(connect) X(disconnect) X(sync) X(last_error) X(explain) X(device_local_number) \
+        X(heap_create) X(heap_remove) X(heap_get_info) \
+        X(alloc_many) X(export_many) X(import_many) X(revoke) X(release) X(release_many) \
+        X(buffer_address) X(buffer_size) X(buffer_id) X(buffer_flags) X(buffer_device) \
+        X(read) X(write) X(check) \
+        X(set_open) X(set_alloc) X(set_add) X(set_commit) X(set_close) X(set_unlink) \
+        X(set_version) X(set_fingerprint) X(set_count) X(set_entry) X(set_find) \
+        X(set_suspend) X(set_resume)
+
+#define DECLARE_FUNCTION(name) __typeof__(shmc_##name) *(name);
+extern struct library {
+        LIBRARY_FUNCTIONS(DECLARE_FUNCTION)
+} lib;
+/* clang-format on */
+
+/* Like every int here that is not the library's: 0, or -1 with an exception set. */
+int library_load(void);
+/* Raises the package's exception for a negative errno, and returns NULL. */
+PyObject *raise_error(int code, const char *sentence);
+
+struct call {
+        PyThreadState *thread;
+        bool interrupted;
+};
+
+void call_begin(struct call *call);
+int call_end(struct call *call, int result);
+/* Runs the signal handlers for a call that waits. */
+int call_should_stop(void *userdata);
+
+/* Runs a library call without the GIL. Gives its result, or -1 with an exception set. Outputs may
+ * have been filled even then, if a signal handler raised just as the call succeeded. */
+#define CALL(expression)                        \
+        ({                                      \
+                struct call call_;              \
+                call_begin(&call_);             \
+                call_end(&call_, (expression)); \
+        })
+
+static inline PyObject *none_unless_failed(int r) {
+        return r < 0 ? NULL : Py_BuildValue("");
+}
+
+static inline void drop_object(PyObject **object) {
+        Py_XDECREF(*object);
+}
+#define CLEANUP_OBJECT __attribute__((cleanup(drop_object)))
+
+/* Converters for PyArg_ParseTuple()'s "O&". */
+int to_u64(PyObject *object, void *ret);
+int to_connection(PyObject *object, void *ret); /* shmc * */
+int to_buffer(PyObject *object, void *ret);     /* struct handle * */
+int to_set(PyObject *object, void *ret);        /* struct handle * */
+
+/* handle.c */
+
+struct handle {
+        PyObject ob_base;
+        /* At most one of these three is set. */
+        shmc *connection;
+        shmc_buffer *buffer;
+        shmc_set *set;
+
+        /* Of a buffer. */
+        struct handle *parent; /* the set that it belongs to */
+        bool loose;            /* a draft's, with no entry: the commit would free it */
+
+        /* Of a set. The GIL protects them. */
+        size_t n_loose, n_writable_views, n_calls;
+        bool changing; /* being committed, suspended or resumed */
+        bool suspended;
+};
+
+extern PyTypeObject handle_type;
+/* An empty one, made before the call that fills it, so that no failure can leak the result. */
+PyObject *handle_new(struct handle *parent);
+#define HANDLE(object) ((struct handle *)(object))
+
+/* Fails while another thread changes @set, which may be NULL. */
+int set_check_steady(const struct handle *set);
+
+/* CALL() for something that must not overlap with a change of @set, which may be NULL. */
+#define CALL_WITHIN(set, expression)                    \
+        ({                                              \
+                struct handle *within_ = (set);         \
+                int r_ = set_check_steady(within_);     \
+                if (r_ >= 0) {                          \
+                        set_count_call(within_, true);  \
+                        r_ = CALL(expression);          \
+                        set_count_call(within_, false); \
+                }                                       \
+                r_;                                     \
+        })
+void set_count_call(struct handle *set, bool begins);
+
+/* view.c */
+
+/* A C-contiguous array that keeps its memory alive. It never changes. */
+struct view {
+        PyVarObject ob_base; /* its size is the number of dimensions */
+        PyObject *owner;     /* a buffer's Handle, or a bytearray that nobody else has */
+        void *address;
+        bool read_only;
+        Py_ssize_t size, item_size;
+        char format[4];
+        Py_ssize_t dimensions[]; /* the shape, then the strides in bytes */
+};
+
+extern PyTypeObject view_type, exporter_type;
+
+/* dlpack.c */
+PyObject *view_to_dlpack(PyObject *self, PyObject *args);
+
+extern PyMethodDef connection_functions[], buffer_functions[], set_functions[];

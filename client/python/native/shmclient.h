@@ -1,0 +1,1 @@
+../../shmclient.h

@@ -1,0 +1,50 @@
+# SPDX-License-Identifier: MIT
+"""Share host and accelerator memory between processes through shmd, without copies.
+
+    with shmclient.connect() as c:
+        c.publish("net", model.state_dict())
+        weights = c.open_set("net")
+        model.load_state_dict(shmclient.torch.state_dict(weights), assign=True)
+
+The flags of libshmclient are keywords here, and times are seconds.
+"""
+
+from . import torch as torch
+from ._arguments import FOREVER
+from ._connection import Connection, HeapInfo, connect
+from ._errors import (
+    AccessError,
+    BusyError,
+    ClosedError,
+    DaemonTimeoutError,
+    Error,
+    ExistsError,
+    ForkedError,
+    NotFoundError,
+    StaleError,
+)
+from ._memory import Buffer, Entry, device_local_number, export_many, release_many
+from ._sets import Set
+
+# Without torch, which would hide the real one from "import *".
+__all__ = [
+    "FOREVER",
+    "AccessError",
+    "Buffer",
+    "BusyError",
+    "ClosedError",
+    "Connection",
+    "DaemonTimeoutError",
+    "Entry",
+    "Error",
+    "ExistsError",
+    "ForkedError",
+    "HeapInfo",
+    "NotFoundError",
+    "Set",
+    "StaleError",
+    "connect",
+    "device_local_number",
+    "export_many",
+    "release_many",
+]

@@ -1,0 +1,279 @@
+# SPDX-License-Identifier: MIT
+"""Connections, and everything that is asked of one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, Callable, NamedTuple, NoReturn
+
+from . import _native, _publish
+from ._arguments import FOREVER, flags, usec
+from ._memory import Buffer
+from ._sets import Set
+
+
+class HeapInfo(NamedTuple):
+    device: str
+    max_size: int
+    reserved: int  # bytes in segments
+    used: int  # the sum of the live buffers' sizes
+    n_buffers: int
+    uid: int
+    gid: int
+    mode: int
+    guard: bool
+    fabric: bool
+    trust_readers: bool
+
+
+class Connection:
+    """Any thread may use it. Calls that wait release the GIL, and Ctrl-C ends them.
+
+    A heap is a name, "@DEVICE" for the caller's own heap there, or None for its own heap on the
+    default device. shmclient.h describes each option.
+    """
+
+    def __init__(self, handle: _native.Handle, daemon: str | None) -> None:
+        self._handle: _native.Handle | None = handle
+        self._daemon = daemon
+
+    def close(self) -> None:
+        """Buffers and sets stay usable, and the socket closes with the last of them."""
+        self._handle = None
+
+    def __enter__(self) -> Connection:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a connection cannot be pickled or copied: connect again")
+
+    def sync(self) -> None:
+        """Drops unused mappings, and returns when the daemon has handled all sent so far."""
+        _native.sync(self._handle)
+
+    def explain(self, address: int) -> str:
+        """Describes an address in or near one of this process's buffers."""
+        return _native.explain(self._handle, address)
+
+    def create_heap(
+        self,
+        heap: str,
+        *,
+        device: str | None = None,
+        max_size: int = 0,
+        mode: int = 0o600,
+        owner: str | int | None = None,
+        group: str | int | None = None,
+        guard: bool = False,
+        fabric: bool = False,
+        trust_readers: bool = False,
+    ) -> None:
+        wishes = flags(guard=guard, fabric=fabric, trust_readers=trust_readers)
+        owner, group = (None if name is None else str(name) for name in (owner, group))
+        _native.heap_create(self._handle, heap, wishes, max_size, mode, device, owner, group)
+
+    def remove_heap(self, heap: str) -> None:
+        _native.heap_remove(self._handle, heap)
+
+    def heap_info(self, heap: str | None = None) -> HeapInfo:
+        bits, fields = _native.heap_info(self._handle, heap)
+        return HeapInfo(
+            *fields,
+            guard=bool(bits & _native.GUARD),
+            fabric=bool(bits & _native.FABRIC),
+            trust_readers=bool(bits & _native.TRUST_READERS),
+        )
+
+    def alloc(
+        self,
+        size: int,
+        *,
+        heap: str | None = None,
+        label: str | None = None,
+        alignment: int = 0,
+        wait: float = 0,
+        zero: bool = False,
+        populate: bool = False,
+        dedicated: bool = False,
+        no_map: bool = False,
+        guard: bool = False,
+        guard_front: bool = False,
+        guard_size: int = 0,
+    ) -> Buffer:
+        """wait is how long to wait for room."""
+        wishes = flags(zero=zero, populate=populate, dedicated=dedicated, no_map=no_map)
+        wishes |= flags(guard=guard, guard_front=guard_front)
+        return self._alloc((size,), wishes, alignment, guard_size, wait, heap, label)[0]
+
+    def alloc_many(
+        self,
+        sizes: Iterable[int],
+        *,
+        heap: str | None = None,
+        label: str | None = None,
+        alignment: int = 0,
+        wait: float = 0,
+        zero: bool = False,
+        populate: bool = False,
+        dedicated: bool = False,
+        no_map: bool = False,
+        guard: bool = False,
+        guard_front: bool = False,
+        guard_size: int = 0,
+    ) -> list[Buffer]:
+        """Up to 1,024 buffers in one round trip: all or none."""
+        wishes = flags(zero=zero, populate=populate, dedicated=dedicated, no_map=no_map)
+        wishes |= flags(guard=guard, guard_front=guard_front)
+        return self._alloc(tuple(sizes), wishes, alignment, guard_size, wait, heap, label)
+
+    def _alloc(
+        self,
+        sizes: tuple[int, ...],
+        wishes: int,
+        alignment: int,
+        guard_size: int,
+        wait: float,
+        heap: str | None,
+        label: str | None,
+    ) -> list[Buffer]:
+        handles = _native.alloc(
+            self._handle, sizes, wishes, alignment, guard_size, usec(wait), heap, label
+        )
+        return [Buffer(handle, self._daemon) for handle in handles]
+
+    def import_buffer(
+        self,
+        token: str,
+        *,
+        device: str | None = None,
+        read_only: bool = False,
+        populate: bool = False,
+        no_map: bool = False,
+    ) -> Buffer:
+        """A new reference, with the lesser of what the heap, the token and read_only allow."""
+        return self.import_many(
+            [token], device=device, read_only=read_only, populate=populate, no_map=no_map
+        )[0]
+
+    def import_many(
+        self,
+        tokens: Iterable[str],
+        *,
+        device: str | None = None,
+        read_only: bool = False,
+        populate: bool = False,
+        no_map: bool = False,
+    ) -> list[Buffer]:
+        """Up to 1,024 tokens in one round trip: all or none."""
+        wishes = flags(read_only=read_only, populate=populate, no_map=no_map)
+        handles = _native.import_tokens(self._handle, tuple(tokens), wishes, device)
+        return [Buffer(handle, self._daemon) for handle in handles]
+
+    def revoke(self, token: str) -> None:
+        """Stops new imports, and leaves existing ones."""
+        _native.revoke(self._handle, token)
+
+    def open_set(
+        self,
+        name: str,
+        *,
+        heap: str | None = None,
+        fingerprint: str | None = None,
+        newer_than: int = 0,
+        wait: float = 0,
+        build: bool = False,
+        replace: bool = False,
+        writable: bool = False,
+        populate: bool = False,
+        no_map: bool = False,
+    ) -> Set:
+        """The newest version. With replace, or with build if none is suitable, a draft instead."""
+        kept = flags(writable=writable, no_map=no_map)
+        wishes = kept | flags(build=build, replace=replace, populate=populate)
+        handle = _native.set_open(
+            self._handle, name, wishes, newer_than, usec(wait), heap, fingerprint
+        )
+        return Set(handle, self._daemon, name, kept)
+
+    def unlink_set(self, name: str, *, heap: str | None = None) -> None:
+        """Removes the newest version from view. Its readers keep it."""
+        _native.set_unlink(self._handle, heap, name)
+
+    def publish(
+        self,
+        name: str,
+        tensors: Mapping[str, Any],
+        *,
+        heap: str | None = None,
+        fingerprint: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        wait: float = 0,
+        writable: bool = False,
+    ) -> int:
+        """Copies tensors, arrays, entries or bytes into a new version, and returns its number.
+
+        Values that are the same memory, such as tied weights, are stored once. wait is how long to
+        wait for another builder, and for room.
+        """
+        sources = _publish.describe(tensors, metadata)
+        with self.open_set(
+            name, heap=heap, fingerprint=fingerprint, wait=wait, writable=writable, replace=True
+        ) as draft:
+            _publish.fill(draft, sources, self.heap_info(heap).device)
+            draft.commit()
+            return draft.version
+
+    def open_or_publish(
+        self,
+        name: str,
+        loader: Callable[[], Mapping[str, Any]],
+        *,
+        heap: str | None = None,
+        fingerprint: str | None = None,
+        newer_than: int = 0,
+        wait: float = FOREVER,
+        writable: bool = False,
+    ) -> Set:
+        """Opens the set, or else publishes what loader() returns, and opens that.
+
+        Of many processes that race, one runs its loader and the others get the result. If that one
+        fails or dies, the next runs its own.
+        """
+        found = self.open_set(
+            name,
+            heap=heap,
+            fingerprint=fingerprint,
+            newer_than=newer_than,
+            wait=wait,
+            writable=writable,
+            build=True,
+        )
+        try:
+            if found.is_draft:
+                _publish.fill(found, _publish.describe(loader(), None), self.heap_info(heap).device)
+                found.commit()
+        except BaseException:
+            found.close()
+            raise
+        return found
+
+
+def connect(
+    address: str | os.PathLike[str] | None = None,
+    *,
+    name: str | None = None,
+    timeout: float | None = None,
+) -> Connection:
+    """Connects to a path or "@abstract-name"; by default $SHMD_SOCKET, else the usual places.
+
+    name is shown by shmctl. timeout (25 s) runs only while the daemon does not answer at all.
+    """
+    # Whoever receives a pickled buffer may have another environment and working directory.
+    daemon = os.environ.get("SHMD_SOCKET") if address is None else os.fsdecode(address)
+    if daemon and not daemon.startswith("@"):
+        daemon = os.path.realpath(daemon)
+    return Connection(_native.connect(address, name, usec(timeout)), daemon or None)

@@ -1,0 +1,100 @@
+# SPDX-License-Identifier: MIT
+"""Element types, and the meta text that describes a tensor."""
+
+from __future__ import annotations
+
+import functools
+import json
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class DType(NamedTuple):
+    name: str  # safetensors'
+    common_name: str  # NumPy's, ml_dtypes' and PyTorch's
+    bits: int
+    dlpack_code: int
+    format: str  # the buffer protocol's; an unsigned integer where that has no such type
+
+
+DTYPES = {
+    dtype.name: dtype
+    for dtype in (
+        DType("BOOL", "bool", 8, 6, "?"),
+        DType("U8", "uint8", 8, 1, "B"),
+        DType("U16", "uint16", 16, 1, "H"),
+        DType("U32", "uint32", 32, 1, "I"),
+        DType("U64", "uint64", 64, 1, "Q"),
+        DType("I8", "int8", 8, 0, "b"),
+        DType("I16", "int16", 16, 0, "h"),
+        DType("I32", "int32", 32, 0, "i"),
+        DType("I64", "int64", 64, 0, "q"),
+        DType("F16", "float16", 16, 2, "e"),
+        DType("F32", "float32", 32, 2, "f"),
+        DType("F64", "float64", 64, 2, "d"),
+        DType("C64", "complex64", 64, 5, "Zf"),
+        DType("C128", "complex128", 128, 5, "Zd"),  # safetensors has no name for it
+        DType("BF16", "bfloat16", 16, 4, "H"),
+        DType("F8_E4M3", "float8_e4m3fn", 8, 10, "B"),
+        DType("F8_E4M3FNUZ", "float8_e4m3fnuz", 8, 11, "B"),
+        DType("F8_E5M2", "float8_e5m2", 8, 12, "B"),
+        DType("F8_E5M2FNUZ", "float8_e5m2fnuz", 8, 13, "B"),
+        DType("F8_E8M0", "float8_e8m0fnu", 8, 14, "B"),
+        DType("F6_E2M3", "", 6, 15, "B"),
+        DType("F6_E3M2", "", 6, 16, "B"),
+        DType("F4", "float4_e2m1fn_x2", 4, 17, "B"),
+    )
+}
+BY_COMMON_NAME = {dtype.common_name: dtype for dtype in DTYPES.values() if dtype.common_name}
+
+
+class Layout(NamedTuple):
+    """A tensor as its meta describes it, and as the array of whole bytes that others see."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    size: int
+    array_shape: tuple[int, ...]
+    item_size: int
+    dlpack_type: tuple[int, int, int] | None
+
+
+def _lay_out(dtype: DType, shape: tuple[int, ...]) -> Layout:
+    size, odd_bits = divmod(math.prod(shape) * dtype.bits, 8)
+    if odd_bits:
+        raise ValueError(f"{dtype.name} of shape {list(shape)} is no whole number of bytes")
+    if dtype.bits >= 8:
+        return Layout(
+            dtype, shape, size, shape, dtype.bits // 8, (dtype.dlpack_code, dtype.bits, 1)
+        )
+    # PyTorch keeps two to an element, along the last dimension.
+    if dtype.bits == 4 and shape[-1] % 2 == 0:
+        pairs = (*shape[:-1], shape[-1] // 2)
+        return Layout(dtype, shape, size, pairs, 1, (dtype.dlpack_code, 4, 2))
+    return Layout(dtype, shape, size, (size,), 1, None)
+
+
+def plain_bytes(size: int) -> Layout:
+    return _lay_out(DTYPES["U8"], (size,))
+
+
+@functools.lru_cache(maxsize=4096)
+def parse_meta(meta: str) -> Layout | None:
+    """None for free text. ValueError for what claims to be a tensor and cannot be one."""
+    try:
+        fields = json.loads(meta)
+        name, shape = fields["dtype"], fields["shape"]
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return None
+    if not isinstance(name, str) or not isinstance(shape, list):
+        return None
+    if name not in DTYPES:
+        raise ValueError(f"the dtype {name!r} is unknown")
+    if not all(type(length) is int and length >= 0 for length in shape):
+        raise ValueError(f"{shape} is not a shape")
+    return _lay_out(DTYPES[name], tuple(shape))
+
+
+def format_meta(dtype: str, shape: Sequence[int]) -> str:
+    return json.dumps({"dtype": dtype, "shape": list(shape)}, separators=(",", ":"))

@@ -1,0 +1,313 @@
+# SPDX-License-Identifier: MIT
+"""Buffers and entries: ranges of shared memory, and the ways to look at them.
+
+Memory is freed with the last reference to its Handle. So a Handle is never put into a local
+variable, where a traceback would keep it.
+"""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from . import _native, _transfer
+from ._arguments import flags, usec
+from ._dtypes import Layout, parse_meta, plain_bytes
+from ._errors import AccessError, Error
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer, WriteableBuffer
+
+_DLPACK_CPU = (1, 0)
+# torch_npu, like PyTorch's other out-of-tree devices, takes kDLExtDev.
+_DLPACK_DEVICE_TYPES = {"cuda": 2, "ascend": 12}
+
+
+def device_local_number(device: str) -> int:
+    """The number by which this process's own runtime knows an accelerator."""
+    return _native.device_local_number(device)
+
+
+class Memory(_native.Exporter):
+    """What buffers and entries have in common.
+
+    Host memory has the buffer protocol, and all memory has DLPack. Either gives a view, which keeps
+    the memory alive whatever is closed or collected first.
+    """
+
+    __slots__ = ("__weakref__", "_daemon", "_handle", "_lent", "_offset", "_size")
+
+    def __init__(self, handle: _native.Handle, daemon: str | None, offset: int, size: int) -> None:
+        self._handle: _native.Handle | None = handle
+        self._daemon = daemon
+        self._offset = offset
+        self._size = size
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return self._size
+
+    @property
+    def address(self) -> int:
+        """A device address on an accelerator; 0 with no_map."""
+        start = _native.buffer_info(self._handle)[0]
+        return start and start + self._offset
+
+    @property
+    def device(self) -> str:
+        return _native.buffer_info(self._handle)[4]
+
+    @property
+    def read_only(self) -> bool:
+        return self._has_flag(_native.READ_ONLY)
+
+    def read(self, offset: int = 0, size: int | None = None) -> bytes:
+        """Copies from any device; by default all from offset on."""
+        size = max(self._size - offset, 0) if size is None else size
+        return _native.read(self._handle, self._locate(offset, size), size)
+
+    def read_into(self, offset: int, data: WriteableBuffer) -> None:
+        """Fills data, which must be contiguous."""
+        _native.read_into(self._handle, self._locate(offset, memoryview(data).nbytes), data)
+
+    def write(self, offset: int, data: ReadableBuffer) -> None:
+        """Copies data, which must be contiguous, to any device."""
+        _native.write(self._handle, self._locate(offset, memoryview(data).nbytes), data)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        device = self.device
+        if device == "host":
+            return _DLPACK_CPU
+        kind = device.partition(":")[0]
+        if kind not in _DLPACK_DEVICE_TYPES:
+            raise BufferError(f"DLPack has no device type for {device}")
+        return _DLPACK_DEVICE_TYPES[kind], device_local_number(device)
+
+    def __dlpack__(
+        self,
+        stream: object = None,
+        *,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """shmd queues no device work, so there is nothing for a stream to wait for.
+
+        A capsule from before DLPack 1.0 cannot say that memory is read-only. It is given all the
+        same, because torch_npu and older versions of PyTorch ask for no other.
+        """
+        layout = self._layout()
+        if layout.dlpack_type is None:
+            raise BufferError(f"{self!r} does not divide into DLPack elements: use read()")
+        own = self.__dlpack_device__()
+        device = own if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
+        versioned = max_version is not None and max_version[0] >= 1
+
+        if device == own and not copy:
+            return self._view().to_dlpack(device, layout.dlpack_type, versioned)
+        if device != _DLPACK_CPU:
+            raise BufferError(f"{self!r} can be copied only to the CPU")
+        if copy is False:
+            raise BufferError(f"{self!r} cannot reach the CPU without a copy")
+        data = bytearray(self._size)
+        self.read_into(0, data)
+        view = _native.View(data, 0, "", layout.item_size, layout.array_shape)
+        return view.to_dlpack(device, layout.dlpack_type, versioned)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        """NumPy asks this after it has swallowed the buffer protocol's error."""
+        view = memoryview(self)
+        import numpy
+
+        return numpy.array(view, dtype) if copy else numpy.asarray(view, dtype)
+
+    def __deepcopy__(self, memo: object) -> NoReturn:
+        raise TypeError(f"{self!r} is shared memory: copy its contents with read()")
+
+    def _has_flag(self, flag: int) -> bool:
+        return bool(_native.buffer_info(self._handle)[3] & flag)
+
+    def _locate(self, offset: int, size: int) -> int:
+        if offset < 0 or size < 0 or offset + size > self._size:
+            raise Error(errno.ERANGE, f"{size} bytes at offset {offset} are not within {self!r}")
+        return self._offset + offset
+
+    def _layout(self) -> Layout:
+        return plain_bytes(self._size)
+
+    def _view(self) -> _native.View:
+        layout = self._layout()
+        return _native.View(
+            self._handle, self._offset, layout.dtype.format, layout.item_size, layout.array_shape
+        )
+
+
+class Buffer(Memory):
+    """One reference to a buffer. It ends with release(), a with block or garbage collection."""
+
+    __slots__ = ()
+
+    def __init__(self, handle: _native.Handle, daemon: str | None) -> None:
+        super().__init__(handle, daemon, 0, _native.buffer_info(handle)[1])
+
+    @property
+    def id(self) -> int:
+        """The same in every process, and never used twice while the machine runs."""
+        return _native.buffer_info(self._handle)[2]
+
+    @property
+    def dedicated(self) -> bool:
+        return self._has_flag(_native.DEDICATED)
+
+    @property
+    def guard(self) -> bool:
+        return self._has_flag(_native.GUARD)
+
+    @property
+    def guard_front(self) -> bool:
+        return self._has_flag(_native.GUARD_FRONT)
+
+    @property
+    def no_map(self) -> bool:
+        return self._has_flag(_native.NO_MAP)
+
+    def export(
+        self,
+        *,
+        read_only: bool = False,
+        hold: bool = False,
+        once: bool = False,
+        any_user: bool = False,
+        fabric: bool = False,
+        ttl: float | None = None,
+    ) -> str:
+        """A token that names this buffer to another process."""
+        wishes = flags(read_only=read_only, hold=hold, once=once, any_user=any_user, fabric=fabric)
+        return _native.export((self._handle,), wishes, usec(ttl))[0]
+
+    def check(self) -> None:
+        """Fails with EUCLEAN if the slack between the buffer and its guards was written."""
+        _native.check(self._handle)
+
+    def release(self) -> None:
+        """Ends the reference, as soon as no view and no call in progress needs it."""
+        self._handle = None
+
+    def __enter__(self) -> Buffer:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A one-time token, which keeps the buffer alive for an hour even if this process ends."""
+        try:
+            token = self.export(once=True)
+        except AccessError:
+            # Whoever may only read a heap cannot keep its memory alive with a token.
+            token = self.export()
+        return _transfer.receive, (self._daemon, token, self.no_map)
+
+    def __repr__(self) -> str:
+        if self._handle is None:
+            return f"<shmclient.Buffer of {self._size} bytes, released>"
+        return f"<shmclient.Buffer {self.id} of {self._size} bytes on {self.device}>"
+
+
+class Entry(Memory):
+    """A range in a set: a tensor if its meta says so, else bytes. It keeps its version open."""
+
+    __slots__ = ("_key", "_meta")
+
+    def __init__(
+        self,
+        key: str,
+        daemon: str | None,
+        handle: _native.Handle,
+        offset: int,
+        size: int,
+        meta: str,
+    ) -> None:
+        Memory.__init__(self, handle, daemon, offset, size)
+        self._key = key
+        self._meta = meta
+
+    @property
+    def key(self) -> str:
+        return self._key
+
+    @property
+    def meta(self) -> str:
+        return self._meta
+
+    @property
+    def offset(self) -> int:
+        """Within the buffer."""
+        return self._offset
+
+    @property
+    def buffer(self) -> Buffer:
+        assert self._handle is not None
+        return Buffer(self._handle, self._daemon)
+
+    @property
+    def dtype(self) -> str | None:
+        """safetensors' name, such as "BF16"; None if this is no tensor."""
+        tensor = self._tensor()
+        return tensor.dtype.name if tensor else None
+
+    @property
+    def shape(self) -> tuple[int, ...] | None:
+        tensor = self._tensor()
+        return tensor.shape if tensor else None
+
+    def _tensor(self) -> Layout | None:
+        try:
+            tensor = parse_meta(self._meta)
+        except ValueError as error:
+            raise ValueError(f"entry {self._key!r}: {error}") from None
+        if tensor and tensor.size != self._size:
+            raise ValueError(
+                f"entry {self._key!r} has {self._size} bytes, but {self._meta} needs {tensor.size}"
+            )
+        return tensor
+
+    def _layout(self) -> Layout:
+        return self._tensor() or plain_bytes(self._size)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _entry_in, (self.buffer, self._key, self._offset, self._size, self._meta)
+
+    def __repr__(self) -> str:
+        return f"<shmclient.Entry {self._key!r} of {self._size} bytes>"
+
+
+def _entry_in(buffer: Buffer, key: str, offset: int, size: int, meta: str) -> Entry:
+    assert buffer._handle is not None
+    return Entry(key, buffer._daemon, buffer._handle, offset, size, meta)
+
+
+def export_many(
+    buffers: Iterable[Buffer],
+    *,
+    read_only: bool = False,
+    hold: bool = False,
+    once: bool = False,
+    any_user: bool = False,
+    fabric: bool = False,
+    ttl: float | None = None,
+) -> list[str]:
+    """Exports up to 1,024 buffers of one connection in one round trip: all or none."""
+    wishes = flags(read_only=read_only, hold=hold, once=once, any_user=any_user, fabric=fabric)
+    return _native.export(tuple(buffer._handle for buffer in buffers), wishes, usec(ttl))
+
+
+def release_many(buffers: Iterable[Buffer]) -> None:
+    """Like release() on each, with fewer packets."""
+    handles = []
+    for buffer in list(buffers):
+        handles.append(buffer._handle)
+        buffer.release()
+    _native.release_many(handles)

@@ -1,0 +1,143 @@
+# SPDX-License-Identifier: MIT
+"""One version of a set, or a draft of the next."""
+
+from __future__ import annotations
+
+import json
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NoReturn
+
+from . import _native
+from ._arguments import flags, usec
+from ._dtypes import format_meta, parse_meta
+from ._memory import Buffer, Entry
+
+METADATA_KEY = "__metadata__"
+
+
+class Set(Mapping[str, Entry]):
+    """A read-only mapping of key to Entry, in the order in which they were added."""
+
+    def __init__(
+        self, handle: _native.Handle, daemon: str | None, name: str, kept_flags: int
+    ) -> None:
+        self._handle: _native.Handle | None = handle
+        self._daemon = daemon
+        self._kept_flags = kept_flags
+        self._buffers: weakref.WeakSet[Buffer] = weakref.WeakSet()
+        self.name = name
+
+    @property
+    def version(self) -> int:
+        """Above every earlier one of that name; 0 for a draft."""
+        return _native.set_info(self._handle)[0]
+
+    @property
+    def is_draft(self) -> bool:
+        return self.version == 0
+
+    @property
+    def fingerprint(self) -> str:
+        return _native.set_info(self._handle)[1]
+
+    @property
+    def suspended(self) -> bool:
+        return _native.set_info(self._handle)[3]
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The __metadata__ of the safetensors files, or what publish() was given."""
+        entry = self.get(METADATA_KEY)
+        return {} if entry is None else dict(json.loads(entry.meta or entry.read()))
+
+    def __getitem__(self, key: str) -> Entry:
+        if not isinstance(key, str):
+            raise KeyError(key)
+        found = _native.set_find(self._handle, key.encode(errors="surrogatepass"))
+        if found is None:
+            raise KeyError(key)
+        return Entry(key, self._daemon, *found)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_native.set_keys(self._handle))
+
+    def __len__(self) -> int:
+        return _native.set_info(self._handle)[2]
+
+    def alloc(self, size: int) -> Buffer:
+        """For a draft: a new, zeroed segment, so make few and large ones."""
+        buffer = Buffer(_native.set_alloc(self._handle, size), self._daemon)
+        self._buffers.add(buffer)
+        return buffer
+
+    def add(
+        self, key: str, buffer: Buffer, offset: int = 0, size: int | None = None, meta: str = ""
+    ) -> None:
+        """For a draft: names a range of one of its buffers; by default all from offset on."""
+        size = max(buffer.size - offset, 0) if size is None else size
+        _native.set_add(self._handle, key, buffer._handle, offset, size, meta)
+
+    def add_tensor(
+        self, key: str, buffer: Buffer, offset: int, dtype: str, shape: Sequence[int]
+    ) -> None:
+        """Like add(), for a tensor. dtype is one of safetensors' names, such as "BF16"."""
+        meta = format_meta(dtype, shape)
+        tensor = parse_meta(meta)
+        if tensor is None:
+            raise TypeError(f"the dtype {dtype!r} is not a string")
+        self.add(key, buffer, offset, tensor.size, meta)
+
+    def commit(self, *, keep_views: bool = False) -> None:
+        """Atomically turns the draft into the newest version, at the same addresses.
+
+        Unless the draft is writable, writing through an older view would now crash the process. So
+        while there is such a view, this fails with EBUSY, unless keep_views says that it is meant.
+        """
+        _native.set_commit(self._handle, keep_views or bool(self._kept_flags & _native.WRITABLE))
+
+    def suspend(self) -> None:
+        """Lets go of the memory and keeps the addresses. Until resume(), touching a view faults."""
+        _native.set_suspend(self._handle)
+
+    def resume(
+        self,
+        *,
+        newer_than: int = 0,
+        fingerprint: str | None = None,
+        wait: float = 0,
+        populate: bool = False,
+    ) -> None:
+        """Maps the newest version at the same addresses, so that every view shows it.
+
+        The set need not be suspended. Another layout fails with EXDEV and changes nothing.
+        """
+        wishes = self._kept_flags | flags(populate=populate)
+        _native.set_resume(self._handle, wishes, newer_than, usec(wait), fingerprint)
+
+    def close(self) -> None:
+        """Closes the version, or discards the draft, as soon as no entry or view needs it."""
+        for buffer in list(self._buffers):
+            buffer.release()
+        self._handle = None
+
+    def __enter__(self) -> Set:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a set cannot be pickled or copied: open it by name")
+
+    def __repr__(self) -> str:
+        if self._handle is None:
+            return f"<shmclient.Set {self.name!r}, closed>"
+        state = f"version {self.version}" if self.version else "a draft"
+        return f"<shmclient.Set {self.name!r}, {state} with {len(self)} entries>"

@@ -1,0 +1,180 @@
+#!/bin/bash
+# SPDX-License-Identifier: MIT
+# python-stage.sh BUILD-TREE [COMMAND...]: lints and tests the Python package against that build, and
+# prints TAP. Given a command, it runs that instead, with the package, PyTorch and the build in reach:
+#
+#   tests/tools/python-stage.sh build/release client/python/examples/llama.py
+#
+# The tests run under the system's Python. With micromamba they also run under Python 3.9, and under
+# a newer one with PyTorch and transformers: 2.3 GB from conda-forge, kept in ~/.cache/shmd.
+set -uo pipefail
+
+top=$(cd "$(dirname "$0")/../.." && pwd)
+package=$top/client/python
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/shmd
+n_results=0 n_failed=0
+
+system_needs=(git python3-dev python3-numpy python3-pip python3-pytest python3-setuptools
+        python3-wheel)
+oldest_needs=(python=3.9 numpy pip pytest setuptools wheel)
+full_needs=(python=3.12 "mypy<2" numpy pip pytest pytorch-cpu ruff safetensors setuptools
+        transformers wheel)
+
+# result STATUS NAME: shows $scratch/log after a failure.
+result() {
+        ((++n_results))
+        if (($1 == 0)); then
+                echo "ok $n_results - $2"
+        else
+                ((++n_failed))
+                echo "not ok $n_results - $2"
+                sed 's/^/# /' "$scratch/log"
+        fi
+        return "$1"
+}
+
+# step NAME COMMAND...
+step() {
+        "${@:2}" &>"$scratch/log" </dev/null
+        result $? "$1"
+}
+
+# prepare NAME COMMAND...: counts only if it fails.
+prepare() {
+        "${@:2}" &>"$scratch/log" </dev/null || result 1 "$1"
+}
+
+skip() {
+        result 0 "$1 # SKIP $2"
+}
+
+install_system_packages() {
+        local as_root=()
+
+        [[ $(dpkg-query -Wf '${db:Status-Status}\n' "${system_needs[@]}" 2>&1 | sort -u) != installed ]] ||
+                return 0
+        ((EUID == 0)) || as_root=(sudo)
+        "${as_root[@]}" apt-get -qq update
+        "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qy -o DPkg::Lock::Timeout=300 \
+                install --no-install-recommends "${system_needs[@]}"
+}
+
+# install_environment NAME PACKAGE...
+install_environment() (
+        local prefix=$cache/$1
+
+        mkdir -p "$cache" && exec {lock}>"$prefix.lock" && flock "$lock" || exit
+        [[ ! -f $prefix/needs || $(<"$prefix/needs") != "${*:2}" ]] || exit 0
+        rm -rf "$prefix"
+        micromamba create -qy -p "$prefix" --override-channels -c conda-forge "${@:2}" &&
+                echo "${*:2}" >"$prefix/needs"
+)
+
+# install_package PYTHON: into $PYTHONPATH, from a copy, because pip builds among the sources.
+install_package() {
+        rm -rf "$scratch/source" "$PYTHONPATH"
+        mkdir "$scratch/source" &&
+                cp -rL "$package"/{native,shmclient,pyproject.toml,setup.py} "$scratch/source" &&
+                CFLAGS="-O2 -Wall -Wextra -Wshadow -Wno-unused-parameter -Werror" \
+                        "$1" -m pip --isolated --disable-pip-version-check --no-cache-dir install \
+                        --no-index --no-build-isolation --target="$PYTHONPATH" "$scratch/source"
+}
+
+# run_tests NAME PYTHON
+run_tests() {
+        local status verdict test reason counted=$n_results failed=$n_failed
+
+        prepare "$1: pip install" install_package "$2" || return
+        # From elsewhere, so that the installed package is the one that is imported.
+        env -C "$scratch" "$2" -m pytest -q -rpsfE --color=no -p no:cacheprovider \
+                --basetemp="$scratch/pytest" "$package/tests" &>"$scratch/pytest.log" </dev/null
+        status=$?
+
+        # The first failure shows the details of all.
+        sed '/= short test summary info =/,$d' "$scratch/pytest.log" >"$scratch/log"
+        while read -r verdict test reason; do
+                case $verdict in
+                PASSED) result 0 "$1: ${test##*/tests/}${reason:+ $reason}" ;;
+                SKIPPED) skip "$1" "${reason##*/tests/}" ;;
+                FAILED | ERROR) result 1 "$1: ${test##*/tests/} $reason" || : >"$scratch/log" ;;
+                esac
+        done < <(sed '1,/= short test summary info =/d' "$scratch/pytest.log")
+        if ((n_failed == failed && (status != 0 || n_results == counted))); then
+                result 1 "$1: pytest gave status $status, or ran no test"
+        fi
+}
+
+# ruff_on_everything ARGUMENT...
+ruff_on_everything() {
+        env -C "$top" "$cache/python/bin/ruff" "$@" --no-cache --config "$package/pyproject.toml" .
+}
+
+check_native() {
+        local headers
+
+        headers=$("$1" -c 'import sysconfig; print(sysconfig.get_path("include"))') &&
+                clang-tidy --quiet "$package"/native/*.c -- -std=gnu11 -I"$top/client" \
+                        -isystem "$headers"
+}
+
+check_system_python() {
+        if command -v apt-get >/dev/null; then
+                prepare "installing ${system_needs[*]}" install_system_packages || return
+        elif ! /usr/bin/python3 -c 'import numpy, pip, pytest, setuptools' 2>/dev/null; then
+                skip system "install the like of ${system_needs[*]}"
+                return
+        fi
+        if command -v clang-tidy >/dev/null; then
+                step clang-tidy check_native /usr/bin/python3
+        else
+                skip clang-tidy "it is not installed"
+        fi
+        run_tests system /usr/bin/python3
+}
+
+check_conda_forge() {
+        if ! command -v micromamba >/dev/null; then
+                skip "ruff, mypy, Python 3.9, PyTorch and transformers" "micromamba is not on PATH"
+                return
+        fi
+        prepare "installing ${oldest_needs[*]}" install_environment python39 "${oldest_needs[@]}" &&
+                run_tests 3.9 "$cache/python39/bin/python"
+        prepare "installing ${full_needs[*]}" install_environment python "${full_needs[@]}" || return
+        step "ruff check" ruff_on_everything check
+        step "ruff format" ruff_on_everything format --diff --exclude '*.md'
+        step "mypy --strict" env -C "$package" -u PYTHONPATH "$cache/python/bin/mypy" --strict \
+                --cache-dir="$cache/python/mypy-cache" shmclient
+        run_tests full "$cache/python/bin/python"
+}
+
+run_command() {
+        if ! command -v micromamba >/dev/null; then
+                echo "python-stage.sh: micromamba is not on PATH, and PyTorch comes through it" >&2
+                exit 1
+        fi
+        prepare "installing ${full_needs[*]}" install_environment python "${full_needs[@]}" &&
+                prepare "pip install" install_package "$cache/python/bin/python" &&
+                PATH=$cache/python/bin:$PATH "$@"
+}
+
+if [[ ! -x ${1-}/daemon/shmd ]]; then
+        echo "Usage: $0 BUILD-TREE [COMMAND...], where shmd has been built in BUILD-TREE" >&2
+        exit 2
+fi
+tree=$(cd "$1" && pwd)
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+export PATH=$tree/daemon:$tree/client/shmctl:$tree/tests/sim:$PATH
+export LD_LIBRARY_PATH=$tree/client/.libs${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+export PYTHONPATH=$scratch/installed PYTHONDONTWRITEBYTECODE=1
+
+if (($# > 1)); then
+        run_command "${@:2}"
+        exit
+fi
+
+LD_LIBRARY_PATH=$tree/tests/sim/lib:$LD_LIBRARY_PATH
+check_system_python
+check_conda_forge
+echo "1..$n_results"
+((n_failed == 0))
