@@ -18,6 +18,7 @@ enum option_id {
         OPTION_HEAP,
         OPTION_LABEL,
         OPTION_OUTPUT,
+        OPTION_FORCE,
         OPTION_DEVICE,
         OPTION_MAX_SIZE,
         OPTION_MODE,
@@ -45,6 +46,7 @@ static const struct option_description {
         [OPTION_HEAP] = { "heap", "HEAP", "A heap's name, or @DEVICE for your own there" },
         [OPTION_LABEL] = { "label", "TEXT", "The buffer's label (default: the file's name)" },
         [OPTION_OUTPUT] = { "output", "FILE", "Write to FILE, not to standard output", 'o' },
+        [OPTION_FORCE] = { "force", NULL, "Publish a new version even if nothing has changed" },
         [OPTION_DEVICE] = { "device", "DEVICE", "host or KIND:N (default: the daemon's choice)" },
         [OPTION_MAX_SIZE] = { "max-size", "SIZE", "As in 512M (default: the device's capacity)" },
         [OPTION_MODE] = { "mode", "MODE", "Octal, as for a file (default: 0600)" },
@@ -82,6 +84,16 @@ static const struct verb {
           .options = WITH(OUTPUT) },
         { "revoke", verb_revoke, "Revoke one token", .operands = { "TOKEN" } },
         { "drop", verb_drop, "Revoke all of a buffer's tokens", .operands = { "ID" } },
+        { "load", verb_load, "Publish a model's file, index or folder as a set",
+          .operands = { "NAME", "PATH" }, .options = WITH(HEAP) | WITH(FORCE) },
+        { "sets", verb_sets, "List sets, their old versions and who holds them",
+          .options = WITH(HEAP) },
+        { "show", verb_show, "List a set's entries", .operands = { "NAME" },
+          .options = WITH(HEAP) },
+        { "cat", verb_cat, "Write out one entry of a set", .operands = { "NAME", "KEY" },
+          .options = WITH(HEAP) | WITH(OUTPUT) },
+        { "unlink", verb_unlink, "Remove a set; its readers keep their version",
+          .operands = { "NAME" }, .options = WITH(HEAP) },
 };
 
 #define HELP_COLUMN 24
@@ -172,6 +184,7 @@ static int apply_options(struct shmctl *ctl, const char *const values[N_OPTIONS]
         ctl->heap = values[OPTION_HEAP];
         ctl->label = values[OPTION_LABEL];
         ctl->output = values[OPTION_OUTPUT];
+        ctl->force = values[OPTION_FORCE];
 
         heap->device = values[OPTION_DEVICE];
         heap->owner = values[OPTION_OWNER];

@@ -126,7 +126,7 @@ int destination_open(struct destination *destination, const char *path, struct e
         return destination->fd < 0 ? fail_errno(error, "cannot open %s: %m", path) : 0;
 }
 
-int destination_commit(struct destination *destination, struct error *error) {
+static int commit(struct destination *destination, struct error *error) {
         if ((destination->temporary && fsync(destination->fd) < 0) ||
             close(take_fd(&destination->fd)) < 0)
                 return fail_errno(error, "cannot write to %s: %m", destination->name);
@@ -134,6 +134,25 @@ int destination_commit(struct destination *destination, struct error *error) {
                 return fail_errno(error, "cannot replace %s: %m", destination->name);
         free(TAKE(destination->temporary));
         return 0;
+}
+
+int destination_fill(struct destination *destination, shmc_buffer *buffer, uint64_t offset,
+                     uint64_t size, struct error *error) {
+        CLEANUP_FREE void *chunk = malloc(CHUNK_SIZE);
+
+        if (!chunk)
+                return fail_oom(error);
+        for (uint64_t done = 0; done < size; done += CHUNK_SIZE) {
+                size_t n = min_u64(CHUNK_SIZE, size - done);
+                int r = shmc_read(buffer, offset + done, chunk, n);
+
+                if (r < 0)
+                        return fail(error, r, "%s", shmc_last_error());
+                r = write_fully(destination->fd, destination->name, chunk, n, error);
+                if (r < 0)
+                        return r;
+        }
+        return commit(destination, error);
 }
 
 void destination_done(struct destination *destination) {

@@ -5,6 +5,7 @@
  * streams and devices are written in place. */
 
 #include "base/error.h"
+#include "client/shmclient.h"
 
 struct destination {
         int fd; /* starts as -1 */
@@ -15,6 +16,8 @@ struct destination {
 
 /* NULL and "-" are standard output. */
 int destination_open(struct destination *destination, const char *path, struct error *error);
-int destination_commit(struct destination *destination, struct error *error);
+/* Writes a range of a buffer, and commits. */
+int destination_fill(struct destination *destination, shmc_buffer *buffer, uint64_t offset,
+                     uint64_t size, struct error *error);
 /* Without a commit, a file stays as it was. */
 void destination_done(struct destination *destination);

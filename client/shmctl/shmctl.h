@@ -20,7 +20,7 @@ struct shmctl {
         const char *socket, *heap, *label, *output;
         struct shmc_heap_options new_heap;
         uint64_t id; /* an ID operand */
-        bool json, legend;
+        bool json, legend, force;
 
         shmc *connection;
         struct error error;
@@ -33,6 +33,7 @@ verb_fn verb_status, verb_devices, verb_clients;
 verb_fn verb_heaps, verb_create_heap, verb_remove_heap;
 verb_fn verb_buffers, verb_check;
 verb_fn verb_put, verb_get, verb_revoke, verb_drop;
+verb_fn verb_load, verb_sets, verb_show, verb_cat, verb_unlink;
 
 /* Passes a library call's result on. A failure gets the library's sentence, unless a callback has
  * already left its own. */
@@ -47,3 +48,4 @@ static inline bool is_guarded(const struct msg_buffer_row *buffer) {
 }
 
 DEFINE_CLEANUP(shmc_buffer *, shmc_release)
+DEFINE_CLEANUP(shmc_set *, shmc_set_close)

@@ -35,24 +35,6 @@ static int read_token(struct shmctl *ctl, struct token_text *ret) {
         return 0;
 }
 
-static int copy_out(struct shmctl *ctl, shmc_buffer *buffer, struct destination *destination) {
-        CLEANUP_FREE void *chunk = malloc(CHUNK_SIZE);
-        uint64_t size = shmc_buffer_size(buffer);
-
-        if (!chunk)
-                return fail_oom(&ctl->error);
-        for (uint64_t offset = 0; offset < size; offset += CHUNK_SIZE) {
-                size_t n = min_u64(CHUNK_SIZE, size - offset);
-                int r = from_library(ctl, shmc_read(buffer, offset, chunk, n));
-
-                if (r >= 0)
-                        r = write_fully(destination->fd, destination->name, chunk, n, &ctl->error);
-                if (r < 0)
-                        return r;
-        }
-        return destination_commit(destination, &ctl->error);
-}
-
 int verb_get(struct shmctl *ctl) {
         CLEANUP(destination_done) struct destination destination = { .fd = -1 };
         CLEANUP(shmc_releasep) shmc_buffer *buffer = NULL;
@@ -71,7 +53,7 @@ int verb_get(struct shmctl *ctl) {
         if (r < 0)
                 return from_library(ctl, r);
 
-        r = copy_out(ctl, buffer, &destination);
+        r = destination_fill(&destination, buffer, 0, shmc_buffer_size(buffer), &ctl->error);
         if (r < 0 || destination.is_stdout)
                 return r;
         return print_object(ctl, OBJECT(NUMBER("id", shmc_buffer_id(buffer)),

@@ -1,0 +1,263 @@
+/* SPDX-License-Identifier: MIT */
+
+/*
+ * Publishes a model as a set with one buffer.
+ *
+ * The fingerprint is a hash of the files' status. Where that is proof against every change, an
+ * equal one means that there is nothing to do. In all other cases the bytes decide.
+ */
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "base/clock.h"
+#include "client/shmctl/listing.h"
+#include "client/shmctl/sweep.h"
+
+#define HOST_ALIGNMENT 64
+#define ACCELERATOR_ALIGNMENT 512
+
+#define FINGERPRINT_PREFIX "shmctl-load:"
+#define UNPROVEN FINGERPRINT_PREFIX "unproven"
+
+/* Also how long to wait for room, which an unlinked version may be about to give back. */
+#define TURN_USEC (500 * USEC_PER_MSEC)
+
+struct load {
+        struct shmctl *ctl;
+        const char *name, *path;
+        struct model model;
+        struct shmc_heap_info heap;
+        struct word fingerprint;
+        uint64_t start_usec;
+};
+
+static void load_done(struct load *load) {
+        model_done(&load->model);
+}
+
+/* Every shard stays open. */
+static void raise_file_limit(void) {
+        struct rlimit limit;
+
+        if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+                setrlimit(RLIMIT_NOFILE, &(struct rlimit){ limit.rlim_max, limit.rlim_max });
+}
+
+static struct word make_fingerprint(const struct model *model) {
+        uint64_t hash[2] = {};
+
+        for (size_t i = 0; i < model->n_sources; i++) {
+                if (!model->sources[i].status_is_proof)
+                        return format_word(UNPROVEN);
+                source_hash_status(&model->sources[i], hash);
+        }
+        return format_word(FINGERPRINT_PREFIX "%016" PRIx64 "%016" PRIx64, hash[0], hash[1]);
+}
+
+static int check_sources(struct load *load) {
+        int r = 0;
+
+        for (size_t i = 0; r >= 0 && i < load->model.n_sources; i++)
+                r = source_check_unchanged(&load->model.sources[i], &load->ctl->error);
+        return r;
+}
+
+static size_t count_entries(const struct model *model) {
+        return model->n_tensors + model->has_metadata;
+}
+
+static struct shmc_entry plan_entry(const struct model *model, size_t index) {
+        if (index < model->n_tensors) {
+                const struct tensor *tensor = &model->tensors[index];
+
+                return (struct shmc_entry){ tensor->key, tensor->meta, .offset = tensor->offset,
+                                            .size = tensor->size };
+        }
+        if (model->metadata_size > 0)
+                return (struct shmc_entry){ METADATA_KEY, "",
+                                            .offset = model->size - model->metadata_size,
+                                            .size = model->metadata_size };
+        return (struct shmc_entry){ .key = METADATA_KEY, .meta = model->metadata };
+}
+
+static bool has_layout(shmc_set *set, const struct model *model) {
+        if (shmc_set_count(set) != count_entries(model))
+                return false;
+        for (size_t i = 0; i < count_entries(model); i++) {
+                const struct shmc_entry *actual = shmc_set_entry(set, i);
+                struct shmc_entry planned = plan_entry(model, i);
+
+                if (!actual || actual->buffer != shmc_set_entry(set, 0)->buffer ||
+                    actual->offset != planned.offset || actual->size != planned.size ||
+                    strcmp(actual->key, planned.key) != 0 ||
+                    strcmp(actual->meta, planned.meta) != 0)
+                        return false;
+        }
+        return true;
+}
+
+/* Returns 1 with the newest version's number if that holds the model already, else 0. */
+static int find_unchanged(struct load *load, uint64_t *ret_version) {
+        CLEANUP(shmc_set_closep) shmc_set *set = NULL;
+        struct shmctl *ctl = load->ctl;
+        const char *fingerprint;
+        int r;
+
+        r = shmc_set_open(ctl->connection, load->name, SHMC_OPTIONS(set, .heap = ctl->heap), &set);
+        if (r < 0)
+                return r == -ENOENT ? 0 : from_library(ctl, r);
+
+        *ret_version = shmc_set_version(set);
+        fingerprint = shmc_set_fingerprint(set);
+        if (strncmp(fingerprint, FINGERPRINT_PREFIX, strlen(FINGERPRINT_PREFIX)) != 0 ||
+            !has_layout(set, &load->model))
+                return 0;
+        if (shmc_set_count(set) == 0 || (strcmp(fingerprint, load->fingerprint.text) == 0 &&
+                                         strcmp(fingerprint, UNPROVEN) != 0))
+                return 1;
+        return sweep_compare(&load->model, shmc_set_entry(set, 0)->buffer, &ctl->error);
+}
+
+/* Holding the draft while deciding makes racing loads take turns, so that only one of them copies.
+ */
+static int open_draft(struct load *load, shmc_set **ret) {
+        const struct shmc_set_options *options =
+                SHMC_OPTIONS(set, .flags = SHMC_REPLACE, .heap = load->ctl->heap,
+                             .fingerprint = load->fingerprint.text, .wait_usec = TURN_USEC);
+        int r = shmc_set_open(load->ctl->connection, load->name, options, ret);
+
+        if (r == -EBUSY)
+                fprintf(stderr, "shmctl: waiting for another client that is writing %s\n",
+                        load->name);
+        while (r == -EBUSY)
+                r = shmc_set_open(load->ctl->connection, load->name, options, ret);
+        return from_library(load->ctl, r);
+}
+
+static int refuse_size(struct load *load, int code, const char *why) {
+        return fail(&load->ctl->error, code, "%s does not fit: it needs %s (%" PRIu64 " bytes), %s",
+                    load->path, SIZE_TEXT(load->model.size), load->model.size, why);
+}
+
+static int check_size(struct load *load) {
+        char why[128];
+
+        if (load->model.size <= load->heap.max_size)
+                return 0;
+        snprintf(why, sizeof(why),
+                 "and the heap's limit is %s (%" PRIu64 " bytes); choose a larger one with --heap",
+                 SIZE_TEXT(load->heap.max_size), load->heap.max_size);
+        return refuse_size(load, -EDQUOT, why);
+}
+
+static int allocate(struct load *load, shmc_set *draft, shmc_buffer **ret) {
+        const char *remedy = "if there is no room for two versions, have the readers suspend and "
+                             "run 'shmctl unlink' first";
+        struct shmctl *ctl = load->ctl;
+        char why[2 * ERROR_TEXT_MAX];
+        int r;
+
+        r = from_library(ctl, shmc_set_alloc(draft, load->model.size, ret));
+        if (r != -EDQUOT && r != -ENOMEM)
+                return r;
+
+        if (shmc_heap_get_info(ctl->connection, ctl->heap, &load->heap) >= 0 &&
+            !range_within(load->heap.reserved, load->model.size, load->heap.max_size)) {
+                uint64_t left =
+                        load->heap.max_size - min_u64(load->heap.reserved, load->heap.max_size);
+
+                snprintf(why, sizeof(why), "and the heap has %s (%" PRIu64 " bytes) of %s left; %s",
+                         SIZE_TEXT(left), left, SIZE_TEXT(load->heap.max_size), remedy);
+        } else {
+                snprintf(why, sizeof(why), "but %s; %s", ctl->error.text, remedy);
+        }
+        return refuse_size(load, r, why);
+}
+
+static int build(struct load *load, shmc_set *draft) {
+        struct shmctl *ctl = load->ctl;
+        shmc_buffer *buffer = NULL; /* the draft's */
+        int r;
+
+        r = allocate(load, draft, &buffer);
+        for (size_t i = 0; r >= 0 && i < count_entries(&load->model); i++) {
+                struct shmc_entry entry = plan_entry(&load->model, i);
+
+                r = from_library(ctl, shmc_set_add(draft, entry.key, buffer, entry.offset,
+                                                   entry.size, entry.meta));
+        }
+        if (r >= 0)
+                r = sweep_copy(&load->model, buffer, &ctl->error);
+        if (r >= 0)
+                r = check_sources(load);
+        return r < 0 ? r : from_library(ctl, shmc_set_commit(draft));
+}
+
+static int report(struct load *load, uint64_t version, bool changed) {
+        uint64_t msec = (now_usec() - load->start_usec) / USEC_PER_MSEC;
+        const struct model *model = &load->model;
+
+        if (wants_legend(load->ctl) && changed)
+                printf("Loaded %s, version %" PRIu64 ": %zu tensor%s, %s on %s in %" PRIu64
+                       ".%02" PRIu64 " s.\n",
+                       load->name, version, model->n_tensors, plural(model->n_tensors),
+                       SIZE_TEXT(model->size), load->heap.device, msec / 1000, msec % 1000 / 10);
+        else if (wants_legend(load->ctl))
+                printf("%s is unchanged at version %" PRIu64 "; nothing to do.\n", load->name,
+                       version);
+        return print_object(load->ctl,
+                            OBJECT(TEXT("name", load->name), TEXT("device", load->heap.device),
+                                   NUMBER("version", version), BOOLEAN("changed", changed),
+                                   NUMBER("size", model->size),
+                                   NUMBER("n_entries", count_entries(model)),
+                                   NUMBER("n_files", model->n_sources)));
+}
+
+static int prepare(struct load *load) {
+        struct shmctl *ctl = load->ctl;
+        int r;
+
+        raise_file_limit();
+        r = model_read(&load->model, load->path, &ctl->error);
+        if (r >= 0)
+                r = from_library(ctl, shmc_heap_get_info(ctl->connection, ctl->heap, &load->heap));
+        if (r < 0)
+                return r;
+        if (load->model.warning.code != 0)
+                fprintf(stderr, "shmctl: %s\n", load->model.warning.text);
+
+        model_lay_out(&load->model, strcmp(load->heap.device, "host") == 0 ? HOST_ALIGNMENT
+                                                                           : ACCELERATOR_ALIGNMENT);
+        load->fingerprint = make_fingerprint(&load->model);
+        return check_size(load);
+}
+
+int verb_load(struct shmctl *ctl) {
+        CLEANUP(load_done)
+        struct load load = {
+                .ctl = ctl,
+                .name = ctl->operands[0],
+                .path = ctl->operands[1],
+                .heap.struct_size = sizeof(load.heap),
+                .start_usec = now_usec(),
+        };
+        CLEANUP(shmc_set_closep) shmc_set *draft = NULL;
+        uint64_t version = 0;
+        int r;
+
+        r = prepare(&load);
+        if (r >= 0)
+                r = open_draft(&load, &draft);
+        if (r >= 0)
+                r = ctl->force ? 0 : find_unchanged(&load, &version);
+        if (r < 0)
+                return r;
+        if (r > 0)
+                return check_sources(&load) ?: report(&load, version, false);
+
+        r = build(&load, draft);
+        return r < 0 ? r : report(&load, shmc_set_version(draft), true);
+}

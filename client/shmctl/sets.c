@@ -1,0 +1,181 @@
+/* SPDX-License-Identifier: MIT */
+
+/* The verbs that look at sets and remove them: sets, show, cat and unlink. */
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "client/shmctl/destination.h"
+#include "client/shmctl/holders.h"
+
+#define META_SHOWN_MAX 200 /* in a table's row */
+
+static const char *state_name(const struct msg_set_row *row) {
+        return row->state == PROTO_VERSION_DRAFT    ? "draft"
+               : row->state == PROTO_VERSION_NEWEST ? "newest"
+                                                    : "old";
+}
+
+static struct holders holders_of(const struct msg_set_row *row, const struct msg_holder listed[]) {
+        return (struct holders){ listed, row->n_listed, row->n_holders,
+                                 .marks_read_only = row->writable };
+}
+
+static int add_version_object(const struct msg_set_row *row, const struct msg_holder listed[],
+                              void *listing) {
+        return listing_add_object(
+                listing,
+                OBJECT(TEXT("name", row->name), TEXT("heap", row->heap),
+                       TEXT("device", row->device), NUMBER("version", row->version),
+                       TEXT("state", state_name(row)), NUMBER("size", row->size),
+                       NUMBER("n_entries", row->n_entries), NUMBER("n_buffers", row->n_buffers),
+                       BOOLEAN("writable", row->writable), TEXT("fingerprint", row->fingerprint),
+                       { "holders", holders_to_json(holders_of(row, listed)) }));
+}
+
+static int add_version_row(const struct msg_set_row *row, const struct msg_holder listed[],
+                           void *userdata) {
+        CLEANUP_FREE char *held_by = holders_to_text(holders_of(row, listed));
+        bool is_draft = row->state == PROTO_VERSION_DRAFT;
+        struct listing *listing = userdata;
+
+        if (!held_by)
+                return fail_oom(&listing->ctl->error);
+        return listing_add_row(
+                listing, row->state == PROTO_VERSION_OLD ? COLOR_WARNING : NULL,
+                (const char *[]){
+                        row->name, row->heap, is_draft ? "" : format_number(row->version).text,
+                        format_word("%s%s", state_name(row), row->writable ? ",rw" : "").text,
+                        is_draft ? "" : format_bytes(row->size).text, held_by });
+}
+
+int verb_sets(struct shmctl *ctl) {
+        static const struct column columns[] = {
+                { "NAME", COLUMN_WRAPS },
+                { "HEAP", COLUMN_WRAPS },
+                { "VERSION", COLUMN_NUMBER },
+                { "STATE", 0 },
+                { "SIZE", COLUMN_NUMBER },
+                { "HELD BY", COLUMN_WRAPS },
+                {},
+        };
+        CLEANUP(listing_done) struct listing listing = {};
+        int r;
+
+        r = listing_init(&listing, ctl, columns);
+        if (r < 0)
+                return r;
+        r = inspect_sets(ctl->connection, ctl->heap,
+                         ctl->json ? add_version_object : add_version_row, &listing);
+        return r < 0 ? from_library(ctl, r) : listing_finish(&listing, "set version");
+}
+
+static int open_named(struct shmctl *ctl, uint64_t flags, shmc_set **ret) {
+        return from_library(ctl, shmc_set_open(ctl->connection, ctl->operands[0],
+                                               SHMC_OPTIONS(set, .flags = flags, .heap = ctl->heap),
+                                               ret));
+}
+
+/* Meta is free text, which JSON can hold only if it is UTF-8. */
+static json_t *meta_to_json(const char *meta) {
+        json_t *exact = json_string(meta);
+        CLEANUP_FREE char *copy = exact ? NULL : strdup(meta);
+
+        if (!copy)
+                return exact;
+        text_sanitize(copy);
+        return json_string(copy);
+}
+
+static int add_entry_object(struct listing *listing, const struct shmc_entry *entry) {
+        return listing_add_object(listing,
+                                  OBJECT(TEXT("key", entry->key), NUMBER("size", entry->size),
+                                         { "meta", meta_to_json(entry->meta) },
+                                         NUMBER("buffer", shmc_buffer_id(entry->buffer)),
+                                         NUMBER("offset", entry->offset)));
+}
+
+/* "BF16 [4096, 4096]" for a tensor, and else the start of the text. */
+static void describe_meta(const char *meta, char *text, size_t size) {
+        json_auto_t *parsed = json_loads(meta, 0, NULL);
+        CLEANUP_FREE char *shape_text = NULL;
+        const char *dtype = NULL;
+        json_t *shape;
+        int length;
+
+        if (json_unpack(parsed, "{s:s, s:o !}", "dtype", &dtype, "shape", &shape) == 0)
+                shape_text = json_dumps(shape, 0);
+        length = shape_text ? snprintf(text, size, "%s %s", dtype, shape_text)
+                            : snprintf(text, size, "%s", meta);
+        if ((size_t)length >= size)
+                text_copy(text + size - sizeof("..."), sizeof("..."), "...");
+        text_sanitize(text);
+}
+
+static int add_entry_row(struct listing *listing, const struct shmc_entry *entry) {
+        char key[1024], meta[META_SHOWN_MAX + 1];
+
+        text_copy(key, sizeof(key), entry->key);
+        text_sanitize(key);
+        describe_meta(entry->meta, meta, sizeof(meta));
+        return listing_add_row(listing, NULL,
+                               (const char *[]){ key, format_bytes(entry->size).text, meta });
+}
+
+int verb_show(struct shmctl *ctl) {
+        static const struct column columns[] = {
+                { "KEY", COLUMN_WRAPS },
+                { "SIZE", COLUMN_NUMBER },
+                { "META", COLUMN_WRAPS | COLUMN_OPTIONAL },
+                {},
+        };
+        CLEANUP(listing_done) struct listing listing = {};
+        CLEANUP(shmc_set_closep) shmc_set *set = NULL;
+        int r;
+
+        r = open_named(ctl, SHMC_NO_MAP, &set);
+        if (r >= 0)
+                r = listing_init(&listing, ctl, columns);
+        for (size_t i = 0; r >= 0 && i < shmc_set_count(set); i++) {
+                const struct shmc_entry *entry = shmc_set_entry(set, i);
+
+                if (!entry)
+                        return fail(&ctl->error, -EBADMSG, "entry %zu of %s cannot be read", i,
+                                    ctl->operands[0]);
+                r = (ctl->json ? add_entry_object : add_entry_row)(&listing, entry);
+        }
+        return r < 0 ? r : listing_finish(&listing, "key");
+}
+
+int verb_cat(struct shmctl *ctl) {
+        CLEANUP(destination_done) struct destination destination = { .fd = -1 };
+        CLEANUP(shmc_set_closep) shmc_set *set = NULL;
+        const struct shmc_entry *entry;
+        int r;
+
+        r = open_named(ctl, 0, &set);
+        if (r < 0)
+                return r;
+        entry = shmc_set_find(set, ctl->operands[1]);
+        if (!entry)
+                return fail(&ctl->error, -ENOENT,
+                            "%.200s has no key \"%.200s\": 'shmctl show' lists those that it has",
+                            ctl->operands[0], ctl->operands[1]);
+
+        r = destination_open(&destination, ctl->output, &ctl->error);
+        if (r >= 0)
+                r = destination_fill(&destination, entry->buffer, entry->offset, entry->size,
+                                     &ctl->error);
+        if (r < 0 || destination.is_stdout)
+                return r;
+        return print_object(ctl, OBJECT(TEXT("key", entry->key), NUMBER("size", entry->size),
+                                        NUMBER("version", shmc_set_version(set))));
+}
+
+int verb_unlink(struct shmctl *ctl) {
+        int r = shmc_set_unlink(ctl->connection, ctl->heap, ctl->operands[0]);
+
+        return r < 0 ? from_library(ctl, r)
+                     : print_object(ctl, OBJECT(TEXT("name", ctl->operands[0])));
+}

@@ -1,0 +1,262 @@
+/* SPDX-License-Identifier: MIT */
+#include <pthread.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "base/clock.h"
+#include "client/shmctl/progress.h"
+#include "client/shmctl/sweep.h"
+
+#ifndef MADV_POPULATE_WRITE /* Linux 5.14 */
+#define MADV_POPULATE_WRITE 23
+#endif
+
+#define PIECE_SIZE (2 * MIB)
+#define THREADS_MIN 2 /* one can copy while the other waits for the disk */
+#define THREADS_MAX 8
+#define REDRAW_USEC (100 * USEC_PER_MSEC)
+#define DIFFERS 1
+
+/* As much of one tensor as a thread takes at a time. */
+struct piece {
+        const struct source *source;
+        uint64_t position, offset, size;
+};
+
+struct scratch {
+        uint8_t file[PIECE_SIZE], buffer[PIECE_SIZE];
+};
+
+struct sweep {
+        const struct model *model;
+        shmc_buffer *buffer;
+        uint8_t *address; /* NULL if the CPU cannot reach the buffer */
+        bool compares;
+        const struct tensor **order; /* as on disk */
+
+        pthread_mutex_t lock;
+        pthread_cond_t ended;
+        size_t next, n_running;
+        uint64_t next_offset; /* within order[next] */
+        uint64_t n_bytes_done;
+        int result; /* the first that was not 0 */
+        struct error *error;
+};
+
+static int checked(int r, struct error *error) {
+        return r < 0 ? fail(error, r, "%s", shmc_last_error()) : 0;
+}
+
+/* Only for speed and size, so a failure does not matter. */
+static void advise(const struct sweep *sweep, const struct piece *piece, int advice) {
+        uint64_t start = align_up(piece->offset, page_size());
+        uint64_t end = align_down(piece->offset + piece->size, page_size());
+
+        if (sweep->address && start < end)
+                madvise(sweep->address + start, end - start, advice);
+}
+
+static int read_piece(const struct piece *piece, void *data, struct error *error) {
+        return read_at(piece->source->fd, piece->source->path, piece->position, data, piece->size,
+                       error);
+}
+
+static int copy_piece(const struct sweep *sweep, const struct piece *piece, struct scratch *scratch,
+                      struct error *error) {
+        int r;
+
+        if (sweep->address) {
+                advise(sweep, piece, MADV_POPULATE_WRITE);
+                return read_piece(piece, sweep->address + piece->offset, error);
+        }
+        r = read_piece(piece, scratch->file, error);
+        if (r < 0)
+                return r;
+        return checked(shmc_write(sweep->buffer, piece->offset, scratch->file, piece->size), error);
+}
+
+static int compare_bytes(const struct sweep *sweep, uint64_t offset, const void *expected,
+                         size_t size, struct scratch *scratch, struct error *error) {
+        const uint8_t *actual = sweep->address ? sweep->address + offset : scratch->buffer;
+        int r = 0;
+
+        if (!sweep->address)
+                r = checked(shmc_read(sweep->buffer, offset, scratch->buffer, size), error);
+        return r < 0 ? r : memcmp(actual, expected, size) == 0 ? 0 : DIFFERS;
+}
+
+static int handle_piece(const struct sweep *sweep, const struct piece *piece,
+                        struct scratch *scratch, struct error *error) {
+        int r;
+
+        if (sweep->compares)
+                r = read_piece(piece, scratch->file, error)
+                            ?: compare_bytes(sweep, piece->offset, scratch->file, piece->size,
+                                             scratch, error);
+        else
+                r = copy_piece(sweep, piece, scratch, error);
+        /* The contents stay. Otherwise one thread would have to unmap every page at the end. */
+        advise(sweep, piece, MADV_DONTNEED);
+        return r;
+}
+
+/* Needs the lock. */
+static bool take_piece(struct sweep *sweep, struct piece *ret) {
+        for (; sweep->result == 0 && sweep->next < sweep->model->n_tensors; sweep->next++) {
+                const struct tensor *tensor = sweep->order[sweep->next];
+
+                if (sweep->next_offset < tensor->size) {
+                        *ret = (struct piece){
+                                .source = &sweep->model->sources[tensor->source],
+                                .position = tensor->position + sweep->next_offset,
+                                .offset = tensor->offset + sweep->next_offset,
+                        };
+                        /* Ending on a round offset keeps threads off each other's pages. */
+                        ret->size = min_u64(tensor->size - sweep->next_offset,
+                                            PIECE_SIZE - ret->offset % PIECE_SIZE);
+                        sweep->next_offset += ret->size;
+                        return true;
+                }
+                sweep->next_offset = 0;
+        }
+        return false;
+}
+
+static void *work(void *argument) {
+        CLEANUP_FREE struct scratch *scratch = malloc(sizeof(*scratch));
+        struct sweep *sweep = argument;
+        struct error error = {};
+        struct piece piece;
+        int r = scratch ? 0 : fail_oom(&error);
+
+        pthread_mutex_lock(&sweep->lock);
+        while (r == 0 && take_piece(sweep, &piece)) {
+                pthread_mutex_unlock(&sweep->lock);
+                r = handle_piece(sweep, &piece, scratch, &error);
+                pthread_mutex_lock(&sweep->lock);
+                sweep->n_bytes_done += piece.size;
+        }
+        if (r != 0 && sweep->result == 0) {
+                sweep->result = r;
+                *sweep->error = error;
+        }
+        sweep->n_running--;
+        pthread_cond_signal(&sweep->ended);
+        pthread_mutex_unlock(&sweep->lock);
+        return NULL;
+}
+
+static size_t count_threads(uint64_t n_bytes) {
+        size_t n_cpus = THREADS_MAX;
+        cpu_set_t cpus;
+
+        if (sched_getaffinity(0, sizeof(cpus), &cpus) == 0)
+                n_cpus = (size_t)CPU_COUNT(&cpus);
+        return min_u64(min_u64(max_u64(n_cpus, THREADS_MIN), THREADS_MAX),
+                       n_bytes / PIECE_SIZE + 1);
+}
+
+static void supervise(struct sweep *sweep, const struct progress *progress) {
+        for (bool running = true; running;) {
+                struct timespec deadline = usec_to_timespec(now_usec() + REDRAW_USEC);
+                uint64_t done;
+
+                pthread_mutex_lock(&sweep->lock);
+                while (sweep->n_running > 0 &&
+                       pthread_cond_clockwait(&sweep->ended, &sweep->lock, CLOCK_MONOTONIC,
+                                              &deadline) == 0)
+                        continue;
+                running = sweep->n_running > 0;
+                done = sweep->n_bytes_done;
+                pthread_mutex_unlock(&sweep->lock);
+                progress_update(progress, done);
+        }
+}
+
+static int run_threads(struct sweep *sweep) {
+        CLEANUP(progress_done) struct progress progress = {};
+        pthread_t threads[THREADS_MAX];
+        uint64_t total = 0;
+        size_t n = 0;
+        int r = 0;
+
+        for (size_t i = 0; i < sweep->model->n_tensors; i++)
+                total += sweep->order[i]->size;
+        progress_start(&progress, sweep->compares ? "Comparing" : "Loading", total);
+
+        pthread_mutex_lock(&sweep->lock);
+        while (n < count_threads(total) &&
+               (r = pthread_create(&threads[n], NULL, work, sweep)) == 0)
+                sweep->n_running = ++n;
+        pthread_mutex_unlock(&sweep->lock);
+        if (n == 0)
+                return fail(sweep->error, -r, "cannot start a thread: %m");
+
+        supervise(sweep, &progress);
+        while (n > 0)
+                pthread_join(threads[--n], NULL);
+        return sweep->result;
+}
+
+static int compare_places(const void *a, const void *b) {
+        const struct tensor *x = *(const struct tensor *const *)a;
+        const struct tensor *y = *(const struct tensor *const *)b;
+
+        return compare_u32(&x->source, &y->source)
+                       ?: (x->position > y->position) - (x->position < y->position);
+}
+
+static int handle_metadata(const struct sweep *sweep) {
+        const struct model *model = sweep->model;
+        uint64_t size = model->metadata_size, start = model->size - size;
+        CLEANUP_FREE struct scratch *scratch = NULL;
+        int r = 0;
+
+        if (size == 0)
+                return 0;
+        if (!sweep->compares)
+                return checked(shmc_write(sweep->buffer, start, model->metadata, size),
+                               sweep->error);
+
+        scratch = malloc(sizeof(*scratch));
+        if (!scratch)
+                return fail_oom(sweep->error);
+        for (uint64_t done = 0; r == 0 && done < size; done += PIECE_SIZE)
+                r = compare_bytes(sweep, start + done, model->metadata + done,
+                                  min_u64(PIECE_SIZE, size - done), scratch, sweep->error);
+        return r;
+}
+
+static int run(const struct model *model, shmc_buffer *buffer, bool compares, struct error *error) {
+        const size_t pointer_size = sizeof(const struct tensor *);
+        CLEANUP_FREE const struct tensor **order = calloc(model->n_tensors + 1, pointer_size);
+        bool is_host = strcmp(shmc_buffer_device(buffer), "host") == 0;
+        struct sweep sweep = {
+                .model = model,
+                .buffer = buffer,
+                .address = is_host ? shmc_buffer_address(buffer) : NULL,
+                .compares = compares,
+                .order = order,
+                .lock = PTHREAD_MUTEX_INITIALIZER,
+                .ended = PTHREAD_COND_INITIALIZER,
+                .error = error,
+        };
+
+        if (!order)
+                return fail_oom(error);
+        for (size_t i = 0; i < model->n_tensors; i++)
+                order[i] = &model->tensors[i];
+        qsort(order, model->n_tensors, pointer_size, compare_places);
+        return handle_metadata(&sweep) ?: run_threads(&sweep);
+}
+
+int sweep_copy(const struct model *model, shmc_buffer *buffer, struct error *error) {
+        return run(model, buffer, false, error);
+}
+
+int sweep_compare(const struct model *model, shmc_buffer *buffer, struct error *error) {
+        int r = run(model, buffer, true, error);
+
+        return r < 0 ? r : r != DIFFERS;
+}
