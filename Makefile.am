@@ -14,7 +14,7 @@ check_LTLIBRARIES =
 check_DATA =
 TESTS =
 CLEANFILES =
-EXTRA_DIST = LICENSE .clang-format .clang-tidy
+EXTRA_DIST = LICENSE README .clang-format .clang-tidy
 
 include base/Makefile.inc
 include proto/Makefile.inc
@@ -26,4 +26,6 @@ include client/shmctl/model/Makefile.inc
 include client/examples/Makefile.inc
 include client/python/Makefile.inc
 include systemd/Makefile.inc
+include man/Makefile.inc
+include docs/Makefile.inc
 include tests/Makefile.inc

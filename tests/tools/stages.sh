@@ -41,7 +41,7 @@ build() {
 
 # sources FIND-TEST...: the project's own files, separated by NULs.
 sources() {
-        find run .ci base client daemon hal man proto systemd tests -type f "$@" -print0 | sort -z
+        find run .ci base client daemon docs hal man proto systemd tests -type f "$@" -print0 | sort -z
 }
 
 check_format() {
