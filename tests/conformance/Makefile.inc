@@ -8,6 +8,7 @@ tests_conformance_test_conformance_SOURCES = \
 	tests/conformance/heaps.c \
 	tests/conformance/processes.c \
 	tests/conformance/quotas.c \
+	tests/conformance/sets.c \
 	tests/conformance/target.c tests/conformance/target.h \
 	tests/conformance/tokens.c
 tests_conformance_test_conformance_LDADD = $(HARNESS_LIBS)

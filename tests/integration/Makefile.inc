@@ -11,6 +11,8 @@ tests_integration_test_integration_SOURCES = \
 	tests/integration/model.c \
 	tests/integration/patience.c \
 	tests/integration/protocol.c \
+	tests/integration/set-memory.c \
+	tests/integration/sets.c \
 	tests/integration/startup.c \
 	tests/integration/syscalls.c \
 	tests/integration/threads.c

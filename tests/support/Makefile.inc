@@ -8,6 +8,7 @@ tests_support_libsupport_la_SOURCES = \
 	tests/support/harness.h \
 	tests/support/main.c \
 	tests/support/raw.c tests/support/raw.h \
+	tests/support/sets.c tests/support/sets.h \
 	tests/support/sim.c tests/support/sim.h \
 	tests/support/suite.c tests/support/suite.h \
 	tests/support/system.c tests/support/system.h
