@@ -18,13 +18,16 @@
 
 #define N_SLOTS 8
 #define STEPS_MAX 40
+#define TIMEOUT_USEC (400 * USEC_PER_MSEC)
 
 static struct {
         struct rig rig;
         struct input input;
         int listener;
         char address[64];
+        uint64_t step_start;
         shmc *c;
+        shmc_set *set;
         shmc_buffer *buffers[N_SLOTS];
         char tokens[N_SLOTS][SHMC_TOKEN_MAX];
 } run;
@@ -72,19 +75,19 @@ int __wrap_ppoll(struct pollfd *fds, nfds_t n, const struct timespec *timeout,
 /* The daemon has its turn when the library waits, and waiting in vain takes no real time. */
 int __wrap_ppoll(struct pollfd *fds, nfds_t n, const struct timespec *timeout,
                  const sigset_t *mask) {
-        int r = accept4(run.listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+        uint64_t usec =
+                (uint64_t)timeout->tv_sec * USEC_PER_SEC + (uint64_t)timeout->tv_nsec / 1000;
+        int r;
 
-        if (r >= 0)
-                rig_accept(&run.rig, r, 0);
-        rig_run(&run.rig);
+        /* A request whose reply went astray waits as long as pings are answered, so that ends. */
+        if (now_usec() < run.step_start + 2 * TIMEOUT_USEC) {
+                r = accept4(run.listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+                if (r >= 0)
+                        rig_accept(&run.rig, r, 0);
+                rig_run(&run.rig);
+        }
         r = poll(fds, n, 0);
-        rig_pass_time(r > 0 ? 1
-                            : (uint64_t)timeout->tv_sec * USEC_PER_SEC +
-                                      (uint64_t)timeout->tv_nsec / 1000);
-        /* A request whose reply went astray waits as long as pings are answered, so end that. */
-        if (r == 0)
-                LIST_FOREACH (struct connection, connection, &run.rig.server->connections, link)
-                        shutdown(connection->stream.fd, SHUT_RDWR);
+        rig_pass_time(r > 0 ? 1 : usec);
         return r;
 }
 
@@ -170,7 +173,12 @@ static int on_buffer(const struct msg_buffer_row *row, const struct msg_holder h
                      void *userdata) {
         for (size_t i = 0; i < row->n_listed; i++)
                 PRINTABLE(holders[i].name);
-        return PRINTABLE(row->device, row->heap, row->label);
+        return PRINTABLE(row->device, row->heap, row->label, row->set);
+}
+
+static int on_set(const struct msg_set_row *row, const struct msg_holder holders[],
+                  void *userdata) {
+        return PRINTABLE(row->name, row->heap, row->device, row->fingerprint);
 }
 
 static int on_damage(const struct msg_damage *row, void *userdata) {
@@ -180,7 +188,7 @@ static int on_damage(const struct msg_damage *row, void *userdata) {
 static int look(shmc_buffer *b) {
         struct shmc_heap_info info = { .struct_size = sizeof(info) };
 
-        switch (take_byte(&run.input) % 8) {
+        switch (take_byte(&run.input) % 9) {
         case 0:
                 return inspect_status(run.c, on_status, NULL);
         case 1:
@@ -195,18 +203,93 @@ static int look(shmc_buffer *b) {
                 return inspect_check(run.c, b ? shmc_buffer_id(b) : 0, on_damage, NULL);
         case 6:
                 return shmc_check(b);
+        case 7:
+                return inspect_sets(run.c, NULL, on_set, NULL);
         default:
                 return succeeds(shmc_heap_get_info(run.c, "team", &info)) ? PRINTABLE(info.device)
                                                                           : 0;
         }
 }
 
+static void use_set(void) {
+        PRINTABLE(shmc_set_fingerprint(run.set));
+        for (size_t i = 0; i < shmc_set_count(run.set); i++) {
+                const struct shmc_entry *entry = shmc_set_entry(run.set, i);
+
+                REQUIRE(entry && shmc_set_find(run.set, entry->key) == entry && entry->meta);
+                REQUIRE(range_within(entry->offset, entry->size, shmc_buffer_size(entry->buffer)));
+                PRINTABLE(entry->key);
+                use(entry->buffer);
+        }
+}
+
+static int build_set(void) {
+        static const char *const keys[] = { "a", "b", "c" };
+        size_t n = take_byte(&run.input) % (ARRAY_SIZE(keys) + 1);
+        shmc_buffer *b = NULL;
+        int r = 0;
+
+        for (size_t i = 0; r >= 0 && i < n; i++) {
+                r = i % 2 ? 0 : shmc_set_alloc(run.set, 100, &b);
+                if (r >= 0)
+                        r = shmc_set_add(run.set, keys[i], b, i, 50, "{}");
+        }
+        return r < 0 ? r : shmc_set_commit(run.set);
+}
+
+/* A table is written by a set's builder, who may be another user. */
+static void damage_tables(void) {
+        TREE_FOREACH (struct version, version, &run.rig.server->model.versions) {
+                uint8_t bytes[256];
+                ssize_t size;
+                int fd;
+
+                if (!version->table)
+                        continue;
+                fd = stand_in_segment_fd(&run.rig.keeper, version->table->segment->node.key);
+                size = pread(fd, bytes, min_u64(version->table->size, sizeof(bytes)), 0);
+                REQUIRE(size >= 0);
+                take_damage(&run.input, bytes, (size_t)size);
+                REQUIRE(pwrite(fd, bytes, (size_t)size, 0) == size);
+        }
+}
+
+static int step_with_set(size_t choice) {
+        static const uint64_t usual[] = { SHMC_BUILD,   0,
+                                          SHMC_REPLACE, SHMC_BUILD | SHMC_WRITABLE,
+                                          SHMC_NO_MAP,  SHMC_POPULATE };
+        const struct shmc_set_options *options =
+                SHMC_OPTIONS(set, .flags = TAKE_ONE_OF(&run.input, usual));
+        int r;
+
+        if (choice == 4) {
+                damage_tables();
+                return 0;
+        }
+        if (choice == 5)
+                return shmc_set_suspend(run.set);
+        if (choice == 6)
+                return shmc_set_unlink(run.c, NULL, "net");
+        if (choice == 7) {
+                r = shmc_set_resume(run.set, options);
+        } else {
+                run.set = shmc_set_close(run.set);
+                r = shmc_set_open(run.c, "net", options, &run.set);
+        }
+        if (r > 0)
+                r = build_set();
+        if (r >= 0)
+                use_set();
+        return r;
+}
+
 static int step(void) {
         size_t slot = take_byte(&run.input) % N_SLOTS;
-        unsigned action = take_byte(&run.input) % 16;
+        unsigned action = take_byte(&run.input) % 20;
         shmc_buffer *b = run.buffers[slot];
         uint64_t flags;
 
+        run.step_start = now_usec();
         switch (action) {
         case 0 ... 4:
                 acquire(slot, action >= 3);
@@ -233,8 +316,10 @@ static int step(void) {
                 rig_kill(&run.rig);
                 rig_start(&run.rig);
                 return 0;
-        default:
+        case 12 ... 15:
                 return look(b);
+        default:
+                return step_with_set(slot);
         }
 }
 
@@ -255,14 +340,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         start_listening();
         rig_init(&run.rig, rig_config(take_chance(&run.input, 4)));
         run.rig.before_writing = tamper;
+        run.step_start = now_usec();
 
-        if (succeeds(shmc_connect(SHMC_OPTIONS(connect, .address = run.address, .name = "fuzz"),
+        if (succeeds(shmc_connect(SHMC_OPTIONS(connect, .address = run.address, .name = "fuzz",
+                                               .timeout_usec = TIMEOUT_USEC),
                                   &run.c)))
                 for (size_t i = 0; i < STEPS_MAX && run.input.size > 0; i++)
                         succeeds(step());
 
         for (size_t i = 0; i < N_SLOTS; i++)
                 shmc_release(run.buffers[i]);
+        shmc_set_close(run.set);
         shmc_disconnect(run.c);
         rig_deinit(&run.rig);
         close(run.listener);

@@ -17,9 +17,11 @@ static const char *const config_texts[] = {
         "[Daemon]\nGuardSample=2\nAdminGroup=200\n[Limits]\nSegments=128\n"
         "[Device ascend]\nCapacity=8M\n" HEAPS,
         "[Limits]\nConnections=2\nBuffers=8\nSegments=3\nTokens=4\nRequests=2\nResults=16\n"
+        "Sets=2\nSetTables=64k\n"
         "QueuedReplies=100\nDescriptors=0\nLogLines=2\n[Device host]\nCapacity=1M\n" HEAPS,
-        "[Daemon]\nDefaultDevice=ascend:0\n[Limits]\nSegments=128\n[Device host]\nUserQuota=0\n"
-        "[Heap team]\nDevice=host\nOwner=1003\nMaxSize=64k\n[Heap card]\nDevice=host\nMode=0666\n",
+        ("[Daemon]\nDefaultDevice=ascend:0\n[Limits]\nSegments=128\n[Device host]\nUserQuota=0\n"
+         "[Heap team]\nDevice=host\nOwner=1003\nMaxSize=64k\n[Heap "
+         "card]\nDevice=host\nMode=0666\n"),
 };
 
 static uint64_t made_up_usec = START_USEC, random_state;
@@ -47,14 +49,12 @@ ssize_t __wrap_getrandom(void *bytes, size_t size, unsigned flags) {
 
 /* Replaces daemon/front/identity.c. */
 int identity_read(int fd, struct identity *ret, int *ret_pidfd) {
-        static const struct identity users[RIG_N_USERS] = {
-                { .pid = 10, .privileged = true },
-                { .pid = 11, .uid = 1001, .gid = 100 },
-                { .pid = 12, .uid = 1002, .gid = 100 },
-                { .pid = 13, .uid = 1003, .gid = 200 },
-        };
+        static const uint32_t gids[RIG_N_USERS] = { 0, 100, 100, 200 };
 
-        *ret = users[connecting_user];
+        *ret = (struct identity){ .pid = 10 + connecting_user,
+                                  .uid = connecting_user ? 1000 + connecting_user : 0,
+                                  .gid = gids[connecting_user],
+                                  .privileged = connecting_user == 0 };
         *ret_pidfd = -1;
         return 0;
 }
@@ -160,6 +160,12 @@ static uint64_t digest(const struct model *model) {
         }
         TREE_FOREACH (struct token, token, &model->tokens)
                 sum = scramble(sum ^ token->node.key) + token->expiry + token->flags;
+        TREE_FOREACH (struct version, version, &model->versions) {
+                sum = scramble(sum ^ version->node.key) + version->number;
+                sum = scramble(sum ^ version->size) + version->n_writers;
+                sum = scramble(sum ^ text_hash(version->set->name, 0)) +
+                      (version == version->set->newest);
+        }
         return sum;
 }
 

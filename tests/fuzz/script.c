@@ -219,6 +219,13 @@ static void require_nothing_left(struct rig *rig) {
                 REQUIRE(heap->reserved == 0 && heap->used == 0 && !heap->removed);
 }
 
+static void unlink_set(struct model *model, struct set *set) {
+        const struct session root = { .identity.privileged = true };
+        struct error error;
+
+        REQUIRE(set_unlink(model, &root, set->heap, set->name, &error) == 0);
+}
+
 void script_deinit(struct script *script) {
         struct rig *rig = &script->rig;
 
@@ -233,6 +240,8 @@ void script_deinit(struct script *script) {
 
                 while (model->tokens.root)
                         token_remove(model, TREE_FROM(&model->tokens, 0, struct token));
+                while (model->versions.root && !rig->state_is_forged)
+                        unlink_set(model, TREE_FROM(&model->versions, 0, struct version)->set);
                 rig_run(rig);
                 rig_pass_time(60 * USEC_PER_SEC);
                 rig_run(rig);

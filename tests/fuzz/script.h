@@ -24,7 +24,7 @@ struct script {
 
 void script_init(struct script *script, const struct config *config);
 void script_play(struct script *script, struct input input);
-/* Ends every client and every token, after which nothing may be left. */
+/* Ends every client, token and set, after which nothing may be left. */
 void script_deinit(struct script *script);
 
 /* shapes.c: a packet for @peer that mostly makes sense, about things that mostly exist */

@@ -9,7 +9,8 @@
  *
  *   n  number   f  flags    o  mostly 0   w  boolean   u  user or group   c  32-bit count
  *   b  buffer   s  segment  t  token      h  heap      d  device          l  label
- *   g  tag      q  sequence number        m  mode
+ *   g  tag      m  mode     N  set's name v  version   q  sequence number
+ *   T  a draft's table      D  a draft's next buffer
  */
 struct shape {
         uint16_t type;
@@ -33,6 +34,11 @@ static const struct shape requests[] = {
         { PACKET_LIST_HEAPS, "(oh)", 0 },
         { PACKET_LIST_BUFFERS, "(oh)", 0 },
         { PACKET_LIST_CLIENTS, "(oh)", 0 },
+        { PACKET_LIST_SETS, "(oh)", 0 },
+        { PACKET_SET_OPEN, "(hNlfov)", PROTO_SET_FLAGS },
+        { PACKET_SET_ALLOC, "(vnf)", PROTO_NO_MAP | PROTO_TABLE },
+        { PACKET_SET_COMMIT, "(vTn)*(D)", 0 },
+        { PACKET_SET_UNLINK, "(hN)", 0 },
         { PACKET_SYNC, "", 0 },
         { PACKET_PING, "", 0 },
 };
@@ -40,6 +46,7 @@ static const struct shape requests[] = {
 static const struct shape notices[] = {
         { PACKET_RELEASE, "*(bwsc)", 0 },
         { PACKET_CANCEL, "(gqw)", 0 },
+        { PACKET_SET_CLOSE, "(vw)", 0 },
 };
 
 struct writer {
@@ -48,6 +55,7 @@ struct writer {
         struct peer *peer;
         const struct shape *shape;
         struct wire *out;
+        uint64_t last_drafted;
 };
 
 /* One of the first few keys in @tree, or now and then any number. */
@@ -62,13 +70,35 @@ static uint64_t take_key(struct input *input, const struct tree *tree) {
         return node->key;
 }
 
-static uint64_t take_buffer(const struct writer *writer) {
-        struct session *session =
-                TREE_FIND(&writer->model->sessions, writer->peer->welcome.session, struct session);
+static const struct session *session_of(const struct writer *writer) {
+        static const struct session none;
 
-        return take_key(writer->input, session && !take_chance(writer->input, 4)
-                                               ? &session->holds
-                                               : &writer->model->buffers);
+        return TREE_FIND(&writer->model->sessions, writer->peer->welcome.session, struct session)
+                       ?: &none;
+}
+
+/* Mostly one of the peer's own. */
+static uint64_t take_thing(const struct writer *writer, const struct tree *own,
+                           const struct tree *all) {
+        return take_key(writer->input, take_chance(writer->input, 4) ? all : own);
+}
+
+static uint64_t take_buffer(const struct writer *writer) {
+        return take_thing(writer, &session_of(writer)->holds, &writer->model->buffers);
+}
+
+static uint64_t take_drafted(struct writer *writer, uint64_t flags) {
+        if (take_chance(writer->input, 8))
+                return take_buffer(writer);
+        TREE_FOREACH (struct hold, hold, &session_of(writer)->holds) {
+                if ((hold->buffer->segment->flags & (PROTO_DRAFT | PROTO_TABLE)) != flags)
+                        continue;
+                if (flags & PROTO_TABLE)
+                        return hold->node.key;
+                if (hold->node.key > writer->last_drafted)
+                        return writer->last_drafted = hold->node.key;
+        }
+        return 0;
 }
 
 static uint16_t take_tag(struct input *input) {
@@ -79,6 +109,15 @@ static uint16_t take_tag(struct input *input) {
 
 static uint64_t take_mostly_zero(struct input *input) {
         return take_chance(input, 4) ? take_number(input) : 0;
+}
+
+/* One bit of the input for each of the @possible ones. */
+static uint64_t take_flags(struct input *input, uint64_t possible) {
+        uint64_t flags = 0;
+
+        for (unsigned choice = take_byte(input); possible; possible &= possible - 1, choice >>= 1)
+                flags |= choice & 1 ? possible & -possible : 0;
+        return flags;
 }
 
 static void put_text(const struct writer *writer, const char *const usual[], size_t n_usual) {
@@ -117,18 +156,24 @@ static void put_token(const struct writer *writer) {
         wire_string(writer->out, &(const char *){ text });
 }
 
-static uint64_t take_wide_field(const struct writer *writer, char field) {
+static uint64_t take_wide_field(struct writer *writer, char field) {
         static const uint64_t modes[] = { 0, 0600, 0640, 0660, 0644, 0666, 0222, 01777 };
         struct input *input = writer->input;
 
         switch (field) {
         case 'f':
                 return take_chance(input, 32) ? take_number(input)
-                                              : take_integer(input, 2) & writer->shape->flags;
+                                              : take_flags(input, writer->shape->flags);
         case 'o':
                 return take_mostly_zero(input);
         case 'b':
                 return take_buffer(writer);
+        case 'v':
+                return take_thing(writer, &session_of(writer)->openings, &writer->model->versions);
+        case 'T':
+                return take_drafted(writer, PROTO_DRAFT | PROTO_TABLE);
+        case 'D':
+                return take_drafted(writer, PROTO_DRAFT);
         case 's':
                 return take_key(input, &writer->model->segments);
         case 'q':
@@ -140,7 +185,7 @@ static uint64_t take_wide_field(const struct writer *writer, char field) {
         }
 }
 
-static void put_field(const struct writer *writer, char field) {
+static void put_field(struct writer *writer, char field) {
         static const uint32_t ids[] = { UINT32_MAX, 0, 100, 200, 1001, 1002, 1003 };
         struct input *input = writer->input;
 
@@ -151,6 +196,8 @@ static void put_field(const struct writer *writer, char field) {
                 PUT_TEXT(writer, "", "", "host", "ascend:0", "ascend:1", "ascend:7");
         else if (field == 'l')
                 PUT_TEXT(writer, "", "label");
+        else if (field == 'N')
+                PUT_TEXT(writer, "net", "cache/1");
         else if (field == 't')
                 put_token(writer);
         else if (field == 'w')
@@ -166,7 +213,7 @@ static void put_field(const struct writer *writer, char field) {
 }
 
 /* Writes the fields up to the next '*', and returns the place of that or of the end. */
-static const char *put_fields(const struct writer *writer, const char *fields) {
+static const char *put_fields(struct writer *writer, const char *fields) {
         size_t mark = 0;
 
         for (; *fields && *fields != '*'; fields++)
@@ -179,7 +226,7 @@ static const char *put_fields(const struct writer *writer, const char *fields) {
         return fields;
 }
 
-static void put_batch(const struct writer *writer, const char *fields) {
+static void put_batch(struct writer *writer, const char *fields) {
         static const size_t long_ones[] = { 0, 40, PROTO_BATCH_MAX, PROTO_BATCH_MAX + 1 };
         unsigned choice = take_byte(writer->input);
         size_t n = choice < 250 ? 1 + choice % 4 : long_ones[choice % ARRAY_SIZE(long_ones)];
@@ -222,7 +269,7 @@ struct packet *shape_request(struct input *input, struct model *model, struct pe
         }
         prefix.wait_usec = take_mostly_zero(input);
         wire_record(&packet->wire, msg_request, &prefix);
-        return finish((struct writer){ input, model, peer, shape, NULL }, packet);
+        return finish((struct writer){ input, model, peer, shape, NULL, 0 }, packet);
 }
 
 struct packet *shape_notice(struct input *input, struct model *model, struct peer *peer) {
@@ -231,5 +278,5 @@ struct packet *shape_notice(struct input *input, struct model *model, struct pee
 
         REQUIRE(packet);
         wire_put(&packet->wire, msg_number, ++peer->n_notices);
-        return finish((struct writer){ input, model, peer, shape, NULL }, packet);
+        return finish((struct writer){ input, model, peer, shape, NULL, 0 }, packet);
 }

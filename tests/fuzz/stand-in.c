@@ -44,6 +44,12 @@ void stand_in_deinit(struct stand_in *keeper) {
         closep(&keeper->state_fd);
 }
 
+int stand_in_segment_fd(struct stand_in *keeper, uint64_t id) {
+        struct kept *segment = TREE_FIND(&keeper->segments, id, struct kept);
+
+        return segment ? segment->fd : -1;
+}
+
 void stand_in_assume_segment(struct stand_in *keeper, uint64_t id) {
         if (!tree_find(&keeper->segments, id))
                 keep(&keeper->segments, id, -1);

@@ -28,5 +28,7 @@ int stand_in_attach(struct stand_in *keeper);
 /* Answers what has arrived, and returns whether anything had. */
 bool stand_in_serve(struct stand_in *keeper);
 void stand_in_finish_opening(struct stand_in *keeper, bool succeeds);
+/* A host segment's memory, which stays the keeper's. Nothing is ever sealed. */
+int stand_in_segment_fd(struct stand_in *keeper, uint64_t id);
 /* Holds a segment of this id from now on, if it does not yet. */
 void stand_in_assume_segment(struct stand_in *keeper, uint64_t id);

@@ -63,6 +63,23 @@ static void assert_right(shmc *c, const char *who, enum right right, uint64_t id
         ASSERT_OK(shmc_sync(c));
 }
 
+static int try_opening(shmc *c, uint64_t flags) {
+        shmc_set *s = NULL;
+        int r = shmc_set_open(c, "net", SHMC_OPTIONS(set, .heap = "team", .flags = flags), &s);
+
+        shmc_set_close(s);
+        return r;
+}
+
+/* The heap "team" has the writable set "net". */
+static void assert_right_to_sets(shmc *c, const char *who, enum right right) {
+        ASSERT_EQ(count_sets(c), right >= READ);
+        ASSERT_NEEDS(READ, try_opening(c, 0));
+        ASSERT_NEEDS(WRITE, try_opening(c, SHMC_WRITABLE));
+        ASSERT_NEEDS(WRITE, try_opening(c, SHMC_REPLACE));
+        ASSERT_NEEDS(WRITE, shmc_set_unlink(c, "team", "net"));
+}
+
 /* As for a file, the first class that fits decides, even if a later one would give more. */
 static const struct {
         uint64_t mode;
@@ -74,6 +91,16 @@ static const struct {
 
 TEST(every_request_follows_owner_group_and_mode, .n_loops = ARRAY_SIZE(modes)) {
         shmc *root = (DAEMON_START(), connect_as((struct identity){}));
+        const struct {
+                shmc *c;
+                const char *name;
+                enum right right;
+        } users[] = {
+                { connect_as(OWNER), "owner", modes[_i].owner },
+                { connect_as(MEMBER), "member", modes[_i].group },
+                { connect_as(GUEST), "guest", modes[_i].group },
+                { connect_as(STRANGER), "stranger", modes[_i].other },
+        };
         const char *token;
         shmc_buffer *b;
 
@@ -82,10 +109,16 @@ TEST(every_request_follows_owner_group_and_mode, .n_loops = ARRAY_SIZE(modes)) {
         fill(b, 1);
         token = EXPORT(b);
 
-        assert_right(connect_as(OWNER), "owner", modes[_i].owner, shmc_buffer_id(b), token);
-        assert_right(connect_as(MEMBER), "member", modes[_i].group, shmc_buffer_id(b), token);
-        assert_right(connect_as(GUEST), "guest", modes[_i].group, shmc_buffer_id(b), token);
-        assert_right(connect_as(STRANGER), "stranger", modes[_i].other, shmc_buffer_id(b), token);
+        for (size_t i = 0; i < ARRAY_SIZE(users); i++)
+                assert_right(users[i].c, users[i].name, users[i].right, shmc_buffer_id(b), token);
+
+        for (size_t i = 0; i < ARRAY_SIZE(users); i++) {
+                commit_and_close(build_sample(OPEN_DRAFT(root, "net", .heap = "team",
+                                                         .flags = SHMC_REPLACE | SHMC_WRITABLE),
+                                              1));
+                ASSERT_OK(shmc_sync(root));
+                assert_right_to_sets(users[i].c, users[i].name, users[i].right);
+        }
 }
 
 TEST(own_heap_and_connections_are_hidden_from_other_users) {
@@ -134,6 +167,50 @@ TEST(knowing_an_id_or_a_session_gives_nothing) {
 
         ASSERT_EQ(raw_call(owner, map_request(owner, 1, buffer.id, true)), 0);
         raw_close(stranger);
+}
+
+static uint64_t open_raw(struct raw *raw, uint64_t flags, struct msg_buffer *ret_table) {
+        struct packet *packet = raw_request(raw, PACKET_SET_OPEN, 1);
+        struct msg_version version;
+        struct msg_grant grant;
+
+        wire_put(&packet->wire, msg_set_open, .heap = "team", .name = "net", .flags = flags);
+        ASSERT_EQ(raw_call(raw, packet), 0);
+        wire_record(&raw->reply.payload, msg_grant, &grant);
+        ASSERT_EQ(wire_record(&raw->reply.payload, msg_version, &version), 0);
+        if (ret_table)
+                ASSERT_EQ(wire_record(&raw->reply.payload, msg_buffer, ret_table), 0);
+        return version.id;
+}
+
+static int add_to_version(struct raw *raw, uint64_t version) {
+        struct packet *packet = raw_request(raw, PACKET_SET_ALLOC, 1);
+
+        wire_put(&packet->wire, msg_set_alloc, .version = version, .size = 1);
+        return raw_call(raw, packet);
+}
+
+TEST(reader_of_a_set_changes_neither_its_version_nor_the_draft) {
+        shmc *owner = (DAEMON_START(.config = TEAM_HEAP("team", "0640")), connect_as(OWNER));
+        struct raw *reader = raw_connect_as(MEMBER), *stranger = raw_connect_as(STRANGER);
+        struct msg_buffer table, data;
+        uint64_t version;
+
+        commit_and_close(build_sample(
+                OPEN_DRAFT(owner, "net", .heap = "team", .flags = SHMC_BUILD | SHMC_WRITABLE), 1));
+        version = open_raw(reader, 0, &table);
+        ASSERT_EQ(wire_record(&reader->reply.payload, msg_buffer, &data), 0);
+
+        ASSERT_EQ(raw_call(reader, map_request(reader, 1, data.id, true)), -EACCES);
+        ASSERT_EQ(raw_call(reader, map_request(reader, 1, table.id, true)), -EACCES);
+        ASSERT_EQ(raw_call(stranger, map_request(stranger, 1, data.id, false)), -ESTALE);
+        ASSERT_EQ(raw_call(stranger, map_request(stranger, 1, table.id, false)), -ESTALE);
+        ASSERT_EQ(add_to_version(reader, version), -EINVAL);
+        ASSERT_EQ(add_to_version(reader, open_raw(raw_connect_as(OWNER), PROTO_REPLACE, NULL)),
+                  -ESTALE);
+        /* The tables of all heaps lie together, where nobody may look. */
+        ASSERT_FAILS(inspect_buffers(owner, "@tables", ignore_buffer, NULL), -ENODEV, "");
+        ASSERT_EQ(count_buffers(connect_as(STRANGER)), 0);
 }
 
 TEST(only_exporter_owner_and_administrators_revoke_and_drop, .n_loops = 2) {
@@ -275,4 +352,20 @@ TEST(own_heap_on_a_card_needs_its_device_node, .n_loops = ARRAY_SIZE(nodes)) {
                 /* A named heap admits whom its mode does. */
                 shmc_release(ALLOC(c, 1, .heap = "open", .flags = SHMC_NO_MAP));
         }
+}
+
+/* If it were saved, no later front end could read the state, and everybody would lose all. */
+TEST(notice_about_an_impossible_tag_does_not_spoil_the_saved_state) {
+        static const uint16_t tags[] = { 0, PROTO_TAG_MAX + 1, UINT16_MAX };
+        struct daemon *d = DAEMON_START(.split = true);
+        struct raw *raw = raw_connect_as(STRANGER);
+
+        for (size_t i = 0; i < ARRAY_SIZE(tags); i++) {
+                struct packet *notice = raw_notice(raw, PACKET_CANCEL);
+
+                wire_put(&notice->wire, msg_cancel, .tag = tags[i], .sequence = 1);
+                raw_send_notice(raw, notice);
+        }
+        ASSERT_EQ(raw_call(raw, raw_request(raw, PACKET_SYNC, 1)), 0);
+        daemon_restart(d, SIGKILL);
 }

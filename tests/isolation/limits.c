@@ -7,9 +7,11 @@
 #include "tests/isolation/users.h"
 
 #define CONNECTIONS 8
-#define BUFFERS 12
-#define SEGMENTS 3
+#define BUFFERS 16
+#define SEGMENTS 5
 #define TOKENS 5
+#define SETS 3
+#define SET_TABLES 2 /* pages */
 #define REQUESTS 2
 #define RESULTS 30
 #define QUEUED_REPLIES 2000
@@ -24,20 +26,20 @@ struct scene {
         struct daemon *d;
         shmc *root, *tenant;
         const char *tokens[BUFFERS + 1]; /* of another user's buffers */
-        size_t n_connections, n_buffers, n_waiting;
+        size_t n_connections, n_buffers, n_segments, n_sets, n_waiting;
 };
 
 static struct scene *set_scene(void) {
         struct scene *scene = test_alloc(sizeof(*scene));
+        const char *config =
+                format("[Limits]\nConnections=%d\nBuffers=%d\nSegments=%d\nTokens=%d\nSets=%d\n"
+                       "SetTables=%" PRIu64 "\nRequests=%d\nResults=%d\nQueuedReplies=%d\n"
+                       "Descriptors=%d\nLogLines=%d\n"
+                       "[Heap open]\nMode=0666\n[Heap full]\nMode=0666\nMaxSize=1M\n",
+                       CONNECTIONS, BUFFERS, SEGMENTS, TOKENS, SETS, SET_TABLES * page_size(),
+                       REQUESTS, RESULTS, QUEUED_REPLIES, DESCRIPTORS, LOG_LINES);
 
-        scene->d =
-                DAEMON_START(.config = format(
-                                     "[Limits]\nConnections=%d\nBuffers=%d\nSegments=%d\nTokens=%"
-                                     "d\nRequests=%d\n"
-                                     "Results=%d\nQueuedReplies=%d\nDescriptors=%d\nLogLines=%d\n"
-                                     "[Heap open]\nMode=0666\n[Heap full]\nMode=0666\nMaxSize=1M\n",
-                                     CONNECTIONS, BUFFERS, SEGMENTS, TOKENS, REQUESTS, RESULTS,
-                                     QUEUED_REPLIES, DESCRIPTORS, LOG_LINES));
+        scene->d = DAEMON_START(.config = config);
         scene->root = connect_as((struct identity){});
         kept(ALLOC(scene->root, MIB, .heap = "full"));
         for (size_t i = 0; i < ARRAY_SIZE(scene->tokens); i += TOKENS) {
@@ -57,8 +59,38 @@ static struct raw *connect_raw(struct scene *scene) {
         return raw_connect_as(TENANT);
 }
 
+static shmc_set *open_draft(struct scene *scene) {
+        return OPEN_DRAFT(scene->tenant, format("net%zu", scene->n_sets++), .flags = SHMC_BUILD);
+}
+
+/* Even an empty table takes a page, in a segment of its own. */
+static void use_up_set_tables(struct scene *scene) {
+        shmc_set *draft;
+
+        for (; scene->n_segments < SET_TABLES; scene->n_segments++)
+                commit_and_close(open_draft(scene));
+        draft = open_draft(scene);
+        ASSERT_FAILS(shmc_set_commit(draft), -EDQUOT, "SetTables=");
+        shmc_set_close(draft);
+        scene->n_sets--;
+}
+
+static void close_set(void *s) {
+        shmc_set_close(s);
+}
+
+static void use_up_sets(struct scene *scene) {
+        shmc_set *s = NULL;
+
+        for (; scene->n_sets < SETS; scene->n_buffers++)
+                test_defer(close_set, open_draft(scene));
+        ASSERT_FAILS(
+                shmc_set_open(scene->tenant, "more", SHMC_OPTIONS(set, .flags = SHMC_BUILD), &s),
+                -EDQUOT, "Sets=");
+}
+
 static void use_up_segments(struct scene *scene) {
-        for (size_t i = 0; i < SEGMENTS; i++, scene->n_buffers++)
+        for (; scene->n_segments < SEGMENTS; scene->n_segments++, scene->n_buffers++)
                 kept(ALLOC(scene->tenant, 1, .flags = SHMC_DEDICATED));
         ASSERT_ALLOC_FAILS(scene->tenant, 1, -EDQUOT, "Segments=", .flags = SHMC_DEDICATED);
         ASSERT_ALLOC_FAILS(scene->tenant, 1, -EDQUOT, "Segments=", .wait_usec = SHMC_FOREVER);
@@ -186,6 +218,8 @@ static void assert_others_are_served(struct scene *scene) {
 
         fill(b, 1);
         ASSERT_FILLED(kept(IMPORT(connect_as(MEMBER), EXPORT(b))), 1);
+        PUBLISH(c, "net", 1);
+        ASSERT_EQ(count_sets(c), 1);
         ASSERT_EQ(count_clients(c), 2);
         ASSERT_EQ(count_buffers(scene->root), daemon_status(scene->root).n_buffers);
         ASSERT_EQ(count_heaps(scene->tenant), daemon_status(scene->tenant).n_heaps);
@@ -193,8 +227,8 @@ static void assert_others_are_served(struct scene *scene) {
 }
 
 static void (*const steps[])(struct scene *scene) = {
-        use_up_segments, use_up_tokens,  use_up_descriptors, use_up_requests,
-        use_up_buffers,  use_up_results, use_up_log_lines,   use_up_connections,
+        use_up_set_tables, use_up_sets,    use_up_segments, use_up_tokens,    use_up_descriptors,
+        use_up_requests,   use_up_buffers, use_up_results,  use_up_log_lines, use_up_connections,
 };
 
 TEST(limit_refuses_the_first_beyond_it, .n_loops = ARRAY_SIZE(steps)) {

@@ -6,17 +6,9 @@
 #include "tests/isolation/users.h"
 
 static const char *const hostile[] = {
-        "a\nshmd: forged",
-        "a\rshmd: forged",
-        "\033[2J",
-        "\a",
-        "\x7f",
-        "\xc2\x9b"
-        "2J", /* the one-character form of ESC [ */
-        "\x9b"
-        "2J",
-        "\xc2\x85",
-        "\xe2\x80\xa8", /* line breaks beyond ASCII */
+        "a\nshmd: forged", "a\rshmd: forged", "\033[2J",      "\a", "\x7f",
+        "\302\2332J",                                         /* the one-character form of ESC [ */
+        "\2332J",          "\xc2\x85",        "\xe2\x80\xa8", /* line breaks beyond ASCII */
         "\xe2\x80\xae", /* NOLINT: turns the rest of the line around */
         "\xc0\x8a",     /* an overlong newline */
 };
@@ -46,6 +38,12 @@ static void try_everywhere(struct daemon *d, struct raw *raw, const char *text) 
                          .device = i ? text : "");
                 assert_refused(raw, packet);
         }
+        for (int i = 0; i < 2; i++) {
+                packet = raw_request(raw, PACKET_SET_OPEN, 1);
+                wire_put(&packet->wire, msg_set_open, .name = i ? "net" : text,
+                         .fingerprint = i ? text : "", .flags = PROTO_BUILD);
+                assert_refused(raw, packet);
+        }
         for (size_t i = 0; i < ARRAY_SIZE(take_text); i++) {
                 packet = raw_request(raw, take_text[i], 1);
                 wire_put(&packet->wire, msg_text, text);
@@ -54,7 +52,7 @@ static void try_everywhere(struct daemon *d, struct raw *raw, const char *text) 
 }
 
 TEST(control_characters_reach_neither_listings_nor_the_log) {
-        struct daemon *d = DAEMON_START();
+        struct daemon *d = DAEMON_START(.config = "[Limits]\nLogLines=1000\n");
         struct raw *raw = raw_connect(d->socket);
         const char *log;
 

@@ -67,6 +67,17 @@ static int count_client(const struct msg_client *row, void *n) {
         return (int)++*(size_t *)n;
 }
 
+static int count_set(const struct msg_set_row *row, const struct msg_holder holders[], void *n) {
+        return (int)++*(size_t *)n;
+}
+
+size_t count_sets(shmc *c) {
+        size_t n = 0;
+
+        ASSERT_OK(inspect_sets(c, NULL, count_set, &n));
+        return n;
+}
+
 size_t count_heaps(shmc *c) {
         size_t n = 0;
 

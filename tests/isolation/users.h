@@ -4,6 +4,7 @@
 /* The users of these tests, who need no account, and what several tests do as them. */
 
 #include "tests/support/harness.h"
+#include "tests/support/sets.h"
 
 #define TEAM_GID 61100
 #define ADMIN_GID 61200
@@ -40,6 +41,7 @@ shmc_buffer *kept(shmc_buffer *b);
 size_t count_heaps(shmc *c);
 size_t count_buffers(shmc *c);
 size_t count_clients(shmc *c);
+size_t count_sets(shmc *c);
 
 struct packet *alloc_request(struct raw *raw, uint16_t tag, struct msg_alloc options, size_t n,
                              uint64_t size);
