@@ -34,20 +34,25 @@ DEFINE_CLEANUP(struct mapping *, mapping_free)
 
 /* A reservation must not mix devices or kinds of handle, so each mapping has its own. The guards
  * are the parts of it that stay unmapped. */
-static int mapping_place(struct mapping *mapping, const struct hal_map_request *request,
-                         struct error *error) {
+static int mapping_reserve(struct mapping *mapping, const struct hal_map_request *request,
+                           struct error *error) {
         uint64_t span = request->size + 2 * request->guard_size;
-        void *reservation = mapping->reservation;
-        char *address;
+        void *reservation = NULL;
         int r;
 
-        r = reservation ? 0 : ASCEND_CALL(error, halMemAddressReserve, &reservation, span, 0, NULL, ASCEND_PAGE_HUGE);
+        r = ASCEND_CALL(error, halMemAddressReserve, &reservation, span, 0, NULL, ASCEND_PAGE_HUGE);
         if (r < 0)
                 return fail(error, r, "cannot reserve %s of device addresses: %s", SIZE_TEXT(span),
                             error->text);
         mapping->reservation = reservation;
+        return 0;
+}
 
-        address = (char *)reservation + request->guard_size;
+static int mapping_place(struct mapping *mapping, const struct hal_map_request *request,
+                         struct error *error) {
+        char *address = (char *)mapping->reservation + request->guard_size;
+        int r;
+
         r = ASCEND_CALL(error, halMemMap, address, request->size, 0, mapping->import->physical, 0);
         if (r < 0)
                 return r;
@@ -55,8 +60,12 @@ static int mapping_place(struct mapping *mapping, const struct hal_map_request *
         return 0;
 }
 
-static int request_check(const struct hal_map_request *request, const struct ascend_ticket *ticket,
-                         struct error *error) {
+static int request_decode(const struct hal_map_request *request, struct ascend_ticket *ticket,
+                          struct error *error) {
+        int r = ascend_ticket_decode(request->handle, ticket, error);
+
+        if (r < 0)
+                return r;
         if (request->size != ticket->size)
                 return fail(error, -EINVAL,
                             "this Ascend handle is for %" PRIu64 " bytes, not %" PRIu64,
@@ -101,31 +110,20 @@ static int request_prepare(const struct hal_map_request *request, struct ascend_
         return r;
 }
 
-static int mapping_attach(struct mapping *mapping, const struct hal_map_request *request,
-                       struct ascend_ticket *ticket, struct error *error) {
+static int request_import(const struct hal_map_request *request, struct ascend_ticket *ticket,
+                          struct ascend_import **ret, struct error *error) {
         struct ascend_ids target;
         int r;
 
+        r = ascend_runtime_start(error);
+        if (r < 0)
+                return r;
         r = request_prepare(request, ticket, &target, error);
+        if (r >= 0)
+                r = ascend_import_get(ticket, &target, ret, error);
         if (r < 0)
-                return r;
-        r = ascend_import_get(ticket, &target, &mapping->import, error);
-        if (r < 0)
-                return r;
-
-        if (ticket->route == ASCEND_ROUTE_LEGACY)
-                mapping->address = (void *)(uintptr_t)mapping->import->address;
-        else
-                r = mapping_place(mapping, request, error);
-        if (r < 0)
-                return r;
-
-        /* No route takes an alignment. Huge pages should make one needless. */
-        if ((uintptr_t)mapping->address & (request->alignment - 1))
-                return fail(error, -EOPNOTSUPP,
-                            "the driver mapped the segment at %p, which is not aligned to %s",
-                            mapping->address, SIZE_TEXT(request->alignment));
-        return 0;
+                ascend_runtime_suspect_fork(error);
+        return r;
 }
 
 static int ascend_resolve_local(unsigned local, unsigned *ret, struct error *error) {
@@ -142,41 +140,71 @@ static int ascend_resolve_local(unsigned local, unsigned *ret, struct error *err
         return 0;
 }
 
-static int ascend_remap(const struct hal_map_request *request, struct hal_mapping *ret, struct error *error) {
-        struct mapping *mapping = ret->driver_data;
+static int ascend_map(const struct hal_map_request *request, struct hal_mapping *ret,
+                      struct error *error) {
+        CLEANUP(mapping_freep) struct mapping *mapping = calloc(1, sizeof(*mapping));
         struct ascend_ticket ticket;
         int r;
 
-        r = ascend_ticket_decode(request->handle, &ticket, error);
+        if (!mapping)
+                return fail_oom(error);
+        r = request_decode(request, &ticket, error);
+        if (r >= 0)
+                r = request_import(request, &ticket, &mapping->import, error);
         if (r < 0)
                 return r;
-        r = request_check(request, &ticket, error);
+
+        if (ticket.route == ASCEND_ROUTE_LEGACY)
+                mapping->address = (void *)(uintptr_t)mapping->import->address;
+        else
+                r = mapping_reserve(mapping, request, error)
+                            ?: mapping_place(mapping, request, error);
         if (r < 0)
                 return r;
-        r = ascend_runtime_start(error);
+
+        /* No route takes an alignment. Huge pages should make one needless. */
+        if ((uintptr_t)mapping->address & (request->alignment - 1))
+                return fail(error, -EOPNOTSUPP,
+                            "the driver mapped the segment at %p, which is not aligned to %s",
+                            mapping->address, SIZE_TEXT(request->alignment));
+
+        *ret = (struct hal_mapping){ .address = mapping->address,
+                                     .size = request->size,
+                                     .guard_size = request->guard_size };
+        ret->driver_data = TAKE(mapping);
+        return 0;
+}
+
+/* The import comes first, so that a refused one leaves the old memory in place. */
+static int ascend_remap(const struct hal_map_request *request, struct hal_mapping *old,
+                        struct error *error) {
+        struct mapping *mapping = old->driver_data;
+        struct ascend_import *import;
+        struct ascend_ticket ticket;
+        int r;
+
+        r = request_decode(request, &ticket, error);
+        if (r < 0)
+                return r;
+        if (request->size != old->size || request->guard_size != old->guard_size)
+                return fail(error, -EINVAL, "the segment does not fit the addresses to be reused");
+        /* The keeper may have come back with another route. */
+        if (!mapping->reservation || ticket.route == ASCEND_ROUTE_LEGACY)
+                return fail(error, -EOPNOTSUPP,
+                            "on the legacy route the driver places mappings, so addresses cannot "
+                            "be reused");
+        r = request_import(request, &ticket, &import, error);
         if (r < 0)
                 return r;
 
         mapping_unmap(mapping);
-        r = mapping_attach(mapping, request, &ticket, error);
-        if (r < 0) {
-                ascend_runtime_suspect_fork(error);
-                return r;
-        }
-        ret->address = mapping->address;
-        return 0;
-}
-
-static int ascend_map(const struct hal_map_request *request, struct hal_mapping *ret, struct error *error) {
-        CLEANUP(mapping_freep) struct mapping *mapping = calloc(1, sizeof(*mapping));
-        struct hal_mapping result = { .size = request->size, .guard_size = request->guard_size, .driver_data = mapping };
-        int r = mapping ? ascend_remap(request, &result, error) : fail_oom(error);
-
-        if (r < 0)
-                return r;
-        result.driver_data = TAKE(mapping);
-        *ret = result;
-        return 0;
+        mapping->import = import;
+        r = mapping_place(mapping, request, error);
+        if (r >= 0)
+                return 0;
+        mapping_unmap(mapping);
+        /* -EACCES would promise that nothing has changed. */
+        return error->code = r == -EACCES ? -EIO : r;
 }
 
 static void ascend_unmap(struct hal_mapping *mapping) {
@@ -205,7 +233,7 @@ static int ascend_mapping_write(struct hal_mapping *mapping, uint64_t offset, co
 const struct hal_user hal_ascend_user = {
         .resolve_local = ascend_resolve_local,
         .map = ascend_map,
-.remap = ascend_remap,
+        .remap = ascend_remap,
         .unmap = ascend_unmap,
         .release = ascend_release,
         .clear = ascend_mapping_clear,

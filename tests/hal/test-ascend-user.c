@@ -136,6 +136,68 @@ TEST(guards_and_unmapped_addresses_fault, .n_loops = N_SIM_MODELS) {
         finish();
 }
 
+static int step_remap(struct agent *agent) {
+        return hal_ascend_user.remap(&agent->request, &agent->mappings[0], &agent->error);
+}
+
+TEST(another_segment_takes_the_same_addresses, .n_loops = N_SIM_MODELS) {
+        const struct model *model = start(_i, NULL);
+        struct agent *successor = keeper_new();
+        void *address;
+
+        MUST(client, step_map);
+        address = client->mappings[0].address;
+        admit(successor, client);
+        if (model->legacy) {
+                MUST_FAIL(client, step_remap, -EOPNOTSUPP, "addresses cannot be reused");
+        } else {
+                MUST(client, step_remap);
+                assert_connected(successor, client);
+                ASSERT_CONTAINS(SIMCTL("leaks").output, "imports=1 ");
+
+                MUST(client, step_unmap);
+                admit(keeper, client);
+                MUST(client, step_remap);
+        }
+        ck_assert_ptr_eq(client->mappings[0].address, address);
+        assert_connected(keeper, client);
+        MUST(successor, step_destroy);
+        agent_end(successor);
+        finish();
+}
+
+TEST(a_refused_remap_keeps_the_old_memory) {
+        struct agent *successor;
+
+        sim_use("910b");
+        keeper = keeper_new();
+        client = client_new(keeper, NULL);
+        successor = keeper_new();
+        successor->peer = keeper->pid;
+        MUST(successor, step_share);
+        hand_over(successor, client);
+        MUST_FAIL(client, step_remap, -EACCES, "whitelist");
+        assert_connected(keeper, client);
+        MUST(successor, step_destroy);
+        agent_end(successor);
+        finish();
+}
+
+/* An import that stayed would keep memory that the daemon has taken off its accounts. */
+TEST(a_failed_remap_holds_only_addresses) {
+        sim_use("950");
+        keeper = keeper_new();
+        client = client_new(keeper, NULL);
+        MUST(client, step_unmap);
+        add_rule("fail", "halMemMap:code=46:once");
+        MUST_FAIL(client, step_remap, -EIO, "halMemMap failed with code 46");
+        ASSERT_CONTAINS(SIMCTL("leaks").output, "imports=0 names=0 mappings=0 reservations=1");
+
+        MUST(client, step_remap);
+        assert_connected(keeper, client);
+        finish();
+}
+
 TEST(a_destroyed_segment_is_stale, .n_loops = N_SIM_MODELS) {
         start(_i, NULL);
         MUST(keeper, step_destroy);
