@@ -29,7 +29,7 @@ static uint64_t children_cpu_usec(void) {
 static void measure(struct daemon *d, shmc *c, const char *what, size_t n_buffers) {
         uint32_t wall[ROUNDS_MAX], cpu[ROUNDS_MAX];
         uint64_t state_size = 0;
-        size_t n = bench_is_full ? ROUNDS_MAX : 1;
+        size_t n = bench_is_full ? ROUNDS_MAX : 1, middle = n / 2;
 
         daemon_end_front(d, SIGKILL);
         for (size_t i = 0; i < n; i++) {
@@ -48,8 +48,8 @@ static void measure(struct daemon *d, shmc *c, const char *what, size_t n_buffer
 
         qsort(wall, n, sizeof(*wall), compare_u32);
         qsort(cpu, n, sizeof(*cpu), compare_u32);
-        printf("%-26s %8.1f %8.1f %8.1f %10s\n", what, wall[n / 2] / 1e3, wall[n - 1] / 1e3,
-               cpu[n / 2] / 1e3, SIZE_TEXT(state_size));
+        printf("%-26s %8.1f %8.1f %8.1f %10s\n", what, wall[middle] / 1e3, wall[n - 1] / 1e3,
+               cpu[middle] / 1e3, SIZE_TEXT(state_size));
 }
 
 static void allocate(shmc *c, shmc_buffer *buffers[BATCH]) {

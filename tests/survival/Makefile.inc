@@ -2,21 +2,30 @@
 
 check_PROGRAMS += tests/survival/test-survival
 TESTS += tests/survival/test-survival
+EXTRA_DIST += \
+	tests/survival/version-1/contents \
+	tests/survival/version-1/keeper \
+	tests/survival/version-1/state
 tests_survival_test_survival_SOURCES = \
 	daemon/keeper/protocol.c \
 	daemon/state/file.c \
 	tests/survival/keeper-death.c \
 	tests/survival/keeper-protocol.c \
+	tests/survival/ledger-sets.c \
 	tests/survival/ledger.c tests/survival/ledger.h \
 	tests/survival/memory.c \
 	tests/survival/reload.c \
 	tests/survival/restarts.c \
 	tests/survival/rig.c tests/survival/rig.h \
 	tests/survival/scenarios.c \
+	tests/survival/set-scenarios.c \
+	tests/survival/sets.c \
 	tests/survival/steps.c \
 	tests/survival/storm.c \
 	tests/survival/sweep.c tests/survival/sweep.h \
-	tests/survival/unreadable.c
+	tests/survival/tracer.c tests/survival/tracer.h \
+	tests/survival/unreadable.c \
+	tests/survival/version-1.c
 tests_survival_test_survival_LDADD = $(HARNESS_LIBS)
 
 check_PROGRAMS += tests/survival/shmd-failing

@@ -31,10 +31,10 @@ static void assert_bytes(struct wire *wire, const char *golden) {
 
 TEST(requests_keep_their_bytes) {
         ASSERT_RECORD(keeper_create,
-                      "32000000 0200000000000000 0300000000000000 01006100 01 00 "
+                      "33000000 0200000000000000 0300000000000000 01006100 01 00 01 "
                       "18000000 0400000000000000 0500000000000000 0600000000000000",
                       .segment = 2, .size = 3, .device = "a", .wants_handle = true, .fabric = false,
-                      .canary = { .seed = 4, .offset = 5, .size = 6 });
+                      .canary = { .seed = 4, .offset = 5, .size = 6 }, .sealable = true);
         ASSERT_RECORD(keeper_share, "11000000 0200000000000000 0300000000000000 01", .segment = 2,
                       .client = 3, .writable = true);
         ASSERT_RECORD(keeper_range, "18000000 0100000000000000 0200000000000000 0300000000000000",
@@ -67,18 +67,31 @@ TEST(replies_and_events_keep_their_bytes) {
 
 TEST(packets_and_constants_keep_their_numbers) {
         static const uint64_t pairs[][2] = {
-                { KEEPER_MAGIC, 0x6b6d6873 },     { KEEPER_HELLO, 0x0000 },
-                { KEEPER_STORE_STATE, 0x8000 },   { KEEPER_ADD_CLIENT, 0x8001 },
-                { KEEPER_REMOVE_CLIENT, 0x8002 }, { KEEPER_CREATE, 0x8400 },
-                { KEEPER_SHARE, 0x8401 },         { KEEPER_CLEAR, 0x8402 },
-                { KEEPER_CHECK, 0x8403 },         { KEEPER_DESTROY, 0x8404 },
-                { KEEPER_QUERY, 0x8405 },         { KEEPER_DEVICE, 0x8800 },
-                { KEEPER_KIND, 0x8801 },          { KEEPER_SEGMENTS, 0x8802 },
-                { KEEPER_CLIENT, 0x8803 },        { KEEPER_READY, 0x8804 },
-                { PROTO_DEVICE_OPENING, 0 },      { PROTO_DEVICE_READY, 1 },
-                { HAL_ENFORCES_READ_ONLY, 1 },    { HAL_GUARDS_FAULT, 2 },
-                { HAL_KEEPS_ADDRESSES, 4 },       { HAL_FABRIC, 8 },
-                { HAL_ADMITS_PROCESSES, 16 },     { HAL_MAPPINGS_PIN, 32 },
+                { KEEPER_MAGIC, 0x6b6d6873 },
+                { KEEPER_HELLO, 0x0000 },
+                { KEEPER_STORE_STATE, 0x8000 },
+                { KEEPER_ADD_CLIENT, 0x8001 },
+                { KEEPER_REMOVE_CLIENT, 0x8002 },
+                { KEEPER_CREATE, 0x8400 },
+                { KEEPER_SHARE, 0x8401 },
+                { KEEPER_CLEAR, 0x8402 },
+                { KEEPER_CHECK, 0x8403 },
+                { KEEPER_DESTROY, 0x8404 },
+                { KEEPER_QUERY, 0x8405 },
+                { KEEPER_SEAL, 0x8406 },
+                { KEEPER_DEVICE, 0x8800 },
+                { KEEPER_KIND, 0x8801 },
+                { KEEPER_SEGMENTS, 0x8802 },
+                { KEEPER_CLIENT, 0x8803 },
+                { KEEPER_READY, 0x8804 },
+                { PROTO_DEVICE_OPENING, 0 },
+                { PROTO_DEVICE_READY, 1 },
+                { HAL_ENFORCES_READ_ONLY, 1 },
+                { HAL_GUARDS_FAULT, 2 },
+                { HAL_KEEPS_ADDRESSES, 4 },
+                { HAL_FABRIC, 8 },
+                { HAL_ADMITS_PROCESSES, 16 },
+                { HAL_MAPPINGS_PIN, 32 },
                 { HAL_CPU_ADDRESSABLE, 64 },
         };
 

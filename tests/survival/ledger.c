@@ -193,6 +193,8 @@ int ledger_act_at_random(struct ledger *l) {
         struct token *token = &l->tokens[pick(l, N_TOKENS)];
         size_t side = pick(l, N_SIDES), choice = pick(l, 16);
 
+        if (pick(l, 5) == 0)
+                return ledger_act_on_set(l);
         if (*token->text && !is_valid(l, token) && settle(l) < 0)
                 return -ENOMEM;
         if (!reference->handle && *token->text && choice < 10)
@@ -221,14 +223,23 @@ void ledger_clear(struct ledger *l) {
                 *t = (struct token){};
         }
         ledger_release(l->references, N_REFERENCES);
+        ledger_clear_set(l);
         for (size_t side = 0; side < N_SIDES; side++)
                 ASSERT_OK(shmc_sync(l->sides[side]));
 }
 
 struct audit {
         struct ledger *ledger;
-        uint64_t n_keepers;
+        uint64_t n_keepers, n_parts;
 };
+
+/* A draft's buffers are only its builder's, and have no label. */
+static bool is_part_of_set(const struct ledger *l, const struct msg_buffer_row *row,
+                           const struct msg_holder holders[]) {
+        if (*row->set)
+                return strcmp(row->set, l->name) == 0;
+        return !*row->label && row->n_listed == 1 && strstr(holders->name, l->name);
+}
 
 static int audit_buffer(const struct msg_buffer_row *row, const struct msg_holder holders[],
                         void *userdata) {
@@ -236,7 +247,8 @@ static int audit_buffer(const struct msg_buffer_row *row, const struct msg_holde
         uint32_t listed[N_SIDES][2] = {};
         struct keepers expected;
 
-        if (strcmp(row->label, audit->ledger->name) != 0)
+        audit->n_parts += is_part_of_set(audit->ledger, row, holders);
+        if (*row->set || strcmp(row->label, audit->ledger->name) != 0)
                 return 0;
         expected = keepers_of(audit->ledger, row->id);
         ASSERT(expected.n_all > 0, "buffer %" PRIu64 " has leaked", row->id);
@@ -272,6 +284,7 @@ void ledger_verify(struct ledger *l) {
         ASSERT_OK(settle(l));
         ASSERT_OK(inspect_buffers(l->sides[0], l->heap, audit_buffer, &audit));
         ASSERT(audit.n_keepers == n_keepers, "a buffer has been lost");
+        ASSERT_EQ(audit.n_parts, ledger_verify_set(l));
 }
 
 static int add_to_totals(const struct msg_buffer_row *row, const struct msg_holder holders[],

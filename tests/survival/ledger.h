@@ -9,10 +9,13 @@
  */
 
 #include "tests/support/harness.h"
+#include "tests/support/sets.h"
 
 #define N_SIDES 2 /* connections */
 #define N_REFERENCES 32
 #define N_TOKENS 16
+#define N_OPENINGS 3
+#define N_PARTS 2 /* buffers in each version of the set */
 
 struct contents {
         uint64_t id, size, seed;
@@ -32,12 +35,28 @@ struct token {
         bool ended;
 };
 
+struct edition {
+        uint64_t version, seed;
+};
+
+struct opening {
+        shmc_set *handle; /* NULL if the slot is free */
+        struct edition of;
+        bool suspended;
+};
+
 struct ledger {
         const char *heap;
-        const char *name; /* its buffers' label */
+        const char *name; /* its buffers' label, and its set's name */
         shmc *sides[N_SIDES];
         struct reference references[N_REFERENCES];
         struct token tokens[N_TOKENS];
+        struct {
+                struct opening draft, openings[N_OPENINGS];
+                size_t n_parts;        /* of the draft so far */
+                struct edition newest; /* all zero if there is none */
+                uint64_t last_version;
+        } set;
         uint64_t last_id, random;
 };
 
@@ -55,6 +74,18 @@ int ledger_release(struct reference *references, size_t n);
 
 int ledger_revoke(struct ledger *l, size_t side, struct token *token);
 int ledger_drop(struct ledger *l, const struct reference *reference);
+
+int ledger_begin_draft(struct ledger *l);
+int ledger_add_part(struct ledger *l);
+/* Both, until the draft is complete. */
+void ledger_build(struct ledger *l);
+int ledger_commit(struct ledger *l, struct opening *into);
+int ledger_open(struct ledger *l, size_t side, struct opening *into);
+int ledger_suspend(struct opening *o);
+int ledger_resume(struct ledger *l, struct opening *o);
+int ledger_close(struct opening *o);
+int ledger_unlink(struct ledger *l);
+
 /* Any one of the above. */
 int ledger_act_at_random(struct ledger *l);
 /* Gives everything back. */
@@ -67,3 +98,8 @@ void verify_totals(shmc *c, const char *heap);
 
 /* For calls of the same manner: 0 if @r is @expected, and -ENOMEM if it is that. */
 int expect(int r, int expected);
+
+/* The set's share of acting at random, clearing and verifying. The last counts its buffers. */
+int ledger_act_on_set(struct ledger *l);
+void ledger_clear_set(struct ledger *l);
+size_t ledger_verify_set(const struct ledger *l);

@@ -82,7 +82,7 @@ static bool is_quiet(struct daemon *d, struct child *client) {
                 assert_gave_up(d, daemon_end_front(d, 0));
                 daemon_start(d);
         }
-        return sweep_call_is_over(client) && daemon_is_idle(d);
+        return has_spoken(client) && daemon_is_idle(d);
 }
 
 static bool fail_at_step(struct daemon *d, struct child *client, enum moment moment,

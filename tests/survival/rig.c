@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <limits.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -59,6 +60,10 @@ int try_start_keeper(struct daemon *d) {
         status = daemon_try_start(d);
         d->pid = front;
         return status;
+}
+
+bool has_spoken(const struct child *child) {
+        return poll(&(struct pollfd){ .fd = child->fd, .events = POLLIN }, 1, 0) == 1;
 }
 
 static bool all_threads_sleep(pid_t pid) {

@@ -18,6 +18,8 @@ void hang_up(shmc *c);
 void spawn_front(struct daemon *d);
 /* Starts the keeper alone, and returns as daemon_try_start(). */
 int try_start_keeper(struct daemon *d);
+/* Whether hear() would return at once. */
+bool has_spoken(const struct child *child);
 /* Whether both roles have run out of work. */
 bool daemon_is_idle(const struct daemon *d);
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 
-/* Every kind of request, on each of its ways through the daemon. See sweep.h. */
+/* Every kind of request but those about sets, on each of its ways through the daemon. See sweep.h.
+ */
 
 #include <signal.h>
 
@@ -183,6 +184,7 @@ DEFINE_COUNTER(count_status, const struct msg_status *status)
 DEFINE_COUNTER(count_device, const struct msg_device *device)
 DEFINE_COUNTER(count_heap, const struct msg_heap *heap)
 DEFINE_COUNTER(count_client, const struct msg_client *client)
+DEFINE_COUNTER(count_set, const struct msg_set_row *row, const struct msg_holder holders[])
 DEFINE_COUNTER(count_buffer, const struct msg_buffer_row *row, const struct msg_holder holders[])
 
 static int count_rows(shmc *c, size_t *ret) {
@@ -195,6 +197,7 @@ static int count_rows(shmc *c, size_t *ret) {
         r = r ?: expect(inspect_status(c, count_status, ret), 0);
         r = r ?: expect(inspect_heaps(c, count_heap, ret), 0);
         r = r ?: expect(inspect_clients(c, count_client, ret), 0);
+        r = r ?: expect(inspect_sets(c, SWEEP_HEAP, count_set, ret), 0);
         return r ?: expect(inspect_buffers(c, SWEEP_HEAP, count_buffer, ret), 0);
 }
 
@@ -344,10 +347,7 @@ static void compact(struct run *run) {
         RISK(run, work_until_compacted(run));
 }
 
-#define SCENARIO(function, ...) \
-        { .name = #function, .play = (function), __VA_ARGS__ }
-
-const struct scenario scenarios[] = {
+const struct scenario buffer_scenarios[] = {
         SCENARIO(alloc_packed),
         SCENARIO(alloc_dedicated),
         SCENARIO(alloc_guarded),

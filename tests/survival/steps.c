@@ -10,51 +10,10 @@
 
 #include <signal.h>
 #include <stdio.h>
-#include <sys/ptrace.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 
 #include "tests/survival/sweep.h"
-
-struct tracer {
-        struct daemon *daemon;
-        uint64_t call; /* the system call that it was last seen in */
-        bool is_stopped;
-};
-
-static void seize(struct tracer *tracer) {
-        pid_t pid = tracer->daemon->pid;
-
-        if (ptrace(PTRACE_SEIZE, pid, NULL, PTRACE_O_TRACESYSGOOD) < 0)
-                test_skip(format("cannot trace the front end: %s", strerror(errno)));
-        ASSERT_SYS(ptrace(PTRACE_INTERRUPT, pid, NULL, NULL));
-}
-
-/* Lets it run to its next step. False if it idles instead, and @client's call, if any, is over. */
-static bool advance(struct tracer *tracer, struct child *client, const sigset_t *sigchld) {
-        uint64_t deadline = now_usec() + PATIENCE_USEC;
-        pid_t pid = tracer->daemon->pid;
-        struct __ptrace_syscall_info info;
-        int status = 0;
-
-        if (tracer->is_stopped)
-                ASSERT_SYS(ptrace(PTRACE_SYSCALL, pid, NULL, NULL));
-        tracer->is_stopped = false;
-        while (ASSERT_SYS(waitpid(pid, &status, WNOHANG)) == 0) {
-                if (sigtimedwait(sigchld, NULL, &(struct timespec){ .tv_nsec = 100000 }) < 0 &&
-                    (!client || sweep_call_is_over(client)) && daemon_is_idle(tracer->daemon))
-                        return false;
-                ASSERT(now_usec() < deadline, "the call hangs");
-        }
-        ASSERT(WIFSTOPPED(status) && (WSTOPSIG(status) & ~0x80) == SIGTRAP,
-               "the front end has the wait status %#x", status);
-
-        tracer->is_stopped = true;
-        ASSERT_SYS(ptrace(PTRACE_GET_SYSCALL_INFO, pid, sizeof(info), &info));
-        if (info.op == PTRACE_SYSCALL_INFO_ENTRY)
-                tracer->call = info.entry.nr;
-        return true;
-}
+#include "tests/survival/tracer.h"
 
 static bool counts(uint64_t call) {
         return is_thorough() || call == SYS_sendmsg || call == SYS_recvmsg ||
@@ -62,21 +21,19 @@ static bool counts(uint64_t call) {
                call == SYS_ftruncate;
 }
 
-static bool run_to_step(struct daemon *d, struct child *client, enum moment moment, uint64_t step,
-                        const sigset_t *sigchld) {
-        struct tracer tracer = { .daemon = d, .call = UINT64_MAX };
+static bool run_to_step(struct daemon *d, struct child *client, enum moment moment, uint64_t step) {
+        struct tracer tracer = tracer_seize(d);
         bool has_begun = moment != FROM_COMPACTION;
 
-        seize(&tracer);
         if (moment == FROM_START) {
                 ASSERT_SYS(kill(d->keeper_pid, SIGCONT));
         } else {
-                while (advance(&tracer, NULL, sigchld))
+                while (tracer_advance(&tracer, NULL))
                         continue;
                 sweep_go(client);
         }
 
-        while (advance(&tracer, client, sigchld)) {
+        while (tracer_advance(&tracer, client)) {
                 has_begun |= tracer.call == SYS_memfd_create;
                 if (has_begun && counts(tracer.call) && step-- == 0)
                         return true;
@@ -87,7 +44,6 @@ static bool run_to_step(struct daemon *d, struct child *client, enum moment mome
 
 static bool kill_at_step(struct daemon *d, struct child *client, enum moment moment,
                          uint64_t step) {
-        sigset_t sigchld;
         bool hit;
 
         if (moment == FROM_START) {
@@ -99,11 +55,7 @@ static bool kill_at_step(struct daemon *d, struct child *client, enum moment mom
                 wait_until_asleep(d->pid);
         }
 
-        sigemptyset(&sigchld);
-        sigaddset(&sigchld, SIGCHLD);
-        ASSERT_SYS(sigprocmask(SIG_BLOCK, &sigchld, NULL));
-        hit = run_to_step(d, client, moment, step, &sigchld);
-        ASSERT_SYS(sigprocmask(SIG_UNBLOCK, &sigchld, NULL));
+        hit = run_to_step(d, client, moment, step);
         daemon_restart(d, SIGKILL);
         return hit;
 }

@@ -12,7 +12,7 @@
 #include <sys/mman.h>
 
 #include "tests/survival/ledger.h"
-#include "tests/survival/rig.h"
+#include "tests/survival/tracer.h"
 
 #define N_CLIENTS 8
 #define HEAP "storm"
@@ -110,6 +110,14 @@ static struct board *board_new(void) {
         return board;
 }
 
+/* A signal alone nearly always finds it between two requests, where it has been preempted. */
+static void stop_at_step(struct daemon *d, uint64_t step) {
+        struct tracer tracer = tracer_seize(d);
+
+        for (uint64_t i = 0; i <= step; i++)
+                WAIT_UNTIL(tracer_advance(&tracer, NULL));
+}
+
 /* Mostly while it serves, and sometimes while it is still starting. */
 static void kill_once(struct daemon *d, const struct board *board, struct ballast *ballast,
                       uint64_t *random) {
@@ -124,6 +132,8 @@ static void kill_once(struct daemon *d, const struct board *board, struct ballas
                 for (uint64_t n = random_below(random, 12); n > 0; n--)
                         ASSERT_OK(ballast_turn(ballast));
                 WAIT_UNTIL(board->n_calls >= goal);
+                if (random_below(random, 4) != 0)
+                        stop_at_step(d, random_below(random, 60));
         }
         ASSERT_EQ(daemon_end_front(d, SIGKILL), 128 + SIGKILL);
 }

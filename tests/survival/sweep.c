@@ -1,6 +1,4 @@
 /* SPDX-License-Identifier: MIT */
-#include <poll.h>
-
 #include "tests/survival/sweep.h"
 
 #define THE_END UINT64_MAX
@@ -28,7 +26,8 @@ bool risk_end(struct run *run, int result) {
         return run->is_retry;
 }
 
-/* Packed, dedicated and guarded buffers, kept by references and by each kind of token. */
+/* Packed, dedicated and guarded buffers, kept by references and by each kind of token, and a set.
+ */
 static void add_bystanders(struct ledger *l) {
         struct reference *r = &l->references[N_REFERENCES - 5];
         struct token *t = &l->tokens[N_TOKENS - 3];
@@ -41,6 +40,8 @@ static void add_bystanders(struct ledger *l) {
         ASSERT_OK(ledger_export(l, r + 2, t + 2, 1, SHMC_HOLD));
         ASSERT_OK(ledger_import(l, 1, t, r + 4, 1, 0));
         ledger_release(r + 1, 2);
+        ledger_build(l);
+        ASSERT_OK(ledger_commit(l, &l->set.openings[N_OPENINGS - 1]));
 }
 
 /* Every token that is left must still lead to its contents, or else be refused. */
@@ -108,25 +109,27 @@ static void sweep_scenario(struct run *run, const struct scenario *scenario) {
         ck_abort_msg("%s has leaked %" PRId64 " blocks of memory", scenario->name, after - before);
 }
 
-static void run_client(struct child *parent, void *argument) {
+static void sweep_all(struct run *run, const struct scenario *scenarios) {
         const char *only = getenv("SHMD_TEST_SCENARIO");
+
+        for (const struct scenario *scenario = scenarios; scenario->name; scenario++)
+                if (!only || strcmp(only, scenario->name) == 0)
+                        sweep_scenario(run, scenario);
+}
+
+static void run_client(struct child *parent, void *argument) {
         struct run *run = argument;
 
         run->parent = parent;
         run->ledger = ledger_new(SWEEP_HEAP, "swept", test_seed(1));
-        for (const struct scenario *scenario = scenarios; scenario->name; scenario++)
-                if (!only || strcmp(only, scenario->name) == 0)
-                        sweep_scenario(run, scenario);
+        sweep_all(run, buffer_scenarios);
+        sweep_all(run, set_scenarios);
         ledger_disconnect(run->ledger);
         tell_number(parent, THE_END);
 }
 
 void sweep_go(struct child *client) {
         tell(client, "go");
-}
-
-bool sweep_call_is_over(struct child *client) {
-        return poll(&(struct pollfd){ .fd = client->fd, .events = POLLIN }, 1, 0) == 1;
 }
 
 uint64_t sweep(struct daemon *d, const struct hazard *hazard) {

@@ -20,7 +20,8 @@ enum moment {
 
 struct hazard {
         /* Calls sweep_go(), does its harm at @step, and sees to it that the daemon runs on. Returns
-         * whether that step came, once it has or once sweep_call_is_over() and the daemon idles. */
+         * whether that step came, once it has or once the client has_spoken() and the daemon idles.
+         */
         bool (*strike)(struct daemon *d, struct child *client, enum moment moment, uint64_t step);
         /* Optional. How many blocks of memory the daemon has allocated. */
         int64_t (*count_blocks)(void);
@@ -31,7 +32,6 @@ struct hazard {
 /* Returns how often harm was done. */
 uint64_t sweep(struct daemon *d, const struct hazard *hazard);
 void sweep_go(struct child *client);
-bool sweep_call_is_over(struct child *client);
 
 /* The scenarios' side. */
 
@@ -55,7 +55,9 @@ struct scenario {
 };
 
 /* Each ends with an entry that has no name. */
-extern const struct scenario scenarios[];
+extern const struct scenario buffer_scenarios[], set_scenarios[];
+#define SCENARIO(function, ...) \
+        { .name = #function, .play = (function), __VA_ARGS__ }
 
 /* Marks the one call of a scenario that is exposed to the hazard. It gives 0 or -ENOMEM. */
 #define RISK(run, call)          \
