@@ -8,6 +8,7 @@
  */
 
 #include <inttypes.h>
+#include <malloc.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -25,13 +26,21 @@
 /* Also how long to wait for room, which an unlinked version may be about to give back. */
 #define TURN_USEC (500 * USEC_PER_MSEC)
 
+/* What is reported of the model, which is gone by then. */
+struct summary {
+        uint64_t size;
+        size_t n_tensors, n_entries, n_sources;
+};
+
 struct load {
         struct shmctl *ctl;
         const char *name, *path;
         struct model model;
+        struct summary summary;
         struct shmc_heap_info heap;
         struct word fingerprint;
         uint64_t start_usec;
+        bool name_is_known;
 };
 
 static void load_done(struct load *load) {
@@ -99,6 +108,15 @@ static bool has_layout(shmc_set *set, const struct model *model) {
         return true;
 }
 
+static int note_name(const struct msg_set_row *row, const struct msg_holder holders[],
+                     void *userdata) {
+        struct load *load = userdata;
+
+        load->name_is_known |=
+                row->state == PROTO_VERSION_NEWEST && strcmp(row->name, load->name) == 0;
+        return 0;
+}
+
 /* Returns 1 with the newest version's number if that holds the model already, else 0. */
 static int find_unchanged(struct load *load, uint64_t *ret_version) {
         CLEANUP(shmc_set_closep) shmc_set *set = NULL;
@@ -106,7 +124,13 @@ static int find_unchanged(struct load *load, uint64_t *ret_version) {
         const char *fingerprint;
         int r;
 
-        r = shmc_set_open(ctl->connection, load->name, SHMC_OPTIONS(set, .heap = ctl->heap), &set);
+        /* Opening what is not there would put a refusal into the daemon's log. */
+        r = inspect_sets(ctl->connection, ctl->heap, note_name, load);
+        if (r >= 0 && !load->name_is_known)
+                return 0;
+        if (r >= 0)
+                r = shmc_set_open(ctl->connection, load->name, SHMC_OPTIONS(set, .heap = ctl->heap),
+                                  &set);
         if (r < 0)
                 return r == -ENOENT ? 0 : from_library(ctl, r);
 
@@ -193,12 +217,19 @@ static int build(struct load *load, shmc_set *draft) {
                 r = sweep_copy(&load->model, buffer, &ctl->error);
         if (r >= 0)
                 r = check_sources(load);
-        return r < 0 ? r : from_library(ctl, shmc_set_commit(draft));
+        return r;
+}
+
+static int commit(struct load *load, shmc_set *draft) {
+        /* The library is about to make two more copies of the table. */
+        model_done(&load->model);
+        malloc_trim(0);
+        return from_library(load->ctl, shmc_set_commit(draft));
 }
 
 static int report(struct load *load, uint64_t version, bool changed) {
         uint64_t msec = (now_usec() - load->start_usec) / USEC_PER_MSEC;
-        const struct model *model = &load->model;
+        const struct summary *model = &load->summary;
 
         if (wants_legend(load->ctl) && changed)
                 printf("Loaded %s, version %" PRIu64 ": %zu tensor%s, %s on %s in %" PRIu64
@@ -212,7 +243,7 @@ static int report(struct load *load, uint64_t version, bool changed) {
                             OBJECT(TEXT("name", load->name), TEXT("device", load->heap.device),
                                    NUMBER("version", version), BOOLEAN("changed", changed),
                                    NUMBER("size", model->size),
-                                   NUMBER("n_entries", count_entries(model)),
+                                   NUMBER("n_entries", model->n_entries),
                                    NUMBER("n_files", model->n_sources)));
 }
 
@@ -232,6 +263,8 @@ static int prepare(struct load *load) {
         model_lay_out(&load->model, strcmp(load->heap.device, "host") == 0 ? HOST_ALIGNMENT
                                                                            : ACCELERATOR_ALIGNMENT);
         load->fingerprint = make_fingerprint(&load->model);
+        load->summary = (struct summary){ load->model.size, load->model.n_tensors,
+                                          count_entries(&load->model), load->model.n_sources };
         return check_size(load);
 }
 
@@ -258,6 +291,6 @@ int verb_load(struct shmctl *ctl) {
         if (r > 0)
                 return check_sources(&load) ?: report(&load, version, false);
 
-        r = build(&load, draft);
+        r = build(&load, draft) ?: commit(&load, draft);
         return r < 0 ? r : report(&load, shmc_set_version(draft), true);
 }

@@ -3,8 +3,10 @@
 #include <sched.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/sendfile.h>
 
 #include "base/clock.h"
+#include "client/shmctl/backing.h"
 #include "client/shmctl/progress.h"
 #include "client/shmctl/sweep.h"
 
@@ -12,7 +14,7 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
-#define PIECE_SIZE (2 * MIB)
+#define PIECE_SIZE MIB
 #define THREADS_MIN 2 /* one can copy while the other waits for the disk */
 #define THREADS_MAX 8
 #define REDRAW_USEC (100 * USEC_PER_MSEC)
@@ -37,6 +39,7 @@ struct sweep {
 
         pthread_mutex_t lock;
         pthread_cond_t ended;
+        int backing_fd; /* for the first thread to take */
         size_t next, n_running;
         uint64_t next_offset; /* within order[next] */
         uint64_t n_bytes_done;
@@ -60,6 +63,19 @@ static void advise(const struct sweep *sweep, const struct piece *piece, int adv
 static int read_piece(const struct piece *piece, void *data, struct error *error) {
         return read_at(piece->source->fd, piece->source->path, piece->position, data, piece->size,
                        error);
+}
+
+/* Writing to the memfd costs half as much as filling its mapping, whose pages must be cleared,
+ * mapped and unmapped. But a file takes one write at a time, so only one thread goes this way.
+ * After a failure it goes the other, which has the words for it. */
+static bool send_piece(int *backing_fd, const struct piece *piece) {
+        off_t position = (off_t)piece->position;
+
+        if (*backing_fd >= 0 && (lseek(*backing_fd, (off_t)piece->offset, SEEK_SET) < 0 ||
+                                 sendfile(*backing_fd, piece->source->fd, &position, piece->size) !=
+                                         (ssize_t)piece->size))
+                closep(backing_fd);
+        return *backing_fd >= 0;
 }
 
 static int copy_piece(const struct sweep *sweep, const struct piece *piece, struct scratch *scratch,
@@ -126,14 +142,17 @@ static bool take_piece(struct sweep *sweep, struct piece *ret) {
 static void *work(void *argument) {
         CLEANUP_FREE struct scratch *scratch = malloc(sizeof(*scratch));
         struct sweep *sweep = argument;
+        CLEANUP_CLOSE int backing_fd = -1;
         struct error error = {};
         struct piece piece;
         int r = scratch ? 0 : fail_oom(&error);
 
         pthread_mutex_lock(&sweep->lock);
+        backing_fd = take_fd(&sweep->backing_fd);
         while (r == 0 && take_piece(sweep, &piece)) {
                 pthread_mutex_unlock(&sweep->lock);
-                r = handle_piece(sweep, &piece, scratch, &error);
+                if (!send_piece(&backing_fd, &piece))
+                        r = handle_piece(sweep, &piece, scratch, &error);
                 pthread_mutex_lock(&sweep->lock);
                 sweep->n_bytes_done += piece.size;
         }
@@ -240,15 +259,22 @@ static int run(const struct model *model, shmc_buffer *buffer, bool compares, st
                 .order = order,
                 .lock = PTHREAD_MUTEX_INITIALIZER,
                 .ended = PTHREAD_COND_INITIALIZER,
+                .backing_fd = -1,
                 .error = error,
         };
+        int r;
 
         if (!order)
                 return fail_oom(error);
         for (size_t i = 0; i < model->n_tensors; i++)
                 order[i] = &model->tensors[i];
         qsort(order, model->n_tensors, pointer_size, compare_places);
-        return handle_metadata(&sweep) ?: run_threads(&sweep);
+
+        if (is_host && !compares)
+                sweep.backing_fd = backing_open(buffer);
+        r = handle_metadata(&sweep) ?: run_threads(&sweep);
+        closep(&sweep.backing_fd);
+        return r;
 }
 
 int sweep_copy(const struct model *model, shmc_buffer *buffer, struct error *error) {

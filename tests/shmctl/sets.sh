@@ -157,6 +157,7 @@ test_only_changed_files_are_loaded_again() {
         make_sharded_sample net
         run 0 shmctl load net net
         assert_contains "$out" "Loaded net"
+        assert_lacks "$(<shmd.log)" Refused
         version=$(newest_version net)
 
         touch net/*
@@ -175,28 +176,39 @@ test_only_changed_files_are_loaded_again() {
 }
 
 has_settled() {
-        (($(date +%s) > $(stat -c %Z "$1") + 2))
+        (($(date +%s) > $(stat -Lc %Z "$1") + 2))
 }
 
 # Only a file of some age is judged by its status.
 test_change_to_a_settled_file_is_seen() {
         start_daemon
+        in_memory=$(mktemp -p /dev/shm)
         whole_sample >net.safetensors
         whole_sample >open.safetensors
         exec {writer}>>open.safetensors
-        wait_until has_settled open.safetensors
+        echo data >"$in_memory"
+        exec {memory}<"$in_memory"
+        rm "$in_memory"
+        wait_until has_settled /dev/fd/$memory
         assert_loads true net net.safetensors
         assert_loads false net net.safetensors
         overwrite net.safetensors X
         assert_loads true net net.safetensors
 
+        # Either could be written through a mapping without a new time stamp.
+        shmctl load memory /dev/fd/$memory
         shmctl load open open.safetensors
         exec {writer}>&-
-        if [[ $(stat -fc %T .) =~ ^(ext2/ext3|xfs|btrfs)$ ]]; then
-                shows 'map(.fingerprint | test("unproven")) == [true, true]' sets
-                shmctl load --force open open.safetensors
-                shows 'map(.fingerprint | test("unproven")) == [true, false]' sets
-        fi
+        shmctl load closed open.safetensors
+        [[ $(stat -fc %T . /dev/shm | xargs) =~ ^(ext2/ext3|xfs|btrfs)\ tmpfs$ ]] || return 0
+        shows 'map(select(.fingerprint | test("unproven") | not).name) == ["closed"]' sets
+}
+
+test_load_is_not_bound_by_the_file_size_limit() {
+        start_daemon
+        make_file data 3000000
+        (ulimit -f 1500 && shmctl load net data >/dev/null)
+        shmctl cat net data | cmp - data
 }
 
 test_racing_loads_copy_once() {

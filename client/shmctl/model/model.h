@@ -6,9 +6,9 @@
 #include "client/shmctl/model/source.h"
 
 /* Over all of a model's files. They bound the memory that loading takes. */
-#define MODEL_SOURCES_MAX 16384
+#define MODEL_SOURCES_MAX 4096
 #define MODEL_TENSORS_MAX 500000
-#define MODEL_TEXT_MAX (48 * MIB) /* names, dtypes, shapes and metadata */
+#define MODEL_TEXT_MAX (40 * MIB) /* names, dtypes, shapes and metadata */
 #define MODEL_METADATA_MAX (16 * MIB)
 #define MODEL_PAIRS_MAX 262144
 
