@@ -26,8 +26,8 @@ trap 'jobs -p | xargs -r kill' EXIT
 declare -A pids
 for target in "${targets[@]}"; do
         mkdir -p "corpus/$target" findings
-        options=(-max_total_time="$seconds" -timeout=60 -max_len=1024 -len_control=0 -entropic=0
-                -artifact_prefix="findings/$target-")
+        options=(-max_total_time="$seconds" -timeout=60 -max_len=1024 -len_control=0
+                -entropic_scale_per_exec_time=1 -artifact_prefix="findings/$target-")
         [[ -f $source/tests/fuzz/$target.dict ]] && options+=(-dict="$source/tests/fuzz/$target.dict")
         "tests/fuzz/fuzz-$target" "${options[@]}" "corpus/$target" \
                 "$source/tests/fuzz/corpus/$target" >"$target.log" 2>&1 &

@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "tests/fuzz/script.h"
 
-#define STEPS_MAX 200
+#define STEPS_MAX 64
 /* Beyond this, an input only gets slow. */
 #define THINGS_MAX 4096
 
@@ -147,7 +147,7 @@ static void change_world(struct rig *rig, struct input *input) {
         static const uint64_t times[] = { 1000, 150000, 3 * USEC_PER_SEC, 4000 * USEC_PER_SEC };
         static const int failures[] = { -ENOMEM, -EIO, -EMFILE };
 
-        switch (take_byte(input) % 8) {
+        switch (take_byte(input) % 9) {
         case 0:
                 rig_pass_time(TAKE_ONE_OF(input, times));
                 break;
@@ -168,6 +168,9 @@ static void change_world(struct rig *rig, struct input *input) {
                 break;
         case 6:
                 rig_restart(rig);
+                break;
+        case 7: /* as if most of the saved state were outdated, so that it is compacted */
+                rig->server->state.current.n_entries += MIB;
                 break;
         default: /* with whatever is under way */
                 rig_kill(rig);

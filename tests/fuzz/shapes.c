@@ -229,11 +229,12 @@ static const char *put_fields(struct writer *writer, const char *fields) {
 static void put_batch(struct writer *writer, const char *fields) {
         static const size_t long_ones[] = { 0, 40, PROTO_BATCH_MAX, PROTO_BATCH_MAX + 1 };
         unsigned choice = take_byte(writer->input);
-        size_t n = choice < 250 ? 1 + choice % 4 : long_ones[choice % ARRAY_SIZE(long_ones)];
+        bool is_long = choice == 250; /* rarely, since they are slow */
+        size_t n = is_long ? TAKE_ONE_OF(writer->input, long_ones) : 1 + choice % 4;
         struct input item = *writer->input;
 
         for (size_t i = 0; i < n; i++) {
-                if (choice >= 250)
+                if (is_long)
                         *writer->input = item;
                 put_fields(writer, fields);
         }

@@ -8,9 +8,12 @@
 
 #include "tests/isolation/users.h"
 
-#define ASSERT_REFUSED(call, code)                                                            \
-        ASSERT((intptr_t)(call) == -1 && errno == (code), "%s: not %s, but %s", #call, #code, \
-               strerrorname_np(errno))
+#define ASSERT_REFUSED(call, code)                                                             \
+        do {                                                                                   \
+                int outcome_ = (intptr_t)(call) == -1 ? -errno : 0;                            \
+                ASSERT(outcome_ == -(code), "%s gave %s, not %s", #call, errno_name(outcome_), \
+                       #code);                                                                 \
+        } while (0)
 
 static int map_descriptor(struct raw *raw, uint64_t buffer, bool writable) {
         ASSERT_EQ(raw_call(raw, map_request(raw, 1, buffer, writable)), 0);
