@@ -4,7 +4,8 @@
  * Has each allocation fail in turn, in either role: shmd's own, and those of libsystemd, inih and
  * the C library. A call may be refused for it, but then must have changed nothing.
  *
- * Start-up and compaction are sampled, unless SHMD_TEST_THOROUGH=1.
+ * Unless SHMD_TEST_THOROUGH=1, start-up and compaction are sampled, and so are the keeper on host
+ * and the front end on the simulator.
  *
  * Owners are given as numbers, because looking up a name without memory crashes glibc 2.36.
  */
@@ -111,16 +112,17 @@ static int64_t count_blocks(void) {
 
 TEST(each_allocation_fails_in_turn, .n_loops = N_ROLES * N_DEVICES, .timeout_sec = 3600) {
         struct daemon *d = failing_daemon(_i / N_ROLES, "");
-        uint64_t n_failures;
+        uint64_t n_failures, stride = _i % N_ROLES == _i / N_ROLES ? 1 : 9;
 
         victim = _i % N_ROLES;
         ASSERT_EQ(try_start_failing_keeper(d), 0);
         daemon_start(d);
-        n_failures = sweep(
-                d,
-                &(struct hazard){ fail_at_step, controls[FRONT]->is_counting ? count_blocks : NULL,
-                                  .may_refuse = true,
-                                  .strides = { [FROM_COMPACTION] = 37, [FROM_START] = 13 } });
+        n_failures = sweep(d, &(struct hazard){ fail_at_step,
+                                                controls[FRONT]->is_counting ? count_blocks : NULL,
+                                                .may_refuse = true,
+                                                .strides = { [FROM_REQUEST] = stride,
+                                                             [FROM_COMPACTION] = 151,
+                                                             [FROM_START] = 23 * stride } });
         printf("Made %" PRIu64 " allocations fail in the %s on %s.\n", n_failures,
                victim == FRONT ? "front end" : "keeper", d->options.model ?: "host");
         ASSERT(!strstr(daemon_log(d), "is gone, and"), "the keeper was reported dead");

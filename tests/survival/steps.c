@@ -4,8 +4,9 @@
  * Kills the front end at every step of every kind of request. A step is the entry to a system call
  * or the return from it, as ptrace() shows them.
  *
- * By default only the calls count by which the front end deals with others, and compaction and
- * start-up are sampled. With SHMD_TEST_THOROUGH=1 every call counts.
+ * By default only the calls count by which the front end deals with others, on the simulator only
+ * the entries to them, and compaction and start-up are sampled. With SHMD_TEST_THOROUGH=1 every
+ * step counts. $SHMD_TEST_SCENARIO picks one scenario, and $SHMD_TEST_MODEL the simulated card.
  */
 
 #include <signal.h>
@@ -64,9 +65,9 @@ TEST(front_end_is_killed_at_every_step, .n_loops = N_DEVICES, .timeout_sec = 360
         struct daemon *d = daemon_start(daemon_for_device(_i, ""));
         uint64_t n_kills;
 
-        n_kills = sweep(
-                d, &(struct hazard){ kill_at_step,
-                                     .strides = { [FROM_COMPACTION] = 29, [FROM_START] = 3 } });
+        n_kills = sweep(d, &(struct hazard){ kill_at_step, .strides = { [FROM_REQUEST] = _i ? 2 : 1,
+                                                                        [FROM_COMPACTION] = 29,
+                                                                        [FROM_START] = 3 } });
         printf("Killed the front end at %" PRIu64 " steps on %s.\n", n_kills,
                d->options.model ?: "host");
         ASSERT(n_kills > 0, "the front end was never killed");
