@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 
 /*
- * Publishes a model as a set with one buffer.
+ * Publishes a model as a set.
  *
  * The fingerprint is a hash of the files' status. Where that is proof against every change, an
  * equal one means that there is nothing to do. In all other cases the bytes decide.
@@ -19,6 +19,8 @@
 
 #define HOST_ALIGNMENT 64
 #define ACCELERATOR_ALIGNMENT 512
+/* Threads fill separate segments faster than one. Elsewhere each would waste a huge page. */
+#define HOST_PART_SIZE_MIN (4 * MIB)
 
 #define FINGERPRINT_PREFIX "shmctl-load:"
 #define UNPROVEN FINGERPRINT_PREFIX "unproven"
@@ -78,6 +80,11 @@ static size_t count_entries(const struct model *model) {
         return model->n_tensors + model->has_metadata;
 }
 
+static size_t part_of_entry(const struct model *model, size_t index) {
+        return index < model->n_tensors ? model->tensors[index].part : model->n_parts - 1;
+}
+
+/* All but its buffer. */
 static struct shmc_entry plan_entry(const struct model *model, size_t index) {
         if (index < model->n_tensors) {
                 const struct tensor *tensor = &model->tensors[index];
@@ -87,21 +94,23 @@ static struct shmc_entry plan_entry(const struct model *model, size_t index) {
         }
         if (model->metadata_size > 0)
                 return (struct shmc_entry){ METADATA_KEY, "",
-                                            .offset = model->size - model->metadata_size,
+                                            .offset = model_metadata_offset(model),
                                             .size = model->metadata_size };
         return (struct shmc_entry){ .key = METADATA_KEY, .meta = model->metadata };
 }
 
-static bool has_layout(shmc_set *set, const struct model *model) {
+/* Also finds the buffer of each part. */
+static bool has_layout(shmc_set *set, const struct model *model, shmc_buffer *buffers[]) {
         if (shmc_set_count(set) != count_entries(model))
                 return false;
         for (size_t i = 0; i < count_entries(model); i++) {
                 const struct shmc_entry *actual = shmc_set_entry(set, i);
+                shmc_buffer **buffer = &buffers[part_of_entry(model, i)];
                 struct shmc_entry planned = plan_entry(model, i);
 
-                if (!actual || actual->buffer != shmc_set_entry(set, 0)->buffer ||
-                    actual->offset != planned.offset || actual->size != planned.size ||
-                    strcmp(actual->key, planned.key) != 0 ||
+                *buffer = *buffer ?: actual->buffer;
+                if (actual->buffer != *buffer || actual->offset != planned.offset ||
+                    actual->size != planned.size || strcmp(actual->key, planned.key) != 0 ||
                     strcmp(actual->meta, planned.meta) != 0)
                         return false;
         }
@@ -121,6 +130,7 @@ static int note_name(const struct msg_set_row *row, const struct msg_holder hold
 static int find_unchanged(struct load *load, uint64_t *ret_version) {
         CLEANUP(shmc_set_closep) shmc_set *set = NULL;
         struct shmctl *ctl = load->ctl;
+        shmc_buffer *buffers[MODEL_PARTS_MAX] = {};
         const char *fingerprint;
         int r;
 
@@ -137,12 +147,12 @@ static int find_unchanged(struct load *load, uint64_t *ret_version) {
         *ret_version = shmc_set_version(set);
         fingerprint = shmc_set_fingerprint(set);
         if (strncmp(fingerprint, FINGERPRINT_PREFIX, strlen(FINGERPRINT_PREFIX)) != 0 ||
-            !has_layout(set, &load->model))
+            !has_layout(set, &load->model, buffers))
                 return 0;
         if (shmc_set_count(set) == 0 || (strcmp(fingerprint, load->fingerprint.text) == 0 &&
                                          strcmp(fingerprint, UNPROVEN) != 0))
                 return 1;
-        return sweep_compare(&load->model, shmc_set_entry(set, 0)->buffer, &ctl->error);
+        return sweep_compare(&load->model, buffers, &ctl->error);
 }
 
 /* Holding the draft while deciding makes racing loads take turns, so that only one of them copies.
@@ -177,19 +187,22 @@ static int check_size(struct load *load) {
         return refuse_size(load, -EDQUOT, why);
 }
 
-static int allocate(struct load *load, shmc_set *draft, shmc_buffer **ret) {
+static int allocate(struct load *load, shmc_set *draft, shmc_buffer *buffers[]) {
         const char *remedy = "if there is no room for two versions, have the readers suspend and "
                              "run 'shmctl unlink' first";
         struct shmctl *ctl = load->ctl;
         char why[2 * ERROR_TEXT_MAX];
         int r;
 
-        r = from_library(ctl, shmc_set_alloc(draft, load->model.size, ret));
+        /* The heap as it is before any part takes room. */
+        r = shmc_heap_get_info(ctl->connection, ctl->heap, &load->heap);
+        for (size_t i = 0; r >= 0 && i < load->model.n_parts; i++)
+                r = shmc_set_alloc(draft, load->model.part_sizes[i], &buffers[i]);
+        from_library(ctl, r);
         if (r != -EDQUOT && r != -ENOMEM)
                 return r;
 
-        if (shmc_heap_get_info(ctl->connection, ctl->heap, &load->heap) >= 0 &&
-            !range_within(load->heap.reserved, load->model.size, load->heap.max_size)) {
+        if (!range_within(load->heap.reserved, load->model.size, load->heap.max_size)) {
                 uint64_t left =
                         load->heap.max_size - min_u64(load->heap.reserved, load->heap.max_size);
 
@@ -203,18 +216,19 @@ static int allocate(struct load *load, shmc_set *draft, shmc_buffer **ret) {
 
 static int build(struct load *load, shmc_set *draft) {
         struct shmctl *ctl = load->ctl;
-        shmc_buffer *buffer = NULL; /* the draft's */
+        shmc_buffer *buffers[MODEL_PARTS_MAX] = {}; /* the draft's */
         int r;
 
-        r = allocate(load, draft, &buffer);
+        r = allocate(load, draft, buffers);
         for (size_t i = 0; r >= 0 && i < count_entries(&load->model); i++) {
                 struct shmc_entry entry = plan_entry(&load->model, i);
+                shmc_buffer *buffer = buffers[part_of_entry(&load->model, i)];
 
                 r = from_library(ctl, shmc_set_add(draft, entry.key, buffer, entry.offset,
                                                    entry.size, entry.meta));
         }
         if (r >= 0)
-                r = sweep_copy(&load->model, buffer, &ctl->error);
+                r = sweep_copy(&load->model, buffers, &ctl->error);
         if (r >= 0)
                 r = check_sources(load);
         return r;
@@ -260,8 +274,10 @@ static int prepare(struct load *load) {
         if (load->model.warning.code != 0)
                 fprintf(stderr, "shmctl: %s\n", load->model.warning.text);
 
-        model_lay_out(&load->model, strcmp(load->heap.device, "host") == 0 ? HOST_ALIGNMENT
-                                                                           : ACCELERATOR_ALIGNMENT);
+        if (strcmp(load->heap.device, "host") == 0)
+                model_lay_out(&load->model, HOST_ALIGNMENT, HOST_PART_SIZE_MIN);
+        else
+                model_lay_out(&load->model, ACCELERATOR_ALIGNMENT, UINT64_MAX);
         load->fingerprint = make_fingerprint(&load->model);
         load->summary = (struct summary){ load->model.size, load->model.n_tensors,
                                           count_entries(&load->model), load->model.n_sources };

@@ -16,13 +16,24 @@
 
 #define PIECE_SIZE MIB
 #define THREADS_MIN 2 /* one can copy while the other waits for the disk */
-#define THREADS_MAX 8
+#define THREADS_MAX MODEL_PARTS_MAX
 #define REDRAW_USEC (100 * USEC_PER_MSEC)
 #define DIFFERS 1
+
+struct part {
+        shmc_buffer *buffer;
+        uint8_t *address; /* NULL if the CPU cannot reach the buffer */
+        int backing_fd;   /* for the first thread that comes */
+
+        /* The tensors that are left, as they lie on disk, and how much of the first is not. */
+        const struct tensor **next, **end;
+        uint64_t next_offset;
+};
 
 /* As much of one tensor as a thread takes at a time. */
 struct piece {
         const struct source *source;
+        const struct part *part;
         uint64_t position, offset, size;
 };
 
@@ -32,16 +43,12 @@ struct scratch {
 
 struct sweep {
         const struct model *model;
-        shmc_buffer *buffer;
-        uint8_t *address; /* NULL if the CPU cannot reach the buffer */
         bool compares;
-        const struct tensor **order; /* as on disk */
 
         pthread_mutex_t lock;
         pthread_cond_t ended;
-        int backing_fd; /* for the first thread to take */
-        size_t next, n_running;
-        uint64_t next_offset; /* within order[next] */
+        struct part parts[MODEL_PARTS_MAX];
+        size_t n_parts_begun, n_running;
         uint64_t n_bytes_done;
         int result; /* the first that was not 0 */
         struct error *error;
@@ -52,12 +59,12 @@ static int checked(int r, struct error *error) {
 }
 
 /* Only for speed and size, so a failure does not matter. */
-static void advise(const struct sweep *sweep, const struct piece *piece, int advice) {
+static void advise(const struct piece *piece, int advice) {
         uint64_t start = align_up(piece->offset, page_size());
         uint64_t end = align_down(piece->offset + piece->size, page_size());
 
-        if (sweep->address && start < end)
-                madvise(sweep->address + start, end - start, advice);
+        if (piece->part->address && start < end)
+                madvise(piece->part->address + start, end - start, advice);
 }
 
 static int read_piece(const struct piece *piece, void *data, struct error *error) {
@@ -66,8 +73,8 @@ static int read_piece(const struct piece *piece, void *data, struct error *error
 }
 
 /* Writing to the memfd costs half as much as filling its mapping, whose pages must be cleared,
- * mapped and unmapped. But a file takes one write at a time, so only one thread goes this way.
- * After a failure it goes the other, which has the words for it. */
+ * mapped and unmapped. But a file takes one write at a time, so only one thread of a part goes this
+ * way. After a failure it goes the other, which has the words for it. */
 static bool send_piece(int *backing_fd, const struct piece *piece) {
         off_t position = (off_t)piece->position;
 
@@ -78,27 +85,27 @@ static bool send_piece(int *backing_fd, const struct piece *piece) {
         return *backing_fd >= 0;
 }
 
-static int copy_piece(const struct sweep *sweep, const struct piece *piece, struct scratch *scratch,
-                      struct error *error) {
+static int copy_piece(const struct piece *piece, struct scratch *scratch, struct error *error) {
         int r;
 
-        if (sweep->address) {
-                advise(sweep, piece, MADV_POPULATE_WRITE);
-                return read_piece(piece, sweep->address + piece->offset, error);
+        if (piece->part->address) {
+                advise(piece, MADV_POPULATE_WRITE);
+                return read_piece(piece, piece->part->address + piece->offset, error);
         }
         r = read_piece(piece, scratch->file, error);
         if (r < 0)
                 return r;
-        return checked(shmc_write(sweep->buffer, piece->offset, scratch->file, piece->size), error);
+        return checked(shmc_write(piece->part->buffer, piece->offset, scratch->file, piece->size),
+                       error);
 }
 
-static int compare_bytes(const struct sweep *sweep, uint64_t offset, const void *expected,
+static int compare_bytes(const struct part *part, uint64_t offset, const void *expected,
                          size_t size, struct scratch *scratch, struct error *error) {
-        const uint8_t *actual = sweep->address ? sweep->address + offset : scratch->buffer;
+        const uint8_t *actual = part->address ? part->address + offset : scratch->buffer;
         int r = 0;
 
-        if (!sweep->address)
-                r = checked(shmc_read(sweep->buffer, offset, scratch->buffer, size), error);
+        if (!part->address)
+                r = checked(shmc_read(part->buffer, offset, scratch->buffer, size), error);
         return r < 0 ? r : memcmp(actual, expected, size) == 0 ? 0 : DIFFERS;
 }
 
@@ -108,54 +115,69 @@ static int handle_piece(const struct sweep *sweep, const struct piece *piece,
 
         if (sweep->compares)
                 r = read_piece(piece, scratch->file, error)
-                            ?: compare_bytes(sweep, piece->offset, scratch->file, piece->size,
+                            ?: compare_bytes(piece->part, piece->offset, scratch->file, piece->size,
                                              scratch, error);
         else
-                r = copy_piece(sweep, piece, scratch, error);
+                r = copy_piece(piece, scratch, error);
         /* The contents stay. Otherwise one thread would have to unmap every page at the end. */
-        advise(sweep, piece, MADV_DONTNEED);
+        advise(piece, MADV_DONTNEED);
         return r;
 }
 
 /* Needs the lock. */
-static bool take_piece(struct sweep *sweep, struct piece *ret) {
-        for (; sweep->result == 0 && sweep->next < sweep->model->n_tensors; sweep->next++) {
-                const struct tensor *tensor = sweep->order[sweep->next];
+static bool take_piece(const struct sweep *sweep, struct part *part, struct piece *ret) {
+        for (; sweep->result == 0 && part->next < part->end; part->next++) {
+                const struct tensor *tensor = *part->next;
 
-                if (sweep->next_offset < tensor->size) {
+                if (part->next_offset < tensor->size) {
                         *ret = (struct piece){
                                 .source = &sweep->model->sources[tensor->source],
-                                .position = tensor->position + sweep->next_offset,
-                                .offset = tensor->offset + sweep->next_offset,
+                                .part = part,
+                                .position = tensor->position + part->next_offset,
+                                .offset = tensor->offset + part->next_offset,
                         };
                         /* Ending on a round offset keeps threads off each other's pages. */
-                        ret->size = min_u64(tensor->size - sweep->next_offset,
+                        ret->size = min_u64(tensor->size - part->next_offset,
                                             PIECE_SIZE - ret->offset % PIECE_SIZE);
-                        sweep->next_offset += ret->size;
+                        part->next_offset += ret->size;
                         return true;
                 }
-                sweep->next_offset = 0;
+                part->next_offset = 0;
         }
         return false;
+}
+
+/* Needs the lock, and lets go of it for each piece. */
+static int finish_part(struct sweep *sweep, struct part *part, struct scratch *scratch,
+                       struct error *error) {
+        CLEANUP_CLOSE int backing_fd = take_fd(&part->backing_fd);
+        struct piece piece;
+        int r = 0;
+
+        while (r == 0 && take_piece(sweep, part, &piece)) {
+                pthread_mutex_unlock(&sweep->lock);
+                if (!send_piece(&backing_fd, &piece))
+                        r = handle_piece(sweep, &piece, scratch, error);
+                pthread_mutex_lock(&sweep->lock);
+                sweep->n_bytes_done += piece.size;
+        }
+        return r;
 }
 
 static void *work(void *argument) {
         CLEANUP_FREE struct scratch *scratch = malloc(sizeof(*scratch));
         struct sweep *sweep = argument;
-        CLEANUP_CLOSE int backing_fd = -1;
+        size_t n_parts = sweep->model->n_parts;
         struct error error = {};
-        struct piece piece;
         int r = scratch ? 0 : fail_oom(&error);
 
         pthread_mutex_lock(&sweep->lock);
-        backing_fd = take_fd(&sweep->backing_fd);
-        while (r == 0 && take_piece(sweep, &piece)) {
-                pthread_mutex_unlock(&sweep->lock);
-                if (!send_piece(&backing_fd, &piece))
-                        r = handle_piece(sweep, &piece, scratch, &error);
-                pthread_mutex_lock(&sweep->lock);
-                sweep->n_bytes_done += piece.size;
-        }
+        /* Parts that nobody has begun come first; then it helps with the others. */
+        while (r == 0 && sweep->n_parts_begun < n_parts)
+                r = finish_part(sweep, &sweep->parts[sweep->n_parts_begun++], scratch, &error);
+        for (size_t i = 0; r == 0 && i < n_parts; i++)
+                r = finish_part(sweep, &sweep->parts[i], scratch, &error);
+
         if (r != 0 && sweep->result == 0) {
                 sweep->result = r;
                 *sweep->error = error;
@@ -201,7 +223,7 @@ static int run_threads(struct sweep *sweep) {
         int r = 0;
 
         for (size_t i = 0; i < sweep->model->n_tensors; i++)
-                total += sweep->order[i]->size;
+                total += sweep->model->tensors[i].size;
         progress_start(&progress, sweep->compares ? "Comparing" : "Loading", total);
 
         pthread_mutex_lock(&sweep->lock);
@@ -222,67 +244,86 @@ static int compare_places(const void *a, const void *b) {
         const struct tensor *x = *(const struct tensor *const *)a;
         const struct tensor *y = *(const struct tensor *const *)b;
 
+        if (x->part != y->part)
+                return x->part - y->part;
         return compare_u32(&x->source, &y->source)
                        ?: (x->position > y->position) - (x->position < y->position);
 }
 
 static int handle_metadata(const struct sweep *sweep) {
         const struct model *model = sweep->model;
-        uint64_t size = model->metadata_size, start = model->size - size;
+        const struct part *last = &sweep->parts[model->n_parts - 1];
+        uint64_t size = model->metadata_size, start = model_metadata_offset(model);
         CLEANUP_FREE struct scratch *scratch = NULL;
         int r = 0;
 
         if (size == 0)
                 return 0;
         if (!sweep->compares)
-                return checked(shmc_write(sweep->buffer, start, model->metadata, size),
+                return checked(shmc_write(last->buffer, start, model->metadata, size),
                                sweep->error);
 
         scratch = malloc(sizeof(*scratch));
         if (!scratch)
                 return fail_oom(sweep->error);
         for (uint64_t done = 0; r == 0 && done < size; done += PIECE_SIZE)
-                r = compare_bytes(sweep, start + done, model->metadata + done,
+                r = compare_bytes(last, start + done, model->metadata + done,
                                   min_u64(PIECE_SIZE, size - done), scratch, sweep->error);
         return r;
 }
 
-static int run(const struct model *model, shmc_buffer *buffer, bool compares, struct error *error) {
-        const size_t pointer_size = sizeof(const struct tensor *);
-        CLEANUP_FREE const struct tensor **order = calloc(model->n_tensors + 1, pointer_size);
-        bool is_host = strcmp(shmc_buffer_device(buffer), "host") == 0;
+/* @order has room for all tensors. */
+static void prepare_parts(struct sweep *sweep, shmc_buffer *const buffers[],
+                          const struct tensor **order) {
+        bool is_host = strcmp(shmc_buffer_device(buffers[0]), "host") == 0;
+        const struct model *model = sweep->model;
+        size_t n = 0;
+
+        for (size_t i = 0; i < model->n_tensors; i++)
+                order[i] = &model->tensors[i];
+        qsort(order, model->n_tensors, sizeof(const struct tensor *), compare_places);
+
+        for (size_t i = 0; i < model->n_parts; i++) {
+                sweep->parts[i] = (struct part){
+                        .buffer = buffers[i],
+                        .address = is_host ? shmc_buffer_address(buffers[i]) : NULL,
+                        .backing_fd = is_host && !sweep->compares ? backing_open(buffers[i]) : -1,
+                        .next = order + n,
+                };
+                while (n < model->n_tensors && order[n]->part == i)
+                        n++;
+                sweep->parts[i].end = order + n;
+        }
+}
+
+static int run(const struct model *model, shmc_buffer *const buffers[], bool compares,
+               struct error *error) {
+        CLEANUP_FREE const struct tensor **order =
+                calloc(model->n_tensors + 1, sizeof(const struct tensor *));
         struct sweep sweep = {
                 .model = model,
-                .buffer = buffer,
-                .address = is_host ? shmc_buffer_address(buffer) : NULL,
                 .compares = compares,
-                .order = order,
                 .lock = PTHREAD_MUTEX_INITIALIZER,
                 .ended = PTHREAD_COND_INITIALIZER,
-                .backing_fd = -1,
                 .error = error,
         };
         int r;
 
         if (!order)
                 return fail_oom(error);
-        for (size_t i = 0; i < model->n_tensors; i++)
-                order[i] = &model->tensors[i];
-        qsort(order, model->n_tensors, pointer_size, compare_places);
-
-        if (is_host && !compares)
-                sweep.backing_fd = backing_open(buffer);
+        prepare_parts(&sweep, buffers, order);
         r = handle_metadata(&sweep) ?: run_threads(&sweep);
-        closep(&sweep.backing_fd);
+        for (size_t i = 0; i < model->n_parts; i++)
+                closep(&sweep.parts[i].backing_fd);
         return r;
 }
 
-int sweep_copy(const struct model *model, shmc_buffer *buffer, struct error *error) {
-        return run(model, buffer, false, error);
+int sweep_copy(const struct model *model, shmc_buffer *const buffers[], struct error *error) {
+        return run(model, buffers, false, error);
 }
 
-int sweep_compare(const struct model *model, shmc_buffer *buffer, struct error *error) {
-        int r = run(model, buffer, true, error);
+int sweep_compare(const struct model *model, shmc_buffer *const buffers[], struct error *error) {
+        int r = run(model, buffers, true, error);
 
         return r < 0 ? r : r != DIFFERS;
 }

@@ -137,17 +137,20 @@ static void check_contents(const struct model *model) {
 
 static void check_layout(const struct model *model) {
         const char *previous = "";
-        uint64_t end = 0;
+        uint64_t ends[MODEL_PARTS_MAX] = {};
 
+        REQUIRE(model->n_parts > 0 && model->n_parts <= MODEL_PARTS_MAX);
         for (size_t i = 0; i < model->n_tensors; i++) {
                 const struct tensor *tensor = &model->tensors[i];
 
+                REQUIRE(tensor->part < model->n_parts);
                 REQUIRE(strcmp(previous, tensor->key) < 0 && text_is_printable(tensor->key));
-                REQUIRE(tensor->offset >= end && tensor->offset % ALIGNMENT == 0);
+                REQUIRE(tensor->offset >= ends[tensor->part] && tensor->offset % ALIGNMENT == 0);
                 previous = tensor->key;
-                end = tensor->offset + tensor->size;
+                ends[tensor->part] = tensor->offset + tensor->size;
+                REQUIRE(ends[tensor->part] <= model->part_sizes[tensor->part]);
         }
-        REQUIRE(range_within(end, model->metadata_size, model->size));
+        REQUIRE(ends[model->n_parts - 1] <= model_metadata_offset(model));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -169,7 +172,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                 REQUIRE(strncmp(error.text, folder, strlen(folder)) == 0);
                 return 0;
         }
-        model_lay_out(&model, ALIGNMENT);
+        model_lay_out(&model, ALIGNMENT, 1 + size % 128);
         check_contents(&model);
         check_layout(&model);
         return 0;

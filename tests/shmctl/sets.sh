@@ -65,6 +65,27 @@ test_every_dtype_on_host_and_on_an_accelerator() {
         ascend-simctl violations
 }
 
+test_large_model_is_split_between_buffers() {
+        local header='"__metadata__":{}' size=4200001
+
+        start_daemon
+        # In the file they lie in the opposite order.
+        for i in 0 1 2; do
+                header+=,$(tensor t$((2 - i)) U8 $size $((i * size)) $(((i + 1) * size)))
+        done
+        make_file data $((3 * size))
+        { safetensors "{$header}" && cat data; } >net.safetensors
+        assert_loads true net net.safetensors
+        shows 'map(.buffer) | unique | length == 3' show net
+        for key in t2 t1 t0; do shmctl cat net $key; done | cmp - data
+
+        assert_loads false net net.safetensors
+        for i in 1 2 3; do
+                printf X | dd of=net.safetensors bs=1 seek=$((i * size)) conv=notrunc status=none
+                assert_loads true net net.safetensors
+        done
+}
+
 test_index_folder_and_download_cache() {
         local snapshot=models--org--net/snapshots/0123abcd
 

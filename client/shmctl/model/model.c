@@ -166,16 +166,33 @@ void model_done(struct model *model) {
         *model = (struct model){};
 }
 
-void model_lay_out(struct model *model, uint64_t alignment) {
+static void end_part(struct model *model, uint64_t size) {
+        model->part_sizes[model->n_parts++] = size;
+        model->size = add_saturating(model->size, size);
+}
+
+void model_lay_out(struct model *model, uint64_t alignment, uint64_t part_size_min) {
         size_t length = model->metadata ? strlen(model->metadata) : 0;
-        uint64_t end = 0;
+        uint64_t total = 0, end = 0, part_size;
+
+        for (size_t i = 0; i < model->n_tensors; i++)
+                total = add_saturating(total, model->tensors[i].size);
+        part_size = max_u64(part_size_min, total / MODEL_PARTS_MAX);
 
         for (size_t i = 0; i < model->n_tensors; i++) {
-                model->tensors[i].offset = align_up(end, alignment);
-                end = add_saturating(model->tensors[i].offset, model->tensors[i].size);
+                struct tensor *tensor = &model->tensors[i];
+
+                if (end >= part_size && tensor->size > 0 && model->n_parts + 1 < MODEL_PARTS_MAX) {
+                        end_part(model, align_up(end, page_size()));
+                        end = 0;
+                }
+                tensor->part = (uint8_t)model->n_parts;
+                tensor->offset = align_up(end, alignment);
+                end = add_saturating(tensor->offset, tensor->size);
         }
-        model->metadata_size = length > MODEL_META_MAX ? length : 0;
-        model->size = model->metadata_size > 0
-                              ? add_saturating(align_up(end, alignment), model->metadata_size)
-                              : end;
+        if (length > MODEL_META_MAX) {
+                model->metadata_size = length;
+                end = add_saturating(align_up(end, alignment), length);
+        }
+        end_part(model, end);
 }

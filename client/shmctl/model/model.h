@@ -16,6 +16,8 @@
 #define MODEL_KEY_MAX 1023
 #define MODEL_META_MAX 65535
 
+#define MODEL_PARTS_MAX 8
+
 #define METADATA_KEY "__metadata__"
 
 struct tensor {
@@ -23,8 +25,9 @@ struct tensor {
         const char *meta;
         uint64_t size;
         uint64_t position; /* in its file */
-        uint64_t offset;   /* in the set's buffer */
+        uint64_t offset;   /* in its part */
         uint32_t source;
+        uint8_t part;
         bool is_indexed;
 };
 
@@ -47,9 +50,11 @@ struct model {
         char *metadata;       /* all files' as one object, by key */
         struct error warning; /* if the files disagree about it */
 
-        /* Set by model_lay_out(). */
-        uint64_t size;
-        uint64_t metadata_size; /* at the buffer's end; 0 if it fits into an entry's meta */
+        /* Set by model_lay_out(). Each part is to be one buffer. */
+        uint64_t part_sizes[MODEL_PARTS_MAX];
+        size_t n_parts;
+        uint64_t size;          /* their sum */
+        uint64_t metadata_size; /* at the last part's end; 0 if it fits into an entry's meta */
 };
 
 /* @path is a safetensors file, an index of such files, a model's folder, or any other file, which
@@ -57,5 +62,10 @@ struct model {
 int model_read(struct model *model, const char *path, struct error *error);
 void model_done(struct model *model);
 
-/* The result depends on the tensors' names and sizes, not on how the files arrange them. */
-void model_lay_out(struct model *model, uint64_t alignment);
+/* The result depends on the tensors' names and sizes, not on how the files arrange them. All parts
+ * but the last have at least @part_size_min bytes, and are whole pages so that none is wasted. */
+void model_lay_out(struct model *model, uint64_t alignment, uint64_t part_size_min);
+
+static inline uint64_t model_metadata_offset(const struct model *model) {
+        return model->part_sizes[model->n_parts - 1] - model->metadata_size;
+}
