@@ -109,8 +109,10 @@ TEST(flood_of_releases_takes_turns_with_others) {
         ASSERT_EQ(daemon_status(connect_as(STRANGER)).n_buffers, 0);
 }
 
-TEST(clean_up_after_a_client_takes_turns_with_others) {
-        const size_t n_batches = 100;
+/* SHMD_TEST_BUFFERS=4194304 also shows that the default limits admit that many. */
+TEST(clean_up_after_a_client_takes_turns_with_others, .timeout_sec = 300) {
+        const size_t n_batches =
+                strtoull(getenv("SHMD_TEST_BUFFERS") ?: "102400", NULL, 10) / PROTO_BATCH_MAX;
         struct scene scene = set_scene();
         shmc *c = connect_as(STRANGER);
 
@@ -118,5 +120,6 @@ TEST(clean_up_after_a_client_takes_turns_with_others) {
         daemon_freeze(scene.d);
         raw_close(scene.busy);
         assert_interleaved(&scene, n_batches * PROTO_BATCH_MAX, 0, 8 * PROTO_BATCH_MAX);
-        WAIT_UNTIL(daemon_status(c).n_buffers == 0);
+        for (uint64_t left; (left = daemon_status(c).n_buffers) > 0;)
+                WAIT_UNTIL(daemon_status(c).n_buffers < left);
 }

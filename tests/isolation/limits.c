@@ -136,9 +136,8 @@ static void use_up_requests(struct scene *scene) {
         struct raw *raw = connect_raw(scene);
 
         for (uint16_t tag = 1; tag <= REQUESTS + 1; tag++) {
-                struct packet *packet = packet_new(PACKET_ALLOC, tag);
+                struct packet *packet = waiting_request(raw, PACKET_ALLOC, tag);
 
-                wire_put(&packet->wire, msg_request, .sequence = tag, .wait_usec = SHMC_FOREVER);
                 wire_put(&packet->wire, msg_alloc, .heap = "full");
                 wire_put(&packet->wire, msg_number, 1);
                 raw_send(raw, packet);

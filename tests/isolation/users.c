@@ -99,6 +99,14 @@ size_t count_clients(shmc *c) {
         return n;
 }
 
+struct packet *waiting_request(struct raw *raw, uint16_t type, uint16_t tag) {
+        struct packet *packet = packet_new(type, tag);
+
+        ASSERT(packet, "out of memory");
+        wire_put(&packet->wire, msg_request, ++raw->sequence, raw->n_notices, SHMC_FOREVER);
+        return packet;
+}
+
 struct packet *alloc_request(struct raw *raw, uint16_t tag, struct msg_alloc options, size_t n,
                              uint64_t size) {
         struct packet *packet = raw_request(raw, PACKET_ALLOC, tag);

@@ -43,6 +43,8 @@ size_t count_buffers(shmc *c);
 size_t count_clients(shmc *c);
 size_t count_sets(shmc *c);
 
+/* Like raw_request(), for one that waits without limit. */
+struct packet *waiting_request(struct raw *raw, uint16_t type, uint16_t tag);
 struct packet *alloc_request(struct raw *raw, uint16_t tag, struct msg_alloc options, size_t n,
                              uint64_t size);
 struct packet *map_request(struct raw *raw, uint16_t tag, uint64_t buffer, bool writable);
