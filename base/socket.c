@@ -3,6 +3,10 @@
 
 #include "base/socket.h"
 
+#ifndef SO_PASSRIGHTS
+#define SO_PASSRIGHTS 83
+#endif
+
 int socket_address_parse(const char *text, struct socket_address *ret, struct error *error) {
         struct socket_address address = { .un.sun_family = AF_UNIX };
         size_t length = strlen(text);
@@ -38,4 +42,30 @@ int socket_peer(int fd, struct ucred *ret) {
         socklen_t length = sizeof(*ret);
 
         return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, ret, &length) < 0 ? negative_errno() : 0;
+}
+
+void socket_refuse_fds(int fd) {
+        setsockopt(fd, SOL_SOCKET, SO_PASSRIGHTS, &(int){ 0 }, sizeof(int));
+}
+
+static bool is_message(int fd, const struct msghdr *message) {
+        socklen_t length = sizeof(int);
+        int type;
+
+        return message->msg_flags & MSG_CTRUNC &&
+               getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &length) == 0 && type != SOCK_STREAM;
+}
+
+void socket_drain(int fd) {
+        char bytes[16 * KIB];
+        struct msghdr message = { .msg_iov = &(struct iovec){ bytes, sizeof(bytes) },
+                                  .msg_iovlen = 1 };
+        ssize_t n;
+
+        shutdown(fd, SHUT_RDWR);
+        /* Credentials that find no room tell an empty message from the end. */
+        setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &(int){ 1 }, sizeof(int));
+        do
+                n = recvmsg(fd, &message, MSG_DONTWAIT);
+        while (n > 0 || (n < 0 && errno == ECONNRESET) || (n == 0 && is_message(fd, &message)));
 }

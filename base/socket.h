@@ -19,4 +19,9 @@ struct socket_address {
 int socket_address_parse(const char *text, struct socket_address *ret, struct error *error);
 /* Returns the descriptor. -ENOENT if nobody listens, -EAGAIN if the listener's backlog is full. */
 int socket_connect(const struct socket_address *address);
+/* Closing a descriptor can block for as long as its sender likes, and a socket that is dropped
+ * closes those that wait in it. The first call has the kernel refuse descriptors, from Linux 6.16
+ * on; the second shuts a socket down and empties it, so that any such wait happens here and now. */
+void socket_refuse_fds(int fd);
+void socket_drain(int fd);
 int socket_peer(int fd, struct ucred *ret);

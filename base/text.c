@@ -137,8 +137,8 @@ int parse_size(const char *text, uint64_t *ret, struct error *error) {
                 return fail(error, -EINVAL, "\"%.64s\" is too large a size", text);
         if (*p == ',')
                 return fail(error, -EINVAL,
-                            "\"%.64s\" is ambiguous: write fractions with a point, as in 1.5G, "
-                            "and thousands without a separator",
+                            "\"%.64s\" is ambiguous: write fractions with a point, as in 1.5G, and "
+                            "thousands without a separator",
                             text);
         if (p[0] == '.' && is_digit(p[1]))
                 for (p++; is_digit(*p); p++)

@@ -139,7 +139,7 @@ int buffer_remap(shmc_buffer *b, uint64_t epoch, const struct msg_buffer *record
         if (r < 0)
                 return r;
         b->epoch = epoch;
-        b->is_vacant = false;
+        b->region.is_vacant = false;
         b->region.id = record->id;
         b->region.flags = record->flags | no_map;
         b->region.allocator_pid = record->allocator_pid;

@@ -65,7 +65,8 @@ static int allocate(shmc *c, size_t n, const uint64_t sizes[],
                 return library_fail_null(sizes ? "the place for the result" : "the array of sizes",
                                          error);
 
-        return request_with_retries(
+        mappings_expect_waiter(c, options.wait_usec > 0);
+        r = request_with_retries(
                 c,
                 &(struct msg_alloc){ .heap = heap,
                                      .label = options.label,
@@ -76,6 +77,8 @@ static int allocate(shmc *c, size_t n, const uint64_t sizes[],
                 wait_deadline(options.wait_usec),
                 &(struct acquisition){ .n = n, .flags = options.flags, .sizes = sizes }, ret,
                 error);
+        mappings_expect_waiter(c, -(options.wait_usec > 0));
+        return r;
 }
 
 int shmc_alloc_many(shmc *c, size_t n, const uint64_t sizes[],

@@ -9,7 +9,7 @@
 int buffer_check(const shmc_buffer *b, struct error *error) {
         int r = b ? connection_check(b->c, error) : library_fail_null("the buffer", error);
 
-        if (r >= 0 && b->is_vacant)
+        if (r >= 0 && b->region.is_vacant)
                 return fail(error, -ESTALE,
                             "buffer %" PRIu64 " has no memory: its set is suspended, or was "
                             "committed without an entry in it",

@@ -9,8 +9,6 @@ struct shmc_buffer {
         uint64_t epoch;
         struct mapping *mapping; /* NULL with SHMC_NO_MAP */
         uint64_t offset;
-        bool is_vacant; /* its set is suspended, or was committed without it */
-
         shmc_set *set; /* NULL unless it is a set's; the rest is under that set's lock */
         struct list set_link;
         bool has_entries;

@@ -69,6 +69,7 @@ struct shmc {
         /* mapping.c */
         struct tree mappings;
         struct list idle_mappings; /* the oldest first */
+        size_t n_waiting_for_room; /* while there are any, no mapping is kept that pins memory */
 };
 
 bool connection_is_inherited(const shmc *c);

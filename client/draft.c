@@ -71,9 +71,11 @@ static int allocate(shmc_set *s, uint64_t size, shmc_buffer **ret, struct error 
         if (r < 0)
                 return r;
         /* They could take the room, and a set's segment is rare enough not to mind their loss. */
+        mappings_expect_waiter(s->c, 1);
         mappings_drop_idle(s->c, true);
         r = request_buffer(s, id, size, s->flags & (PROTO_NO_MAP | PROTO_POPULATE),
                            wait_deadline(s->wait_usec), &b, error);
+        mappings_expect_waiter(s->c, -1);
         if (r < 0)
                 return r;
 
@@ -91,6 +93,10 @@ int shmc_set_alloc(shmc_set *draft, uint64_t size, shmc_buffer **ret) {
 
 bool set_keeps_buffer(shmc_buffer *b) {
         shmc_set *s = b->set;
+
+        /* A resume holds the lock for as long as it waits. */
+        if (__atomic_load_n(&s->committed, __ATOMIC_ACQUIRE))
+                return true;
         SET_LOCKED(s);
 
         if (b->has_entries || s->committed)
@@ -216,7 +222,8 @@ static int request_commit(shmc_set *s, uint64_t *ret_number, struct error *error
                         wire_put(call_out(&call), msg_number, b->region.id);
 
         r = call_run(&call, error);
-        s->in_doubt = !call.answered && (s->in_doubt || call.epoch != 0);
+        s->in_doubt =
+                (!call.answered || call.waiter.was_stopped) && (s->in_doubt || call.epoch != 0);
         if (r < 0)
                 return r;
         if (wire_record(&call.in, msg_number, &number) < 0 || number.value == 0)

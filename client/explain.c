@@ -102,6 +102,8 @@ static void put_place(struct writer *writer, const struct region *region, uintpt
 
         if (LOAD(region->released))
                 put(writer, "use after release: ");
+        else if (region->is_vacant)
+                put(writer, "access while its set is suspended: ");
         else if (faulted && bytes == 0 && !(region->features & HAL_CPU_ADDRESSABLE))
                 put(writer, "CPU access to device memory: ");
         else if (faulted && bytes == 0 && region->flags & PROTO_READ_ONLY)

@@ -5,7 +5,7 @@
 
 #include "client/mapping.h"
 
-/* What is known about one mapped reference. It is constant while listed, but for @released. */
+/* What is known about one mapped reference. It is constant while in use. */
 struct region {
         struct region *next, *previous;
         uintptr_t address;
@@ -14,6 +14,7 @@ struct region {
         uint32_t allocator_pid;
         const char *heap, *label;
         bool released;
+        bool is_vacant; /* its set is suspended, or was committed without it */
 };
 
 /* explain.c. A region stands at the start of its allocation. */

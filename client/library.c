@@ -109,8 +109,7 @@ int library_fail_descriptor(int code, struct error *error) {
         getrlimit(RLIMIT_NOFILE, &limit);
         return fail(error, code,
                     "this process has no descriptor to spare (RLIMIT_NOFILE is %ju): close some, "
-                    "or raise "
-                    "it with ulimit -n",
+                    "or raise it with ulimit -n",
                     (uintmax_t)limit.rlim_cur);
 }
 

@@ -263,7 +263,8 @@ bool mapping_put(shmc *c, struct mapping *mapping) {
         list_init(&evicted);
         pthread_mutex_lock(&c->lock);
         is_last = --mapping->n_users == 0;
-        if (is_last && mapping->flags & PROTO_PACKED && mapping->epoch == c->epoch) {
+        if (is_last && mapping->flags & PROTO_PACKED && mapping->epoch == c->epoch &&
+            !(mapping->features & HAL_MAPPINGS_PIN && c->n_waiting_for_room > 0)) {
                 keep_idle(c, mapping, &evicted);
                 is_last = false;
         }
@@ -299,4 +300,12 @@ bool mappings_pin_idle_memory(shmc *c) {
                 pins |= (mapping->features & HAL_MAPPINGS_PIN) != 0;
         pthread_mutex_unlock(&c->lock);
         return pins;
+}
+
+void mappings_expect_waiter(shmc *c, int change) {
+        if (change == 0)
+                return;
+        pthread_mutex_lock(&c->lock);
+        c->n_waiting_for_room += (size_t)change;
+        pthread_mutex_unlock(&c->lock);
 }

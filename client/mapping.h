@@ -52,3 +52,5 @@ void mapping_free(struct mapping *mapping);
 /* Unmaps the unused mappings, or only those that pin memory. Returns whether there were any. */
 bool mappings_drop_idle(shmc *c, bool only_pinning);
 bool mappings_pin_idle_memory(shmc *c);
+/* Brackets a call that may wait for room, with 1 and -1. */
+void mappings_expect_waiter(shmc *c, int change);

@@ -80,9 +80,9 @@ static void release_all(size_t n, shmc_buffer *const buffers[], bool were_handed
 }
 
 void buffer_suspend(shmc_buffer *b) {
-        if (b->mapping && !b->is_vacant)
+        if (b->mapping && !b->region.is_vacant)
                 mapping_suspend(b->c, b->mapping);
-        b->is_vacant = true;
+        b->region.is_vacant = true;
 }
 
 void buffer_hollow_out(shmc_buffer *b) {

@@ -15,8 +15,7 @@ static int check_movable(const shmc_set *s, struct error *error) {
         if (!(s->features & HAL_KEEPS_ADDRESSES) && !(s->flags & PROTO_NO_MAP))
                 return fail(error, -EOPNOTSUPP,
                             "the driver of heap %s chooses every address itself, so a set cannot "
-                            "come back at "
-                            "the same ones: close it and open it again",
+                            "come back at the same ones: close it and open it again",
                             s->heap);
         return 0;
 }

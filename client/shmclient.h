@@ -118,8 +118,9 @@ struct shmc_connect_options {
          * out may still take effect, but a late allocation or import is undone, and a one-time
          * token becomes valid again. */
         uint64_t timeout_usec;
-        /* If set, a call that waits asks this about every 50 ms, in its own thread and with no lock
-         * held. Anything but 0 ends the call with -EINTR, and with the effects of a time-out. */
+        /* If set, a call that waits asks this about every 50 ms, in its own thread. It may use the
+         * connection, but not a set that the call is working on. Anything but 0 ends the call with
+         * -EINTR, and with the effects of a time-out. */
         int (*should_stop)(void *userdata);
         void *userdata;
 };
@@ -327,7 +328,7 @@ int shmc_set_suspend(shmc_set *s);
 /* Maps the newest version of the same heap and name at the same addresses, whether suspended or
  * not. Takes the options of an open, except heap, SHMC_BUILD and SHMC_REPLACE. -EXDEV unless the
  * buffers' sizes and all entries are the same. A refused resume changes nothing; one that the
- * driver fails leaves the set suspended. */
+ * driver fails leaves the set suspended. A set that was opened with SHMC_NO_MAP stays unmapped. */
 int shmc_set_resume(shmc_set *s, const struct shmc_set_options *options);
 /* Closing a draft discards it. Accepts and returns NULL. */
 shmc_set *shmc_set_close(shmc_set *s);

@@ -21,11 +21,10 @@ static int check_exportable(size_t n, shmc_buffer *const buffers[], struct error
                 if (r < 0)
                         return r;
                 if (buffers[i]->c != buffers[0]->c)
-                        return fail(
-                                error, -EINVAL,
-                                "the buffers of a batch must belong to one connection, and item "
-                                "%zu has another",
-                                i);
+                        return fail(error, -EINVAL,
+                                    "the buffers of a batch must belong to one connection, and "
+                                    "item %zu has another",
+                                    i);
                 if (buffers[i]->region.flags & PROTO_REMOTE)
                         return fail(error, -EOPNOTSUPP,
                                     "buffer %" PRIu64

@@ -19,7 +19,7 @@ const struct limit_info limit_infos[N_LIMITS] = {
         [LIMIT_SETS] = { "Sets", "versions and drafts of sets", 4096, false },
         [LIMIT_SET_TABLES] = { "SetTables", "bytes of sets' keys and metadata", GIB, true },
         [LIMIT_REQUESTS] = { "Requests", "waiting requests", 4096, false },
-        [LIMIT_RESULTS] = { "Results", "items in current and remembered requests", MIB, false },
+        [LIMIT_RESULTS] = { "Results", "items in current and remembered requests", 4 * MIB, false },
         [LIMIT_QUEUED_REPLIES] = { "QueuedReplies", "bytes of unread replies", 16 * MIB, true },
         [LIMIT_DESCRIPTORS] = { "Descriptors", "unread descriptors", 256, false },
         [LIMIT_LOG_LINES] = { "LogLines", "log lines", 200, false },
@@ -72,6 +72,8 @@ struct config *config_new(const char *path) {
         for (size_t i = 0; i < N_LIMITS; i++)
                 config->limits[i] = limit_infos[i].preset;
         /* One user must not be able to take all descriptors, however few there are. */
+        config->limits[LIMIT_CONNECTIONS] =
+                min_u64(config->limits[LIMIT_CONNECTIONS], process_fd_limit() / 8);
         config->limits[LIMIT_SEGMENTS] =
                 min_u64(config->limits[LIMIT_SEGMENTS], process_fd_limit() / 2);
 
@@ -119,13 +121,18 @@ struct device_config *config_device_section(struct config *config, struct hal_na
         return device;
 }
 
+struct heap_config *config_find_heap(const struct config *config, const char *name) {
+        LIST_FOREACH (struct heap_config, heap, &config->heaps, link)
+                if (strcmp(heap->name, name) == 0)
+                        return heap;
+        return NULL;
+}
+
 struct heap_config *config_heap_section(struct config *config, const char *name) {
-        struct heap_config *heap;
+        struct heap_config *heap = config_find_heap(config, name);
 
-        LIST_FOREACH (struct heap_config, known, &config->heaps, link)
-                if (strcmp(known->name, name) == 0)
-                        return known;
-
+        if (heap)
+                return heap;
         heap = malloc(sizeof(*heap));
         if (!heap)
                 return NULL;

@@ -101,6 +101,7 @@ int config_read(FILE *file, const char *path, struct config **ret, struct error 
 struct config *config_free(struct config *config);
 DEFINE_CLEANUP(struct config *, config_free)
 
+struct heap_config *config_find_heap(const struct config *config, const char *name);
 /* The settings of [Device KIND], which hold for all its devices. Strings stay @config's. */
 struct device_config config_for_kind(const struct config *config, size_t kind);
 /* Those, overridden by [Device KIND:N]. */

@@ -161,6 +161,10 @@ struct listener *listener_free(struct listener *listener) {
         return NULL;
 }
 
+void listener_refuse_fds(struct listener *listener) {
+        socket_refuse_fds(listener->fd);
+}
+
 const char *listener_address(const struct listener *listener) {
         return listener->address;
 }

@@ -19,6 +19,8 @@ int listener_inherit(struct listener **ret, struct error *error);
 struct listener *listener_free(struct listener *listener);
 DEFINE_CLEANUP(struct listener *, listener_free)
 
+/* For the connections that it accepts from now on; see socket_refuse_fds(). */
+void listener_refuse_fds(struct listener *listener);
 const char *listener_address(const struct listener *listener);
 
 /* @accepted owns the descriptor that it is given. */

@@ -43,7 +43,7 @@ int proto_read_result(struct wire *payload, struct error *error) {
         struct msg_result result;
 
         if (wire_record(payload, msg_result, &result) < 0 || result.code > 0 ||
-            result.code < -ERRNO_MAX)
+            result.code < -ERRNO_MAX || (result.code < 0 && !*result.text))
                 return fail(error, -EBADMSG, "shmd sent a malformed reply");
         return result.code < 0 ? fail(error, result.code, "%s", result.text) : 0;
 }

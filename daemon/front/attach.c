@@ -177,6 +177,9 @@ static int adopt_segments(struct server *server, struct inventory *inventory) {
                 if (segment)
                         segment_settle(model, segment);
         }
+        if (model->tokens.root)
+                TREE_FOREACH (struct buffer, buffer, &model->buffers)
+                        buffer_settle(model, buffer);
         TREE_FOREACH (struct heap, heap, &model->heaps)
                 if (heap->removed && list_is_empty(&heap->segments))
                         heap_free(model, heap);

@@ -9,12 +9,21 @@
 #include "daemon/model/allocation.h"
 
 int find_buffer(struct request *request, uint64_t id, struct buffer **ret, struct error *error) {
+        const struct session *session = request->session;
+        const struct heap *heap;
+
         *ret = TREE_FIND(&request->server->model.buffers, id, struct buffer);
         if (!*ret)
                 return fail(error, -ESTALE,
                             "there is no buffer %" PRIu64 ": shmctl buffers lists the live ones",
                             id);
         request_note_buffer(request, *ret);
+        heap = (*ret)->segment->heap;
+        if (!tree_find(&session->holds, id) && heap->settings.uid != session->identity.uid &&
+            !(heap_permissions(&request->server->model, heap, session) & MAY_READ))
+                return fail(error, -EACCES,
+                            "buffer %" PRIu64 " is in a heap that does not admit user %" PRIu32, id,
+                            session->identity.uid);
         return 0;
 }
 
@@ -217,9 +226,6 @@ int handle_check(struct request *request, struct error *error) {
         if (wire_record(&request->in, msg_number, &id) < 0)
                 return request_fail_malformed(error);
         r = find_buffer(request, id.value, &buffer, error);
-        if (r >= 0 && !tree_find(&request->session->holds, id.value))
-                r = heap_check_access(&request->server->model, buffer->segment->heap,
-                                      request->session, MAY_READ, "check buffers in", error);
         if (r < 0)
                 return r;
 

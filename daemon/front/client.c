@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <sys/socket.h>
 
+#include "base/socket.h"
 #include "base/text.h"
 #include "daemon/front/keeper-link.h"
 #include "daemon/front/request.h"
@@ -49,7 +50,8 @@ static void client_end(struct client *client) {
         log_leftovers(client->server, client->session);
         if (client->connection)
                 connection_abandon(client->connection);
-        shutdown(client->lifeline, SHUT_RDWR);
+        /* The keeper closes it last, and has no watchdog. */
+        socket_drain(client->lifeline);
         session_end(&client->server->model, client->session);
         client_free(client);
 }
@@ -234,6 +236,7 @@ static int give_lifeline(struct connection *connection, struct session *session)
 
         if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) < 0)
                 return negative_errno();
+        socket_refuse_fds(pair[0]);
         r = client_new(connection->server, session, pair[0], take_fd(&connection->pidfd));
         if (r < 0) {
                 close(pair[1]);

@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
+#include "base/socket.h"
 #include "daemon/front/identity.h"
 #include "daemon/front/request.h"
 #include "daemon/process.h"
@@ -125,6 +126,8 @@ void connection_work(struct connection *connection) {
                         client_greet(connection, &packet);
                 else
                         request_start(connection, &packet);
+                if (connection->server->model.token_budget == 0)
+                        break;
         }
         stream_shrink(stream);
 }
@@ -226,7 +229,7 @@ void connection_settle(struct connection *connection) {
                 return;
         list_remove(&connection->busy_link);
         if (connection->state != CONNECTION_LINGERING)
-                shutdown(stream->fd, SHUT_RDWR);
+                socket_drain(stream->fd); /* the keeper may have a copy */
         finish_closing(connection);
 }
 

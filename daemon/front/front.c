@@ -14,8 +14,8 @@
 #include "base/clock.h"
 #include "base/socket.h"
 #include "base/text.h"
-#include "daemon/front/connection.h"
 #include "daemon/front/front.h"
+#include "daemon/front/request.h"
 #include "daemon/keeper/keeper.h"
 #include "daemon/listener.h"
 #include "daemon/process.h"
@@ -31,6 +31,7 @@ struct front {
         struct listener *listener;
         struct server *server; /* NULL while there is no keeper */
         pid_t private_keeper;
+        int attach_result; /* of the last try, so that each reason is logged once */
 
         char status[160];
         uint64_t next_status;
@@ -147,6 +148,10 @@ static int on_reload(sd_event_source *source, const struct signalfd_siginfo *inf
                             "Not reloading, so the old settings stay in force: %s.", error.text);
                 return 0;
         }
+        /* The answers bring their nodes' permissions up to date. */
+        if (front->server)
+                TREE_FOREACH (struct device, device, &front->server->model.devices)
+                        listings_query_device(front->server, device);
         config_free(front->config);
         front->config = TAKE(config);
         log_message(LOG_INFO, MESSAGE_RELOADED, "Reloaded %s.", front->config->path);
@@ -194,6 +199,10 @@ static int take_turn(struct front *front, uint64_t *ret_deadline, struct error *
                 int r = attach(front, error);
 
                 *ret_deadline = now_usec() + REATTACH_USEC;
+                if (r < 0 && r != -EUCLEAN && r != front->attach_result)
+                        log_message(LOG_NOTICE, MESSAGE_START_FAILED, "Waiting for a keeper: %s.",
+                                    error->text);
+                front->attach_result = r;
                 if (r < 0)
                         return r == -EUCLEAN ? r : 0;
                 log_message(LOG_NOTICE, MESSAGE_STARTED, "Serving again, with keeper %d.",
@@ -206,12 +215,11 @@ static int take_turn(struct front *front, uint64_t *ret_deadline, struct error *
                 return error->code;
         }
         if (front->server->keeper.lost) {
-                log_message(
-                        LOG_ERR, MESSAGE_KEEPER_LOST,
-                        "The keeper (pid %d) is gone, and with it %zu buffers and their tokens. "
-                        "Starting afresh with the next keeper; clients get ESTALE for what they "
-                        "held.",
-                        front->server->keeper.pid, front->server->model.buffers.n_nodes);
+                log_message(LOG_ERR, MESSAGE_KEEPER_LOST,
+                            "The keeper (pid %d) is gone, and with it %zu buffers and their "
+                            "tokens. Starting afresh with the next keeper; clients get ESTALE for "
+                            "what they held.",
+                            front->server->keeper.pid, front->server->model.buffers.n_nodes);
                 detach(front);
                 *ret_deadline = now_usec() + REATTACH_USEC;
         }
@@ -243,6 +251,7 @@ static int start(struct front *front, struct error *error) {
                 r = process_event_new(true, &front->event, error);
         if (r < 0)
                 return r;
+        listener_refuse_fds(front->listener);
         r = sd_event_add_signal(front->event, NULL, SIGHUP, on_reload, front);
         if (r >= 0)
                 r = sd_event_set_watchdog(front->event, true);
@@ -253,8 +262,8 @@ static int start(struct front *front, struct error *error) {
                 return r;
 
         log_message(LOG_INFO, MESSAGE_STARTED,
-                    "shmd " PACKAGE_VERSION " is listening on %s, with keeper %d, %zu client%s and "
-                    "%zu buffer%s.",
+                    "shmd " PACKAGE_VERSION
+                    " is listening on %s, with keeper %d, %zu client%s and %zu buffer%s.",
                     listener_address(front->listener), front->server->keeper.pid,
                     front->server->model.sessions.n_nodes,
                     plural(front->server->model.sessions.n_nodes),

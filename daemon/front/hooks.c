@@ -93,13 +93,12 @@ static void on_cleared(struct server *server, struct keeper_reply *reply) {
                 allocation_cleared(&server->model, reply->pointer, reply->error);
 }
 
-static int clear_buffer(struct model *model, struct allocation *allocation,
-                        const struct buffer *buffer) {
+static int clear_range(struct model *model, struct allocation *allocation,
+                       const struct segment *segment, uint64_t offset, uint64_t size) {
         struct packet *packet = keeper_packet(server_of(model), KEEPER_CLEAR);
 
         if (packet)
-                wire_put(&packet->wire, keeper_range, buffer->segment->node.key, buffer->offset,
-                         buffer->size);
+                wire_put(&packet->wire, keeper_range, segment->node.key, offset, size);
         return keeper_call(server_of(model), packet, on_cleared, 0, allocation);
 }
 
@@ -111,7 +110,7 @@ static int forget_session(struct model *model, struct session *session) {
 const struct model_hooks keeper_hooks = {
         .create = create_segment,
         .destroy = destroy_segment,
-        .clear = clear_buffer,
+        .clear = clear_range,
         .forget = forget_session,
         .set_changed = sets_wake_waiters,
 };

@@ -7,6 +7,8 @@
 #include "daemon/front/request.h"
 #include "daemon/model/allocation.h"
 
+#define BYTES_PER_ITEM 256 /* what a payload that has to be kept counts as */
+
 struct request_type {
         uint16_t packet;
         const char *action; /* completes "Refused to ..." */
@@ -134,6 +136,7 @@ static void request_free(struct request *request) {
         if (request->awaits_keeper)
                 return;
         request->user->used[LIMIT_REQUESTS]--;
+        request->user->used[LIMIT_RESULTS] -= request->n_parked_items;
         list_remove(&request->link);
         timer_disarm(model_of(request), &request->timer);
         packet_free(request->reply);
@@ -227,13 +230,16 @@ static int keep_payload(struct request *request, struct wire payload, struct err
         if (r < 0)
                 return r;
         if (!request->parked_payload) {
-                /* No honest record is much longer than a set's name and fingerprint together. */
-                if (size > (size_t)(wire_count_records(&payload) + 2) * (PROTO_SET_TEXT_MAX + 1))
-                        return request_fail_malformed(error);
+                r = user_check(model_of(request), request->user, LIMIT_RESULTS,
+                               size / BYTES_PER_ITEM, error);
+                if (r < 0)
+                        return r;
                 request->parked_payload = malloc(size + 1);
                 if (!request->parked_payload)
                         return fail_oom(error);
                 memcpy(request->parked_payload, payload.data + payload.position, size);
+                request->n_parked_items = size / BYTES_PER_ITEM;
+                request->user->used[LIMIT_RESULTS] += request->n_parked_items;
         }
         request->in = wire_reader(request->parked_payload, size);
         return REQUEST_PENDING;
@@ -310,8 +316,7 @@ static int request_new(struct connection *connection, const struct received *pac
         if (!type)
                 return fail(error, -EOPNOTSUPP,
                             "shmd " PACKAGE_VERSION
-                            " does not know packet %u of family %u: a newer "
-                            "one may",
+                            " does not know packet %u of family %u: a newer one may",
                             PACKET_ID(packet->header.type), PACKET_FAMILY(packet->header.type));
         if (wire_record(&payload, msg_request, &prefix) < 0)
                 return request_fail_malformed(error);

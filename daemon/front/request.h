@@ -28,6 +28,7 @@ struct request {
         struct timer timer;
         uint64_t topic;
         void *parked_payload;
+        size_t n_parked_items;
 
         uint64_t flags; /* the handler's own */
 
@@ -92,6 +93,7 @@ void put_first_grant(struct request *request, const struct receipt_item items[],
 /* The rest of a handler, for as many buffers as the receipt has room for. */
 int start_allocation(struct request *request, struct heap *heap, const struct msg_alloc *options,
                      const uint64_t sizes[], struct error *error);
+/* -EACCES, with nothing about it, unless the caller holds it or its heap admits the caller. */
 int find_buffer(struct request *request, uint64_t id, struct buffer **ret, struct error *error);
 
 /* tokens.c */

@@ -11,7 +11,7 @@
 void device_announce(struct kept_device *device) {
         struct keeper_device record = { .name = device->name, .state = device->state };
         struct packet *packet = link_event(device->keeper, KEEPER_DEVICE);
-        struct stat node;
+        struct stat node = {};
 
         if (!packet)
                 return;
@@ -21,7 +21,10 @@ void device_announce(struct kept_device *device) {
                 record.info = device->info;
                 /* The front end's sandbox hides /dev from it. */
                 record.node.path = device->config.node ?: device->info.node;
-                if (*record.node.path && stat(record.node.path, &node) == 0)
+                /* One that was named but is missing admits nobody, since it may be a typing error.
+                 */
+                if ((*record.node.path && stat(record.node.path, &node) == 0) ||
+                    device->config.node)
                         record.node = (struct keeper_node){ .exists = true,
                                                             .uid = node.st_uid,
                                                             .gid = node.st_gid,

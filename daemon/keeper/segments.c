@@ -2,7 +2,9 @@
 
 /* The keeper's segments, and the requests that go to a device's workers. */
 
+#include <fcntl.h>
 #include <inttypes.h>
+#include <poll.h>
 
 #include "base/clock.h"
 #include "daemon/keeper/canary.h"
@@ -32,6 +34,7 @@ struct task {
 
         bool wants_handle, fabric, sealable, in_use;
         struct hal_peer peer;
+        int pidfd; /* the peer's, or -1 */
         uint64_t offset, size;
         uint64_t *to_seal; /* segments, up to a 0 */
         size_t n_sealed;
@@ -97,6 +100,9 @@ static int perform(struct task *task) {
         case KEEPER_CREATE:
                 return create(task);
         case KEEPER_SHARE:
+                /* This may have queued for long, and a whitelist must not get a reused pid. */
+                if (poll(&(struct pollfd){ .fd = task->pidfd, .events = POLLIN }, 1, 0) > 0)
+                        return fail(&task->error, -ESTALE, "the client has exited");
                 return share(task, task->segment->target.segment, &task->peer, &task->handle);
         case KEEPER_CLEAR:
                 return owner->clear(task->segment->target.segment, task->offset, task->size,
@@ -199,6 +205,7 @@ static void finish_task(struct job *job) {
         answer(task);
         if (task->handle.has_fd)
                 closep(&task->handle.handle.fd);
+        closep(&task->pidfd);
         free(task->to_seal);
         free(task);
 }
@@ -216,6 +223,7 @@ static int task_new(const struct ticket *ticket, struct kept_device *device, enu
                 return fail_oom(error);
         *task = (struct task){ .job = { .run = run_task, .finish = finish_task },
                                .ticket = *ticket,
+                               .pidfd = -1,
                                .device = device,
                                .worker = &device->workers[lane] };
         *ret = task;
@@ -305,6 +313,8 @@ static int request_share(struct keeper *keeper, const struct ticket *ticket, str
                 return r;
 
         task->segment = segment;
+        if (segment->device->info.features & HAL_ADMITS_PROCESSES)
+                task->pidfd = fcntl(client->pidfd, F_DUPFD_CLOEXEC, 3);
         task->peer = (struct hal_peer){ .pid = client->pid, .writable = request.writable };
         submit(task);
         return 0;

@@ -79,6 +79,8 @@ static void finish(struct model *model, struct allocation *allocation, const str
                 allocations_wake_device(model, heap->device);
         if (allocation->receipt)
                 allocation->done(allocation->userdata, error);
+        else
+                allocation->user->used[LIMIT_REQUESTS]--;
         free(allocation);
 }
 
@@ -116,40 +118,50 @@ static void commit(struct model *model, struct allocation *allocation) {
         finish(model, allocation, r < 0 ? &error : NULL);
 }
 
-/* A client that maps a buffer zeroes it itself. */
-static int start_clearing(struct model *model, struct allocation *allocation) {
-        allocation->cleared = true;
+/* One run of adjacent buffers at a time, so that a batch cannot flood the keeper. Returns 1 if
+ * there was one. A client that maps its buffers zeroes them itself. */
+static int clear_next(struct model *model, struct allocation *allocation) {
+        const struct extent *first = NULL, *last = NULL;
+
         if (!(allocation->flags & PROTO_ZERO) || !(allocation->flags & PROTO_NO_MAP))
                 return 0;
+        for (; allocation->n_cleared < allocation->n_items; allocation->n_cleared++) {
+                const struct extent *extent =
+                        allocation->items[allocation->n_cleared].buffer->extent;
 
-        for (size_t i = 0; i < allocation->n_items; i++) {
-                struct buffer *buffer = allocation->items[i].buffer;
-
-                if (!buffer->extent || buffer->size == 0)
+                if (!extent)
                         continue;
-                if (model->hooks->clear(model, allocation, buffer) < 0)
-                        return -ENOMEM;
-                allocation->n_clearing++;
+                if (last && last->after != extent)
+                        break;
+                first = first ?: extent;
+                last = extent;
         }
-        return 0;
+        if (!last)
+                return 0;
+        if (model->hooks->clear(model, allocation, CONTAINER_OF(first->span, struct segment, span),
+                                first->offset, last->offset + last->size - first->offset) < 0)
+                return -ENOMEM;
+        allocation->clearing = true;
+        return 1;
 }
 
 static void advance(struct model *model, struct allocation *allocation) {
+        struct error error;
+        int r;
+
         while (allocation->n_ready < allocation->n_items &&
                allocation->items[allocation->n_ready].buffer->segment->state == SEGMENT_READY)
                 allocation->n_ready++;
-        if (allocation->n_ready < allocation->n_items)
+        if (allocation->n_ready < allocation->n_items || allocation->clearing)
                 return;
 
-        if (!allocation->cleared && start_clearing(model, allocation) < 0)
-                fail_oom(&allocation->clear_error);
-        /* Until then the ranges must not go to anyone else, whatever becomes of the request. */
-        if (allocation->n_clearing > 0)
-                return;
-        if (allocation->receipt && allocation->clear_error.code == 0)
+        r = clear_next(model, allocation);
+        if (r == 0) {
                 commit(model, allocation);
-        else
-                finish(model, allocation, &allocation->clear_error);
+        } else if (r < 0) {
+                fail_oom(&error);
+                finish(model, allocation, &error);
+        }
 }
 
 static int create_segments(struct model *model, struct allocation *allocation,
@@ -207,9 +219,18 @@ static void attempt(struct model *model, struct allocation *allocation) {
         }
 }
 
+/* One round of tries ends before the next begins, or a stream of wake-ups would starve its tail. */
+static void start_round(struct heap *heap) {
+        if (heap->is_woken && list_is_empty(&heap->ready)) {
+                heap->is_woken = false;
+                list_splice(&heap->ready, &heap->waiting);
+        }
+}
+
 void allocation_start(struct model *model, struct allocation *allocation) {
         placement_sample(model, allocation);
         /* Those who have waited get the first go at room that has just come free. */
+        start_round(allocation->heap);
         if (list_is_empty(&allocation->heap->ready))
                 attempt(model, allocation);
         else
@@ -217,8 +238,11 @@ void allocation_start(struct model *model, struct allocation *allocation) {
 }
 
 void allocation_cancel(struct model *model, struct allocation *allocation) {
+        /* Until the keeper is done its ranges must not go to anyone else, so it stays, and counts.
+         */
         allocation->receipt = NULL;
-        if (allocation->n_clearing == 0)
+        allocation->user->used[LIMIT_REQUESTS]++;
+        if (!allocation->clearing)
                 finish(model, allocation, NULL);
 }
 
@@ -226,9 +250,7 @@ void allocations_wake_heap(struct model *model, struct heap *heap) {
         list_remove(&heap->waiting_link);
         if (list_is_empty(&heap->waiting))
                 return;
-        /* They came before those that are still to be tried. */
-        list_splice(&heap->waiting, &heap->ready);
-        list_splice(&heap->ready, &heap->waiting);
+        heap->is_woken = true;
         if (list_is_empty(&heap->ready_link))
                 list_append(&model->ready_heaps, &heap->ready_link);
 }
@@ -244,6 +266,7 @@ void allocations_retry(struct model *model) {
 
         if (!heap)
                 return;
+        start_round(heap);
         allocation = LIST_FIRST(&heap->ready, struct allocation, link);
         if (!allocation) {
                 list_remove(&heap->ready_link);
@@ -301,10 +324,11 @@ void allocations_segment_failed(struct model *model, struct segment *segment,
 
 void allocation_cleared(struct model *model, struct allocation *allocation,
                         const struct error *error) {
-        if (error)
-                allocation->clear_error = *error;
-        allocation->n_clearing--;
-        advance(model, allocation);
+        allocation->clearing = false;
+        if (error || !allocation->receipt)
+                finish(model, allocation, error);
+        else
+                advance(model, allocation);
 }
 
 void allocations_abandon(struct model *model) {

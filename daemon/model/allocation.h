@@ -31,12 +31,11 @@ struct allocation {
         void (*done)(void *userdata, const struct error *error);
         void *userdata;
 
-        bool frugal;              /* asks for no byte more than it needs */
-        bool awaits_dying;        /* the driver was full, and is about to get memory back */
-        size_t n_ready;           /* the items before this one have their segments */
-        size_t n_clearing;        /* buffers that the keeper is clearing */
-        bool cleared;             /* that step has been started */
-        struct error clear_error; /* reported once the keeper has let go of all the buffers */
+        bool frugal;       /* asks for no byte more than it needs */
+        bool awaits_dying; /* the driver was full, and is about to get memory back */
+        size_t n_ready;    /* the items before this one have their segments */
+        size_t n_cleared;  /* likewise, or need no clearing */
+        bool clearing;     /* the keeper is at work on one of its ranges */
 
         size_t n_items;
         struct allocation_item items[];

@@ -53,11 +53,8 @@ void buffer_settle(struct model *model, struct buffer *buffer) {
         struct segment *segment = buffer->segment;
         struct heap *heap = segment->heap;
 
-        if (!list_is_empty(&buffer->holds) || buffer->n_keeping_tokens > 0 ||
-            segment->member.version)
+        if (buffer_is_kept(buffer) || !tokens_dispose(model, buffer))
                 return;
-        LIST_FOREACH (struct token, token, &buffer->tokens, buffer_link)
-                token_free(model, token);
         buffer_free(model, buffer);
 
         if (segment_settle(model, segment))

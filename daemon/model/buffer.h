@@ -28,6 +28,11 @@ static inline uint64_t packed_size(const struct device *device, uint64_t size) {
         return align_up(max_u64(size, 1), device->info.alignment);
 }
 
+static inline bool buffer_is_kept(const struct buffer *buffer) {
+        return !list_is_empty(&buffer->holds) || buffer->n_keeping_tokens > 0 ||
+               buffer->segment->member.version;
+}
+
 /* NULL without memory. The caller sets the extent. */
 struct buffer *buffer_new(struct segment *segment, uint64_t offset, uint64_t size,
                           const char *label);
@@ -35,7 +40,8 @@ struct buffer *buffer_new(struct segment *segment, uint64_t offset, uint64_t siz
 void buffer_publish(struct model *model, struct buffer *buffer, uint64_t id);
 /* It has no tokens. */
 void buffer_free(struct model *model, struct buffer *buffer);
-/* Frees a published buffer if nothing keeps it, with its remaining tokens. */
+/* Frees a published buffer if nothing keeps it: now, or over the next turns if it has many tokens.
+ */
 void buffer_settle(struct model *model, struct buffer *buffer);
 
 /* Finds the hold or adds one without references. NULL without memory. */

@@ -2,8 +2,6 @@
 
 /* Bringing a model in line with a configuration, at the start and on each reload. */
 
-#include <string.h>
-
 #include "daemon/model/allocation.h"
 
 /* Does the part that can fail: adds the device and the heap if they are missing. */
@@ -65,10 +63,8 @@ static void apply_heap(struct model *model, struct heap *heap, const struct heap
 }
 
 static void drop_unconfigured(struct model *model, struct heap *heap) {
-        LIST_FOREACH (struct heap_config, wanted, &model->config->heaps, link)
-                if (strcmp(wanted->name, heap->name) == 0)
-                        return;
-
+        if (config_find_heap(model->config, heap->name))
+                return;
         if (!heap_is_in_use(heap)) {
                 heap_discard(model, heap, NULL);
                 return;

@@ -276,6 +276,11 @@ int heap_remove(struct model *model, const struct session *session, const char *
                             "shmctl buffers --heap=%s shows what keeps them",
                             heap->name, heap->n_buffers, plural(heap->n_buffers),
                             heap->n_allocations, plural(heap->n_allocations), heap->name);
+        if (config_find_heap(model->config, heap->name))
+                return fail(
+                        error, -EBUSY,
+                        "heap %s would come back at the next start: remove it from %s, and reload",
+                        heap->name, model->config->path);
         heap_discard(model, heap, session);
         return 0;
 }

@@ -36,6 +36,7 @@ struct heap {
         size_t n_allocations;
         struct list waiting, waiting_link; /* allocations without room; on the device's list */
         struct list ready, ready_link;     /* those to try again; on the model's list */
+        bool is_woken;                     /* the waiting ones are due for a round of tries */
 };
 
 /* NULL without memory. The name is free unless @removed. The caller saves the heap. */

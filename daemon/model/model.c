@@ -45,7 +45,9 @@ static uint64_t read_boot_id(struct model *model) {
 void model_init(struct model *model, const struct model_hooks *hooks) {
         /* Even with no saved state left, no id may come again. An id takes longer than 100 ns to
          * use, so one that starts from this clock is above all earlier ones. */
-        *model = (struct model){ .hooks = hooks, .next_id = clock_nsec(CLOCK_BOOTTIME) / 100 + 1 };
+        *model = (struct model){ .hooks = hooks,
+                                 .next_id = clock_nsec(CLOCK_BOOTTIME) / 100 + 1,
+                                 .token_budget = TOKENS_PER_TURN };
         list_init(&model->ended_sessions);
         list_init(&model->ready_heaps);
         model->boot = read_boot_id(model);
@@ -122,4 +124,5 @@ void model_work(struct model *model) {
         }
         sessions_reap(model);
         allocations_retry(model);
+        model->token_budget = TOKENS_PER_TURN;
 }

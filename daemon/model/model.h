@@ -15,7 +15,6 @@
 #include "daemon/log.h"
 
 struct allocation;
-struct buffer;
 struct model;
 struct segment;
 struct session;
@@ -26,7 +25,8 @@ struct model_hooks {
         int (*create)(struct model *model, struct segment *segment);  /* segment_created() */
         int (*destroy)(struct model *model, struct segment *segment); /* segment_destroyed() */
         int (*clear)(struct model *model, struct allocation *allocation,
-                     const struct buffer *buffer); /* allocation_cleared() */
+                     const struct segment *segment, uint64_t offset,
+                     uint64_t size); /* allocation_cleared() */
         /* The session holds nothing any more, and is freed unless this fails. */
         int (*forget)(struct model *model, struct session *session);
         /* An open that had to wait may fare otherwise by the end of this turn. */
@@ -86,11 +86,15 @@ struct model {
         struct list ended_sessions; /* that still hold something */
         struct list ready_heaps;    /* with allocations to try again */
 
+        size_t token_budget; /* how many more may be freed wholesale in this turn */
+
         uint64_t next_id, next_timer;
         uint64_t boot; /* tells this run of this machine from every other */
         uint8_t random[1024];
         size_t n_random;
 };
+
+#define TOKENS_PER_TURN 2048
 
 /* Nothing works until model_configure() has been called. */
 void model_init(struct model *model, const struct model_hooks *hooks);

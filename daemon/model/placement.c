@@ -91,14 +91,13 @@ static int fail_full(const struct allocation *allocation, bool heap_is_full, uin
         const char *more = needed == UINT64_MAX ? "more than " : "";
 
         if (heap_is_full)
-                return fail(
-                        error, -EDQUOT,
-                        "heap %s %s room for %s%s: its max_size is %s, and it has %s in segments "
-                        "and %s in buffers; %sraise %s",
-                        heap->name, ever ? "can never have" : "has no", more, SIZE_TEXT(needed),
-                        SIZE_TEXT(heap_max_size(heap)), SIZE_TEXT(heap->reserved),
-                        SIZE_TEXT(heap->used), ever ? "" : "release buffers, set wait_usec or ",
-                        heap->origin == HEAP_OWN ? "UserQuota=" : "MaxSize=");
+                return fail(error, -EDQUOT,
+                            "heap %s %s room for %s%s: its max_size is %s, and it has %s in "
+                            "segments and %s in buffers; %sraise %s",
+                            heap->name, ever ? "can never have" : "has no", more, SIZE_TEXT(needed),
+                            SIZE_TEXT(heap_max_size(heap)), SIZE_TEXT(heap->reserved),
+                            SIZE_TEXT(heap->used), ever ? "" : "release buffers, set wait_usec or ",
+                            heap->origin == HEAP_OWN ? "UserQuota=" : "MaxSize=");
         return fail(
                 error, -ENOMEM,
                 "%s %s room for %s%s: its capacity is %s, and its heaps have %s in segments; %s",
@@ -274,7 +273,7 @@ void placement_undo(struct model *model, struct allocation *allocation) {
                 }
         }
         allocation->n_ready = 0;
-        allocation->cleared = false;
+        allocation->n_cleared = 0;
 }
 
 static int place_all(struct model *model, struct allocation *allocation, struct shortage *shortage,

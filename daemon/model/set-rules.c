@@ -84,22 +84,20 @@ static int open_draft(struct model *model, struct receipt *receipt, struct heap 
 static int check_suitable(const struct heap *heap, const struct version *newest,
                           const struct msg_set_open *request, struct error *error) {
         if (!newest)
-                return fail(
-                        error, -ENOENT,
-                        "heap %s has no set \"%.256s\": shmctl sets lists them, and shmctl load or "
-                        "SHMC_BUILD makes one",
-                        heap->name, request->name);
+                return fail(error, -ENOENT,
+                            "heap %s has no set \"%.256s\": shmctl sets lists them, and shmctl "
+                            "load or SHMC_BUILD makes one",
+                            heap->name, request->name);
         if (newest->number <= request->newer_than)
                 return fail(error, -ENOENT,
                             "set \"%.256s\" has no version above %" PRIu64
                             ": its newest is %" PRIu64,
                             request->name, request->newer_than, newest->number);
         if (*request->fingerprint && strcmp(request->fingerprint, newest->fingerprint) != 0)
-                return fail(
-                        error, -EMEDIUMTYPE,
-                        "set \"%.256s\" has the fingerprint \"%.256s\", not \"%.256s\": build it "
-                        "anew with SHMC_BUILD",
-                        request->name, newest->fingerprint, request->fingerprint);
+                return fail(error, -EMEDIUMTYPE,
+                            "set \"%.256s\" has the fingerprint \"%.256s\", not \"%.256s\": build "
+                            "it anew with SHMC_BUILD",
+                            request->name, newest->fingerprint, request->fingerprint);
         return 0;
 }
 

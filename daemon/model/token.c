@@ -7,6 +7,7 @@
 #include "daemon/model/token.h"
 
 #define ONCE_TTL_USEC (3600 * USEC_PER_SEC)
+#define FEW_TOKENS 4 /* these go with their buffer however busy the turn is */
 
 /* @sign is 1 or -1. */
 static void account(struct token *token, int sign) {
@@ -66,6 +67,21 @@ void token_remove(struct model *model, struct token *token) {
         buffer_settle(model, buffer);
 }
 
+bool tokens_dispose(struct model *model, struct buffer *buffer) {
+        size_t n = 0;
+
+        LIST_FOREACH (struct token, token, &buffer->tokens, buffer_link) {
+                if (n++ >= FEW_TOKENS && model->token_budget == 0) {
+                        /* Its expiry leads back here. */
+                        timer_arm(model, &token->timer, 0);
+                        return false;
+                }
+                model->token_budget -= model->token_budget > 0;
+                token_free(model, token);
+        }
+        return true;
+}
+
 static int check_export_flags(uint64_t flags, struct error *error) {
         if (flags & PROTO_HOLD && flags & PROTO_ONCE)
                 return fail(error, -EINVAL,
@@ -106,12 +122,21 @@ static int check_exportable(const struct buffer *buffer, uint64_t flags, struct 
                             "%s cannot keep a reader from writing: give heap %s TrustReaders=yes "
                             "to hand read-only tokens to other users all the same",
                             heap->device->name, heap->name);
-        if (buffer->n_tokens >= TOKENS_PER_BUFFER_MAX)
-                return fail(error, -E2BIG,
-                            "a buffer can have %d tokens: reuse one, revoke some or give them a "
-                            "ttl_usec",
-                            TOKENS_PER_BUFFER_MAX);
         return 0;
+}
+
+/* Readers get half, so that they cannot keep the owner from exporting. */
+static int check_token_count(const struct model *model, const struct session *session,
+                             const struct buffer *buffer, struct error *error) {
+        bool may_write = heap_permissions(model, buffer->segment->heap, session) & MAY_WRITE;
+        uint32_t limit = may_write ? TOKENS_PER_BUFFER_MAX : TOKENS_PER_BUFFER_MAX / 2;
+
+        if (buffer->n_tokens >= limit)
+                return fail(error, -E2BIG,
+                            "a buffer can have %" PRIu32
+                            " tokens%s: reuse one, revoke some or give them a ttl_usec",
+                            limit, may_write ? "" : " for a reader to add one");
+        return user_check(model, session->user, LIMIT_TOKENS, 1, error);
 }
 
 int token_export(struct model *model, struct receipt *receipt, const struct msg_export *options,
@@ -132,7 +157,7 @@ int token_export(struct model *model, struct receipt *receipt, const struct msg_
         if (r >= 0)
                 r = check_exportable(buffer, flags, error);
         if (r >= 0)
-                r = user_check(model, session->user, LIMIT_TOKENS, 1, error);
+                r = check_token_count(model, session, buffer, error);
         if (r < 0)
                 return r;
 
@@ -197,7 +222,7 @@ static int find_valid(const struct model *model, const struct token_text *text, 
                       struct error *error) {
         struct token *token = authenticate(model, text);
 
-        if (!token || token->spent || token->expiry <= now_usec())
+        if (!token || token->spent || token->expiry <= now_usec() || !buffer_is_kept(token->buffer))
                 return fail(error, -ESTALE,
                             "the token was revoked or used, it has expired, or its buffer is gone: "
                             "ask for a new one, with SHMC_HOLD if it must outlive its exporter");
@@ -278,12 +303,8 @@ int token_revoke(struct model *model, const struct session *session, const struc
 
 int tokens_drop(struct model *model, const struct session *session, struct buffer *buffer,
                 struct error *error) {
-        int r, n = (int)buffer->n_tokens;
+        int r = 0, n = (int)buffer->n_tokens;
 
-        r = heap_check_access(model, buffer->segment->heap, session, MAY_READ, "drop tokens in",
-                              error);
-        if (buffer->segment->heap->settings.uid == session->identity.uid)
-                r = 0;
         LIST_FOREACH (struct token, token, &buffer->tokens, buffer_link)
                 if (r >= 0 && !token->spent)
                         r = check_revocable(model, session, token, error);
@@ -293,6 +314,7 @@ int tokens_drop(struct model *model, const struct session *session, struct buffe
         LIST_FOREACH (struct token, token, &buffer->tokens, buffer_link)
                 if (check_revocable(model, session, token, error) >= 0)
                         token_free(model, token);
+        model->token_budget -= min_u64(model->token_budget, (size_t)n);
         buffer_settle(model, buffer);
         return n;
 }

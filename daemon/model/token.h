@@ -5,7 +5,7 @@
 #include "daemon/model/receipt.h"
 #include "proto/token.h"
 
-/* They all end with their buffer, within one turn of the loop. */
+/* Dropping them is all or nothing, and so takes one turn of the loop. */
 #define TOKENS_PER_BUFFER_MAX 65536
 
 struct token {
@@ -31,6 +31,9 @@ void token_free(struct model *model, struct token *token);
 void token_set_spent(struct model *model, struct token *token, bool spent);
 /* Frees it, and its buffer if nothing else keeps that. */
 void token_remove(struct model *model, struct token *token);
+
+/* Frees the tokens of a buffer that nothing keeps. Returns false if some are left for later. */
+bool tokens_dispose(struct model *model, struct buffer *buffer);
 
 /* These two add one item to @receipt, or fail and change nothing. */
 int token_export(struct model *model, struct receipt *receipt, const struct msg_export *options,

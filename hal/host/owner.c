@@ -105,10 +105,10 @@ static int host_seal(struct hal_segment *segment, bool read_only, struct error *
         if ((present >= 0 && (present & seals) == seals) || fcntl(fd, F_ADD_SEALS, seals) == 0)
                 return 0;
         if (errno == EBUSY)
-                return fail(error, -EBUSY,
-                            "a buffer of the draft is still mapped writable, or in use for I/O: "
-                            "unmap every copy of its mapping, in child processes too, and commit "
-                            "again");
+                return fail(
+                        error, -EBUSY,
+                        "a buffer of the draft is still mapped writable, or in use for I/O: unmap "
+                        "every copy of its mapping, in child processes too, and commit again");
         return fail_call(error, "F_ADD_SEALS");
 }
 

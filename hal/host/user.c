@@ -28,9 +28,9 @@ static int fail_handle(struct error *error) {
 static int fail_mmap(struct error *error, uint64_t size) {
         if (errno == ENOMEM)
                 return fail(error, -ENOMEM,
-                            "cannot map a segment of %s: this process has reached "
-                            "vm.max_map_count or its address space limit (RLIMIT_AS); raise it, or "
-                            "hold fewer dedicated and guarded buffers",
+                            "cannot map a segment of %s: this process has reached vm.max_map_count "
+                            "or its address space limit (RLIMIT_AS); raise it, or hold fewer "
+                            "dedicated and guarded buffers",
                             SIZE_TEXT(size));
         return fail_errno(error, "cannot map a segment of %s: %m", SIZE_TEXT(size));
 }
@@ -144,10 +144,10 @@ static int host_populate(struct hal_mapping *mapping, uint64_t offset, uint64_t 
                                        writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ)) == 0)
                 return 0;
         if (errno != EINVAL)
-                return fail(error, -ENOMEM,
-                            "cannot fault in %s: the machine or this process's "
-                            "cgroup is out of memory",
-                            SIZE_TEXT(size));
+                return fail(
+                        error, -ENOMEM,
+                        "cannot fault in %s: the machine or this process's cgroup is out of memory",
+                        SIZE_TEXT(size));
 
         /* An older kernel. Reading allocates the page too, and cannot race with a writer. */
         for (; offset < end; offset = align_down(offset, page_size()) + page_size())
