@@ -180,7 +180,7 @@ size_t ledger_verify_set(const struct ledger *l) {
         for (const struct opening *o = l->set.openings; o < l->set.openings + N_OPENINGS; o++)
                 if (o->handle && !o->suspended)
                         check_opening(o);
-        for (size_t i = 0; draft->handle && i < l->set.n_parts; i++)
+        for (size_t i = 0; draft->handle && i < min_u64(l->set.n_parts, N_PARTS); i++)
                 ASSERT_FILLED(buffer_of(draft->handle, keys[i]), draft->of.seed + i);
 
         ASSERT_OK(inspect_sets(l->sides[0], l->heap, audit_version, &audit));
