@@ -155,8 +155,7 @@ static int find_unchanged(struct load *load, uint64_t *ret_version) {
         return sweep_compare(&load->model, buffers, &ctl->error);
 }
 
-/* Holding the draft while deciding makes racing loads take turns, so that only one of them copies.
- */
+/* Holding the draft while deciding makes racing loads take turns, so that only one copies. */
 static int open_draft(struct load *load, shmc_set **ret) {
         const struct shmc_set_options *options =
                 SHMC_OPTIONS(set, .flags = SHMC_REPLACE, .heap = load->ctl->heap,

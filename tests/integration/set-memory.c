@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 
 #include "client/connection.h"
 #include "tests/support/harness.h"
@@ -321,7 +322,11 @@ TEST(many_entries_cost_no_more_requests_or_mappings) {
 TEST(version_has_up_to_4096_buffers) {
         shmc *c = daemon_connect(DAEMON_START());
         shmc_set *s = OPEN_DRAFT(c, "net", .flags = SHMC_BUILD);
+        struct rlimit files;
 
+        ASSERT_SYS(getrlimit(RLIMIT_NOFILE, &files));
+        if (files.rlim_max < 10000)
+                test_skip("the daemon cannot have that many descriptors");
         for (uint64_t i = 1; i <= 4096; i++)
                 add_filled(s, format("%" PRIu64, i), 8, i, NULL);
         ASSERT_FAILS(shmc_set_add(s, "more", set_alloc(s, 1), 0, 1, NULL), -E2BIG, "4096");

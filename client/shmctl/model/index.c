@@ -47,8 +47,7 @@ static bool stays_in_folder(const char *name) {
         return name[0] != '/' && strncmp(name, "../", 3) != 0 && !strstr(name, "/../");
 }
 
-/* Beside the index as it was named, because in a download cache it is a link into another folder.
- */
+/* Beside the index as it was named, because in a download cache it links to another folder. */
 static void read_shard_path(struct scanner *s, char ret[PATH_MAX]) {
         int folder_length = (int)(basename(s->path) - s->path);
         const char *name;
