@@ -36,5 +36,4 @@ EXTRA_DIST += \
 	client/python/tests/test_torch.py \
 	client/python/tests/test_views.py \
 	tests/bench/model.py \
-	tests/tools/python-stage.sh \
-	docs/models.md
+	tests/tools/python-stage.sh

@@ -88,21 +88,30 @@ def write_model(path, size, n_tensors):
         os.fsync(file.fileno())
 
 
-def measure(path, n_rounds):
+def connect_to(daemon):
+    while True:
+        try:
+            return shmclient.connect()
+        except FileNotFoundError:
+            if daemon.poll() is not None:
+                raise
+            time.sleep(0.02)
+
+
+def measure(c, path, n_rounds):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["torch", "safetensors.torch", "shmclient"])
     times = defaultdict(list)
-    with shmclient.connect() as c:
-        for _ in range(n_rounds):
-            with tempfile.TemporaryDirectory(dir="/dev/shm") as target:
-                times["cp to /dev/shm"].append(time_command("cp", path, target))
-            times["shmctl load"].append(time_command("shmctl", "load", "model", path))
-            for name in CASES:
-                with ProcessPoolExecutor(1, context) as pool:
-                    times[name].append(pool.submit(time_case, name, path).result())
-            c.unlink_set("model")
-            while c.heap_info().reserved > 0:
-                time.sleep(0.05)
+    for _ in range(n_rounds):
+        with tempfile.TemporaryDirectory(dir="/dev/shm") as target:
+            times["cp to /dev/shm"].append(time_command("cp", path, target))
+        times["shmctl load"].append(time_command("shmctl", "load", "model", path))
+        for name in CASES:
+            with ProcessPoolExecutor(1, context) as pool:
+                times[name].append(pool.submit(time_case, name, path).result())
+        c.unlink_set("model")
+        while c.heap_info().reserved > 0:
+            time.sleep(0.05)
     return times
 
 
@@ -138,9 +147,7 @@ def main():
             ["shmd", f"--socket={socket}", f"--config={config}", "--log-level=warning"]
         )
         try:
-            while daemon.poll() is None and not os.path.exists(socket):
-                time.sleep(0.02)
-            times = measure(path, options.rounds)
+            times = measure(connect_to(daemon), path, options.rounds)
         finally:
             daemon.terminate()
             daemon.wait()

@@ -7,7 +7,7 @@ set -uo pipefail
 top=$(cd "$(dirname "$0")/../.." && pwd)
 logs=$top/build/logs
 jobs=${JOBS:-$(nproc)}
-all_stages=(lint plain asan tsan dist systemd)
+all_stages=(lint plain asan tsan python dist systemd)
 n_passed=0 n_failed=0 n_skipped=0 failures=()
 
 # tally NAME LOG STATUS: counts a program's tests from its output. STATUS is as for automake.
@@ -55,9 +55,11 @@ check_tidy() {
         mapfile -t paths < <(sources -name Makefile.inc | xargs -0 grep -ohe "-D[A-Z_]*='\"" |
                 sed "s/'/\"/")
         read -ra flags < <(pkg-config --cflags libsystemd inih smartcols jansson check)
-        sources -name '*.c' | xargs -0 -P "$jobs" -I {} clang-tidy --quiet {} -- \
-                -std=gnu11 -D_GNU_SOURCE -include build/plain/config.h -I. -Iclient "${flags[@]}" \
-                "${paths[@]}" 2>&1 | sed '/^[0-9]* warnings\? generated\.$/d'
+        # The Python stage checks its extension, which needs Python's headers.
+        sources -name '*.c' ! -path 'client/python/*' |
+                xargs -0 -P "$jobs" -I {} clang-tidy --quiet {} -- \
+                        -std=gnu11 -D_GNU_SOURCE -include build/plain/config.h -I. -Iclient \
+                        "${flags[@]}" "${paths[@]}" 2>&1 | sed '/^[0-9]* warnings\? generated\.$/d'
 }
 
 check_shell() {
@@ -124,6 +126,11 @@ stage_asan() {
 
 stage_tsan() {
         CK_INCLUDE_TAGS=threads TSAN_OPTIONS=halt_on_error=1 make_check_sanitized tsan
+}
+
+stage_python() {
+        build plain all tests/sim/lib/libascend_hal.so tests/sim/ascend-simctl &&
+                step python tests/tools/python-stage.sh build/plain
 }
 
 # The suites have run by now. That the tarball lacks none of their files is checked directly.

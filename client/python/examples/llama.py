@@ -151,6 +151,14 @@ def tell_story(folder):
         worker.kill()
 
 
+def is_listening():
+    try:
+        shmclient.connect().close()
+    except FileNotFoundError:
+        return False
+    return True
+
+
 def main():
     settle_down()
     with tempfile.TemporaryDirectory() as name:
@@ -158,7 +166,7 @@ def main():
         command = ["shmd", f"--socket={socket}", "--config=/dev/null", "--log-level=warning"]
         with subprocess.Popen(command) as daemon:
             try:
-                while subprocess.run(["shmctl", "status"], capture_output=True).returncode != 0:
+                while not is_listening():
                     demand(daemon.poll() is None, "shmd did not start")
                     time.sleep(0.02)
                 tell_story(Path(name))

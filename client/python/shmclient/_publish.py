@@ -107,7 +107,7 @@ def describe(tensors: Mapping[str, Any], metadata: Mapping[str, str] | None) -> 
 
 
 def fill(draft: Set, sources: Mapping[str, Source], device: str) -> None:
-    """Lays the sources out in one buffer, as shmctl load does."""
+    """Lays the sources out in one buffer, so that a model that cannot fit fails at once."""
     alignment = 64 if device == "host" else 512
     places: dict[Hashable, tuple[int, Source]] = {}
     size = 0
