@@ -22,6 +22,11 @@ static int drop_tokens(const struct msg_buffer_row *row, const struct msg_holder
         return 0;
 }
 
+static int unlink_set(const struct msg_set_row *row, const struct msg_holder holders[], void *c) {
+        shmc_set_unlink(c, row->heap, row->name);
+        return 0;
+}
+
 /* Takes what a failed test has left off an installed daemon. */
 static int remove_heaps(shmc *c) {
         for (size_t i = 0; i < ARRAY_SIZE(heap_names); i++) {
@@ -30,6 +35,8 @@ static int remove_heaps(shmc *c) {
 
                 do {
                         r = inspect_buffers(c, heap_names[i], drop_tokens, c);
+                        if (r >= 0)
+                                r = inspect_sets(c, heap_names[i], unlink_set, c);
                         if (r >= 0)
                                 r = shmc_heap_remove(c, heap_names[i]);
                 } while (r == -EBUSY && wait_a_little(start));

@@ -43,6 +43,12 @@ test_truncated_shard() {
         done
 }
 
+test_truncated_index_is_not_taken_for_a_plain_file() {
+        start_with_sample
+        head -c 30 $index_file >other.index.json
+        refuses other.index.json other.index.json
+}
+
 test_missing_shard() {
         start_with_sample
         rm net/$second_shard

@@ -137,7 +137,7 @@ int model_read(struct model *model, const char *path, struct error *error) {
         if (r < 0)
                 return r;
 
-        if (has_suffix(file.path, ".safetensors.index.json") ||
+        if (has_suffix(file.path, ".index.json") ||
             (has_suffix(file.path, ".json") && index_is_recognized(&file))) {
                 r = index_list_shards(model, &file, error);
                 if (r >= 0)

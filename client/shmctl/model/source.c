@@ -44,7 +44,8 @@ static int probe_for_writers(int fd) {
 /*
  * A program can set a file's mtime, but not its ctime. Yet a write through a shared mapping stamps
  * the file only if the page was clean, so either nobody may have one or the pages must be written
- * out first. tmpfs never cleans a page, and FUSE and read-only images tell whatever time they like.
+ * out first. tmpfs never cleans a page, FUSE and read-only images tell whatever time they like, and
+ * an overlay may hide any of these.
  */
 static bool status_is_proof(const struct source *source) {
         struct statfs system;
@@ -63,7 +64,6 @@ static bool status_is_proof(const struct source *source) {
                 r = probe_for_writers(source->fd);
                 return r == 0 || (r != -EAGAIN && fdatasync(source->fd) == 0);
         case NFS_SUPER_MAGIC:
-        case OVERLAYFS_SUPER_MAGIC: /* here a lease knows nothing of mappings */
                 return fdatasync(source->fd) == 0;
         default:
                 return false;
