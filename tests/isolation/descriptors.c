@@ -80,8 +80,9 @@ TEST(running_out_halfway_through_a_greeting_leaks_nothing, .n_loops = 2) {
 
 #define N_COPIES 200
 
-/* Sends the first @size bytes of @packet, and many copies of @fd with them. */
-static void send_with_copies(int socket, struct packet *packet, size_t size, int fd) {
+/* Sends the first @size bytes of @packet, and many copies of @fd with them. Returns false if
+ * the kernel refuses, as the daemon asks it to from Linux 6.16. */
+static bool send_with_copies(int socket, struct packet *packet, size_t size, int fd) {
         union {
                 struct cmsghdr header;
                 uint8_t bytes[CMSG_SPACE(N_COPIES * sizeof(int))];
@@ -89,17 +90,20 @@ static void send_with_copies(int socket, struct packet *packet, size_t size, int
                                   .cmsg_level = SOL_SOCKET,
                                   .cmsg_type = SCM_RIGHTS } };
         struct iovec vector = { packet->wire.data, min_u64(size, packet->wire.position) };
+        ssize_t n;
 
         ASSERT_EQ(packet_seal(packet), 0);
         for (size_t i = 0; i < N_COPIES; i++)
                 memcpy(control.bytes + CMSG_LEN(i * sizeof(fd)), &fd, sizeof(fd));
-        ASSERT_SYS(sendmsg(socket,
-                           &(struct msghdr){ .msg_iov = &vector,
-                                             .msg_iovlen = 1,
-                                             .msg_control = &control,
-                                             .msg_controllen = sizeof(control) },
-                           0));
+        n = sendmsg(socket,
+                    &(struct msghdr){ .msg_iov = &vector,
+                                      .msg_iovlen = 1,
+                                      .msg_control = &control,
+                                      .msg_controllen = sizeof(control) },
+                    0);
+        ASSERT(n > 0 || errno == EPERM, "sendmsg: %s", strerror(errno));
         packet_free(packet);
+        return n > 0;
 }
 
 /* With half a greeting, a request, half a request, and a notice. */
@@ -109,19 +113,20 @@ TEST(descriptors_that_nobody_asked_for_are_closed, .n_loops = 4) {
         struct packet *packet =
                 _i == 3 ? raw_notice(raw, PACKET_RELEASE) : raw_request(raw, PACKET_SYNC, 1);
         int pipe_fds[2];
+        bool was_sent;
         char byte;
 
         ASSERT_SYS(pipe2(pipe_fds, O_CLOEXEC));
-        send_with_copies(_i == 3 ? raw->lifeline : raw->stream.fd, packet, _i % 2 ? SIZE_MAX : 4,
-                         pipe_fds[1]);
+        was_sent = send_with_copies(_i == 3 ? raw->lifeline : raw->stream.fd, packet,
+                                    _i % 2 ? SIZE_MAX : 4, pipe_fds[1]);
         close(pipe_fds[1]);
         wait_for_fd(pipe_fds[0], POLLIN);
         ASSERT_EQ(read(pipe_fds[0], &byte, 1), 0);
         close(pipe_fds[0]);
 
-        if (_i == 1)
+        if (was_sent && _i == 1)
                 ASSERT_EQ(raw_next_result(raw), 0);
-        if (_i % 2)
+        if (was_sent && _i % 2)
                 raw_alloc(raw, (struct msg_alloc){}, 1);
         raw_close(raw);
 }

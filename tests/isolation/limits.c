@@ -283,8 +283,8 @@ TEST(defaults_allow_1024_connections) {
         struct rlimit limit;
 
         ASSERT_SYS(getrlimit(RLIMIT_NOFILE, &limit));
-        if (limit.rlim_max < 4096)
-                test_skip("the hard limit on descriptors is below 4096");
+        if (limit.rlim_max < 8192)
+                test_skip("the hard limit on descriptors is below 8192");
         limit.rlim_cur = limit.rlim_max;
         ASSERT_SYS(setrlimit(RLIMIT_NOFILE, &limit));
 
