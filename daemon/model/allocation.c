@@ -231,7 +231,9 @@ void allocation_start(struct model *model, struct allocation *allocation) {
         placement_sample(model, allocation);
         /* Those who have waited get the first go at room that has just come free. */
         start_round(allocation->heap);
-        if (list_is_empty(&allocation->heap->ready))
+        if (allocation->heap->is_woken)
+                list_append(&allocation->heap->waiting, &allocation->link);
+        else if (list_is_empty(&allocation->heap->ready))
                 attempt(model, allocation);
         else
                 make_ready(model, allocation);
