@@ -49,7 +49,7 @@ void receipt_retire(struct model *model, struct receipt *receipt) {
                 struct token *token = item->buffer ? token_find(model, item->token) : NULL;
 
                 if (token)
-                        token_free(model, token);
+                        token_remove(model, token);
         }
         receipt_free(model, receipt);
 }

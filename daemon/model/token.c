@@ -72,8 +72,8 @@ bool tokens_dispose(struct model *model, struct buffer *buffer) {
 
         LIST_FOREACH (struct token, token, &buffer->tokens, buffer_link) {
                 if (n++ >= FEW_TOKENS && model->token_budget == 0) {
-                        /* Its expiry leads back here. */
-                        timer_arm(model, &token->timer, 0);
+                        /* Its expiry leads back here, after the timers that are due already. */
+                        timer_arm(model, &token->timer, now_usec());
                         return false;
                 }
                 model->token_budget -= model->token_budget > 0;
