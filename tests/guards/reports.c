@@ -6,6 +6,7 @@
 #include <signal.h>
 
 #include "tests/guards/probe.h"
+#include "tests/support/sets.h"
 
 #define CRASHED (128 + SIGSEGV)
 #define HANDLER_STATUS 42
@@ -180,6 +181,27 @@ TEST(cpu_access_to_a_device_is_named) {
         ASSERT_EQ(child_wait(child_start(touch_the_card, NULL)), CRASHED);
         ASSERT_CONTAINS(read_file(output_path()),
                         "shmclient: CPU access to device memory: offset 0 of buffer ");
+}
+
+static void read_a_suspended_set(struct child *parent, void *argument) {
+        volatile uint8_t *bytes;
+        shmc_set *s;
+
+        prepare_to_crash(&(struct crash){});
+        s = OPEN_VERSION(CONNECT(), "model");
+        bytes = shmc_set_find(s, "weight")->address;
+        ASSERT_OK(shmc_set_suspend(s));
+        tell_number(parent, bytes[3]);
+}
+
+TEST(access_to_a_suspended_set_is_named) {
+        shmc *c = start();
+
+        PUBLISH(c, "model", 1);
+        ASSERT_EQ(child_wait(child_start(read_a_suspended_set, NULL)), CRASHED);
+        ASSERT_CONTAINS(read_file(output_path()),
+                        "shmclient: access while its set is suspended: offset 3 of ");
+        shmc_disconnect(c);
 }
 
 static void say_so(int number) {

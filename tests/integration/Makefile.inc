@@ -7,6 +7,7 @@ tests_integration_test_integration_SOURCES = \
 	tests/integration/ascend.c \
 	tests/integration/connections.c \
 	tests/integration/driver-faults.c \
+	tests/integration/fairness.c \
 	tests/integration/fork.c \
 	tests/integration/model.c \
 	tests/integration/patience.c \
@@ -14,6 +15,8 @@ tests_integration_test_integration_SOURCES = \
 	tests/integration/set-memory.c \
 	tests/integration/sets.c \
 	tests/integration/startup.c \
+	tests/integration/stopping.c \
 	tests/integration/syscalls.c \
-	tests/integration/threads.c
+	tests/integration/threads.c \
+	tests/isolation/users.c
 tests_integration_test_integration_LDADD = $(HARNESS_LIBS)

@@ -2,10 +2,20 @@
 
 /* Clients that stall, flood, vanish or talk nonsense, while an ordinary one is served. */
 
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <poll.h>
+#include <signal.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 
 #include "tests/support/harness.h"
+
+#ifndef SO_PASSRIGHTS
+#define SO_PASSRIGHTS 83
+#endif
 
 struct scene {
         struct daemon *d;
@@ -225,15 +235,120 @@ TEST(wrong_request_gets_an_error_and_the_connection_goes_on) {
                  .writable = true);
         ck_assert_int_lt(raw_call(raw, packet), 0);
 
-        packet = raw_request(raw, PACKET_SYNC, 6);
-        ASSERT_EQ(packet_add_fd(packet, raw->lifeline), 0);
-        ASSERT_EQ(raw_call(raw, packet), 0);
-
         packet = raw_notice(raw, PACKET_RELEASE);
         wire_put(&packet->wire, msg_release, .buffer = shmc_buffer_id(scene->b), .writable = true);
         raw_send_notice(raw, packet);
-        raw_call(raw, raw_request(raw, PACKET_SYNC, 7)); /* answered or dropped, but seen */
+        raw_call(raw, raw_request(raw, PACKET_SYNC, 6)); /* answered or dropped, but seen */
         raw_close(raw);
+}
+
+static bool kernel_can_refuse_fds(void) {
+        CLEANUP_CLOSE int fd = ASSERT_SYS(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+
+        return setsockopt(fd, SOL_SOCKET, SO_PASSRIGHTS, &(int){ 0 }, sizeof(int)) == 0;
+}
+
+/* For this process and all that it starts, SO_PASSRIGHTS is unknown, as before Linux 6.16. */
+static void act_as_older_kernel(void) {
+        const uint32_t low_half = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? 4 : 0;
+        struct sock_filter filter[] = {
+                BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+                BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_setsockopt, 0, 3),
+                BPF_STMT(BPF_LD | BPF_W | BPF_ABS,
+                         offsetof(struct seccomp_data, args[2]) + low_half),
+                BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SO_PASSRIGHTS, 0, 1),
+                BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOPROTOOPT),
+                BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        };
+
+        ASSERT_SYS(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
+              &(struct sock_fprog){ ARRAY_SIZE(filter), filter });
+        if (kernel_can_refuse_fds())
+                test_skip("seccomp filters do not work here");
+}
+
+/* Sends the only writing end of a pipe along. Returns the other end, or a negative errno. */
+static int send_with_pipe(int fd, struct packet *packet) {
+        struct stream stream;
+        int ends[2], r;
+
+        ASSERT_SYS(pipe2(ends, O_CLOEXEC));
+        ASSERT_EQ(packet_add_fd(packet, ends[1]), 0);
+        ASSERT_EQ(packet_seal(packet), 0);
+        close(ends[1]);
+        stream_init(&stream, ASSERT_SYS(fcntl(fd, F_DUPFD_CLOEXEC, 0)), false);
+        stream_queue(&stream, packet);
+        r = stream_flush(&stream, 1);
+        stream_deinit(&stream);
+        if (r < 0)
+                close(ends[0]);
+        return r < 0 ? r : ends[0];
+}
+
+static void assert_pipe_gets_closed(int reading_end) {
+        ASSERT(reading_end >= 0, "cannot send a descriptor: %s", errno_name(reading_end));
+        wait_for_fd(reading_end, POLLIN);
+        ASSERT_EQ(read(reading_end, &(char){ 0 }, 1), 0);
+        close(reading_end);
+}
+
+TEST(unasked_descriptor_is_refused_or_closed, .n_loops = 2) {
+        int on_connection, on_lifeline;
+        struct raw *raw;
+
+        if (_i)
+                act_as_older_kernel();
+        raw = raw_connect(set_scene()->d->socket);
+        on_connection = send_with_pipe(raw->stream.fd, raw_request(raw, PACKET_SYNC, 1));
+        on_lifeline = send_with_pipe(raw->lifeline, raw_notice(raw, PACKET_RELEASE));
+        if (kernel_can_refuse_fds()) {
+                ASSERT_EQ(on_connection, -EPERM);
+                ASSERT_EQ(on_lifeline, -EPERM);
+                raw->n_notices--;
+        } else {
+                assert_pipe_gets_closed(on_connection);
+                assert_pipe_gets_closed(on_lifeline);
+                ck_assert(raw_receive(raw));
+        }
+        ASSERT_EQ(raw_call(raw, raw_request(raw, PACKET_SYNC, 2)), 0);
+        raw_close(raw);
+}
+
+/* A close can block, and nothing restarts the keeper. It has a copy of each lifeline, and of a
+ * connection that is joining. Here it is stopped, so only the front end can close the pipe. */
+TEST(unread_descriptor_is_never_left_to_the_keeper, .n_loops = 2) {
+        struct daemon *d;
+        struct raw *raw;
+        int reading_end;
+        shmc *c;
+
+        act_as_older_kernel();
+        d = DAEMON_START(.split = true);
+        c = daemon_connect(d);
+        raw = _i ? raw_open(d->socket) : raw_connect(d->socket);
+        freeze(d->keeper_pid);
+        if (_i) {
+                struct packet *hello = proto_greeting(PROTO_MAGIC, PROTO_VERSION, 1, NULL);
+
+                wire_put(&hello->wire, msg_hello, .name = "raw");
+                ck_assert(raw_send(raw, hello));
+                WAIT_UNTIL(daemon_status(c).n_clients == 2);
+        }
+
+        daemon_freeze(d);
+        /* The front end takes an empty message for the lifeline's end. */
+        for (int i = 0; !_i && i < 3; i++)
+                ASSERT_SYS(send(raw->lifeline, "", 0, 0));
+        reading_end = send_with_pipe(_i ? raw->stream.fd : raw->lifeline,
+                                     raw_notice(raw, PACKET_RELEASE));
+        raw_close(raw);
+        daemon_thaw(d);
+        assert_pipe_gets_closed(reading_end);
+
+        ASSERT_SYS(kill(d->keeper_pid, SIGCONT));
+        WAIT_UNTIL(daemon_status(c).n_clients == 1);
+        shmc_disconnect(c);
 }
 
 TEST(random_packets_harm_nobody) {

@@ -428,3 +428,18 @@ TEST(version_numbers_grow_past_the_death_of_the_keeper) {
         shmc_set_close(s);
         shmc_disconnect(c);
 }
+
+TEST(set_that_was_opened_unmapped_stays_so) {
+        shmc *c = daemon_connect(DAEMON_START());
+        uint64_t newest;
+        shmc_set *s;
+
+        PUBLISH(c, "model", 1);
+        s = OPEN_VERSION(c, "model", .flags = SHMC_NO_MAP);
+        newest = PUBLISH(c, "model", 2);
+        ASSERT_OK(shmc_set_resume(s, NULL));
+        ASSERT_EQ(shmc_set_version(s), newest);
+        ck_assert_ptr_null(shmc_set_find(s, "weight")->address);
+        shmc_set_close(s);
+        shmc_disconnect(c);
+}
