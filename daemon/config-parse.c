@@ -49,7 +49,8 @@ static void cut_comment(char *text) {
 
         for (char *p = text; *p; p++)
                 if (quote) {
-                        quote = *p == quote ? '\0' : quote;
+                        if (*p == quote)
+                                quote = '\0';
                 } else if (strchr("\"'", *p)) {
                         quote = *p;
                 } else if (strchr("#;", *p) && (p == text || strchr(BLANKS, p[-1]))) {

@@ -80,6 +80,7 @@ static int bind_socket(struct listener *listener, const struct socket_address *a
         if (name[0] != '@') {
                 umask(022);
                 lock = lock_directory(name, mode);
+                (void)lock; /* held until this returns */
                 r = remove_dead_socket(name, address, error);
                 if (r < 0)
                         return r;

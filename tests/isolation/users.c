@@ -54,6 +54,13 @@ shmc_buffer *kept(shmc_buffer *b) {
         return b;
 }
 
+#define COUNT_ROWS(listing, ...)                      \
+        ({                                            \
+                size_t n_ = 0;                        \
+                ASSERT_OK(listing(__VA_ARGS__, &n_)); \
+                n_;                                   \
+        })
+
 static int count_heap(const struct msg_heap *row, void *n) {
         return (int)++*(size_t *)n;
 }
@@ -72,31 +79,19 @@ static int count_set(const struct msg_set_row *row, const struct msg_holder hold
 }
 
 size_t count_sets(shmc *c) {
-        size_t n = 0;
-
-        ASSERT_OK(inspect_sets(c, NULL, count_set, &n));
-        return n;
+        return COUNT_ROWS(inspect_sets, c, NULL, count_set);
 }
 
 size_t count_heaps(shmc *c) {
-        size_t n = 0;
-
-        ASSERT_OK(inspect_heaps(c, count_heap, &n));
-        return n;
+        return COUNT_ROWS(inspect_heaps, c, count_heap);
 }
 
 size_t count_buffers(shmc *c) {
-        size_t n = 0;
-
-        ASSERT_OK(inspect_buffers(c, NULL, count_buffer, &n));
-        return n;
+        return COUNT_ROWS(inspect_buffers, c, NULL, count_buffer);
 }
 
 size_t count_clients(shmc *c) {
-        size_t n = 0;
-
-        ASSERT_OK(inspect_clients(c, count_client, &n));
-        return n;
+        return COUNT_ROWS(inspect_clients, c, count_client);
 }
 
 struct packet *waiting_request(struct raw *raw, uint16_t type, uint16_t tag) {
