@@ -245,6 +245,19 @@ test_the_service_recovers_from_the_keepers_death() {
         assert_equal "$(entries "$keeper_lost" | jq length)" 1
 }
 
+test_a_keeper_that_dies_with_a_wrong_file_comes_back_once_it_is_mended() {
+        front=$(property shmd MainPID)
+        echo 'Nonsense=1' >"$CONFIG"
+        kill -KILL "$keeper"
+        wait_until journal_has --grep='shmd.conf:1.*Nonsense'
+        wait_until journal_has --grep='Waiting for a keeper'
+
+        cp /opt/test/installed.conf "$CONFIG"
+        wait_until has_new_process shmd-keeper "$keeper"
+        wait_until shows ".pid == $front and .keeper_pid == $(property shmd-keeper MainPID)" status
+        holder_answers ok alloc @host 100000
+}
+
 test_stop_frees_everything() {
         # Only a descriptor or a mapping keeps a segment, and the holder has one of the latter.
         segment_holders() { grep -ls memfd:shmd /proc/[0-9]*/maps || true; }
