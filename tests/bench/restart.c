@@ -61,11 +61,12 @@ static void allocate(shmc *c, shmc_buffer *buffers[BATCH]) {
                                   buffers));
 }
 
-/* Replaces buffers until the state is about to be compacted for the second time. */
+/* Replaces buffers until the state is near the size at which it is compacted. It goes on growing
+ * during a compaction, so that size lies some way below its peak. */
 static void outdate(shmc *c, shmc_buffer **buffers, size_t n_buffers) {
         uint64_t size = 0, peak = 0;
 
-        for (size_t i = 0; peak == 0 || size < peak / 20 * 19; i = (i + BATCH) % n_buffers) {
+        for (size_t i = 0; peak == 0 || size < peak / 5 * 4; i = (i + BATCH) % n_buffers) {
                 uint64_t last = size;
 
                 shmc_release_many(BATCH, buffers + i);

@@ -106,7 +106,8 @@ TEST(client_that_ended_meanwhile_loses_its_buffers, .n_loops = N_ENDINGS * N_DEV
         ASSERT_OK(shmc_revoke(c, token));
         shmc_release(b);
         ASSERT_OK(shmc_sync(c));
-        ASSERT_OK(shmc_heap_remove(c, HEAP));
+        configure(d, ""); /* removes the heap, and its empty segment with it */
+        hang_up(c);
         assert_nothing_is_left(d, c, 1);
         shmc_disconnect(c);
 }
