@@ -5,6 +5,7 @@
         c.publish("net", model.state_dict())
         weights = c.open_set("net")
         model.load_state_dict(shmclient.torch.state_dict(weights), assign=True)
+        model.eval()
 
 The flags of libshmclient are keywords here, and times are seconds.
 """

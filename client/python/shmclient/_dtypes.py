@@ -6,6 +6,7 @@ from __future__ import annotations
 import functools
 import json
 import math
+import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,9 @@ class DType(NamedTuple):
     format: str  # the buffer protocol's; an unsigned integer where that has no such type
 
 
+# NumPy makes "q" another type than its own int64 where a long has 64 bits.
+_INT64 = "l" if struct.calcsize("l") == 8 else "q"
+
 DTYPES = {
     dtype.name: dtype
     for dtype in (
@@ -25,11 +29,11 @@ DTYPES = {
         DType("U8", "uint8", 8, 1, "B"),
         DType("U16", "uint16", 16, 1, "H"),
         DType("U32", "uint32", 32, 1, "I"),
-        DType("U64", "uint64", 64, 1, "Q"),
+        DType("U64", "uint64", 64, 1, _INT64.upper()),
         DType("I8", "int8", 8, 0, "b"),
         DType("I16", "int16", 16, 0, "h"),
         DType("I32", "int32", 32, 0, "i"),
-        DType("I64", "int64", 64, 0, "q"),
+        DType("I64", "int64", 64, 0, _INT64),
         DType("F16", "float16", 16, 2, "e"),
         DType("F32", "float32", 32, 2, "f"),
         DType("F64", "float64", 64, 2, "d"),

@@ -38,6 +38,11 @@ def _from_torch(tensor: Any) -> Source:
         raise TypeError("only dense tensors with data can be stored")
     meta = _tensor_meta(str(tensor.dtype).rpartition(".")[2], tuple(tensor.shape))
     size = tensor.numel() * tensor.element_size()
+    if size and not tensor.data_ptr():
+        raise TypeError(
+            f"a {type(tensor).__name__} has no memory of its own: "
+            "pass a plain tensor, such as its full_tensor() or to_local()"
+        )
     is_plain = tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
     order = None if is_plain else (meta, tensor.stride(), tensor.is_conj(), tensor.is_neg())
 

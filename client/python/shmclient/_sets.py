@@ -140,4 +140,4 @@ class Set(Mapping[str, Entry]):
         if self._handle is None:
             return f"<shmclient.Set {self.name!r}, closed>"
         state = f"version {self.version}" if self.version else "a draft"
-        return f"<shmclient.Set {self.name!r}, {state} with {len(self)} entries>"
+        return f"<shmclient.Set {self.name!r}, {state}, entries: {len(self)}>"

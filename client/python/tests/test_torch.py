@@ -8,6 +8,7 @@ from support import in_new_process, n_buffers, read_everything, script, shmctl
 
 import shmclient
 
+numpy = pytest.importorskip("numpy")
 torch = pytest.importorskip("torch")
 safetensors = pytest.importorskip("safetensors")
 safetensors_torch = pytest.importorskip("safetensors.torch")
@@ -129,6 +130,24 @@ def test_tensors_that_are_not_plain(c):
     for bad in (torch.empty(1, device="meta"), torch.eye(2).to_sparse()):
         with pytest.raises(TypeError, match="'bad'"):
             c.publish("s", {"bad": bad})
+
+
+def test_a_tensor_without_memory_of_its_own_is_refused_by_key(c):
+    class Wrapper(torch.Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
+            raise NotImplementedError
+
+    with pytest.raises(TypeError, match=r"sharded.*no memory of its own"):
+        c.publish("net", {"sharded": torch.Tensor._make_wrapper_subclass(Wrapper, (4,))})
+
+
+@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
+def test_64_bit_entries_pass_from_numpy_to_torch(c):
+    tensors = {"u": torch.tensor([7], dtype=torch.uint64), "i": torch.tensor([-7])}
+    c.publish("net", tensors)
+    for key, entry in c.open_set("net").items():
+        assert torch.from_numpy(numpy.asarray(entry)).tolist() == tensors[key].tolist()
 
 
 def test_tensors_write_to_a_buffer_and_keep_it(c):
