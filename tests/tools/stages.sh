@@ -117,7 +117,7 @@ make_check_sanitized() {
 }
 
 stage_plain() {
-        make_check plain
+        SHMD_TEST_KILLS=${SHMD_TEST_KILLS:-100} make_check plain
 }
 
 stage_asan() {
