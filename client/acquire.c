@@ -113,7 +113,7 @@ static int check_record(const struct msg_buffer *record, uint64_t flags,
 
 int buffer_make(struct call *call, struct msg_buffer *record, uint64_t flags, struct grant *grant,
                 shmc_buffer **ret, struct error *error) {
-        struct hal_name device;
+        struct hal_name device = {};
         int r = check_record(record, flags, &device, error);
 
         if (r < 0)

@@ -113,14 +113,6 @@ int library_fail_descriptor(int code, struct error *error) {
                     (uintmax_t)limit.rlim_cur);
 }
 
-int library_fail_null(const char *argument, struct error *error) {
-        return fail(error, -EINVAL, "%s is NULL", argument);
-}
-
-int library_fail_reply(struct error *error) {
-        return fail(error, -EBADMSG, "shmd sent a malformed reply");
-}
-
 int library_resolve_name(const char *argument, const char *what, char ret[NAME_ARGUMENT_MAX],
                          struct error *error) {
         static const char infix[] = ":local:";

@@ -44,8 +44,14 @@ int library_check_struct_size(size_t given, size_t known, struct error *error);
 
 /* A descriptor could not be had; names the limit if that is why. */
 int library_fail_descriptor(int code, struct error *error);
-int library_fail_null(const char *argument, struct error *error);
-int library_fail_reply(struct error *error);
+
+static inline int library_fail_null(const char *argument, struct error *error) {
+        return fail(error, -EINVAL, "%s is NULL", argument);
+}
+
+static inline int library_fail_reply(struct error *error) {
+        return fail(error, -EBADMSG, "shmd sent a malformed reply");
+}
 
 /* Room for a heap or device argument. */
 #define NAME_ARGUMENT_MAX 256

@@ -327,8 +327,8 @@ const struct shmc_entry *shmc_set_find(shmc_set *s, const char *key);
 int shmc_set_suspend(shmc_set *s);
 /* Maps the newest version of the same heap and name at the same addresses, whether suspended or
  * not. Takes the options of an open, except heap, SHMC_BUILD and SHMC_REPLACE. -EXDEV unless the
- * buffers' sizes and all entries are the same. A refused resume changes nothing; one that the
- * driver fails leaves the set suspended. A set that was opened with SHMC_NO_MAP stays unmapped. */
+ * buffers' sizes and all entries are the same. A refused resume changes nothing; one that fails
+ * while mapping leaves the set suspended. A set that was opened with SHMC_NO_MAP stays unmapped. */
 int shmc_set_resume(shmc_set *s, const struct shmc_set_options *options);
 /* Closing a draft discards it. Accepts and returns NULL. */
 shmc_set *shmc_set_close(shmc_set *s);

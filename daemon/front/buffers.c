@@ -96,11 +96,11 @@ static void on_allocated(void *userdata, const struct error *error) {
 }
 
 int start_allocation(struct request *request, struct heap *heap, const struct msg_alloc *options,
-                     const uint64_t sizes[], struct error *error) {
+                     const uint64_t sizes[], size_t n, struct error *error) {
         struct allocation *allocation;
         int r;
 
-        if (request->repeated || request->receipt->capacity == 0)
+        if (request->repeated || n == 0)
                 return put_allocated(request, error);
         r = request_check_may_wait(request, error);
         if (r >= 0)
@@ -109,7 +109,7 @@ int start_allocation(struct request *request, struct heap *heap, const struct ms
                 return r;
 
         allocation = request->allocation;
-        for (size_t i = 0; i < allocation->n_items; i++)
+        for (size_t i = 0; i < n; i++)
                 allocation->items[i].size = sizes[i];
         allocation->deadline = request->deadline;
         allocation->done = on_allocated;
@@ -142,7 +142,7 @@ int handle_alloc(struct request *request, struct error *error) {
                 r = request_take_receipt(request, (size_t)n, error);
         if (r >= 0 && !request->repeated)
                 r = request_resolve_heap(request, options.heap, &heap, error);
-        return r < 0 ? r : start_allocation(request, heap, &options, sizes, error);
+        return r < 0 ? r : start_allocation(request, heap, &options, sizes, (size_t)n, error);
 }
 
 static int put_shared(struct request *request, struct keeper_reply *reply, struct error *error) {
@@ -226,6 +226,9 @@ int handle_check(struct request *request, struct error *error) {
         if (wire_record(&request->in, msg_number, &id) < 0)
                 return request_fail_malformed(error);
         r = find_buffer(request, id.value, &buffer, error);
+        if (r >= 0 && !tree_find(&request->session->holds, id.value))
+                r = heap_check_access(&request->server->model, buffer->segment->heap,
+                                      request->session, MAY_READ, "check buffers in", error);
         if (r < 0)
                 return r;
 

@@ -54,10 +54,6 @@ static struct model *model_of(const struct request *request) {
         return &request->server->model;
 }
 
-int request_fail_malformed(struct error *error) {
-        return fail(error, -EINVAL, "the request is cut short or malformed: see shmd-protocol(7)");
-}
-
 int request_count_items(struct request *request, struct error *error) {
         int n = wire_count_records(&request->in);
 

@@ -64,7 +64,11 @@ void request_run_again(struct request *request);
 void requests_run_woken(struct server *server);
 
 /* For handlers. */
-int request_fail_malformed(struct error *error);
+
+static inline int request_fail_malformed(struct error *error) {
+        return fail(error, -EINVAL, "the request is cut short or malformed: see shmd-protocol(7)");
+}
+
 /* The number of records that are left, or an error if that is no valid batch. */
 int request_count_items(struct request *request, struct error *error);
 /* -EDQUOT unless the user may have this request wait. */
@@ -90,10 +94,10 @@ int put_buffer(struct request *request, const struct receipt_item *item,
                const struct device *device, struct error *error);
 /* Writes the grant that starts a list of buffers: one that the client lacks, if one is at hand. */
 void put_first_grant(struct request *request, const struct receipt_item items[], size_t n);
-/* The rest of a handler, for as many buffers as the receipt has room for. */
+/* The rest of a handler, whose request has a receipt for @n buffers. */
 int start_allocation(struct request *request, struct heap *heap, const struct msg_alloc *options,
-                     const uint64_t sizes[], struct error *error);
-/* -EACCES, with nothing about it, unless the caller holds it or its heap admits the caller. */
+                     const uint64_t sizes[], size_t n, struct error *error);
+/* -EACCES, with nothing about it, unless the caller holds it, or owns or may read its heap. */
 int find_buffer(struct request *request, uint64_t id, struct buffer **ret, struct error *error);
 
 /* tokens.c */

@@ -138,7 +138,7 @@ int handle_set_alloc(struct request *request, struct error *error) {
         if (wanted.flags & PROTO_TABLE || version_gets_sealed(draft))
                 options.flags |= PROTO_SEALABLE;
         request->flags = options.flags;
-        return start_allocation(request, heap, &options, &wanted.size, error);
+        return start_allocation(request, heap, &options, &wanted.size, 1, error);
 }
 
 static int read_commit(struct request *request, const struct msg_commit *message,

@@ -61,7 +61,7 @@ void version_free(struct model *model, struct version *version) {
         LIST_FOREACH (struct opening, opening, &version->openings, version_link)
                 opening_set(model, opening->session, version, 0, 0);
         for (struct buffer *buffer; (buffer = first_member(version));)
-                version_remove_member(model, buffer);
+                version_remove_member(model, version, buffer);
         model_unsave(model, THING_VERSION, version);
 
         if (set->draft == version)
@@ -93,9 +93,8 @@ void version_add_member(struct model *model, struct version *version, struct buf
         model_save(model, THING_MEMBER, member);
 }
 
-void version_remove_member(struct model *model, struct buffer *buffer) {
+void version_remove_member(struct model *model, struct version *version, struct buffer *buffer) {
         struct member *member = &buffer->segment->member;
-        struct version *version = member->version;
 
         model_unsave(model, THING_MEMBER, member);
         if (buffer == version->table) {
@@ -112,7 +111,7 @@ void version_settle(struct model *model, struct version *version) {
         if (version == version->set->newest || !list_is_empty(&version->openings))
                 return;
         for (struct buffer *buffer; (buffer = first_member(version));) {
-                version_remove_member(model, buffer);
+                version_remove_member(model, version, buffer);
                 buffer_settle(model, buffer);
         }
         version_free(model, version);

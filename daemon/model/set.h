@@ -52,7 +52,7 @@ void version_free(struct model *model, struct version *version);
 /* Frees it, and its buffers with it, unless it is the newest or is open. */
 void version_settle(struct model *model, struct version *version);
 void version_add_member(struct model *model, struct version *version, struct buffer *buffer);
-void version_remove_member(struct model *model, struct buffer *buffer);
+void version_remove_member(struct model *model, struct version *version, struct buffer *buffer);
 
 static inline bool version_gets_sealed(const struct version *version) {
         return !version->writable && device_has(version->set->heap->device, HAL_ENFORCES_READ_ONLY);

@@ -154,7 +154,7 @@ static int restore_member(struct model *model, const struct saved_name *name, st
             !buffer->segment->member.version == name->gone)
                 return -EUCLEAN;
         if (name->gone) {
-                version_remove_member(model, buffer);
+                version_remove_member(model, buffer->segment->member.version, buffer);
                 return 0;
         }
 
