@@ -77,12 +77,15 @@ TEST(local_numbers_are_the_callers_own, .n_loops = 4) {
 }
 
 TEST(address_is_one_that_kernels_can_use, .n_loops = 2) {
-        shmc *c =
-                daemon_connect(DAEMON_START(.model = _i ? "gva-v1" : "910b", .config = CARD_HEAP));
-        shmc_buffer *buffers[] = { ALLOC(c, 1, .heap = "card"), ALLOC(c, 100, .heap = "card") };
-        const char *address = format("%p", shmc_buffer_address(buffers[1]));
+        shmc *c = daemon_connect(DAEMON_START(.model = _i ? "gva-v1" : "910b"));
+        shmc_buffer *buffers[2];
+        const char *address;
         char text[6] = "";
 
+        CREATE_HEAP(c, "card", .device = "ascend:6");
+        buffers[0] = ALLOC(c, 1, .heap = "card");
+        buffers[1] = ALLOC(c, 100, .heap = "card");
+        address = format("%p", shmc_buffer_address(buffers[1]));
         ASSERT_EQ(SIMCTL("poke", format("%d", getpid()), address, "hello").status, 0);
         ASSERT_OK(shmc_read(buffers[1], 0, text, 5));
         ck_assert_str_eq(text, "hello");
