@@ -2,6 +2,8 @@
 if HAVE_CHECK
 include tests/sim/Makefile.inc
 include tests/support/Makefile.inc
+# The longest first, so that a parallel run ends sooner.
+include tests/survival/Makefile.inc
 include tests/unit/Makefile.inc
 include tests/hal/Makefile.inc
 include tests/conformance/Makefile.inc
@@ -9,7 +11,6 @@ include tests/integration/Makefile.inc
 include tests/isolation/Makefile.inc
 include tests/guards/Makefile.inc
 include tests/bench/Makefile.inc
-include tests/survival/Makefile.inc
 endif
 include tests/fuzz/Makefile.inc
 include tests/shmctl/Makefile.inc

@@ -60,16 +60,31 @@
           .features = 2, .total = 3, .free = 4, .capacity = 5, .reserved = 6, .granularity = 7)    \
         X(msg_buffer_row,                                                                          \
           U64(01) U64(02) U64(03) U64(04) U64(05) U32(06) LETTER(61) LETTER(62) LETTER(63) U32(07) \
-                  U32(08) U32(09) U32(0a),                                                         \
+                  U32(08) U32(09) U32(0a) LETTER(64),                                              \
           .id = 1, .segment = 2, .offset = 3, .size = 4, .flags = 5, .allocator_pid = 6,           \
           .device = "a", .heap = "b", .label = "c", .n_tokens = 7, .n_holding_tokens = 8,          \
-          .n_holders = 9, .n_listed = 10)                                                          \
+          .n_holders = 9, .n_listed = 10, .set = "d")                                              \
         X(msg_holder, U32(01) U32(02) LETTER(61) U32(03) U32(04), .pid = 1, .uid = 2, .name = "a", \
           .n_writable = 3, .n_read_only = 4)                                                       \
         X(msg_client, U64(01) U32(02) U32(03) LETTER(61) U64(04) U64(05) U8(01), .id = 1,          \
           .pid = 2, .uid = 3, .name = "a", .n_buffers = 4, .n_bytes = 5, .connected = true)        \
         X(msg_release, U64(02) U8(01) U64(03) U32(04), .buffer = 2, .writable = true,              \
           .segment = 3, .n_grants = 4)                                                             \
+        X(msg_set_open, LETTER(61) LETTER(62) LETTER(63) U64(01) U64(02) U64(03), .heap = "a",     \
+          .name = "b", .fingerprint = "c", .flags = 1, .newer_than = 2, .writer_of = 3)            \
+        X(msg_version, U64(01) U64(02) LETTER(61) LETTER(62) U64(03), .id = 1, .number = 2,        \
+          .heap = "a", .fingerprint = "b", .features = 3)                                          \
+        X(msg_set_alloc, U64(01) U64(02) U64(03), .version = 1, .size = 2, .flags = 3)             \
+        X(msg_commit, U64(01) U64(02) U64(03), .version = 1, .table = 2, .n_entries = 3)           \
+        X(msg_set_name, LETTER(61) LETTER(62), .heap = "a", .name = "b")                           \
+        X(msg_entry, LETTER(61) LETTER(62) U32(01) U64(02) U64(03), .key = "a", .meta = "b",       \
+          .buffer = 1, .offset = 2, .size = 3)                                                     \
+        X(msg_set_row,                                                                             \
+          LETTER(61) LETTER(62) LETTER(63) LETTER(64) U64(01) U64(02) U64(03) U64(04) U32(05)      \
+                  U8(01) U32(06) U32(07),                                                          \
+          .name = "a", .heap = "b", .device = "c", .fingerprint = "d", .version = 1, .size = 2,    \
+          .n_buffers = 3, .n_entries = 4, .state = 5, .writable = true, .n_holders = 6,            \
+          .n_listed = 7)                                                                           \
         X(msg_cancel, U16(02) U64(03) U8(01), .tag = 2, .sequence = 3, .keep_grant = true)
 
 /* NAME_copy() writes the record that it reads from @from, or else the sample. */
@@ -179,6 +194,9 @@ TEST(packets_keep_their_numbers) {
                 { PACKET_LIST_DEVICES, 0x1001 }, { PACKET_LIST_HEAPS, 0x1002 },
                 { PACKET_LIST_BUFFERS, 0x1003 }, { PACKET_LIST_CLIENTS, 0x1004 },
                 { PACKET_RELEASE, 0x1400 },      { PACKET_CANCEL, 0x1401 },
+                { PACKET_LIST_SETS, 0x1005 },    { PACKET_SET_CLOSE, 0x1402 },
+                { PACKET_SET_OPEN, 0x1800 },     { PACKET_SET_ALLOC, 0x1801 },
+                { PACKET_SET_COMMIT, 0x1802 },   { PACKET_SET_UNLINK, 0x1803 },
         };
 
         for (size_t i = 0; i < ARRAY_SIZE(pairs); i++)
@@ -192,6 +210,7 @@ TEST(flags_are_the_same_in_the_header_and_on_the_wire) {
                 PAIR(ZERO),        PAIR(POPULATE), PAIR(DEDICATED), PAIR(GUARD),
                 PAIR(GUARD_FRONT), PAIR(NO_MAP),   PAIR(READ_ONLY), PAIR(HOLD),
                 PAIR(ONCE),        PAIR(ANY_USER), PAIR(FABRIC),    PAIR(TRUST_READERS),
+                PAIR(BUILD),       PAIR(REPLACE),  PAIR(WRITABLE),
         };
 
         for (size_t bit = 0; bit < ARRAY_SIZE(pairs); bit++) {
