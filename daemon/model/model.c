@@ -53,9 +53,10 @@ void model_init(struct model *model, const struct model_hooks *hooks) {
         model->boot = read_boot_id(model);
 }
 
+/* In the order of their ids, which is about that of their addresses. */
 #define FREE_ALL(model, tree, type, function) \
         while ((model)->tree.root)            \
-        function(model, CONTAINER_OF((model)->tree.root, type, node))
+        function(model, TREE_FROM(&(model)->tree, 0, type))
 
 static void user_free(struct model *model, struct user *user) {
         for (size_t i = 0; i < N_LIMITS; i++)
