@@ -98,7 +98,8 @@ static int check_canary(shmc_buffer *b, struct error *error) {
         r = call_number(&call, b->c, PACKET_CHECK, b->region.id, error);
         if (r < 0)
                 return r;
-        if (wire_record(&call.in, msg_damage, &damage) < 0)
+        if (wire_record(&call.in, msg_damage, &damage) < 0 ||
+            (damage.n_bytes > 0 && !*damage.sentence))
                 return library_fail_reply(error);
         return damage.n_bytes > 0 ? fail(error, -EUCLEAN, "%s", damage.sentence) : 0;
 }

@@ -26,7 +26,7 @@ static const char *const route_choices[] = { "auto", "vmm-v2", "vmm-v1", "legacy
 static const struct hal_key keys[] = {
         [KEY_ROUTE] = { "Route", HAL_KEY_CHOICE, .choices = route_choices },
         [KEY_LIBRARY_DIRECTORY] = { "LibraryDirectory", HAL_KEY_PATH, .whole_kind = true },
-        [KEY_NO_WHITELIST] = { "NoWhitelist", HAL_KEY_BOOLEAN },
+        [KEY_NO_WHITELIST] = { .name = "NoWhitelist", .type = HAL_KEY_BOOLEAN },
 };
 
 static bool setting_is(const struct hal_settings *settings, size_t key, const char *value) {
