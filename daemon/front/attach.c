@@ -171,7 +171,7 @@ static int adopt_segments(struct server *server, struct inventory *inventory) {
 
                 model->next_id = max_u64(model->next_id, held->node.key + 1);
                 if (!segment && r >= 0)
-                        r = keeper_call_number(server, KEEPER_DESTROY, held->node.key, NULL, NULL);
+                        r = keeper_destroy_stray(server, held->node.key);
                 if (segment && held->busy)
                         segment_retire(model, segment);
                 if (segment)

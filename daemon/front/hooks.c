@@ -9,6 +9,27 @@
 #include "daemon/front/keeper-link.h"
 #include "daemon/model/allocation.h"
 
+#define STRAY_TRIES_MAX 100
+
+/* An answer to a destroy has this record unless the keeper could not even start on it. */
+static bool destroy_was_tried(struct keeper_reply *reply, struct keeper_damage *ret) {
+        return wire_record(&reply->packet->payload, keeper_damage, ret) >= 0 || !reply->error ||
+               reply->error->code == -ESTALE;
+}
+
+static void on_stray_destroyed(struct server *server, struct keeper_reply *reply) {
+        uintptr_t n_tries = (uintptr_t)reply->pointer + 1;
+        struct keeper_damage damage;
+
+        if (reply->packet && !destroy_was_tried(reply, &damage) && n_tries < STRAY_TRIES_MAX)
+                keeper_call_number(server, KEEPER_DESTROY, reply->id, on_stray_destroyed,
+                                   (void *)n_tries);
+}
+
+int keeper_destroy_stray(struct server *server, uint64_t segment) {
+        return keeper_call_number(server, KEEPER_DESTROY, segment, on_stray_destroyed, NULL);
+}
+
 static int keep_handles(struct server *server, struct segment *segment, struct received *packet,
                         struct error *error) {
         struct hal_handle handle;
@@ -29,9 +50,8 @@ static void on_created(struct server *server, struct keeper_reply *reply) {
         if (!reply->packet)
                 return;
         if (!reply->error && keep_handles(server, segment, reply->packet, &error) < 0) {
-                /* If even this cannot be sent, the next front end finds the segment unmentioned. */
                 grants_forget(server, segment);
-                keeper_call_number(server, KEEPER_DESTROY, segment->node.key, NULL, NULL);
+                keeper_destroy_stray(server, segment->node.key);
                 reply->error = &error;
         }
         segment_created(&server->model, segment, reply->error);
@@ -62,8 +82,7 @@ static void on_destroyed(struct server *server, struct keeper_reply *reply) {
 
         if (!reply->packet)
                 return;
-        if (wire_record(&reply->packet->payload, keeper_damage, &damage) < 0 && reply->error &&
-            reply->error->code != -ESTALE) {
+        if (!destroy_was_tried(reply, &damage)) {
                 segment_destroy_later(&server->model, segment);
                 return;
         }

@@ -37,6 +37,9 @@ int keeper_handle_event(struct server *server, struct received *packet);
 
 /* hooks.c: the model's requests */
 extern const struct model_hooks keeper_hooks;
+/* For a segment that the model does not have. If this comes to nothing, the next front end tries.
+ */
+int keeper_destroy_stray(struct server *server, uint64_t segment);
 
 /* attach.c */
 int server_attach(struct server *server, const struct config *config, struct error *error);
