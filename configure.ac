@@ -32,6 +32,10 @@ WARNING_CFLAGS="$WARNING_CFLAGS -Wundef -Wvla -Wno-unused-parameter"
 AS_IF([test "$enable_werror" = yes], [WARNING_CFLAGS="$WARNING_CFLAGS -Werror"])
 AC_SUBST([WARNING_CFLAGS])
 
+AC_ARG_ENABLE([long-tests],
+        [AS_HELP_STRING([--enable-long-tests], [have make check run the crash and failure sweeps too])])
+AM_CONDITIONAL([LONG_TESTS], [test "$enable_long_tests" = yes])
+
 AC_ARG_ENABLE([sanitizers],
         [AS_HELP_STRING([--enable-sanitizers=LIST], [build with -fsanitize=LIST])])
 AS_CASE([$enable_sanitizers],

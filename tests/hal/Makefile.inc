@@ -2,10 +2,12 @@
 hal_tests = \
 	tests/hal/test-ascend-loader \
 	tests/hal/test-ascend-owner \
-	tests/hal/test-ascend-user \
-	tests/hal/test-ascend-failures
-check_PROGRAMS += $(hal_tests)
+	tests/hal/test-ascend-user
+check_PROGRAMS += $(hal_tests) tests/hal/test-ascend-failures
 TESTS += $(hal_tests)
+if LONG_TESTS
+TESTS += tests/hal/test-ascend-failures
+endif
 
 hal_test_cppflags = $(AM_CPPFLAGS) $(CHECK_CFLAGS)
 hal_test_ldadd = \

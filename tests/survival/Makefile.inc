@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: MIT
 
 check_PROGRAMS += tests/survival/test-survival
+if LONG_TESTS
 TESTS += tests/survival/test-survival
+endif
 EXTRA_DIST += \
 	tests/survival/version-1/contents \
 	tests/survival/version-1/keeper \
