@@ -47,7 +47,6 @@ enum thing {
         THING_MEMBER,
         THING_TOKEN,
         THING_RECEIPT,
-        N_THINGS,
 };
 
 struct timer {
