@@ -11,6 +11,8 @@
 
 /* Beside a caller's flags: the buffer has just been allocated. */
 #define BUFFER_IS_NEW (UINT64_C(1) << 62)
+/* Those of a reference's flags that come from the caller, and not from the daemon. */
+#define OWN_FLAGS (PROTO_NO_MAP | PROTO_LIBRARY_FLAGS)
 
 static shmc_buffer *buffer_new(struct call *call, const struct msg_buffer *record, uint64_t flags) {
         size_t device_size = strlen(record->device) + 1, heap_size = strlen(record->heap) + 1;
@@ -21,7 +23,7 @@ static shmc_buffer *buffer_new(struct call *call, const struct msg_buffer *recor
                 return NULL;
         *b = (shmc_buffer){ .region = { .size = record->size,
                                         .id = record->id,
-                                        .flags = record->flags | (flags & PROTO_NO_MAP),
+                                        .flags = record->flags | (flags & OWN_FLAGS),
                                         .features = record->features,
                                         .allocator_pid = record->allocator_pid },
                             .c = call->c,
@@ -97,7 +99,7 @@ static int check_record(const struct msg_buffer *record, uint64_t flags,
                         struct hal_name *ret_device, struct error *error) {
         if (!text_is_printable(record->heap) || !text_is_printable(record->label) ||
             !text_is_printable(record->identity) ||
-            record->flags & (PROTO_NO_MAP | MAPPING_EXCLUSIVE) ||
+            record->flags & (OWN_FLAGS | MAPPING_EXCLUSIVE) ||
             (record->flags & PROTO_PACKED && record->flags & (PROTO_GUARD | PROTO_REMOTE)) ||
             (flags & MAPPING_EXCLUSIVE &&
              (record->offset != 0 ||
@@ -134,11 +136,11 @@ int buffer_make(struct call *call, struct msg_buffer *record, uint64_t flags, st
 
 int buffer_remap(shmc_buffer *b, uint64_t epoch, const struct msg_buffer *record,
                  struct error *error) {
-        uint64_t no_map = b->region.flags & PROTO_NO_MAP;
+        uint64_t own = b->region.flags & OWN_FLAGS;
         struct hal_name device;
         int r;
 
-        r = check_record(record, MAPPING_EXCLUSIVE | no_map, &device, error);
+        r = check_record(record, MAPPING_EXCLUSIVE | own, &device, error);
         if (r >= 0 && b->mapping)
                 r = mapping_replace(b->c, b->mapping, record, device, error);
         if (r < 0)
@@ -146,7 +148,7 @@ int buffer_remap(shmc_buffer *b, uint64_t epoch, const struct msg_buffer *record
         b->epoch = epoch;
         b->region.is_vacant = false;
         b->region.id = record->id;
-        b->region.flags = record->flags | no_map;
+        b->region.flags = record->flags | own;
         b->region.allocator_pid = record->allocator_pid;
         return 0;
 }

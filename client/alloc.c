@@ -52,7 +52,8 @@ static int allocate(shmc *c, size_t n, const uint64_t sizes[],
         if (r >= 0)
                 r = library_read_options(given, &options, sizeof(options), error);
         if (r >= 0)
-                r = proto_check_flags(options.flags, PROTO_ALLOC_FLAGS, "an allocation", error);
+                r = proto_check_flags(options.flags, PROTO_ALLOC_FLAGS | PROTO_LIBRARY_FLAGS,
+                                      "an allocation", error);
         if (r >= 0)
                 r = proto_check_label(options.label, "label", error);
         if (r >= 0)
@@ -70,7 +71,7 @@ static int allocate(shmc *c, size_t n, const uint64_t sizes[],
                 c,
                 &(struct msg_alloc){ .heap = heap,
                                      .label = options.label,
-                                     .flags = options.flags |
+                                     .flags = (options.flags & ~PROTO_LIBRARY_FLAGS) |
                                               (c->guards_everything ? PROTO_GUARD : 0),
                                      .alignment = options.alignment,
                                      .guard_size = options.guard_size },

@@ -69,8 +69,8 @@ int draft_allocate(shmc_set *s, uint64_t size, shmc_buffer **ret, struct error *
         /* They could take the room, and a set's segment is rare enough not to mind their loss. */
         mappings_expect_waiter(s->c, 1);
         mappings_drop_idle(s->c, true);
-        r = request_buffer(s, id, size, s->flags & (PROTO_NO_MAP | PROTO_POPULATE),
-                           wait_deadline(s->wait_usec), ret, error);
+        r = request_buffer(s, id, size, s->flags & SET_BUFFER_FLAGS, wait_deadline(s->wait_usec),
+                           ret, error);
         mappings_expect_waiter(s->c, -1);
         return r;
 }

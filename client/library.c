@@ -26,6 +26,8 @@ SAME_FLAG(TRUST_READERS);
 SAME_FLAG(BUILD);
 SAME_FLAG(REPLACE);
 SAME_FLAG(WRITABLE);
+SAME_FLAG(NO_INHERIT);
+SAME_FLAG(NO_SYNC);
 _Static_assert(SHMC_BATCH_MAX == PROTO_BATCH_MAX, "a batch is one request");
 
 /* Only a pointer, in static storage, which a signal handler can set without allocating. */

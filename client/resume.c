@@ -137,8 +137,9 @@ static int resume(shmc_set *s, const struct shmc_set_options *given, struct erro
                 r = library_read_options(given, &options, sizeof(options), error);
         if (r >= 0)
                 r = proto_check_flags(options.flags,
-                                      PROTO_SET_FLAGS & ~(PROTO_BUILD | PROTO_REPLACE), "a resume",
-                                      error);
+                                      (PROTO_SET_FLAGS | PROTO_LIBRARY_FLAGS) &
+                                              ~(PROTO_BUILD | PROTO_REPLACE),
+                                      "a resume", error);
         if (r >= 0 && options.heap)
                 return fail(error, -EINVAL,
                             "a set is resumed in the heap that it was opened in: leave heap NULL");

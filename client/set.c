@@ -49,7 +49,7 @@ static int take_buffers(shmc_set *s, struct version_reply *reply, shmc_buffer *b
 
         for (size_t i = 0; r >= 0 && i < reply->n_buffers; i++) {
                 r = buffer_make(&reply->call, &reply->buffers[i],
-                                MAPPING_EXCLUSIVE | (s->flags & (PROTO_NO_MAP | PROTO_POPULATE)),
+                                MAPPING_EXCLUSIVE | (s->flags & SET_BUFFER_FLAGS),
                                 &(struct grant){}, &buffers[i], error);
                 if (buffers[i]) {
                         buffers[i]->set = s;

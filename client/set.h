@@ -4,6 +4,9 @@
 #include "client/buffer.h"
 #include "client/table.h"
 
+/* Those of a set's flags that apply to each of its buffers. */
+#define SET_BUFFER_FLAGS (PROTO_NO_MAP | PROTO_POPULATE | PROTO_LIBRARY_FLAGS)
+
 struct shmc_set {
         shmc *c;
         char name[PROTO_SET_TEXT_MAX + 1];

@@ -102,6 +102,11 @@ enum {
         /* set: for memory that changes. A draft stays writable after the commit; opening such a
          * version maps it writable, for one client at a time (-EBUSY). Any other gives -EACCES. */
         SHMC_WRITABLE = 1 << 14,
+        /* alloc, import, set: a forked child neither holds it nor may touch it. */
+        SHMC_NO_INHERIT = 1 << 15,
+        /* alloc, import, set: letting go of it does not wait for this process's work on the card.
+         */
+        SHMC_NO_SYNC = 1 << 16,
 };
 
 /* Connections */
@@ -197,8 +202,8 @@ void *shmc_buffer_address(const shmc_buffer *b);
 uint64_t shmc_buffer_size(const shmc_buffer *b);
 /* The same in every process, and never used twice while the machine runs. */
 uint64_t shmc_buffer_id(const shmc_buffer *b);
-/* Those of SHMC_DEDICATED, SHMC_GUARD, SHMC_GUARD_FRONT, SHMC_NO_MAP and SHMC_READ_ONLY that hold.
- */
+/* Those of SHMC_DEDICATED, SHMC_GUARD, SHMC_GUARD_FRONT, SHMC_NO_MAP, SHMC_READ_ONLY,
+ * SHMC_NO_INHERIT and SHMC_NO_SYNC that hold. */
 uint64_t shmc_buffer_flags(const shmc_buffer *b);
 /* Valid until the buffer is released. */
 const char *shmc_buffer_device(const shmc_buffer *b);

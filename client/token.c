@@ -131,7 +131,8 @@ static int import(shmc *c, size_t n, const char *const tokens[],
         if (r >= 0)
                 r = library_read_options(given, &options, sizeof(options), error);
         if (r >= 0)
-                r = proto_check_flags(options.flags, PROTO_IMPORT_FLAGS, "an import", error);
+                r = proto_check_flags(options.flags, PROTO_IMPORT_FLAGS | PROTO_LIBRARY_FLAGS,
+                                      "an import", error);
         if (r >= 0)
                 r = proto_check_batch(n, error);
         if (r >= 0)
@@ -142,7 +143,7 @@ static int import(shmc *c, size_t n, const char *const tokens[],
                 return library_fail_null(ret ? "the array of tokens" : "the place for the result",
                                          error);
 
-        wire_put(call_out(&call), msg_import, options.flags, device);
+        wire_put(call_out(&call), msg_import, options.flags & ~PROTO_LIBRARY_FLAGS, device);
         for (size_t i = 0; r >= 0 && i < n; i++)
                 r = put_token(&call, tokens[i], error);
         if (r >= 0)

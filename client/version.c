@@ -58,6 +58,7 @@ int version_request(struct version_reply *reply, shmc *c, struct msg_set_open *r
         if (r < 0)
                 return r;
         call->wait_until = wait_deadline(wait_usec);
+        request->flags &= ~PROTO_LIBRARY_FLAGS;
         wire_record(call_out(call), msg_set_open, request);
         r = call_run(call, error);
         if (r < 0)

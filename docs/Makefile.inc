@@ -2,6 +2,7 @@
 # The folder is kept, so that the README's links work.
 nobase_dist_doc_DATA = \
 	README.md \
+	CHANGELOG.md \
 	CONTRIBUTING.md \
 	docs/ascend.md \
 	docs/containers.md \

@@ -79,6 +79,8 @@ enum {
 #define PROTO_BUILD (UINT64_C(1) << 12)
 #define PROTO_REPLACE (UINT64_C(1) << 13)
 #define PROTO_WRITABLE (UINT64_C(1) << 14)
+#define PROTO_NO_INHERIT (UINT64_C(1) << 15)
+#define PROTO_NO_SYNC (UINT64_C(1) << 16)
 #define PROTO_PUBLIC_FLAGS UINT64_C(0xffffffff)
 #define PROTO_NO_SAMPLE (UINT64_C(1) << 32) /* alloc: do not add a sampled guard */
 #define PROTO_SAMPLED (UINT64_C(1) << 33)   /* buffer: guarded only by sampling */
@@ -87,6 +89,9 @@ enum {
 #define PROTO_DRAFT (UINT64_C(1) << 36)     /* buffer: for a set, and not committed yet */
 #define PROTO_TABLE (UINT64_C(1) << 37)     /* buffer: a set's entries, in host memory */
 #define PROTO_SEALABLE (UINT64_C(1) << 38)  /* buffer: its commit makes it read-only for good */
+
+/* The library acts on these by itself, and never sends them. */
+#define PROTO_LIBRARY_FLAGS (PROTO_NO_INHERIT | PROTO_NO_SYNC)
 
 #define PROTO_HEAP_FLAGS (PROTO_GUARD | PROTO_FABRIC | PROTO_TRUST_READERS)
 #define PROTO_ALLOC_FLAGS                                                                  \

@@ -35,7 +35,8 @@ static int take_options(struct source *source, const struct shmc_alloc_options *
 
         r = library_read_options(given, options, sizeof(*options), error);
         if (r >= 0)
-                r = proto_check_flags(options->flags, PROTO_ALLOC_FLAGS & ~PROTO_NO_MAP,
+                r = proto_check_flags(options->flags,
+                                      (PROTO_ALLOC_FLAGS | PROTO_LIBRARY_FLAGS) & ~PROTO_NO_MAP,
                                       "PyTorch's allocator", error);
         if (r >= 0)
                 r = proto_check_label(options->label, "label", error);

@@ -61,12 +61,12 @@ static const struct call {
         { try_heap, sizeof(struct shmc_heap_options),
           SHMC_GUARD | SHMC_FABRIC | SHMC_TRUST_READERS },
         { try_alloc, sizeof(struct shmc_alloc_options),
-          SHMC_ZERO | SHMC_POPULATE | SHMC_DEDICATED | SHMC_GUARD | SHMC_GUARD_FRONT |
-                  SHMC_NO_MAP },
+          SHMC_ZERO | SHMC_POPULATE | SHMC_DEDICATED | SHMC_GUARD | SHMC_GUARD_FRONT | SHMC_NO_MAP |
+                  SHMC_NO_INHERIT | SHMC_NO_SYNC },
         { try_export, sizeof(struct shmc_export_options),
           SHMC_READ_ONLY | SHMC_HOLD | SHMC_ONCE | SHMC_ANY_USER | SHMC_FABRIC },
         { try_import, sizeof(struct shmc_import_options),
-          SHMC_POPULATE | SHMC_NO_MAP | SHMC_READ_ONLY },
+          SHMC_POPULATE | SHMC_NO_MAP | SHMC_READ_ONLY | SHMC_NO_INHERIT | SHMC_NO_SYNC },
 };
 
 static void assert_unchanged(void *argument) {
