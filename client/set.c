@@ -159,6 +159,14 @@ const char *shmc_set_fingerprint(const shmc_set *s) {
         return s ? s->fingerprint : NULL;
 }
 
+uint64_t shmc_set_footprint(const shmc_set *s, uint64_t size) {
+        if (!s)
+                return 0;
+        return align_up(hal_padded_size(s->features, size), s->features & HAL_CPU_ADDRESSABLE
+                                                                    ? HAL_HOST_ALIGNMENT
+                                                                    : HAL_CARD_ALIGNMENT);
+}
+
 /* A committed set's entries are constant, so they are read without the lock, in a child too. */
 static bool begin_reading(shmc_set *s, bool *ret_locked) {
         if (!s)

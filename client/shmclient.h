@@ -311,6 +311,9 @@ int shmc_set_open(shmc *c, const char *name, const struct shmc_set_options *opti
  * commit. A forked child does not inherit a draft's mappings. The handle is invalid once the set is
  * closed. */
 int shmc_set_alloc(shmc_set *draft, uint64_t size, shmc_buffer **ret);
+/* The room to leave for an entry of @size bytes, up to the next one: with the device's alignment,
+ * and the padding that its kernels count on. 0 for size 0, and UINT64_MAX on overflow. */
+uint64_t shmc_set_footprint(const shmc_set *s, uint64_t size);
 /* Entries may overlap, and keep their order. -EEXIST if the key is taken. */
 int shmc_set_add(shmc_set *draft, const char *key, shmc_buffer *b, uint64_t offset, uint64_t size,
                  const char *meta);

@@ -11,6 +11,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "base/util.h"
 
 /* Every kind of device. A kind NAME defines hal_NAME_owner and hal_NAME_user in hal/NAME/. */
 #define HAL_KINDS(X) X(host) X(ascend) X(cuda)
@@ -33,7 +34,20 @@ enum {
         HAL_MAPPINGS_PIN = 1 << 5,       /* a segment cannot be freed while a client maps it */
         HAL_CPU_ADDRESSABLE = 1 << 6,    /* the CPU can dereference mapped addresses */
         HAL_MAPS_READ_ONLY = 1 << 7, /* not enforced, but a reader's mapping faults on a write */
+        HAL_PADS_TAILS = 1 << 8,     /* kernels count on the room that hal_padded_size() adds */
 };
+
+/* What buffers and entries are aligned to by default. */
+#define HAL_HOST_ALIGNMENT 64
+#define HAL_CARD_ALIGNMENT 512 /* as in PyTorch's allocators */
+
+/* How far from its start a kernel may reach into a range of @size bytes, or UINT64_MAX. Ascend's
+ * runtime asks for whole blocks of 32 bytes, and one more. */
+static inline uint64_t hal_padded_size(uint64_t features, uint64_t size) {
+        if (size == 0 || !(features & HAL_PADS_TAILS))
+                return size;
+        return add_saturating(align_up(size, 32), 32);
+}
 
 /* What a process needs to map a segment: bytes that only the kind understands, a descriptor, or
  * both. A newer library may meet an older keeper's bytes, so their layout only ever grows. */

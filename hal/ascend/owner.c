@@ -13,8 +13,6 @@
 #include "hal/ascend/version.h"
 #include "hal/owner.h"
 
-#define BUFFER_ALIGNMENT 512
-
 enum {
         KEY_ROUTE,
         KEY_LIBRARY_DIRECTORY,
@@ -246,7 +244,7 @@ static int ascend_open(const struct hal_settings *settings, unsigned number,
                        struct hal_device **ret, struct hal_device_info *ret_info,
                        struct error *error) {
         CLEANUP_FREE struct ascend_device *device = calloc(1, sizeof(*device));
-        struct hal_device_info info = { .alignment = BUFFER_ALIGNMENT };
+        struct hal_device_info info = { .alignment = HAL_CARD_ALIGNMENT };
         uint64_t n_free;
         const char *soc;
         int r;
@@ -282,6 +280,8 @@ static int ascend_open(const struct hal_settings *settings, unsigned number,
                 info.features |= HAL_FABRIC;
         if (!device->no_whitelist)
                 info.features |= HAL_ADMITS_PROCESSES;
+        if (device->before_950)
+                info.features |= HAL_PADS_TAILS;
 
         *ret_info = info;
         *ret = (struct hal_device *)TAKE(device);

@@ -53,6 +53,24 @@ CONFORMANCE(open_follows_its_table) {
         unlink_net(t);
 }
 
+CONFORMANCE(a_footprint_has_the_alignment_and_padding_of_the_device) {
+        static const struct {
+                uint64_t size, host, card, padded;
+        } rows[] = {
+                { 0, 0, 0, 0 },          { 1, 64, 512, 512 },
+                { 480, 512, 512, 512 },  { 481, 512, 512, 1024 },
+                { 512, 512, 512, 1024 }, { UINT64_MAX - 1, UINT64_MAX, UINT64_MAX, UINT64_MAX },
+        };
+        shmc_set *draft = replace_net(t);
+
+        for (size_t i = 0; i < ARRAY_SIZE(rows); i++)
+                ck_assert_uint_eq(shmc_set_footprint(draft, rows[i].size),
+                                  t->is_host                     ? rows[i].host
+                                  : t->features & HAL_PADS_TAILS ? rows[i].padded
+                                                                 : rows[i].card);
+        shmc_set_close(draft);
+}
+
 CONFORMANCE(commit_turns_the_draft_into_the_version) {
         shmc_set *draft = build_sample(replace_net(t), 1), *unmapped;
         const struct shmc_entry *entry = shmc_set_find(draft, "weight");

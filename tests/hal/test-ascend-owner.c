@@ -19,6 +19,8 @@ TEST(the_best_route_is_chosen, .n_loops = N_SIM_MODELS) {
                 features |= HAL_GUARDS_FAULT | HAL_KEEPS_ADDRESSES;
         if (strcmp(model->name, "910c") == 0)
                 features |= HAL_FABRIC;
+        if (strcmp(model->name, "950") != 0)
+                features |= HAL_PADS_TAILS;
 
         ck_assert_str_eq(keeper->info.route, model->route);
         ck_assert_str_eq(keeper->info.model, model->soc);
