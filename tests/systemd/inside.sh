@@ -32,7 +32,7 @@ journal_has() {
 set_up() {
         trap 'journalctl --after-cursor="${cursor-}" --no-pager >journal.log; kill_jobs' EXIT
         systemctl stop shmd.socket shmd.service shmd-keeper.service
-        rm -rf /run/systemd/system/shmd.service.d "$CONFIG".d/*
+        rm -rf /run/systemd/system/shmd.service.d "$CONFIG" "$CONFIG".d/*
         cp /opt/test/installed.conf "$CONFIG"
         systemctl daemon-reload
         echo "A test begins." | systemd-cat --identifier=test
@@ -285,7 +285,7 @@ test_stop_frees_everything() {
         [[ -n $(segment_descriptors) ]]
 
         systemctl stop shmd
-        wait_until test ! -d "/proc/$keeper"
+        [[ ! -d /proc/$keeper ]]
         assert_equal "$(segment_descriptors)" ""
         assert_equal "$(segment_holders)" "/proc/$holder_pid/maps"
         assert_equal "$(property shmd Result) $(property shmd-keeper Result)" "success success"
@@ -294,6 +294,76 @@ test_stop_frees_everything() {
         shows '. == []' buffers
         run 1 "${alice[@]}" shmctl get "$token"
         holder_answers ESTALE verify
+}
+
+# Waiting connections start the service again as soon as it has stopped.
+keep_busy() {
+        for _ in 1 2; do
+                while true; do shmctl status || true; done &>/dev/null &
+        done
+}
+
+test_stop_ends_the_keeper_although_clients_are_busy() {
+        keep_busy
+        for _ in 1 2 3 4 5; do
+                systemctl stop shmd
+                systemctl start shmd
+                has_new_process shmd-keeper "$keeper"
+                keeper=$(property shmd-keeper MainPID)
+        done
+        shows '. == []' buffers
+        holder_answers ESTALE verify
+        assert_equal "$(entries "$keeper_lost")" "[]"
+}
+
+# As the message about an unreadable state advises.
+test_stop_ends_the_keeper_of_a_front_end_that_cannot_start() {
+        mkdir /run/systemd/system/shmd.service.d
+        printf '[Service]\nExecStart=\nExecStart=/bin/sh -c "exit 78"\n' \
+                >/run/systemd/system/shmd.service.d/t.conf
+        systemctl daemon-reload
+        systemctl restart --no-block shmd
+        keep_busy
+        is_pausing() { [[ $(property shmd ExecMainStatus) == 78 ]]; }
+        wait_until is_pausing
+        assert_equal "$(property shmd-keeper MainPID)" "$keeper"
+
+        systemctl stop shmd
+        [[ ! -d /proc/$keeper ]]
+}
+
+test_restarts_lose_nothing_although_clients_are_busy() {
+        keep_busy
+        for command in "restart shmd" "try-restart shmd" "restart shmd.socket" \
+                "kill --kill-who=main shmd"; do
+                front=$(property shmd MainPID)
+                # shellcheck disable=SC2086 # several words
+                systemctl $command
+                wait_until has_new_process shmd "$front"
+                assert_nothing_lost
+        done
+}
+
+# The file is a FIFO here, which makes each reader wait as a slow directory service would.
+test_reload_returns_when_the_settings_are_in_force() {
+        mkdir /run/systemd/system/shmd.service.d
+        systemctl cat shmd | sed -n '1i [Service]\nExecReload=
+                /check-config/d; /^ExecReload=/p' >/run/systemd/system/shmd.service.d/t.conf
+        systemctl daemon-reload
+        rm "$CONFIG"
+        mkfifo -m 644 "$CONFIG"
+        systemctl reload shmd &
+        reloading=$!
+        only_the_front_end_is_left() {
+                [[ $(property shmd SubState) == reload && $(property shmd ControlPID) == 0 ]]
+        }
+        wait_until only_the_front_end_is_left
+        holder_answers ok verify
+        kill -0 "$reloading"
+
+        echo '[Heap late]' >"$CONFIG"
+        wait "$reloading"
+        shows 'any(.name == "late")' heaps
 }
 
 run_tests
