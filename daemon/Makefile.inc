@@ -21,6 +21,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/front/keeper-link.c daemon/front/keeper-link.h \
 	daemon/front/listings.c \
 	daemon/front/loop.c daemon/front/loop.h \
+	daemon/front/reload.c daemon/front/reload.h \
 	daemon/front/request.c daemon/front/request.h \
 	daemon/front/server.c daemon/front/server.h \
 	daemon/front/tokens.c \
@@ -32,7 +33,6 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/keeper/protocol.c daemon/keeper/protocol.h \
 	daemon/keeper/segments.c \
 	daemon/keeper/task.c daemon/keeper/task.h \
-	daemon/keeper/worker.c daemon/keeper/worker.h \
 	daemon/listener.c daemon/listener.h \
 	daemon/log.c daemon/log.h \
 	daemon/model/allocation.c daemon/model/allocation.h \
@@ -56,7 +56,8 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/state/entries.c daemon/state/entries.h \
 	daemon/state/file.c daemon/state/file.h \
 	daemon/state/restore.c \
-	daemon/state/state.c daemon/state/state.h
+	daemon/state/state.c daemon/state/state.h \
+	daemon/worker.c daemon/worker.h
 daemon_libdaemon_la_CPPFLAGS = $(DAEMON_CPPFLAGS)
 daemon_libdaemon_la_LIBADD = hal/libowner.la hal/libhal.la proto/libproto.la base/libbase.la \
 	$(SYSTEMD_LIBS) $(INIH_LIBS)

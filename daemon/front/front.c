@@ -16,6 +16,7 @@
 #include "base/socket.h"
 #include "base/text.h"
 #include "daemon/front/front.h"
+#include "daemon/front/reload.h"
 #include "daemon/front/request.h"
 #include "daemon/keeper/keeper.h"
 #include "daemon/listener.h"
@@ -44,8 +45,11 @@ static int spawn_keeper(struct front *front, struct error *error) {
 
         if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) < 0)
                 return fail_errno(error, "cannot make a socket for the keeper: %m");
+        /* A keeper that a driver holds up may end at any time after its successor has begun. */
+        sigaction(SIGCHLD, &(struct sigaction){ .sa_flags = SA_NOCLDWAIT }, NULL);
         front->private_keeper = fork();
         if (front->private_keeper == 0) {
+                signal(SIGCHLD, SIG_DFL);
                 process_close_fds(pair[1]);
                 prctl(PR_SET_NAME, "shmd-keeper");
                 log_open("shmd-keeper");
@@ -60,18 +64,30 @@ static int spawn_keeper(struct front *front, struct error *error) {
         return pair[0];
 }
 
-/* It ends when its socket does. */
-static void reap_keeper(struct front *front) {
+static bool ends_in_time(pid_t keeper) {
         uint64_t deadline = now_usec() + KEEPER_EXIT_USEC;
 
-        while (front->private_keeper > 0 && waitpid(front->private_keeper, NULL, WNOHANG) == 0) {
-                if (now_usec() >= deadline) {
-                        kill(front->private_keeper, SIGKILL);
-                        break;
-                }
+        while (waitpid(keeper, NULL, WNOHANG) == 0) {
+                if (now_usec() >= deadline)
+                        return false;
                 usleep(USEC_PER_MSEC);
         }
+        return true;
+}
+
+/* It ends when its socket does. Its memory should be free before anyone asks for it again. */
+static void reap_keeper(struct front *front) {
+        pid_t keeper = front->private_keeper;
+
         front->private_keeper = 0;
+        if (keeper <= 0 || ends_in_time(keeper))
+                return;
+        kill(keeper, SIGKILL);
+        /* With a listener there are clients to get back to. */
+        if (front->listener)
+                ends_in_time(keeper);
+        else
+                waitpid(keeper, NULL, 0);
 }
 
 static int connect_keeper(const char *path, pid_t *ret_pid, struct error *error) {
@@ -139,25 +155,23 @@ static int open_listener(struct front *front, struct error *error) {
         return listener_open(address ?: SYSTEM_SOCKET, 0666, &front->listener, error);
 }
 
-static int on_reload(sd_event_source *source, const struct signalfd_siginfo *info, void *userdata) {
-        CLEANUP(config_freep) struct config *config = NULL;
+static void on_reload(struct config *config, struct error *error, void *userdata) {
         struct front *front = userdata;
-        struct error error;
 
-        if (config_load(front->options->config_path, &config, &error) < 0 ||
-            (front->server && model_configure(&front->server->model, config, false, &error) < 0)) {
+        if (!config ||
+            (front->server && model_configure(&front->server->model, config, false, error) < 0)) {
                 log_message(LOG_ERR, MESSAGE_CONFIG_REFUSED,
-                            "Not reloading, so the old settings stay in force: %s.", error.text);
-                return 0;
+                            "Not reloading, so the old settings stay in force: %s.", error->text);
+                config_free(config);
+                return;
         }
         /* The answers bring their nodes' permissions up to date. */
         if (front->server)
                 TREE_FOREACH (struct device, device, &front->server->model.devices)
                         listings_query_device(front->server, device);
         config_free(front->config);
-        front->config = TAKE(config);
+        front->config = config;
         log_message(LOG_INFO, MESSAGE_RELOADED, "Reloaded %s.", front->config->path);
-        return 0;
 }
 
 static void describe(const struct front *front, char *text, size_t size) {
@@ -263,7 +277,7 @@ static int start(struct front *front, struct error *error) {
         if (r < 0)
                 return r;
         listener_refuse_fds(front->listener);
-        r = sd_event_add_signal(front->event, NULL, SIGHUP, on_reload, front);
+        r = reload_watch(front->event, front->options->config_path, on_reload, front);
         if (r >= 0)
                 r = sd_event_set_watchdog(front->event, true);
         if (r >= 0)

@@ -2,6 +2,7 @@
 
 /* The configuration, the socket file, the log and stopping. */
 
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/stat.h>
 #include <sysexits.h>
@@ -177,6 +178,39 @@ TEST(stop_is_clean_with_clients_at_work, .n_loops = 3) {
         ASSERT_EQ(process_state(keeper), 0);
         ck_assert_int_lt(access(d->socket, F_OK), 0);
         ck_assert_int_lt(access(d->keeper_socket, F_OK), 0);
+}
+
+/* Opens the FIFO that stands for a slow directory service, once the front end is reading it. */
+static int await_reader(const char *fifo) {
+        int fd;
+
+        WAIT_UNTIL((fd = open(fifo, O_WRONLY | O_NONBLOCK | O_CLOEXEC)) >= 0);
+        return fd;
+}
+
+TEST(slow_reload_holds_up_no_client_no_later_reload_and_no_stop, .n_loops = 2) {
+        struct daemon *d = DAEMON_START();
+        shmc *c = CONNECT(.timeout_usec = PATIENCE_USEC);
+        CLEANUP_CLOSE int fifo = -1;
+
+        ASSERT_SYS(unlink(d->config_path));
+        ASSERT_SYS(mkfifo(d->config_path, 0644));
+        ASSERT_SYS(kill(d->pid, SIGHUP));
+        fifo = await_reader(d->config_path);
+        shmc_release(ALLOC(c, 100));
+        shmc_disconnect(daemon_connect(d));
+
+        ASSERT_SYS(unlink(d->config_path));
+        write_file(d->config_path, "[Heap later]\n");
+        ASSERT_SYS(kill(d->pid, SIGHUP));
+        ASSERT_OK(shmc_sync(c));
+        if (_i == 0) {
+                closep(&fifo);
+                daemon_wait_for_log(d, "later");
+                shmc_release(ALLOC(c, 100, .heap = "later"));
+        }
+        shmc_disconnect(c);
+        daemon_stop(d);
 }
 
 static void allocate(struct child *parent, void *argument) {

@@ -3,6 +3,7 @@
 /* When the keeper dies its memory is gone, and everything else carries on. */
 
 #include <signal.h>
+#include <sys/prctl.h>
 
 #include "tests/survival/rig.h"
 
@@ -151,5 +152,28 @@ TEST(ids_never_come_again) {
                 else
                         daemon_restart(d, SIGKILL);
         }
+        shmc_disconnect(c);
+}
+
+/* At the front end's own end, and when it is replaced. */
+TEST(private_keeper_that_has_to_be_killed_is_reaped, .n_loops = 2) {
+        struct daemon *d = DAEMON_START(.model = "910b");
+        pid_t keeper = daemon_keeper_pid(d);
+        shmc *c = CONNECT();
+        shmc_buffer *b = ALLOC(c, 100, .heap = "@ascend:0", .flags = SHMC_NO_MAP);
+
+        /* What the front end leaves behind comes here, and stays a zombie. */
+        ASSERT_SYS(prctl(PR_SET_CHILD_SUBREAPER, 1));
+        SIMCTL("stall", format("*:pid=%d", keeper));
+        ASSERT_SYS(kill(_i ? keeper : d->pid, SIGTERM));
+        ASSERT_EQ(SIMCTL("wait-stalled").status, 0);
+        freeze(keeper);
+
+        if (_i)
+                shmc_disconnect(daemon_connect(d));
+        else
+                ASSERT_EQ(daemon_end_front(d, 0), 0);
+        ASSERT_EQ(process_state(keeper), 0);
+        shmc_release(b);
         shmc_disconnect(c);
 }

@@ -37,9 +37,36 @@ void configure(const struct daemon *d, const char *config) {
         ASSERT_SYS(rename(draft, d->config_path));
 }
 
-/* The second answer cannot come before the signal has been handled. */
+static bool all_threads_sleep(pid_t pid) {
+        CLEANUP(globfree) glob_t threads = {};
+        bool asleep = glob(format("/proc/%d/task/*", pid), GLOB_NOSORT, NULL, &threads) == 0;
+
+        for (size_t i = 0; asleep && i < threads.gl_pathc; i++)
+                asleep = process_state((pid_t)strtol(basename(threads.gl_pathv[i]), NULL, 10)) ==
+                         'S';
+        return asleep;
+}
+
+/* The worker is the second thread, and sleeps once it has handed the configuration back. */
+void wait_for_loading(pid_t front) {
+        CLEANUP(globfree) glob_t threads = {};
+
+        glob(format("/proc/%d/task/*", front), GLOB_NOSORT, NULL, &threads);
+        if (threads.gl_pathc > 1) {
+                pid_t thread = (pid_t)strtol(basename(threads.gl_pathv[1]), NULL, 10);
+
+                WAIT_UNTIL(process_state(thread) != 'R' && process_state(thread) != 'D');
+        }
+}
+
+/* A second answer cannot come before an earlier event has been handled. */
 void hang_up(shmc *c) {
-        ASSERT_SYS(kill((pid_t)daemon_status(c).pid, SIGHUP));
+        pid_t front = (pid_t)daemon_status(c).pid;
+
+        ASSERT_SYS(kill(front, SIGHUP));
+        daemon_status(c);
+        daemon_status(c);
+        wait_for_loading(front);
         daemon_status(c);
         daemon_status(c);
 }
@@ -68,20 +95,10 @@ bool has_spoken(const struct child *child) {
         return poll(&(struct pollfd){ .fd = child->fd, .events = POLLIN }, 1, 0) == 1;
 }
 
-static bool all_threads_sleep(pid_t pid) {
-        CLEANUP(globfree) glob_t threads = {};
-        bool asleep = glob(format("/proc/%d/task/*", pid), GLOB_NOSORT, NULL, &threads) == 0;
-
-        for (size_t i = 0; asleep && i < threads.gl_pathc; i++)
-                asleep = process_state((pid_t)strtol(basename(threads.gl_pathv[i]), NULL, 10)) ==
-                         'S';
-        return asleep;
-}
-
 /* Twice, because work may pass from one that has yet to be looked at to one that has been. */
 bool daemon_is_idle(const struct daemon *d) {
         for (int i = 0; i < 2; i++)
-                if (process_state(d->pid) != 'S' || !all_threads_sleep(d->keeper_pid))
+                if (!all_threads_sleep(d->pid) || !all_threads_sleep(d->keeper_pid))
                         return false;
         return process_state(d->pid) == 'S';
 }

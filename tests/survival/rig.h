@@ -14,6 +14,8 @@ struct daemon *daemon_for_device(int i, const char *config);
 void configure(const struct daemon *d, const char *config);
 /* Has the front end reload, and returns when it has tried. */
 void hang_up(shmc *c);
+/* After SIGHUP has been handled: waits until the files have been read, or the front end is gone. */
+void wait_for_loading(pid_t front);
 /* Starts the front end without waiting until it is ready. */
 void spawn_front(struct daemon *d);
 /* Starts the keeper alone, and returns as daemon_try_start(). */

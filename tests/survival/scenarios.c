@@ -277,6 +277,9 @@ static int try_reload(shmc *c, pid_t front, uint64_t mode) {
 
         ASSERT_SYS(kill(front, SIGHUP));
         r = expect(shmc_sync(c), 0);
+        r = r ?: expect(shmc_sync(c), 0);
+        wait_for_loading(front);
+        r = r ?: expect(shmc_sync(c), 0);
         r = r ?: expect(shmc_heap_get_info(c, OTHER_HEAP, &info), 0);
         return r ?: info.mode == mode ? 0 : -ENOMEM;
 }

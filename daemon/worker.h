@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #pragma once
 
-/* Threads for the calls that may block, so that the keeper's event loop never does. */
+/* Threads for the calls that may block, so that an event loop never does. */
 
 #include <pthread.h>
 #include <systemd/sd-event.h>
