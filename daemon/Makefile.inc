@@ -51,7 +51,9 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/model/set-rules.c \
 	daemon/model/set.c daemon/model/set.h \
 	daemon/model/token.c daemon/model/token.h \
+	daemon/model/turn.c daemon/model/turn.h \
 	daemon/model/user.c \
+	daemon/model/waitlist.c daemon/model/waitlist.h \
 	daemon/process.c daemon/process.h \
 	daemon/state/entries.c daemon/state/entries.h \
 	daemon/state/file.c daemon/state/file.h \

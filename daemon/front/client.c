@@ -8,9 +8,6 @@
 #include "daemon/front/request.h"
 #include "daemon/process.h"
 
-#define TURN_BYTES (16 * KIB)
-#define NOTICE_EFFORT 256
-
 struct client *client_free(struct client *client) {
         if (!client)
                 return NULL;
@@ -104,16 +101,16 @@ static ssize_t handle_notice(struct client *client) {
         if (!server_commit(client->server))
                 return 0;
         recv(client->lifeline, bytes, 0, MSG_DONTWAIT);
+        turns_add_effort(&client->server->model.turns, EFFORT_STEP + (size_t)n);
         return n;
 }
 
 static ssize_t handle_notices(struct client *client, uint64_t last) {
-        size_t effort = 0;
         ssize_t n = 0;
 
-        while (effort < TURN_BYTES && client->session->n_notices < last &&
-               (n = handle_notice(client)) > 0)
-                effort += NOTICE_EFFORT + (size_t)n;
+        while (!turn_is_spent(&client->server->model.turns) && client->session->n_notices < last)
+                if ((n = handle_notice(client)) <= 0)
+                        break;
         return n;
 }
 
@@ -165,6 +162,7 @@ int client_new(struct server *server, struct session *session, int lifeline, int
         if (r >= 0 && pidfd >= 0)
                 r = loop_watch(server->loop, &client->exit_watch, pidfd, EPOLLIN,
                                on_exit_of_process);
+        client->lifeline_watch.queue = client->exit_watch.queue = &session->user->turns;
         if (r < 0)
                 client_free(client);
         return r;

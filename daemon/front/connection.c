@@ -10,9 +10,7 @@
 #include "daemon/process.h"
 
 #define OUTPUT_MAX (64 * KIB) /* beyond this, no further request is read */
-#define TURN_BYTES (16 * KIB) /* of requests and replies */
 #define FDS_UNASKED 16        /* taken to be unread before the kernel is asked */
-#define PACKET_EFFORT 256     /* what any packet counts as */
 
 void connection_touch(struct connection *connection) {
         if (list_is_empty(&connection->dirty_link))
@@ -44,6 +42,7 @@ void connection_send(struct connection *connection, struct packet *packet) {
                 start_closing(connection);
                 return;
         }
+        turns_add_effort(&connection->server->model.turns, packet->wire.position);
         stream_queue(&connection->stream, packet);
         charge_output(connection);
         connection_touch(connection);
@@ -51,9 +50,34 @@ void connection_send(struct connection *connection, struct packet *packet) {
 
 void connection_abandon(struct connection *connection) {
         requests_abort(connection);
+        list_remove(&connection->ping_link);
         if (connection->client)
                 client_disconnect(TAKE(connection->client));
         start_closing(connection);
+}
+
+static void on_probed(struct server *server, struct keeper_reply *reply) {
+        server->keeper.is_probed = false;
+        LIST_FOREACH (struct connection, connection, &server->keeper.pinged, ping_link) {
+                list_remove(&connection->ping_link);
+                connection_send(connection, packet_new(PACKET_PING, connection->ping_tag));
+        }
+}
+
+/* A client goes on waiting for its requests for as long as its pings are answered. They may depend
+ * on the keeper, so that has to answer too. */
+void connection_ping(struct connection *connection, uint16_t tag) {
+        struct server *server = connection->server;
+        bool waits = connection->requests.root && list_is_empty(&connection->ping_link);
+
+        if (waits && !server->keeper.is_probed)
+                server->keeper.is_probed = keeper_probe(server, on_probed) >= 0;
+        if (waits && server->keeper.is_probed) {
+                connection->ping_tag = tag;
+                list_append(&server->keeper.pinged, &connection->ping_link);
+        } else {
+                connection_send(connection, packet_new(PACKET_PING, tag));
+        }
 }
 
 static void log_dropped(struct server *server, struct user *user, const struct identity *identity,
@@ -102,16 +126,12 @@ static void reject_length(struct connection *connection, const struct packet_hea
         connection_abandon(connection);
 }
 
-void connection_work(struct connection *connection) {
+static void work(struct connection *connection) {
+        struct turns *turns = &connection->server->model.turns;
         struct stream *stream = &connection->stream;
-        size_t effort = 0;
 
-        list_remove(&connection->busy_link);
-        connection_touch(connection);
-
-        while (stream_has_input(stream) &&
-               effort + stream->n_output_bytes < TURN_BYTES + (effort == 0 ? OUTPUT_MAX : 0) &&
-               takes_requests(connection)) {
+        requests_run_woken(connection);
+        while (stream_has_input(stream) && !turn_is_spent(turns) && takes_requests(connection)) {
                 struct received packet;
                 int r = stream_peek(stream, &packet);
 
@@ -123,7 +143,7 @@ void connection_work(struct connection *connection) {
                         break;
 
                 stream_next(stream, &packet);
-                effort += PACKET_EFFORT + packet.header.length;
+                turns_add_effort(turns, EFFORT_STEP + packet.header.length);
                 if (connection->state == CONNECTION_GREETING)
                         client_greet(connection, &packet);
                 else
@@ -146,8 +166,8 @@ static void on_event(struct watch *watch, uint32_t events) {
 
         if (r < 0)
                 start_closing(connection);
-        else if (r > 0)
-                connection_work(connection);
+        else
+                work(connection);
 }
 
 /* Until a client has read them, descriptors count against this process's limit. */
@@ -213,7 +233,6 @@ void connection_settle(struct connection *connection) {
         int held = flush(connection);
 
         list_remove(&connection->dirty_link);
-        list_remove(&connection->busy_link);
         if (held > 0)
                 events = EPOLLOUT | EPOLLET; /* reports each packet that the client reads */
         else if (stream_has_output(stream))
@@ -221,7 +240,7 @@ void connection_settle(struct connection *connection) {
 
         if (takes_requests(connection)) {
                 if (stream_has_input(stream) && stream_peek(stream, &next) != 0)
-                        list_append(&connection->server->busy, &connection->busy_link);
+                        loop_request_turn(connection->server->loop, &connection->watch);
                 else
                         events |= EPOLLIN;
         }
@@ -229,7 +248,6 @@ void connection_settle(struct connection *connection) {
         if (held >= 0 && connection->state < CONNECTION_CLOSING &&
             set_events(connection, events) >= 0)
                 return;
-        list_remove(&connection->busy_link);
         if (connection->state != CONNECTION_LINGERING)
                 socket_drain(stream->fd); /* the keeper may have a copy */
         finish_closing(connection);
@@ -244,7 +262,6 @@ void connection_free(struct connection *connection) {
         connection->user->used[LIMIT_CONNECTIONS]--;
         list_remove(&connection->link);
         list_remove(&connection->dirty_link);
-        list_remove(&connection->busy_link);
         closep(&connection->pidfd);
         free(connection->identity.groups);
         free(connection);
@@ -289,10 +306,12 @@ void connection_accept(int fd, void *userdata) {
         }
 
         connection->server = server;
+        connection->watch.queue = &connection->user->turns;
         connection->user->used[LIMIT_CONNECTIONS]++;
         stream_init(&connection->stream, fd, false);
         list_init(&connection->link);
         list_init(&connection->dirty_link);
-        list_init(&connection->busy_link);
+        list_init(&connection->woken);
+        list_init(&connection->ping_link);
         list_append(&server->connections, &connection->link);
 }

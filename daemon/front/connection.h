@@ -6,7 +6,7 @@
 #include "daemon/front/server.h"
 
 struct connection {
-        struct list link, dirty_link, busy_link;
+        struct list link, dirty_link;
         struct server *server;
         struct user *user;
         struct identity identity; /* its groups and pidfd go to the session */
@@ -28,14 +28,17 @@ struct connection {
         bool awaits_notices;
         struct client *client;
         struct tree requests; /* in progress, by tag */
+        struct list woken;    /* those to run again */
+        struct list ping_link;
+        uint16_t ping_tag;
 };
 
 /* Takes over @fd. @userdata is the server. */
 void connection_accept(int fd, void *userdata);
 void connection_free(struct connection *connection);
 
-/* Handles a bounded share of the requests that have arrived. */
-void connection_work(struct connection *connection);
+/* Answers a ping, perhaps later. */
+void connection_ping(struct connection *connection, uint16_t tag);
 /* Has connection_settle() called before this turn ends. */
 void connection_touch(struct connection *connection);
 /* Writes what is queued, and closes or frees the connection if it is time. */

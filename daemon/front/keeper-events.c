@@ -93,7 +93,8 @@ int keeper_handle_event(struct server *server, struct received *packet) {
         else if (packet->header.type == KEEPER_KIND)
                 r = handle_kind(server, &packet->payload);
         if (r > 0) {
-                list_splice(&server->woken, &server->parked);
+                LIST_FOREACH (struct request, request, &server->parked, link)
+                        request_run_again(request);
                 listings_check_devices(server);
         }
         return r;

@@ -48,6 +48,11 @@ int keeper_call_number(struct server *server, uint16_t type, uint64_t number, ke
         return keeper_call(server, packet, done, number, pointer);
 }
 
+/* No client has this number, and every version of the keeper answers all the same. */
+int keeper_probe(struct server *server, keeper_reply_fn *done) {
+        return keeper_call_number(server, KEEPER_REMOVE_CLIENT, 0, done, NULL);
+}
+
 int keeper_store_state(struct server *server, int fd, keeper_reply_fn *done) {
         struct packet *packet = keeper_packet(server, KEEPER_STORE_STATE);
         int r = packet ? packet_add_fd(packet, fd) : -ENOMEM;

@@ -275,16 +275,20 @@ static void run(struct request *request) {
 
 void request_run_again(struct request *request) {
         timer_disarm(model_of(request), &request->timer);
-        list_append(&request->server->woken, &request->link);
+        list_append(&request->connection->woken, &request->link);
+        loop_request_turn(request->server->loop, &request->connection->watch);
 }
 
-void requests_run_woken(struct server *server) {
-        struct request *request = LIST_FIRST(&server->woken, struct request, link);
+void requests_run_woken(struct connection *connection) {
+        struct request *request = LIST_FIRST(&connection->woken, struct request, link);
 
-        if (request) {
-                list_remove(&request->link);
-                run(request);
-        }
+        if (!request)
+                return;
+        list_remove(&request->link);
+        turns_add_effort(&connection->server->model.turns, request->in.size);
+        run(request);
+        if (!list_is_empty(&connection->woken))
+                loop_request_turn(connection->server->loop, &connection->watch);
 }
 
 bool request_is_due(struct connection *connection, const struct received *packet) {
@@ -377,7 +381,7 @@ void request_start(struct connection *connection, const struct received *packet)
         struct error error;
 
         if (packet->header.type == PACKET_PING)
-                connection_send(connection, packet_new(PACKET_PING, packet->header.tag));
+                connection_ping(connection, packet->header.tag);
         else if (request_new(connection, packet, &request, &error) < 0)
                 request_reject(connection, &packet->header, &error);
         else if (request)

@@ -61,7 +61,7 @@ void request_cancel(struct connection *connection, uint16_t tag, uint64_t sequen
 void requests_abort(struct connection *connection);
 void request_run_again(struct request *request);
 /* Runs one of those that are due to run again. */
-void requests_run_woken(struct server *server);
+void requests_run_woken(struct connection *connection);
 
 /* For handlers. */
 

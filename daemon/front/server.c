@@ -24,14 +24,14 @@ int server_new(struct loop *loop, const struct config *config, int keeper_fd, pi
         server->handles_max = min_u64(HANDLES_MAX, process_fd_limit() / 16 + 1);
         server->keeper.pid = keeper_pid;
         stream_init(&server->keeper.stream, keeper_fd, true);
+        list_init(&server->keeper.pinged);
         model_init(&server->model, &keeper_hooks);
+        loop->turns = &server->model.turns;
         state_init(&server->state, &server->model);
         list_init(&server->connections);
         list_init(&server->dirty);
-        list_init(&server->busy);
         list_init(&server->parked);
         list_init(&server->set_waiters);
-        list_init(&server->woken);
         list_init(&server->polling);
         list_init(&server->handle_age);
 
@@ -56,6 +56,7 @@ struct server *server_free(struct server *server) {
                 client_free(session->front);
         grants_forget_all(server);
         model_deinit(&server->model);
+        server->loop->turns = NULL;
         free(server);
         return NULL;
 }
@@ -80,12 +81,9 @@ static void compact(struct server *server) {
 }
 
 uint64_t server_settle(struct server *server) {
-        struct connection *connection = LIST_FIRST(&server->busy, struct connection, busy_link);
+        struct connection *connection;
 
-        if (connection)
-                connection_work(connection);
         model_work(&server->model);
-        requests_run_woken(server);
         compact(server);
 
         while (server_commit(server) &&
@@ -94,8 +92,8 @@ uint64_t server_settle(struct server *server) {
         if (server->failure.code == 0)
                 keeper_flush(server);
 
-        if (!list_is_empty(&server->busy) || !list_is_empty(&server->woken) ||
-            state_has_work(&server->state))
+        server->model.turns.are_held = state_is_backed_up(&server->state);
+        if (state_has_work(&server->state))
                 return 0;
         return min_u64(model_deadline(&server->model), server->keeper.retry ?: NEVER);
 }

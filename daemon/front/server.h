@@ -31,14 +31,14 @@ struct server {
                 uint64_t retry; /* when to write again after the kernel was short of something */
                 pid_t pid;
                 bool lost;
+                struct list pinged; /* connections whose pings wait for a sign of its life */
+                bool is_probed;
         } keeper;
 
         struct list connections;
         struct list dirty;       /* connections to flush or close */
-        struct list busy;        /* connections with requests that had to wait for their turn */
         struct list parked;      /* requests that wait for a device to open */
         struct list set_waiters; /* requests that wait for a set to change */
-        struct list woken;       /* requests to run again */
         struct list polling;     /* requests that wait for the devices' free memory */
 
         struct tree handles;    /* that any client can be given without asking the keeper */

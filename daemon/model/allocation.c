@@ -27,15 +27,18 @@ int allocation_check_request(const struct msg_alloc *request, struct error *erro
 }
 
 static void make_ready(struct model *model, struct allocation *allocation) {
-        struct heap *heap = allocation->heap;
-
-        list_append(&heap->ready, &allocation->link);
-        if (list_is_empty(&heap->ready_link))
-                list_append(&model->ready_heaps, &heap->ready_link);
+        turn_request(&model->turns, &allocation->user->turns, &allocation->turn);
 }
 
 static void on_timer(struct model *model, struct timer *timer) {
         make_ready(model, CONTAINER_OF(timer, struct allocation, timer));
+}
+
+static void take_turn(struct turns *turns, struct turn *turn) {
+        struct allocation *allocation = CONTAINER_OF(turn, struct allocation, turn);
+
+        if (!list_is_empty(&allocation->link) || !waitlist_defer(allocation))
+                allocation_try(model_of_turns(turns), allocation);
 }
 
 int allocation_new(struct heap *heap, struct receipt *receipt, const struct msg_alloc *request,
@@ -52,6 +55,7 @@ int allocation_new(struct heap *heap, struct receipt *receipt, const struct msg_
                                            .user = receipt->session->user,
                                            .flags = request->flags };
         list_init(&allocation->link);
+        turn_init(&allocation->turn, take_turn);
         memset(allocation->items, 0, items_size);
         allocation->label = memcpy(allocation->items + n, request->label, label_size);
         if ((request->flags | heap->settings.flags) & (PROTO_GUARD | PROTO_GUARD_FRONT) &&
@@ -76,6 +80,7 @@ static void finish(struct model *model, struct allocation *allocation, const str
 
         list_remove(&allocation->link);
         timer_disarm(model, &allocation->timer);
+        turn_cancel(&allocation->turn);
         placement_undo(model, allocation);
         heap->n_allocations--;
         if (frees_room)
@@ -197,24 +202,17 @@ static int create_segments(struct model *model, struct allocation *allocation,
         return 0;
 }
 
-static void wait_for_room(struct model *model, struct allocation *allocation, uint64_t deadline) {
-        struct heap *heap = allocation->heap;
-
-        list_append(&heap->waiting, &allocation->link);
-        if (list_is_empty(&heap->waiting_link))
-                list_append(&heap->device->waiting_heaps, &heap->waiting_link);
-        timer_arm(model, &allocation->timer, deadline);
-}
-
-static void attempt(struct model *model, struct allocation *allocation) {
+void allocation_try(struct model *model, struct allocation *allocation) {
         struct heap *heap = allocation->heap;
         bool hopeless = true;
         struct error error;
         int r;
 
         timer_disarm(model, &allocation->timer);
+        turn_cancel(&allocation->turn);
+        turns_add_effort(&model->turns, allocation->n_items * EFFORT_ITEM);
         if (allocation->awaits_dying && heap->device->dying > 0) {
-                wait_for_room(model, allocation, NEVER);
+                waitlist_add(allocation, true);
                 return;
         }
         allocation->awaits_dying = false;
@@ -227,32 +225,19 @@ static void attempt(struct model *model, struct allocation *allocation) {
                 list_append(&heap->device->preparing, &allocation->link);
                 advance(model, allocation);
         } else if (r == -EAGAIN) {
-                wait_for_room(model, allocation, NEVER);
+                waitlist_add(allocation, true);
         } else if (r < 0 && !hopeless && now_usec() < allocation->deadline) {
-                wait_for_room(model, allocation, allocation->deadline);
+                waitlist_add(allocation, false);
+                timer_arm(model, &allocation->timer, allocation->deadline);
         } else {
                 finish(model, allocation, &error);
         }
 }
 
-/* One round of tries ends before the next begins, or a stream of wake-ups would starve its tail. */
-static void start_round(struct heap *heap) {
-        if (heap->is_woken && list_is_empty(&heap->ready)) {
-                heap->is_woken = false;
-                list_splice(&heap->ready, &heap->waiting);
-        }
-}
-
 void allocation_start(struct model *model, struct allocation *allocation) {
         placement_sample(model, allocation);
-        /* Those who have waited get the first go at room that has just come free. */
-        start_round(allocation->heap);
-        if (allocation->heap->is_woken)
-                list_append(&allocation->heap->waiting, &allocation->link);
-        else if (list_is_empty(&allocation->heap->ready))
-                attempt(model, allocation);
-        else
-                make_ready(model, allocation);
+        if (!waitlist_defer(allocation))
+                allocation_try(model, allocation);
 }
 
 void allocation_cancel(struct model *model, struct allocation *allocation) {
@@ -262,36 +247,6 @@ void allocation_cancel(struct model *model, struct allocation *allocation) {
         allocation->user->used[LIMIT_REQUESTS]++;
         if (!allocation->clearing)
                 finish(model, allocation, NULL);
-}
-
-void allocations_wake_heap(struct model *model, struct heap *heap) {
-        list_remove(&heap->waiting_link);
-        if (list_is_empty(&heap->waiting))
-                return;
-        heap->is_woken = true;
-        if (list_is_empty(&heap->ready_link))
-                list_append(&model->ready_heaps, &heap->ready_link);
-}
-
-void allocations_wake_device(struct model *model, struct device *device) {
-        LIST_FOREACH (struct heap, heap, &device->waiting_heaps, waiting_link)
-                allocations_wake_heap(model, heap);
-}
-
-void allocations_retry(struct model *model) {
-        struct heap *heap = LIST_FIRST(&model->ready_heaps, struct heap, ready_link);
-        struct allocation *allocation;
-
-        if (!heap)
-                return;
-        start_round(heap);
-        allocation = LIST_FIRST(&heap->ready, struct allocation, link);
-        if (!allocation) {
-                list_remove(&heap->ready_link);
-                return;
-        }
-        list_append(&model->ready_heaps, &heap->ready_link);
-        attempt(model, allocation);
 }
 
 void allocations_advance(struct model *model, struct device *device) {
@@ -323,8 +278,8 @@ static void recover(struct model *model, struct allocation *allocation, bool onl
         if (reclaims)
                 segments_reclaim(model, device, NULL);
 
+        list_remove(&allocation->link);
         if (was_frugal) {
-                list_remove(&allocation->link);
                 timer_arm(model, &allocation->timer,
                           min_u64(allocation->deadline, now_usec() + DRIVER_FULL_RETRY_USEC));
         } else {

@@ -17,7 +17,7 @@ struct allocation_item {
 };
 
 struct allocation {
-        struct list link; /* on its heap's waiting or ready list, or its device's preparing list */
+        struct list link; /* on its heap's waitlist, or its device's preparing list */
         struct heap *heap;
         struct receipt *receipt; /* receives the references; NULL once cancelled */
         struct user *user;
@@ -25,6 +25,9 @@ struct allocation {
         const char *label; /* kept behind the items */
         uint64_t deadline;
         struct timer timer;
+        struct turn turn; /* for its next try */
+        struct needs needs;
+        unsigned n_yields;
 
         /* Called once unless it is cancelled, perhaps from within allocation_start(). @error is
          * NULL on success. The allocation is freed afterwards. */
@@ -48,12 +51,8 @@ int allocation_new(struct heap *heap, struct receipt *receipt, const struct msg_
                    struct allocation **ret, struct error *error);
 void allocation_start(struct model *model, struct allocation *allocation);
 void allocation_cancel(struct model *model, struct allocation *allocation);
-
-/* There may be room now. */
-void allocations_wake_heap(struct model *model, struct heap *heap);
-void allocations_wake_device(struct model *model, struct device *device);
-/* Gives one woken allocation its next try. */
-void allocations_retry(struct model *model);
+/* For its waitlist. This may free it. */
+void allocation_try(struct model *model, struct allocation *allocation);
 
 /* The keeper's answers. @error is NULL on success. */
 void allocations_advance(struct model *model, struct device *device);

@@ -53,7 +53,7 @@ static void apply_heap(struct model *model, struct heap *heap, const struct heap
         if (!same_access(&heap->settings, &wanted->settings))
                 heap_retire_segments(model, heap);
         if (moves)
-                list_remove(&heap->waiting_link);
+                list_remove(&heap->waitlist.device_link);
         heap->device = device;
         heap->origin = HEAP_CONFIGURED;
         heap->settings = wanted->settings;
@@ -95,10 +95,10 @@ int model_configure(struct model *model, const struct config *config, bool start
         }
 
         model->config = config;
-        TREE_FOREACH (struct device, device, &model->devices) {
+        TREE_FOREACH (struct device, device, &model->devices)
                 device_configure(model, device);
-                allocations_wake_device(model, device);
-        }
+        TREE_FOREACH (struct heap, heap, &model->heaps)
+                allocations_reconsider(model, heap);
         LIST_FOREACH (struct heap_config, wanted, &config->heaps, link) {
                 struct heap *heap = heap_find(model, wanted->name);
 

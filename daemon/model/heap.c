@@ -36,10 +36,7 @@ struct heap *heap_new(struct model *model, uint64_t id, const char *name, struct
         heap->removed = removed;
         pool_init(&heap->pool);
         list_init(&heap->segments);
-        list_init(&heap->waiting);
-        list_init(&heap->waiting_link);
-        list_init(&heap->ready);
-        list_init(&heap->ready_link);
+        waitlist_init(&heap->waitlist);
         tree_insert(&model->heaps, &heap->node);
         model->n_named_heaps += !removed && !strchr(name, '@');
         return heap;
@@ -57,8 +54,7 @@ void heap_free(struct model *model, struct heap *heap) {
         model_unsave(model, THING_HEAP, heap);
         heap_unname(model, heap);
         tree_remove(&model->heaps, &heap->node);
-        list_remove(&heap->waiting_link);
-        list_remove(&heap->ready_link);
+        waitlist_deinit(&heap->waitlist);
         free(heap);
 }
 

@@ -3,6 +3,7 @@
 
 #include "daemon/model/device.h"
 #include "daemon/model/pool.h"
+#include "daemon/model/waitlist.h"
 
 #define HEAP_NAME_SIZE 96 /* enough for "UID@DEVICE" too */
 
@@ -35,9 +36,7 @@ struct heap {
         void *sets; /* for tsearch() */
 
         size_t n_allocations;
-        struct list waiting, waiting_link; /* allocations without room; on the device's list */
-        struct list ready, ready_link;     /* those to try again; on the model's list */
-        bool is_woken;                     /* the waiting ones are due for a round of tries */
+        struct waitlist waitlist;
 };
 
 /* NULL without memory. The name is free unless @removed. The caller saves the heap. */

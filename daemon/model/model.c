@@ -45,8 +45,7 @@ static uint64_t read_boot_id(struct model *model) {
 
 void model_init(struct model *model, const struct model_hooks *hooks) {
         *model = (struct model){ .hooks = hooks, .token_budget = TOKENS_PER_TURN };
-        list_init(&model->ended_sessions);
-        list_init(&model->ready_heaps);
+        turns_init(&model->turns);
         model->boot = read_boot_id(model);
 }
 
@@ -58,6 +57,7 @@ void model_init(struct model *model, const struct model_hooks *hooks) {
 static void user_free(struct model *model, struct user *user) {
         for (size_t i = 0; i < N_LIMITS; i++)
                 assert(user->used[i] == 0);
+        list_remove(&user->turns.link);
         tree_remove(&model->users, &user->node);
         free(user);
 }
@@ -119,8 +119,6 @@ static uint64_t timer_deadline(const struct timer *timer) {
 }
 
 uint64_t model_deadline(const struct model *model) {
-        if (!list_is_empty(&model->ended_sessions) || !list_is_empty(&model->ready_heaps))
-                return 0;
         return timer_deadline(TREE_FROM(&model->timers, 0, struct timer));
 }
 
@@ -135,7 +133,5 @@ void model_work(struct model *model) {
                 timer_disarm(model, timer);
                 timer->expire(model, timer);
         }
-        sessions_reap(model);
-        allocations_retry(model);
         model->token_budget = TOKENS_PER_TURN;
 }

@@ -13,6 +13,7 @@
 #include "base/tree.h"
 #include "daemon/config.h"
 #include "daemon/log.h"
+#include "daemon/model/turn.h"
 
 struct allocation;
 struct model;
@@ -65,6 +66,7 @@ struct user {
         uint64_t used[N_LIMITS];
         uint64_t n_sessions; /* the connections' limit applies to these too */
         struct rate_limit ordinary_log, damage_log;
+        struct turn_queue turns;
 };
 
 struct model {
@@ -83,8 +85,7 @@ struct model {
         size_t n_named_heaps;
         size_t n_holds, n_attachments, n_openings, n_members;
 
-        struct list ended_sessions; /* that still hold something */
-        struct list ready_heaps;    /* with allocations to try again */
+        struct turns turns;
 
         size_t token_budget; /* how many more may be freed wholesale in this turn */
 
@@ -93,6 +94,10 @@ struct model {
         uint8_t random[1024];
         size_t n_random;
 };
+
+static inline struct model *model_of_turns(struct turns *turns) {
+        return CONTAINER_OF(turns, struct model, turns);
+}
 
 #define TOKENS_PER_TURN 2048
 
@@ -106,7 +111,7 @@ void model_deinit(struct model *model);
 int model_configure(struct model *model, const struct config *config, bool starting,
                     struct error *error);
 
-/* When model_work() is next due on CLOCK_MONOTONIC: 0 for at once, or NEVER. */
+/* When model_work() is next due on CLOCK_MONOTONIC, or NEVER. */
 uint64_t model_deadline(const struct model *model);
 /* Does a bounded share of what is due. */
 void model_work(struct model *model);

@@ -131,6 +131,18 @@ struct extent *pool_find(struct pool *pool, uint32_t size, uint32_t alignment,
         return before;
 }
 
+uint64_t pool_hole_bound(const struct pool *pool) {
+        for (unsigned word = ARRAY_SIZE(pool->occupied); word-- > 0;)
+                if (pool->occupied[word]) {
+                        unsigned top = word * 64 + 63 - __builtin_clzll(pool->occupied[word]);
+                        unsigned shift = top < SUBCLASSES ? 0 : top / SUBCLASSES - 1;
+                        uint64_t next_units = (uint64_t)(top + 1 - shift * SUBCLASSES) << shift;
+
+                        return (next_units - 1) * POOL_QUANTUM;
+                }
+        return 0;
+}
+
 void pool_give_back(struct pool *pool, struct extent *extent) {
         struct extent *before = extent->before;
 

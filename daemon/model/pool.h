@@ -43,6 +43,8 @@ void pool_remove_span(struct pool *pool, struct span *span);
 /* The extent whose hole has room, and where; or NULL. Alignment counts from the start of a span. */
 struct extent *pool_find(struct pool *pool, uint32_t size, uint32_t alignment,
                          uint32_t *ret_offset);
+/* No hole is larger, and one is nearly as large. */
+uint64_t pool_hole_bound(const struct pool *pool);
 /* Puts @extent into the hole behind @before. Returns false unless that contains the range. */
 bool pool_place(struct pool *pool, struct extent *before, struct extent *extent, uint64_t offset,
                 uint64_t size);

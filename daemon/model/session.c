@@ -2,7 +2,7 @@
 #include "base/account.h"
 #include "daemon/model/set.h"
 
-#define REAPED_PER_TURN 1024
+static void reap(struct turns *turns, struct turn *turn);
 
 static bool in_group(const struct identity *identity, uint32_t gid) {
         return identity->gid == gid ||
@@ -39,7 +39,7 @@ struct session *session_new(struct model *model, uint64_t id, uint32_t uid) {
         *session = (struct session){ .node.key = id,
                                      .user = user,
                                      .identity = { .uid = uid, .gid = NO_ID } };
-        list_init(&session->ended_link);
+        turn_init(&session->reaping, reap);
         user->n_sessions++;
         tree_insert(&model->sessions, &session->node);
         return session;
@@ -48,7 +48,7 @@ struct session *session_new(struct model *model, uint64_t id, uint32_t uid) {
 void session_free(struct model *model, struct session *session) {
         model_unsave(model, THING_SESSION, session);
         tree_remove(&model->sessions, &session->node);
-        list_remove(&session->ended_link);
+        turn_cancel(&session->reaping);
         session->user->n_sessions--;
         free(session->identity.groups);
         free(session);
@@ -56,7 +56,7 @@ void session_free(struct model *model, struct session *session) {
 
 void session_end(struct model *model, struct session *session) {
         session->ended = true;
-        list_append(&model->ended_sessions, &session->ended_link);
+        turn_request(&model->turns, &session->user->turns, &session->reaping);
         model_save(model, THING_SESSION, session);
 }
 
@@ -88,17 +88,16 @@ static size_t reap_one(struct model *model, struct session *session) {
         return 0;
 }
 
-void sessions_reap(struct model *model) {
-        struct session *session = LIST_FIRST(&model->ended_sessions, struct session, ended_link);
-        size_t effort = 0, step = 1;
+static void reap(struct turns *turns, struct turn *turn) {
+        struct session *session = CONTAINER_OF(turn, struct session, reaping);
+        struct model *model = model_of_turns(turns);
+        size_t step = 1;
 
-        if (!session)
-                return;
-        while (effort < REAPED_PER_TURN && (step = reap_one(model, session)) > 0)
-                effort += step;
+        while (!turn_is_spent(turns) && (step = reap_one(model, session)) > 0)
+                turns_add_effort(turns, step * EFFORT_ITEM);
 
         if (step == 0 && model->hooks->forget(model, session) >= 0)
                 session_free(model, session);
         else
-                list_append(&model->ended_sessions, &session->ended_link);
+                turn_request(turns, &session->user->turns, turn);
 }

@@ -36,7 +36,7 @@ struct session {
         struct heap *own_heap;   /* the one that it used last; own heaps are never removed */
 
         bool ended;
-        struct list ended_link;
+        struct turn reaping;
         void *front; /* the front end's own */
 };
 
@@ -46,7 +46,6 @@ struct session *session_new(struct model *model, uint64_t id, uint32_t uid);
 void session_free(struct model *model, struct session *session);
 /* What it holds is let go over the next turns. Its allocations have been cancelled. */
 void session_end(struct model *model, struct session *session);
-void sessions_reap(struct model *model);
 
 bool session_is_administrator(const struct model *model, const struct session *session);
 struct log_subject session_log_subject(const struct session *session, const char *message_id);

@@ -224,7 +224,12 @@ int state_work(struct state *state) {
                state->cursor.stage < N_STAGES)
                 effort += copy_next(state);
         state->offered = state->successor.fd >= 0 && state->cursor.stage == N_STAGES;
+        state->offered_length = state->successor.length;
         return state->offered ? state->successor.fd : -1;
+}
+
+bool state_is_backed_up(const struct state *state) {
+        return state->offered && state->successor.length > 2 * state->offered_length + SPARE_BYTES;
 }
 
 void state_handed_over(struct state *state, bool accepted) {

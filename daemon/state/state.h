@@ -24,8 +24,9 @@ struct state {
         struct state_file current, successor, outdated;
         int error; /* the current file lacks a change, so nothing more may be committed */
 
-        struct place cursor;                /* what lies before it is in the successor */
-        bool offered;                       /* the keeper has been sent the successor */
+        struct place cursor; /* what lies before it is in the successor */
+        bool offered;        /* the keeper has been sent the successor */
+        size_t offered_length;
         struct state_measure fresh, copied; /* of the current file; of the successor */
         size_t seen_length;                 /* of the current file at the last turn */
         uint64_t next_attempt;
@@ -51,4 +52,7 @@ int state_work(struct state *state);
 /* Starts a compaction, unless one is under way. state_work() does so when it is worth it. */
 void state_begin_successor(struct state *state);
 bool state_has_work(const struct state *state);
+/* Whether changes have to wait until the keeper has taken the successor, or both files would grow
+ * without limit. */
+bool state_is_backed_up(const struct state *state);
 void state_handed_over(struct state *state, bool accepted);
