@@ -35,9 +35,13 @@ struct run {
         const struct buffer *buffers[RUN_MAX];
 };
 
+static inline uint64_t padded_size(const struct device *device, uint64_t size) {
+        return hal_padded_size(device->info.features, size);
+}
+
 /* The room that a buffer of @size takes in a packed segment. */
 static inline uint64_t packed_size(const struct device *device, uint64_t size) {
-        return align_up(max_u64(size, 1), device->info.alignment);
+        return align_up(max_u64(padded_size(device, size), 1), device->info.alignment);
 }
 
 static inline uint64_t buffer_offset(const struct buffer *buffer) {

@@ -17,6 +17,8 @@
  * one is lost to large buffers for as long as any small one stays. */
 #define PACKED_GROWTH_SHARE 4
 #define PACKED_LARGE_SHARE 256
+/* Padding takes round sizes just past a granule, so a segment for one would stay half empty. */
+#define PACKED_PADDED_BUFFERS 8
 
 /* Sampled guards stay a small part of a heap's memory, and of its clients' mappings. */
 #define SAMPLED_MAX 1024
@@ -53,7 +55,7 @@ static struct plan plan_guarded(const struct allocation *allocation, uint64_t si
         return (struct plan){
                 .flags = PROTO_GUARD | (allocation->flags & (PROTO_DEDICATED | PROTO_GUARD_FRONT)),
                 .layout = layout_guarded(&(struct layout_request){
-                        .size = size,
+                        .size = padded_size(device, size),
                         .alignment = allocation->alignment,
                         .guard_size = allocation->guard_size ?: page_size(),
                         .granularity = device->info.granularity,
@@ -63,7 +65,9 @@ static struct plan plan_guarded(const struct allocation *allocation, uint64_t si
 }
 
 static struct plan plan_item(const struct allocation *allocation, uint64_t size) {
-        uint64_t granularity = allocation->heap->device->info.granularity;
+        const struct device *device = allocation->heap->device;
+        uint64_t own_size =
+                align_up(max_u64(padded_size(device, size), 1), device->info.granularity);
 
         if (allocation->flags & PROTO_GUARD)
                 return plan_guarded(allocation, size);
@@ -71,7 +75,7 @@ static struct plan plan_item(const struct allocation *allocation, uint64_t size)
                 return (struct plan){ .flags = PROTO_PACKED };
         return (struct plan){ .flags = allocation->flags & (PROTO_DEDICATED | PROTO_DRAFT |
                                                             PROTO_TABLE | PROTO_SEALABLE),
-                              .layout.segment_size = align_up(max_u64(size, 1), granularity) };
+                              .layout.segment_size = own_size };
 }
 
 static void add_sampled_guard(const struct model *model, const struct allocation *allocation,
@@ -182,6 +186,8 @@ static uint64_t choose_packed_size(const struct allocation *allocation, size_t i
         if (!allocation->frugal) {
                 wanted = min_u64(heap->packed / PACKED_GROWTH_SHARE,
                                  heap_max_size(heap) / PACKED_LARGE_SHARE);
+                if (device_has(device, HAL_PADS_TAILS))
+                        wanted = max_u64(wanted, PACKED_PADDED_BUFFERS * stride);
                 wanted = min_u64(max_u64(wanted, PACKED_SEGMENT_MIN),
                                  heap_max_size(heap) / PACKED_SEGMENT_SHARE);
         }

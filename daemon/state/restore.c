@@ -460,13 +460,18 @@ static int rebuild_pools(struct model *model, struct error *error) {
         for (size_t i = 0; i < n; i++) {
                 struct buffer *buffer = all[i].buffer;
                 struct heap *heap = buffer->segment->heap;
+                uint64_t end = i + 1 < n && all[i + 1].segment == all[i].segment
+                                       ? all[i + 1].offset
+                                       : buffer->segment->size;
+                /* A front end that knew of no padding may have left no room for it. */
+                uint64_t size =
+                        min_u64(packed_size(heap->device, buffer->size), end - all[i].offset);
                 struct extent *before = i > 0 && all[i - 1].segment == all[i].segment
                                                 ? &all[i - 1].buffer->extent
                                                 : &buffer->segment->span.start;
 
-                if (all[i].offset % POOL_QUANTUM != 0 ||
-                    !pool_place(&heap->pool, before, &buffer->extent, all[i].offset,
-                                packed_size(heap->device, buffer->size)))
+                if (all[i].offset % POOL_QUANTUM != 0 || size < max_u64(buffer->size, 1) ||
+                    !pool_place(&heap->pool, before, &buffer->extent, all[i].offset, size))
                         return fail(error, -EUCLEAN, "buffer %" PRIu64 " overlaps another",
                                     buffer->node.key);
         }

@@ -2,6 +2,8 @@
 #include <sys/mman.h>
 
 #include "tests/conformance/target.h"
+#include "tests/guards/probe.h"
+#include "tests/support/sets.h"
 
 static uintptr_t address_of(const shmc_buffer *b) {
         return (uintptr_t)shmc_buffer_address(b);
@@ -31,6 +33,33 @@ CONFORMANCE(buffers_of_every_size_keep_their_contents) {
                 ASSERT_FILLED(buffers[i], i + 1);
                 ck_assert_ptr_null(shmc_release(buffers[i]));
         }
+}
+
+/* What aclrtMalloc() adds before the 950, by the vendor's manual. */
+static uint64_t with_padding(const struct target *t, uint64_t size) {
+        return t->features & HAL_PADS_TAILS ? (size + 31) / 32 * 32 + 32 : size;
+}
+
+CONFORMANCE(the_padding_behind_a_buffer_is_its_own) {
+        const uint64_t sizes[] = { 480, 481, 512, 512, t->granularity, 10 * MIB };
+        shmc_set *draft = OPEN_DRAFT(t->c, "net", .heap = t->heap, .flags = SHMC_BUILD);
+        shmc_buffer *buffers[ARRAY_SIZE(sizes) + 3];
+        size_t n = ARRAY_SIZE(sizes);
+
+        t->uses_quarantine = true;
+        ASSERT_OK(shmc_alloc_many(t->c, n, sizes, SHMC_OPTIONS(alloc, .heap = t->heap), buffers));
+        buffers[n++] = ALLOC(t->c, t->granularity, .heap = t->heap, .flags = SHMC_DEDICATED);
+        buffers[n++] = ALLOC(t->c, 512, .heap = t->heap, .flags = SHMC_GUARD);
+        buffers[n++] = set_alloc(draft, t->granularity);
+        for (size_t i = 0; i < n; i++) {
+                uint64_t padded = with_padding(t, shmc_buffer_size(buffers[i]));
+
+                ck_assert_uint_le(padded, shmc_buffer_size(buffers[i]) + slack_after(buffers[i]));
+                for (size_t j = 0; j < n; j++)
+                        ck_assert(i == j || start_of(buffers[j]) - start_of(buffers[i]) >= padded);
+        }
+        shmc_release_many(n, buffers);
+        shmc_set_close(draft);
 }
 
 CONFORMANCE(alignment_holds_in_every_mapping) {

@@ -55,16 +55,17 @@ static void expect_access(const struct target *t, const shmc_buffer *b, uintptr_
 static void examine(const struct target *t, const shmc_buffer *b, const struct shape *shape) {
         uint64_t guard = shape->guard_size ?: page_size();
         uint64_t canary_guard = t->features & HAL_GUARDS_FAULT ? 0 : guard;
+        uint64_t padding = hal_padded_size(t->features, shape->size) - shape->size;
         uintptr_t first = start_of(b) - slack_before(b), last = end_of(b) + slack_after(b);
 
         ASSERT_EQ(shmc_buffer_flags(b), shape->flags | SHMC_GUARD);
         ASSERT_EQ(start_of(b) % shape->alignment, 0);
-        ASSERT(slack_before(b) >= canary_guard && slack_after(b) >= canary_guard,
-               "the canary is shorter than guard_size");
+        ASSERT(slack_before(b) >= canary_guard && slack_after(b) >= canary_guard + padding,
+               "the canary is shorter than guard_size and the padding");
         if (shape->flags & SHMC_GUARD_FRONT)
                 ASSERT_EQ(slack_before(b), canary_guard);
         else
-                ASSERT(slack_after(b) - canary_guard < shape->alignment,
+                ASSERT(slack_after(b) - canary_guard - padding < shape->alignment,
                        "%" PRIu64 " bytes end too far from the rear guard", shape->size);
 
         for (uintptr_t at = start_of(b); at < end_of(b); at += t->granularity)

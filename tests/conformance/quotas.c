@@ -33,7 +33,7 @@ CONFORMANCE(quota_bounds_the_bytes_in_segments) {
         shmc_release_many(n, buffers);
         if (!t->is_host)
                 ASSERT_OK(shmc_sync(t->c));
-        buffers[0] = ALLOC(t->c, TARGET_HEAP_SIZE, .heap = t->heap);
+        buffers[0] = ALLOC(t->c, filling(TARGET_HEAP_SIZE), .heap = t->heap);
         ASSERT_EQ(heap_info(t->c, t->heap).reserved, TARGET_HEAP_SIZE);
         shmc_release(buffers[0]);
 }
@@ -45,14 +45,14 @@ static void wait_for_room(struct child *parent, void *argument) {
 
         meet(parent);
         tell(parent, "asking");
-        b = ALLOC(c, TARGET_HEAP_SIZE, .heap = t->heap, .wait_usec = SHMC_FOREVER);
+        b = ALLOC(c, filling(TARGET_HEAP_SIZE), .heap = t->heap, .wait_usec = SHMC_FOREVER);
         tell_number(parent, now_usec());
         shmc_release(b);
 }
 
 CONFORMANCE(waiters_get_room_in_turn) {
         struct child *waiters[] = { child_start(wait_for_room, t), child_start(wait_for_room, t) };
-        shmc_buffer *b = ALLOC(t->c, TARGET_HEAP_SIZE, .heap = t->heap);
+        shmc_buffer *b = ALLOC(t->c, filling(TARGET_HEAP_SIZE), .heap = t->heap);
         uint64_t released;
 
         for (size_t i = 0; i < ARRAY_SIZE(waiters); i++) {

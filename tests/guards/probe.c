@@ -91,8 +91,8 @@ struct msg_damage find_damage(shmc *c, const shmc_buffer *b) {
 /* Only memory that has really gone back makes room for a buffer as large as the heap. */
 void drain_heap(shmc *c, const char *heap) {
         ASSERT_OK(shmc_sync(c));
-        shmc_release(ALLOC(c, heap_info(c, heap).max_size, .heap = heap, .flags = SHMC_NO_MAP,
-                           .wait_usec = PATIENCE_USEC));
+        shmc_release(ALLOC(c, filling(heap_info(c, heap).max_size), .heap = heap,
+                           .flags = SHMC_NO_MAP, .wait_usec = PATIENCE_USEC));
 }
 
 void forbid_core_dumps(void) {

@@ -158,7 +158,7 @@ TEST(segment_is_freed_only_after_its_importer_has_let_go, .n_loops = 2) {
         const char *letting_go = _i ? "halShmemCloseHandle" : "halMemRelease";
         struct child *child = child_start(import_and_release, NULL);
         shmc *c = daemon_connect(d);
-        shmc_buffer *b = ALLOC(c, 32 * MIB, .heap = "card");
+        shmc_buffer *b = ALLOC(c, filling(32 * MIB), .heap = "card");
 
         SIMCTL("stall", format("%s:pid=%d", letting_go, child->pid));
         tell(child, EXPORT(b));
@@ -189,7 +189,7 @@ TEST(unused_mapping_keeps_its_segment_on_the_account, .n_loops = 2) {
         shmc_release(b);
         ASSERT_OK(shmc_sync(c));
         WAIT_UNTIL(heap_info(c, "card").n_buffers == 0);
-        ASSERT_ALLOC_FAILS(c, 32 * MIB, -EDQUOT, "card", .heap = "card");
+        ASSERT_ALLOC_FAILS(c, filling(32 * MIB), -EDQUOT, "card", .heap = "card");
         ASSERT_EQ(heap_info(c, "card").reserved, reserved);
         ASSERT_EQ(strtoull(SIMCTL("used", "6").output, NULL, 10), reserved);
 
@@ -197,7 +197,7 @@ TEST(unused_mapping_keeps_its_segment_on_the_account, .n_loops = 2) {
                 child_kill(child);
         else
                 tell(child, "let go");
-        shmc_release(ALLOC(c, 32 * MIB, .heap = "card", .wait_usec = PATIENCE_USEC));
+        shmc_release(ALLOC(c, filling(32 * MIB), .heap = "card", .wait_usec = PATIENCE_USEC));
         finish(c);
 }
 

@@ -248,7 +248,8 @@ static void return_everything(struct model *m) {
                 ASSERT_OK(shmc_sync(m->connections[i]));
         ASSERT_EQ(count_mappings("memfd:shmd"), 0);
         for (size_t heap = 0; heap < N_HEAPS; heap++) {
-                shmc_release(ALLOC(m->connections[0], HEAP_SIZE, .heap = heap_names[heap]));
+                shmc_release(
+                        ALLOC(m->connections[0], filling(HEAP_SIZE), .heap = heap_names[heap]));
                 ASSERT_OK(shmc_heap_remove(m->connections[0], heap_names[heap]));
         }
 }

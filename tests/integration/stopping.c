@@ -175,8 +175,8 @@ TEST(waiter_gets_the_room_that_its_own_connection_releases, .n_loops = 2) {
         s = OPEN_DRAFT(c, "model", .heap = "small", .flags = SHMC_BUILD,
                        .wait_usec = PATIENCE_USEC);
         b = ALLOC(c, 100, .heap = "small");
-        shmc_release(_i ? set_alloc(s, 16 * MIB)
-                        : ALLOC(c, 16 * MIB, .heap = "small", .wait_usec = PATIENCE_USEC));
+        shmc_release(_i ? set_alloc(s, filling(16 * MIB))
+                        : ALLOC(c, filling(16 * MIB), .heap = "small", .wait_usec = PATIENCE_USEC));
         shmc_set_close(s);
         shmc_disconnect(c);
 }

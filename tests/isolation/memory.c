@@ -137,7 +137,7 @@ static void use_whole_device(struct child *parent, void *argument) {
         for (uint64_t taken = 0; taken < CAPACITY; taken += size) {
                 shmc_buffer *b = NULL;
 
-                ASSERT_OK(shmc_alloc(c, size, options, &b));
+                ASSERT_OK(shmc_alloc(c, filling(size), options, &b));
                 ASSERT_FILLED(b, 0);
                 fill(b, 1);
         }

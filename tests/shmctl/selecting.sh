@@ -137,7 +137,7 @@ test_pids_of_another_namespace_are_not_looked_up() {
 }
 
 test_usage_tells_what_others_take_of_a_card() {
-        use_simulator 910b
+        use_simulator 950 # which adds no padding
         # To the daemon under test, this one is just another program that uses the card.
         shmd --socket=other.sock --config=/dev/null 2>other.log &
         wait_until shmctl --socket=other.sock status

@@ -25,6 +25,11 @@ const char *sim_control_program(void);
  * or -ENXIO where it is not reserved. */
 int sim_access(uintptr_t address, void *data, size_t size, bool write);
 
+/* A size that takes all of @room on any device, whether that pads it or not. */
+static inline uint64_t filling(uint64_t room) {
+        return room - 32;
+}
+
 /* The bytes in use on all simulated devices. */
 uint64_t sim_used(void);
 /* Waits until no live process holds anything, and checks that no rule was broken. Empty segments
