@@ -9,7 +9,9 @@ EXTRA_DIST += \
 	tests/compat/libshmclient.constants \
 	tests/compat/qemu-gaps.c \
 	tests/compat/self-test.sh \
-	tests/compat/versions.sh
+	tests/compat/takeover.sh \
+	tests/compat/versions.sh \
+	tests/compat/workload.c
 
 abi_arguments = client/.libs/libshmclient.so $(srcdir)/client/shmclient.h \
 	$(srcdir)/tests/compat/libshmclient

@@ -7,10 +7,12 @@
 #   arm64     the libraries and headers that shmd needs, for aarch64
 #   oldest    gcc 10 and the headers of glibc 2.34; needs micromamba
 #   promtool  that one program, without the server whose package it is in
+#   released  the released commit, installed; status 77 without the project's history
 # shellcheck disable=SC2317 # the fill_ functions are called by name
 set -euo pipefail
 
 PATH=$PATH:/usr/sbin
+top=$(cd "$(dirname "$0")/../.." && pwd)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/shmd
 # shellcheck source=/dev/null
 suite=$(. /etc/os-release && echo "${UBUNTU_CODENAME:-${VERSION_CODENAME-}}")
@@ -73,12 +75,25 @@ fill_promtool() {
         rm "$folder"/*.deb
 }
 
+fill_released() {
+        mkdir "$folder/source"
+        git -C "$top" archive "$1" | tar -x -C "$folder/source"
+        autoreconf --install "$folder/source"
+        env -C "$folder/source" ./configure --quiet --prefix="$folder" CFLAGS=-O0
+        make -s -C "$folder/source" -j "${JOBS:-$(nproc)}" install
+        rm -r "$folder/source"
+}
+
 case ${1-} in
 root) packages=(dbus jq libinih1 libjansson4 libsmartcols1 passwd python3 systemd systemd-sysv) ;;
 arm64) packages=(check libc6-dev libinih-dev libjansson-dev libsmartcols-dev libsystemd-dev) ;;
 oldest) packages=(gcc_impl_linux-64=10 sysroot_linux-64=2.34) ;;
 promtool) packages=(prometheus) ;;
-*) echo "Usage: $0 root|arm64|oldest|promtool" >&2 && exit 2 ;;
+released)
+        packages=(7f5cf7daff3ee17d8df766e4a377663ad7d33258)
+        git -C "$top" cat-file -e "${packages[0]}^{commit}" || exit 77
+        ;;
+*) echo "Usage: $0 root|arm64|oldest|promtool|released" >&2 && exit 2 ;;
 esac
 folder=$cache/$1-$(cksum <<<"$suite $(uname -m) ${packages[*]}" | cut -d' ' -f1)
 

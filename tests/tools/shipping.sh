@@ -56,6 +56,8 @@ check_with_gcc_10() {
 }
 
 prepare_compat() {
+        # Whoever needs it next tells of a failure.
+        tests/tools/cache.sh released &>"$logs/released.log"
         if [[ $(uname -m) == x86_64 ]] && command -v micromamba; then
                 record gcc-10 check_with_gcc_10
         fi >/dev/null
@@ -74,6 +76,7 @@ stage_compat() {
         else
                 skip gcc-10 "it comes through micromamba, on x86-64"
         fi
+        build plain check TESTS= && step takeover env -C build/plain "$top/tests/compat/takeover.sh"
 }
 
 # The suites run elsewhere. That the tarball lacks none of their files is checked directly. This is
