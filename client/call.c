@@ -58,6 +58,7 @@ void call_take_reply(shmc *c, struct received *packet) {
         size_t size = packet->header.length;
         struct wire *kept;
 
+        wait_note_reply(c, call && call->waiter.error ? &call->waiter : NULL);
         if (slot)
                 slot->awaits_reply = false;
         if (!call || !call->waiter.error)

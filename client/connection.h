@@ -99,7 +99,7 @@ void link_ping(shmc *c);
 struct waiter {
         struct list link;
         pthread_cond_t wake;
-        uint64_t start;
+        uint64_t start;   /* of its wait, or of the silence since an earlier one was answered */
         bool must_finish; /* should_stop() is not asked */
         bool is_away;     /* in should_stop() */
         bool was_stopped;
@@ -116,6 +116,8 @@ void wait_unwatch(shmc *c, int fd);
 /* Returns 0 once the waiter is done; -ETIMEDOUT if the daemon stays silent, or what else befell the
  * connection. Drops the lock meanwhile. */
 int wait_until_done(shmc *c, struct waiter *waiter, struct error *error);
+/* @answered is NULL if it has stopped waiting. */
+void wait_note_reply(shmc *c, struct waiter *answered);
 void wait_fail_all(shmc *c, const struct error *error);
 /* There is something new to write: has the polling thread look again. */
 void wait_interrupt(shmc *c);

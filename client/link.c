@@ -183,12 +183,13 @@ static int take_packets(shmc *c, struct error *error) {
 
                 /* A greeting alone does not count, or a daemon that keeps dying would never time
                  * out. */
-                c->last_heard = c->clock;
                 c->backoff = 0;
-                if (packet.header.type == PACKET_PING)
+                if (packet.header.type == PACKET_PING) {
+                        c->last_heard = c->clock;
                         c->pinged = false;
-                else
+                } else {
                         call_take_reply(c, &packet);
+                }
         }
         return 0;
 }

@@ -27,6 +27,14 @@ static bool is_over(const shmc *c, const struct waiter *waiter) {
                silence(c, waiter) >= c->timeout;
 }
 
+/* Those who asked later are moving up. For those who asked earlier it means nothing: they may be
+ * waiting for a keeper that has stopped, while other threads' calls need none. */
+void wait_note_reply(shmc *c, struct waiter *answered) {
+        for (struct list *link = answered ? &answered->link : &c->waiters;
+             (link = list_after(&c->waiters, link));)
+                CONTAINER_OF(link, struct waiter, link)->start = c->clock;
+}
+
 void wait_fail_all(shmc *c, const struct error *error) {
         LIST_FOREACH (struct waiter, waiter, &c->waiters, link)
                 *waiter->error = *error;

@@ -12,6 +12,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/front/buffers.c \
 	daemon/front/client.c daemon/front/client.h \
 	daemon/front/connection.c daemon/front/connection.h \
+	daemon/front/descriptors.c daemon/front/descriptors.h \
 	daemon/front/front.c daemon/front/front.h \
 	daemon/front/grants.c daemon/front/grants.h \
 	daemon/front/heaps.c \

@@ -15,6 +15,8 @@
 
 #define PAUSE_USEC (50 * USEC_PER_MSEC)
 #define WARNING_INTERVAL_USEC (60 * USEC_PER_SEC)
+/* The kernel queues all users' connections as one, so the queue is kept short. */
+#define ACCEPTS_PER_EVENT 8
 #define LOCK_ATTEMPTS 100
 
 struct listener {
@@ -184,12 +186,18 @@ static int on_pause_over(sd_event_source *source, uint64_t usec, void *userdata)
 }
 
 static int on_connection(sd_event_source *source, int fd, uint32_t events, void *userdata) {
-        int accepted = accept4(fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK), cause = errno;
         struct listener *listener = userdata;
+        int cause = EAGAIN;
 
-        if (accepted >= 0) {
+        for (int i = 0; i < ACCEPTS_PER_EVENT; i++) {
+                int accepted = accept4(fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+                /* Without a free descriptor this fails even if nobody is waiting. */
+                if (accepted < 0) {
+                        cause = i == 0 ? errno : EAGAIN;
+                        break;
+                }
                 listener->accepted(accepted, listener->userdata);
-                return 0;
         }
         if (cause == EAGAIN || cause == EINTR || cause == ECONNABORTED)
                 return 0;

@@ -2,11 +2,11 @@
 #include <stdarg.h>
 
 #include "base/clock.h"
+#include "daemon/front/descriptors.h"
 #include "daemon/front/grants.h"
 #include "daemon/front/keeper-link.h"
 #include "daemon/front/request.h"
 #include "daemon/model/allocation.h"
-#include "daemon/process.h"
 
 #define HANDLES_MAX 1024
 
@@ -21,7 +21,8 @@ int server_new(struct loop *loop, const struct config *config, int keeper_fd, pi
         }
         server->loop = loop;
         server->started = now_usec();
-        server->handles_max = min_u64(HANDLES_MAX, process_fd_limit() / 16 + 1);
+        server->handles_max = min_u64(HANDLES_MAX, descriptors_for_handles());
+        server->queued_fds_max = descriptors_for_handles();
         server->keeper.pid = keeper_pid;
         stream_init(&server->keeper.stream, keeper_fd, true);
         list_init(&server->keeper.pinged);

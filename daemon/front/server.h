@@ -36,10 +36,12 @@ struct server {
         } keeper;
 
         struct list connections;
-        struct list dirty;       /* connections to flush or close */
-        struct list parked;      /* requests that wait for a device to open */
-        struct list set_waiters; /* requests that wait for a set to change */
-        struct list polling;     /* requests that wait for the devices' free memory */
+        size_t n_connections;
+        size_t n_queued_fds, queued_fds_max; /* in replies, beyond each connection's first */
+        struct list dirty;                   /* connections to flush or close */
+        struct list parked;                  /* requests that wait for a device to open */
+        struct list set_waiters;             /* requests that wait for a set to change */
+        struct list polling;                 /* requests that wait for the devices' free memory */
 
         struct tree handles;    /* that any client can be given without asking the keeper */
         struct list handle_age; /* the least recently used first */

@@ -1,0 +1,67 @@
+/* SPDX-License-Identifier: MIT */
+#include <inttypes.h>
+
+#include "daemon/front/descriptors.h"
+#include "daemon/process.h"
+
+/* A connection, a lifeline and a pidfd, and one more during a greeting or for a reply. */
+#define FRONT_FDS_PER_CLIENT 4
+#define KEEPER_FDS_PER_CLIENT 2
+
+size_t descriptors_for_handles(void) {
+        return process_fd_limit() / 16 + 1;
+}
+
+/* A session without a connection keeps the room for one, and the other way round. */
+static uint64_t clients_of(const struct user *user, uint64_t more_connections,
+                           uint64_t more_sessions) {
+        return max_u64(user->used[LIMIT_CONNECTIONS] + more_connections,
+                       user->n_sessions + more_sessions);
+}
+
+static uint64_t count_clients(const struct model *model) {
+        uint64_t n = 0;
+
+        TREE_FOREACH (struct user, user, &model->users)
+                n += clients_of(user, 0, 0);
+        return n;
+}
+
+static uint64_t count_segments_with_fds(const struct model *model) {
+        uint64_t n = model->segments.n_nodes;
+
+        TREE_FOREACH (struct heap, heap, &model->heaps)
+                if (device_has(heap->device, HAL_ADMITS_PROCESSES))
+                        n -= heap->n_segments;
+        return n;
+}
+
+/* The keeper is taken to have the same limit. It stops making segments at an eighth below that. */
+static bool has_room(uint64_t limit, uint64_t n_clients, uint64_t n_segments) {
+        uint64_t in_front = FRONT_FDS_PER_CLIENT * n_clients + 2 * descriptors_for_handles();
+        uint64_t in_keeper = KEEPER_FDS_PER_CLIENT * n_clients + n_segments;
+
+        return in_front + max_u64(limit / 8, 32) <= limit &&
+               in_keeper + max_u64(limit / 16, 20) <= limit;
+}
+
+int descriptors_check(const struct server *server, const struct user *user,
+                      const struct identity *identity, uint64_t n_connections, uint64_t n_sessions,
+                      struct error *error) {
+        const struct model *model = &server->model;
+        uint64_t n_more = clients_of(user, n_connections, n_sessions) - clients_of(user, 0, 0);
+        uint64_t limit = process_fd_limit();
+
+        /* The first estimate is too high, but spares the counting. */
+        if (n_more == 0 ||
+            session_is_administrator(model, &(struct session){ .identity = *identity }) ||
+            has_room(limit, server->n_connections + model->sessions.n_nodes + n_more,
+                     model->segments.n_nodes) ||
+            has_room(limit, count_clients(model) + n_more, count_segments_with_fds(model)))
+                return 0;
+        return fail(error, -EMFILE,
+                    "shmd has as many clients as its descriptor limit allows (RLIMIT_NOFILE is "
+                    "%" PRIu64 "), and keeps the rest for administrators: close connections, or "
+                    "raise LimitNOFILE=",
+                    limit);
+}

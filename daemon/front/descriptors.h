@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/*
+ * How the descriptor limit is divided. Users together cannot take all of it, so that some is left
+ * for administrators, for clients that come back after a restart, and for talking to the keeper.
+ */
+
+#include "daemon/front/server.h"
+
+/* For the cached handles, and as many again for replies that have not been written. */
+size_t descriptors_for_handles(void);
+
+/* -EMFILE unless @user may have so many more connections and sessions. */
+int descriptors_check(const struct server *server, const struct user *user,
+                      const struct identity *identity, uint64_t n_connections, uint64_t n_sessions,
+                      struct error *error);
