@@ -16,15 +16,16 @@ static bool is_control(uint32_t c) {
                (c >= 0x2066 && c <= 0x2069);   /* direction isolates */
 }
 
-/* The length of the printable character at @text, or 0. */
-static size_t printable_length(const char *text) {
+/* The length of the character at @text, or 0 if it is malformed. */
+static size_t decode(const char *text, uint32_t *ret) {
         static const uint32_t smallest[] = { 0, 0, 0x80, 0x800, 0x10000 };
         const uint8_t *bytes = (const uint8_t *)text;
         size_t length;
         uint32_t c;
 
+        *ret = bytes[0];
         if (bytes[0] < 0x80)
-                return is_control(bytes[0]) ? 0 : 1;
+                return 1;
         if (bytes[0] < 0xc0 || bytes[0] >= 0xf8)
                 return 0;
 
@@ -35,9 +36,26 @@ static size_t printable_length(const char *text) {
                         return 0;
                 c = c << 6 | (bytes[i] & 0x3f);
         }
-        if (c < smallest[length] || c > 0x10ffff || (c >= 0xd800 && c <= 0xdfff) || is_control(c))
+        if (c < smallest[length] || c > 0x10ffff || (c >= 0xd800 && c <= 0xdfff))
                 return 0;
+        *ret = c;
         return length;
+}
+
+/* The length of the printable character at @text, or 0. */
+static size_t printable_length(const char *text) {
+        uint32_t c;
+        size_t length = decode(text, &c);
+
+        return is_control(c) ? 0 : length;
+}
+
+bool text_is_utf8(const char *text) {
+        size_t length = 1;
+
+        for (uint32_t c; length > 0 && *text; text += length)
+                length = decode(text, &c);
+        return length > 0;
 }
 
 bool text_is_printable(const char *text) {

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 
+bool text_is_utf8(const char *text);
 /* Valid UTF-8 with nothing that moves a cursor, breaks a line or reorders one. */
 bool text_is_printable(const char *text);
 /* Replaces each byte that text_is_printable() would object to with '?'. */

@@ -265,9 +265,10 @@ void shmc_release_many(size_t n, shmc_buffer *const buffers[]);
  * Sets
  *
  * A set is a named, versioned table of key to byte range, such as a model's tensors. Names, keys
- * and fingerprints are UTF-8 without control characters, up to 1,023 bytes. A version has up to
- * 4,096 buffers, and 256 MiB of keys and metadata. The newest one lives until it is replaced or
- * unlinked, an older one while anyone has it open and not suspended.
+ * and fingerprints are UTF-8 of up to 1,023 bytes. Only a key may be empty or have control
+ * characters, so escape it before printing it. A version has up to 4,096 buffers, and 256 MiB of
+ * keys and metadata. The newest one lives until it is replaced or unlinked, an older one while
+ * anyone has it open and not suspended.
  */
 
 struct shmc_set_options {

@@ -48,8 +48,18 @@ static int grow(struct table *table) {
         return 0;
 }
 
+/* Any name that safetensors allows and a C string can hold. The daemon never sees keys. */
+static int check_key(const char *key, struct error *error) {
+        if (!key)
+                return fail(error, -EINVAL, "the key is NULL");
+        if (strlen(key) > PROTO_SET_TEXT_MAX)
+                return fail(error, -E2BIG, "the key has %zu bytes, and the limit is %d",
+                            strlen(key), PROTO_SET_TEXT_MAX);
+        return text_is_utf8(key) ? 0 : fail(error, -EINVAL, "the key \"%.256s\" is not UTF-8", key);
+}
+
 int table_add(struct table *table, const struct shmc_entry *entry, struct error *error) {
-        int r = proto_check_set_text(entry->key, "key", error);
+        int r = check_key(entry->key, error);
         struct shmc_entry *copy;
         uint32_t *slot;
         size_t length;

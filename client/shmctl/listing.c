@@ -172,6 +172,11 @@ int listing_add_row(struct listing *listing, const char *color, const char *cons
 static char *object_to_text(json_t *object) {
         char *text = object ? json_dumps(object, 0) : NULL;
 
+        /* jansson escapes only ASCII's controls, and a terminal obeys others too. */
+        if (text && !text_is_printable(text)) {
+                free(text);
+                text = json_dumps(object, JSON_ENSURE_ASCII);
+        }
         json_decref(object);
         return text;
 }

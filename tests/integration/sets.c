@@ -191,6 +191,26 @@ TEST(resume_that_the_driver_fails_leaves_the_set_suspended) {
         shmc_disconnect(c);
 }
 
+TEST(a_key_is_any_utf8) {
+        const char *const keys[] = { "", "a\tb\n", "\033[2J", "\xc2\x9b" };
+        shmc *c = daemon_connect(DAEMON_START());
+        shmc_set *s = OPEN_DRAFT(c, "net", .flags = SHMC_BUILD);
+        shmc_buffer *b = set_alloc(s, ARRAY_SIZE(keys));
+
+        for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
+                ASSERT_OK(shmc_set_add(s, keys[i], b, i, 1, NULL));
+        ASSERT_FAILS(shmc_set_add(s, keys[2], b, 0, 1, NULL), -EEXIST, "\"?[2J\"");
+        commit_and_close(s);
+
+        ASSERT_OK(shmc_set_open(c, "net", NULL, &s));
+        for (size_t i = 0; i < ARRAY_SIZE(keys); i++) {
+                ck_assert_str_eq(shmc_set_entry(s, i)->key, keys[i]);
+                ASSERT_EQ(shmc_set_find(s, keys[i])->offset, i);
+        }
+        shmc_set_close(s);
+        shmc_disconnect(c);
+}
+
 TEST(names_keys_and_ranges_are_checked) {
         const char *longest = repeated('n', 1023), *too_long = repeated('n', 1024);
         const char *const malformed[] = { "", "a\nb", "a\033b", "\xff" };
@@ -202,7 +222,6 @@ TEST(names_keys_and_ranges_are_checked) {
         for (size_t i = 0; i < ARRAY_SIZE(malformed); i++) {
                 ASSERT_OPEN_FAILS(c, malformed[i], -EINVAL, .flags = SHMC_BUILD);
                 ASSERT_FAILS(shmc_set_unlink(c, NULL, malformed[i]), -EINVAL, "");
-                ASSERT_FAILS(shmc_set_add(draft, malformed[i], b, 0, 1, NULL), -EINVAL, "");
         }
         ASSERT_OPEN_FAILS(c, NULL, -EINVAL);
         ASSERT_OPEN_FAILS(c, too_long, -E2BIG, .flags = SHMC_BUILD);
@@ -211,6 +230,9 @@ TEST(names_keys_and_ranges_are_checked) {
         ASSERT_OPEN_FAILS(c, "net", -EINVAL, .flags = SHMC_BUILD | SHMC_ZERO);
         ASSERT_OPEN_FAILS(c, "net", -ENOENT, .flags = SHMC_BUILD, .heap = "nowhere");
 
+        ASSERT_FAILS(shmc_set_add(draft, NULL, b, 0, 1, NULL), -EINVAL, "");
+        ASSERT_FAILS(shmc_set_add(draft, "\033\xff", b, 0, 1, NULL), -EINVAL,
+                     "\"??\" is not UTF-8");
         ASSERT_FAILS(shmc_set_add(draft, too_long, b, 0, 1, NULL), -E2BIG, "");
         ASSERT_FAILS(shmc_set_add(draft, "key", b, 0, 1, repeated('m', 65536)), -E2BIG, "");
         ASSERT_FAILS(shmc_set_add(draft, "key", b, 100, 1, NULL), -ERANGE, "");
