@@ -7,6 +7,7 @@
 #include "client/call.h"
 #include "client/inspect.h"
 #include "client/mapping.h"
+#include "client/set.h"
 
 /* The caller's callback, whatever its type. */
 struct visitor {
@@ -258,4 +259,8 @@ int inspect_open_backing(shmc_buffer *buffer) {
                 r = fcntl(grant.record.handle.fd, F_DUPFD_CLOEXEC, 0);
         call_undo(&call, false);
         return r < 0 ? -EBADF : r;
+}
+
+void inspect_limit_wait(shmc_set *draft, uint64_t wait_usec) {
+        draft->wait_usec = wait_usec;
 }

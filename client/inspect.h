@@ -45,3 +45,6 @@ int inspect_drop(shmc *c, uint64_t id);
 /* Opens the memfd behind a draft's host buffer, which starts at the file's first byte. Returns the
  * descriptor or a negative errno, and leaves shmc_last_error() alone. */
 int inspect_open_backing(shmc_buffer *buffer);
+
+/* From now on @draft waits this long for room, however long its open waited for the name. */
+void inspect_limit_wait(shmc_set *draft, uint64_t wait_usec);

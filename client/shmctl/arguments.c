@@ -126,6 +126,7 @@ static int apply_options(struct shmctl *ctl, const struct verb *verb,
         ctl->label = values[OPTION_LABEL];
         ctl->output = values[OPTION_OUTPUT];
         ctl->config = values[OPTION_CONFIG];
+        ctl->variant = values[OPTION_VARIANT];
         ctl->force = values[OPTION_FORCE];
 
         heap->device = values[OPTION_DEVICE];
@@ -151,7 +152,7 @@ static int apply_operands(struct shmctl *ctl, const struct verb *verb, const str
         for (size_t i = 0; i < n_wanted; i++) {
                 const char *operand = words->list[1 + i];
 
-                if (text_is_empty(operand))
+                if (text_is_empty(operand) && strcmp(verb->operands[i], "KEY") != 0)
                         return fail(&ctl->error, -EINVAL, "%s: %s is empty", verb->name,
                                     verb->operands[i]);
                 if (strcmp(verb->operands[i], "ID") == 0 && parse_u64(operand, &ctl->id) < 0)

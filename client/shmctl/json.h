@@ -4,8 +4,9 @@
 /* Builds JSON objects with each key beside its value, where json_pack() would set them apart. */
 
 #include <jansson.h>
+#include <string.h>
 
-#include "base/util.h"
+#include "base/text.h"
 
 struct member {
         const char *key;
@@ -30,4 +31,15 @@ static inline json_t *object_from_members(const struct member *members) {
         if (!complete)
                 json_decref(TAKE(object));
         return object;
+}
+
+/* For free text and paths, which JSON can hold exactly only if they are UTF-8. */
+static inline json_t *bytes_to_json(const char *text) {
+        json_t *exact = json_string(text);
+        CLEANUP_FREE char *copy = exact ? NULL : strdup(text);
+
+        if (!copy)
+                return exact;
+        text_sanitize(copy);
+        return json_string(copy);
 }

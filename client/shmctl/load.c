@@ -3,8 +3,9 @@
 /*
  * Publishes a model as a set.
  *
- * The fingerprint is a hash of the files' status. Where that is proof against every change, an
- * equal one means that there is nothing to do. In all other cases the bytes decide.
+ * The fingerprint is a hash of the files' status and of what was taken from them. Where the status
+ * is proof against every change, an equal one means that there is nothing to do. In all other cases
+ * the bytes decide.
  */
 
 #include <inttypes.h>
@@ -17,21 +18,22 @@
 #include "client/shmctl/listing.h"
 #include "client/shmctl/sweep.h"
 
-#define HOST_ALIGNMENT 64
-#define ACCELERATOR_ALIGNMENT 512
 /* Threads fill separate segments faster than one. Elsewhere each would waste a huge page. */
 #define HOST_PART_SIZE_MIN (4 * MIB)
 
 #define FINGERPRINT_PREFIX "shmctl-load:"
-#define UNPROVEN FINGERPRINT_PREFIX "unproven"
+#define UNPROVEN "unproven:"
 
-/* Also how long to wait for room, which an unlinked version may be about to give back. */
-#define TURN_USEC (500 * USEC_PER_MSEC)
+/* An unlinked version may be about to give room back. */
+#define ROOM_WAIT_USEC (500 * USEC_PER_MSEC)
+#define QUIET_WAIT_USEC (500 * USEC_PER_MSEC)
 
 /* What is reported of the model, which is gone by then. */
 struct summary {
         uint64_t size;
-        size_t n_tensors, n_entries, n_sources;
+        size_t n_tensors, n_entries;
+        json_t *files;
+        char variant[NAME_MAX + 1];
 };
 
 struct load {
@@ -42,11 +44,15 @@ struct load {
         struct shmc_heap_info heap;
         struct word fingerprint;
         uint64_t start_usec;
+        uint64_t announce_usec; /* when to say that the draft is slow to come, or 0 */
         bool name_is_known;
 };
 
 static void load_done(struct load *load) {
         model_done(&load->model);
+        json_decref(load->summary.files);
+        /* Its callback points at @load. */
+        load->ctl->connection = shmc_disconnect(load->ctl->connection);
 }
 
 /* Every shard stays open. */
@@ -57,15 +63,19 @@ static void raise_file_limit(void) {
                 setrlimit(RLIMIT_NOFILE, &(struct rlimit){ limit.rlim_max, limit.rlim_max });
 }
 
+static bool status_is_proof(const struct model *model) {
+        for (size_t i = 0; i < model->n_sources; i++)
+                if (!model->sources[i].status_is_proof)
+                        return false;
+        return true;
+}
+
 static struct word make_fingerprint(const struct model *model) {
         uint64_t hash[2] = {};
 
-        for (size_t i = 0; i < model->n_sources; i++) {
-                if (!model->sources[i].status_is_proof)
-                        return format_word(UNPROVEN);
-                source_hash_status(&model->sources[i], hash);
-        }
-        return format_word(FINGERPRINT_PREFIX "%016" PRIx64 "%016" PRIx64, hash[0], hash[1]);
+        model_hash(model, hash);
+        return format_word(FINGERPRINT_PREFIX "%s%016" PRIx64 "%016" PRIx64,
+                           status_is_proof(model) ? "" : UNPROVEN, hash[0], hash[1]);
 }
 
 static int check_sources(struct load *load) {
@@ -149,24 +159,36 @@ static int find_unchanged(struct load *load, uint64_t *ret_version) {
         if (strncmp(fingerprint, FINGERPRINT_PREFIX, strlen(FINGERPRINT_PREFIX)) != 0 ||
             !has_layout(set, &load->model, buffers))
                 return 0;
-        if (shmc_set_count(set) == 0 || (strcmp(fingerprint, load->fingerprint.text) == 0 &&
-                                         strcmp(fingerprint, UNPROVEN) != 0))
+        if (shmc_set_count(set) == 0 ||
+            (strcmp(fingerprint, load->fingerprint.text) == 0 && status_is_proof(&load->model)))
                 return 1;
         return sweep_compare(&load->model, buffers, &ctl->error);
+}
+
+/* The library asks this now and then while a call waits. */
+static int announce_wait(void *userdata) {
+        struct load *load = userdata;
+
+        if (load->announce_usec != 0 && now_usec() >= load->announce_usec) {
+                fprintf(stderr, "shmctl: waiting for its turn to write %s: see 'shmctl sets'\n",
+                        load->name);
+                load->announce_usec = 0;
+        }
+        return 0;
 }
 
 /* Holding the draft while deciding makes racing loads take turns, so that only one copies. */
 static int open_draft(struct load *load, shmc_set **ret) {
         const struct shmc_set_options *options =
                 SHMC_OPTIONS(set, .flags = SHMC_REPLACE, .heap = load->ctl->heap,
-                             .fingerprint = load->fingerprint.text, .wait_usec = TURN_USEC);
-        int r = shmc_set_open(load->ctl->connection, load->name, options, ret);
+                             .fingerprint = load->fingerprint.text, .wait_usec = SHMC_FOREVER);
+        int r;
 
-        if (r == -EBUSY)
-                fprintf(stderr, "shmctl: waiting for another client that is writing %s\n",
-                        load->name);
-        while (r == -EBUSY)
-                r = shmc_set_open(load->ctl->connection, load->name, options, ret);
+        load->announce_usec = now_usec() + QUIET_WAIT_USEC;
+        r = shmc_set_open(load->ctl->connection, load->name, options, ret);
+        load->announce_usec = 0;
+        if (r >= 0)
+                inspect_limit_wait(*ret, ROOM_WAIT_USEC);
         return from_library(load->ctl, r);
 }
 
@@ -240,6 +262,21 @@ static int commit(struct load *load, shmc_set *draft) {
         return from_library(load->ctl, shmc_set_commit(draft));
 }
 
+static void print_files(const struct summary *model) {
+        size_t n = json_array_size(model->files);
+        char text[PATH_MAX];
+
+        snprintf(text, sizeof(text), "From %zu file%s%s%s:", n, plural(n),
+                 *model->variant ? ", variant " : "", model->variant);
+        text_sanitize(text);
+        puts(text);
+        for (size_t i = 0; i < n; i++) {
+                text_copy(text, sizeof(text), json_string_value(json_array_get(model->files, i)));
+                text_sanitize(text);
+                printf("  %s\n", text);
+        }
+}
+
 static int report(struct load *load, uint64_t version, bool changed) {
         uint64_t msec = (now_usec() - load->start_usec) / USEC_PER_MSEC;
         const struct summary *model = &load->summary;
@@ -252,12 +289,45 @@ static int report(struct load *load, uint64_t version, bool changed) {
         else if (wants_legend(load->ctl))
                 printf("%s is unchanged at version %" PRIu64 "; nothing to do.\n", load->name,
                        version);
+        if (wants_legend(load->ctl))
+                print_files(model);
         return print_object(load->ctl,
                             OBJECT(TEXT("name", load->name), TEXT("device", load->heap.device),
                                    NUMBER("version", version), BOOLEAN("changed", changed),
                                    NUMBER("size", model->size),
                                    NUMBER("n_entries", model->n_entries),
-                                   NUMBER("n_files", model->n_sources)));
+                                   NUMBER("n_files", json_array_size(model->files)),
+                                   { "files", json_incref(model->files) },
+                                   { "variant", bytes_to_json(model->variant) }));
+}
+
+static int summarize(struct load *load) {
+        const struct model *model = &load->model;
+        struct summary *summary = &load->summary;
+
+        *summary = (struct summary){ model->size, model->n_tensors, count_entries(model),
+                                     .files = json_array() };
+        text_copy(summary->variant, sizeof(summary->variant), model->variant);
+        for (size_t i = 0; i < model->n_sources; i++)
+                if (json_array_append_new(summary->files, bytes_to_json(model->sources[i].path)) <
+                    0)
+                        return fail_oom(&load->ctl->error);
+        return 0;
+}
+
+static uint64_t footprint_in(const void *draft, uint64_t size) {
+        return shmc_set_footprint(draft, size);
+}
+
+static int lay_out(struct load *load, const shmc_set *draft) {
+        model_lay_out(&load->model, footprint_in, draft,
+                      strcmp(load->heap.device, "host") == 0 ? HOST_PART_SIZE_MIN : UINT64_MAX);
+        return check_size(load) ?: summarize(load);
+}
+
+static void pass_warning_on(const struct error *warning) {
+        if (warning->code != 0)
+                fprintf(stderr, "shmctl: %s\n", warning->text);
 }
 
 static int prepare(struct load *load) {
@@ -265,22 +335,20 @@ static int prepare(struct load *load) {
         int r;
 
         raise_file_limit();
-        r = model_read(&load->model, load->path, &ctl->error);
+        r = from_library(
+                ctl, shmc_connect(SHMC_OPTIONS(connect, .address = ctl->socket, .name = "shmctl",
+                                               .userdata = load, .should_stop = announce_wait),
+                                  &ctl->connection));
+        if (r >= 0)
+                r = model_read(&load->model, load->path, ctl->variant, &ctl->error);
         if (r >= 0)
                 r = from_library(ctl, shmc_heap_get_info(ctl->connection, ctl->heap, &load->heap));
         if (r < 0)
                 return r;
-        if (load->model.warning.code != 0)
-                fprintf(stderr, "shmctl: %s\n", load->model.warning.text);
-
-        if (strcmp(load->heap.device, "host") == 0)
-                model_lay_out(&load->model, HOST_ALIGNMENT, HOST_PART_SIZE_MIN);
-        else
-                model_lay_out(&load->model, ACCELERATOR_ALIGNMENT, UINT64_MAX);
+        pass_warning_on(&load->model.adapter_warning);
+        pass_warning_on(&load->model.metadata_warning);
         load->fingerprint = make_fingerprint(&load->model);
-        load->summary = (struct summary){ load->model.size, load->model.n_tensors,
-                                          count_entries(&load->model), load->model.n_sources };
-        return check_size(load);
+        return 0;
 }
 
 int verb_load(struct shmctl *ctl) {
@@ -299,6 +367,8 @@ int verb_load(struct shmctl *ctl) {
         r = prepare(&load);
         if (r >= 0)
                 r = open_draft(&load, &draft);
+        if (r >= 0)
+                r = lay_out(&load, draft);
         if (r >= 0)
                 r = ctl->force ? 0 : find_unchanged(&load, &version);
         if (r < 0)

@@ -75,21 +75,10 @@ static int open_named(struct shmctl *ctl, uint64_t flags, shmc_set **ret) {
                                                ret));
 }
 
-/* Meta is free text, which JSON can hold only if it is UTF-8. */
-static json_t *meta_to_json(const char *meta) {
-        json_t *exact = json_string(meta);
-        CLEANUP_FREE char *copy = exact ? NULL : strdup(meta);
-
-        if (!copy)
-                return exact;
-        text_sanitize(copy);
-        return json_string(copy);
-}
-
 static int add_entry_object(struct listing *listing, const struct shmc_entry *entry) {
         return listing_add_object(listing,
                                   OBJECT(TEXT("key", entry->key), NUMBER("size", entry->size),
-                                         { "meta", meta_to_json(entry->meta) },
+                                         { "meta", bytes_to_json(entry->meta) },
                                          NUMBER("buffer", shmc_buffer_id(entry->buffer)),
                                          NUMBER("offset", entry->offset)));
 }
@@ -114,7 +103,7 @@ static void describe_meta(const char *meta, char *text, size_t size) {
 static int add_entry_row(struct listing *listing, const struct shmc_entry *entry) {
         char key[1024], meta[META_SHOWN_MAX + 1];
 
-        text_copy(key, sizeof(key), entry->key);
+        text_copy(key, sizeof(key), *entry->key ? entry->key : "\"\"");
         text_sanitize(key);
         describe_meta(entry->meta, meta, sizeof(meta));
         return listing_add_row(listing, NULL,

@@ -46,7 +46,7 @@ struct selection {
 struct shmctl {
         verb_fn *verb; /* NULL if the command line asked only for help */
         const char *operands[OPERANDS_MAX];
-        const char *socket, *heap, *label, *output, *config;
+        const char *socket, *heap, *label, *output, *config, *variant;
         struct shmc_heap_options new_heap;
         struct selection selection;
         uint64_t delay_usec, n_iterations; /* 0 if not given */

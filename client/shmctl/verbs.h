@@ -17,6 +17,7 @@ enum option_id {
         OPTION_LABEL,
         OPTION_OUTPUT,
         OPTION_FORCE,
+        OPTION_VARIANT,
         OPTION_DEVICE,
         OPTION_MAX_SIZE,
         OPTION_MODE,

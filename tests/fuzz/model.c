@@ -3,7 +3,8 @@
 /*
  * A model's files. An input that starts with '{' is an index and up to two shards "a" and "b",
  * parted by form feeds; a shard is its header and, after a vertical tab, its data. Any other input
- * is a safetensors file as it stands. What is accepted must be what jansson reads there too.
+ * is a safetensors file as it stands, but one that starts with 'C' or 'P' has a config.json or a
+ * model_index.json before a form feed. What is accepted must be what jansson reads there too.
  */
 
 #include <endian.h>
@@ -15,8 +16,11 @@
 #include "tests/fuzz/fuzz.h"
 
 #define ALIGNMENT 64
+#define PADDING 32
 #define INDEX "model.safetensors.index.json"
 #define SINGLE "model.safetensors"
+#define CONFIG "config.json"
+#define PIPELINE "model_index.json"
 
 static const char *const shards[] = { "a", "b" };
 static char folder[PATH_MAX];
@@ -25,6 +29,8 @@ static int folder_fd = -1;
 static void remove_files(void) {
         unlinkat(folder_fd, INDEX, 0);
         unlinkat(folder_fd, SINGLE, 0);
+        unlinkat(folder_fd, CONFIG, 0);
+        unlinkat(folder_fd, PIPELINE, 0);
         for (size_t i = 0; i < ARRAY_SIZE(shards); i++)
                 unlinkat(folder_fd, shards[i], 0);
 }
@@ -68,6 +74,17 @@ static void write_sharded(struct input input) {
         }
 }
 
+/* A pipeline's one component can be found in the root, which then needs a configuration. */
+static void write_described(struct input input) {
+        bool is_pipeline = take_byte(&input) == 'P';
+        struct input text = take_until(&input, '\f');
+
+        append_to(is_pipeline ? PIPELINE : CONFIG, text.data, text.size);
+        if (is_pipeline)
+                append_to(CONFIG, "{}", 2);
+        append_to(SINGLE, input.data, input.size);
+}
+
 /* NULL only for valid JSON that jansson has no way to hold. */
 static json_t *parse(const char *text, size_t size) {
         json_error_t error;
@@ -89,6 +106,13 @@ static void check_tensor(const struct tensor *tensor, const json_t *expected, ui
         REQUIRE(begin + tensor->size == (uint64_t)json_integer_value(json_array_get(offsets, 1)));
 }
 
+static bool is_from_other_source(const struct model *model, const char *key, uint32_t source) {
+        for (size_t i = 0; i < model->n_tensors; i++)
+                if (strcmp(model->tensors[i].key, key) == 0)
+                        return model->tensors[i].source != source && model->tensors[i].is_indexed;
+        return false;
+}
+
 /* Also adds the file's metadata to @merged. False if jansson cannot read the header. */
 static bool check_source(const struct model *model, uint32_t index, json_t *merged) {
         const struct source *source = &model->sources[index];
@@ -96,6 +120,8 @@ static bool check_source(const struct model *model, uint32_t index, json_t *merg
         struct input file = { (uint8_t *)bytes, source->size };
         json_auto_t *header = NULL;
         uint64_t length, covered;
+        json_t *description;
+        const char *key;
         size_t n = 0;
 
         REQUIRE(bytes && pread(source->fd, bytes, source->size, 0) == (ssize_t)source->size);
@@ -118,6 +144,16 @@ static bool check_source(const struct model *model, uint32_t index, json_t *merg
                 covered += tensor->size;
                 n++;
         }
+        /* A tensor that is left out is one that another shard gave. */
+        json_object_foreach (header, key, description) {
+                const json_t *offsets = json_object_get(description, "data_offsets");
+
+                if (!is_from_other_source(model, key, index))
+                        continue;
+                covered += (uint64_t)(json_integer_value(json_array_get(offsets, 1)) -
+                                      json_integer_value(json_array_get(offsets, 0)));
+                n++;
+        }
         REQUIRE(n == json_object_size(header) && covered == file.size);
         return true;
 }
@@ -135,8 +171,11 @@ static void check_contents(const struct model *model) {
         REQUIRE(!complete || (actual ? json_equal(actual, expected) : !json_object_size(expected)));
 }
 
+static uint64_t footprint(const void *userdata, uint64_t size) {
+        return size > 0 ? align_up(size + PADDING, ALIGNMENT) : 0;
+}
+
 static void check_layout(const struct model *model) {
-        const char *previous = "";
         uint64_t ends[MODEL_PARTS_MAX] = {};
 
         REQUIRE(model->n_parts > 0 && model->n_parts <= MODEL_PARTS_MAX);
@@ -144,13 +183,15 @@ static void check_layout(const struct model *model) {
                 const struct tensor *tensor = &model->tensors[i];
 
                 REQUIRE(tensor->part < model->n_parts);
-                REQUIRE(strcmp(previous, tensor->key) < 0 && text_is_printable(tensor->key));
+                REQUIRE(i == 0 || strcmp(tensor[-1].key, tensor->key) < 0);
+                REQUIRE(text_is_utf8(tensor->key));
                 REQUIRE(tensor->offset >= ends[tensor->part] && tensor->offset % ALIGNMENT == 0);
-                previous = tensor->key;
-                ends[tensor->part] = tensor->offset + tensor->size;
-                REQUIRE(ends[tensor->part] <= model->part_sizes[tensor->part]);
+                REQUIRE(range_within(tensor->offset, tensor->size,
+                                     model->part_sizes[tensor->part]));
+                ends[tensor->part] = tensor->offset + footprint(NULL, tensor->size);
         }
-        REQUIRE(ends[model->n_parts - 1] <= model_metadata_offset(model));
+        REQUIRE(model->metadata_size == 0 ||
+                ends[model->n_parts - 1] <= model_metadata_offset(model));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -162,9 +203,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                 make_folder();
         if (size > 0 && data[0] == '{')
                 write_sharded((struct input){ data, size });
+        else if (size > 0 && (data[0] == 'C' || data[0] == 'P'))
+                write_described((struct input){ data, size });
         else
                 append_to(SINGLE, data, size);
-        r = model_read(&model, folder, &error);
+        r = model_read(&model, folder, NULL, &error);
         remove_files();
 
         if (r < 0) {
@@ -172,8 +215,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                 REQUIRE(strncmp(error.text, folder, strlen(folder)) == 0);
                 return 0;
         }
-        model_lay_out(&model, ALIGNMENT, 1 + size % 128);
-        check_contents(&model);
+        model_lay_out(&model, footprint, NULL, 1 + size % 128);
+        if (size == 0 || data[0] != 'P') /* its keys are not the file's */
+                check_contents(&model);
         check_layout(&model);
         return 0;
 }

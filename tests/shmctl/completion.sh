@@ -36,6 +36,14 @@ test_choices_are_offered() {
         assert_equal "$(offers 'heap ')" ""
 }
 
+test_variants_come_from_the_folder() {
+        mkdir -p net/unet
+        touch net/model{,.ema,.fp16-0000{1,2}-of-00002}.safetensors \
+                net/unet/diffusion_pytorch_model.bf16.safetensors
+        assert_equal "$(offers 'load net net --variant=')" "bf16 ema fp16"
+        assert_equal "$(offers 'load --variant=')" ""
+}
+
 test_names_come_from_the_daemon() {
         use_simulator 910b
         start_daemon

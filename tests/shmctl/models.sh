@@ -48,6 +48,10 @@ whole_sample() {
         safetensors "{$tensors,\"__metadata__\":{\"step\":\"7\",\"format\":\"pt\"}}" CCCAAAABB
 }
 
+has_settled() {
+        (($(date +%s) > $(stat -Lc %Z "$1") + 2))
+}
+
 newest_version() {
         shmctl --json sets | jq -e ".[] | select(.name == \"$1\" and .state == \"newest\").version"
 }

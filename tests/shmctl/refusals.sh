@@ -129,10 +129,9 @@ test_malformed_header() {
         done
         refuses_header '{"__metadata__":{"step":7}}' "" '"step"' "not a string"
         refuses_header "{\"a\":{\"x\":$(printf '[%.0s' {1..200})" "" nested
-        for key in '' 'a\u0000b' 'a\u001b[2J' "$(printf %1024s k)"; do
-                refuses_header "{$(tensor "$key" U8 1 0 1)}" 1 "a key must"
-                assert_lacks "$err" $'\e'
-        done
+        refuses_header "{$(tensor 'a\u001b[2J\u0000b' U8 1 0 1)}" 1 'tensor "a?[2J?b"' "a NUL"
+        refuses_header "{$(tensor "$(printf %1024s k)" U8 1 0 1)}" 1 "1024 bytes" 1023
+        refuses_header "{$(tensor '' U8 1 0 1),$(tensor '' U8 1 1 2)}" 12 'tensor ""' duplicate
 }
 
 test_index_that_does_not_match_its_shards() {

@@ -147,6 +147,43 @@ test_metadata_is_merged_and_kept() {
         assert_loads false none none.safetensors
 }
 
+test_any_tensor_name_is_kept_and_shown_as_text() {
+        local keys=('' '\t' '\u0001' 'a\nb\u001b[2J' '\u009b2J' '\u202e') header='' map=() i
+
+        start_daemon
+        for i in "${!keys[@]}"; do
+                header+=,$(tensor "${keys[i]}" U8 1 "$i" $((i + 1)))
+                map+=("${keys[i]}" odd.safetensors)
+        done
+        safetensors "{${header#,}}" 012345 >odd.safetensors
+        index "${map[@]}" >odd.index.json
+        for path in odd.safetensors odd.index.json; do
+                shmctl load --force net $path
+                for i in "${!keys[@]}"; do
+                        assert_equal "$(shmctl cat net "$(jq -j . <<<"\"${keys[i]}\"")")" "$i"
+                done
+        done
+        shows "map(.key) == ([$(printf '"%s",' "${keys[@]}") empty] | sort)" show net
+        assert_equal "$({ shmctl show net && shmctl --json show net; } | tr -d '\n -~')" ""
+        assert_equal "$(shmctl show net --no-legend | awk '{ print $1 }' | paste -s)" \
+                $'""\t?\t?\ta?b?[2J\t??2J\t???'
+}
+
+test_tensors_have_the_padding_that_ascend_needs() {
+        use_simulator 910b
+        start_daemon
+        make_file data 1473
+        { safetensors "{$(tensor a U8 480 0 480),$(tensor b U8 481 480 961),$(tensor c U8 512 961 1473),
+                $(tensor d U8 0 0 0)}" && cat data; } >net.safetensors
+        for pair in host:0,512,1024,1536 ascend:0:0,512,1536,2560; do
+                heap=--heap=@${pair%:*}
+                shmctl load net net.safetensors "$heap"
+                shows "map(.offset) == [${pair##*:}]" show net "$heap"
+                for key in a b c d; do shmctl cat net $key "$heap"; done | cmp - data
+        done
+        ascend-simctl violations
+}
+
 test_long_metadata_becomes_contents() {
         start_daemon
         for case in 65535:a 65536:a 65536:b; do
@@ -196,10 +233,6 @@ test_only_changed_files_are_loaded_again() {
         shows 'length == 1' sets
 }
 
-has_settled() {
-        (($(date +%s) > $(stat -Lc %Z "$1") + 2))
-}
-
 # Only a file of some age is judged by its status.
 test_change_to_a_settled_file_is_seen() {
         start_daemon
@@ -243,6 +276,26 @@ test_racing_loads_copy_once() {
         done
         for pid in "${pids[@]}"; do wait "$pid"; done
         jq -se '(map(select(.changed)) | length) == 1 and (map(.version) | unique | length) == 1' result?
+}
+
+test_waiting_load_is_never_refused() {
+        use_simulator 910b
+        start_daemon
+        shmctl create-heap card --device=ascend:0
+        echo old >old
+        echo new >new
+        ascend-simctl stall halMemCreate:device=0
+        shmctl load --heap=card net old &
+        first=$!
+        ascend-simctl wait-stalled halMemCreate
+        shmctl load --heap=card net new 2>errors &
+        second=$!
+        wait_until grep -q waiting errors
+        ascend-simctl lift
+        wait $first
+        wait $second
+        assert_equal "$(shmctl cat --heap=card net new) $(wc -l <errors)" "new 1"
+        assert_lacks "$(<shmd.log)" Refused
 }
 
 test_old_versions_and_their_holders() {

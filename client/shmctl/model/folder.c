@@ -1,26 +1,40 @@
 /* SPDX-License-Identifier: MIT */
-
-/* Finds the weights in a Hugging Face model's folder. */
-
 #include <dirent.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/text.h"
-#include "client/shmctl/model/reader.h"
+#include "client/shmctl/model/folder.h"
+#include "client/shmctl/model/source.h"
+
+#define DIGITS "0123456789"
 
 DEFINE_CLEANUP(DIR *, closedir)
 
-/* The files in a folder that end alike. */
-struct candidates {
-        const char *suffix;
-        size_t n;
-        char first[NAME_MAX + 1], other[NAME_MAX + 1];
-};
+bool has_suffix(const char *name, const char *suffix) {
+        size_t length = strlen(name), wanted = strlen(suffix);
 
-static int join(const char *folder, const char *name, char **ret, struct error *error) {
+        return length >= wanted && strcasecmp(name + length - wanted, suffix) == 0;
+}
+
+bool name_is_index(const char *name) {
+        return has_suffix(name, ".json") && strcasestr(name, ".index.");
+}
+
+bool name_has_variant(const char *name, const char *variant) {
+        char infix[NAME_MAX + 1];
+
+        return snprintf(infix, sizeof(infix), ".%s.", variant) < (int)sizeof(infix) &&
+               strcasestr(name, infix);
+}
+
+bool name_stays_in_folder(const char *name) {
+        return !text_is_empty(name) && text_is_printable(name) && name[0] != '/' &&
+               strncmp(name, "../", 3) != 0 && !strstr(name, "/../");
+}
+
+int path_join(const char *folder, const char *name, char **ret, struct error *error) {
         char *path;
 
         if (asprintf(&path, "%s%s%s", folder, has_suffix(folder, "/") ? "" : "/", name) < 0)
@@ -29,94 +43,155 @@ static int join(const char *folder, const char *name, char **ret, struct error *
         return 0;
 }
 
-/* A broken link counts, so that it is reported. */
-static bool has_file(DIR *folder, const char *name) {
+bool path_is_folder(const char *path) {
         struct stat status;
 
-        return fstatat(dirfd(folder), name, &status, AT_SYMLINK_NOFOLLOW) == 0;
+        return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
-static void consider(struct candidates *candidates, const char *name) {
-        /* Hidden files include the "._NAME" that macOS leaves beside each file. */
-        if (name[0] != '.' && has_suffix(name, candidates->suffix))
-                text_copy(candidates->n++ == 0 ? candidates->first : candidates->other,
-                          NAME_MAX + 1, name);
+bool path_has(const char *folder, const char *name) {
+        CLEANUP_CLOSE int fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+        struct stat status;
+
+        return fd >= 0 && fstatat(fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
-/* As in "model-00001-of-00003.safetensors". */
-static bool is_one_of_several(const char *name) {
-        const char *of = strstr(name, "-of-");
-
-        return of && strtoull(of + strlen("-of-"), NULL, 10) > 1;
+static void cut(char *start, size_t length) {
+        memmove(start, start + length, strlen(start + length) + 1);
 }
 
-static int choose(const char *path, DIR *folder, char **ret, struct error *error) {
-        /* In the order in which transformers looks. */
-        static const char *const usual[] = { "model.safetensors", "model.safetensors.index.json" };
-        struct candidates indexes = { .suffix = ".safetensors.index.json" };
-        struct candidates files = { .suffix = ".safetensors" };
-        const struct candidates *best;
+/* Removes the last ".WORD" that ends @name or that a dot follows. */
+static bool cut_word(char *name, const char *word) {
+        size_t length = strlen(word);
 
-        for (size_t i = 0; i < ARRAY_SIZE(usual); i++)
-                if (has_file(folder, usual[i]))
-                        return join(path, usual[i], ret, error);
+        for (size_t i = strlen(name); i-- > 0;)
+                if (name[i] == '.' && strncasecmp(name + i + 1, word, length) == 0 &&
+                    (name[i + 1 + length] == '.' || name[i + 1 + length] == '\0')) {
+                        cut(name + i, 1 + length);
+                        return true;
+                }
+        return false;
+}
 
-        errno = 0;
-        for (const struct dirent *entry; (entry = readdir(folder));) {
-                consider(&indexes, entry->d_name);
-                consider(&files, entry->d_name);
+/* Removes "-00001-of-00003", unless that says that there are no others. */
+static bool cut_shard_number(char *name) {
+        char *of = strcasestr(name, "-of-"), *start = of, *end;
+
+        if (!of || strtoull(of + strlen("-of-"), &end, 10) <= 1)
+                return false;
+        while (start > name && strchr(DIGITS, start[-1]))
+                start--;
+        if (start == of)
+                return false;
+        start -= start > name && start[-1] == '-';
+        cut(start, (size_t)(end - start));
+        return true;
+}
+
+static enum writer find_writer(const char *stem) {
+        static const struct {
+                const char *stem;
+                enum writer writer;
+        } stems[] = {
+                { "model", WRITER_TRANSFORMERS },
+                { "pytorch_model", WRITER_TRANSFORMERS },
+                { "tf_model", WRITER_TRANSFORMERS },
+                { "flax_model", WRITER_TRANSFORMERS },
+                { "diffusion_pytorch_model", WRITER_DIFFUSERS },
+                { "diffusion_flax_model", WRITER_DIFFUSERS },
+                { "adapter_model", WRITER_ADAPTER },
+                { "pytorch_lora_weights", WRITER_ADAPTER },
+        };
+
+        for (size_t i = 0; i < ARRAY_SIZE(stems); i++)
+                if (strcasecmp(stem, stems[i].stem) == 0)
+                        return stems[i].writer;
+        return WRITER_UNKNOWN;
+}
+
+/*
+ * What is left of a name without its format, "index" and shard number is STEM or STEM.VARIANT.
+ * That covers every order in which the libraries have written them:
+ *
+ *   model.fp16.safetensors                   model.safetensors.index.fp16.json
+ *   model.fp16-00001-of-00002.safetensors    model.safetensors.fp16.index.json
+ *   model-00001-of-00002.fp16.safetensors
+ */
+static bool parse_name(const char *name, struct weight_file *ret) {
+        static const char *const formats[] = { ".safetensors", ".bin",  ".ckpt", ".gguf", ".h5",
+                                               ".msgpack",     ".onnx", ".pt",   ".pth" };
+        bool is_index = name_is_index(name);
+        char rest[NAME_MAX + 1], *variant = rest;
+        size_t i;
+
+        text_copy(rest, sizeof(rest), name);
+        if (is_index) {
+                cut_word(rest, "json");
+                cut_word(rest, "index");
+        }
+        for (i = 0; i < ARRAY_SIZE(formats); i++)
+                if ((is_index || has_suffix(rest, formats[i])) && cut_word(rest, formats[i] + 1))
+                        break;
+        if (i == ARRAY_SIZE(formats))
+                return false;
+
+        *ret = (struct weight_file){ .kind = is_index ? FILE_INDEX : FILE_WHOLE };
+        if (cut_shard_number(rest) && !is_index)
+                ret->kind = FILE_SHARD;
+        if (i > 0)
+                ret->kind = FILE_OTHER_FORMAT;
+        ret->writer = find_writer(strsep(&variant, "."));
+        text_copy(ret->name, sizeof(ret->name), name);
+        text_copy(ret->variant, sizeof(ret->variant), variant ?: "");
+        return true;
+}
+
+/* A name is a weight_file's first member. */
+static int compare_names(const void *a, const void *b) {
+        return strcmp(a, b);
+}
+
+int folder_list(struct folder *folder, const char *path, struct error *error) {
+        CLEANUP(closedirp) DIR *stream = opendir(path);
+
+        if (!stream)
+                return fail_errno(error, "cannot open %s: %m", path);
+        folder->path = strdup(path);
+        folder->is_empty = true;
+        if (!folder->path)
+                return fail_oom(error);
+
+        for (const struct dirent *entry; errno = 0, (entry = readdir(stream));) {
+                struct weight_file file;
+                struct stat status;
+
+                /* Hidden files include the "._NAME" that macOS leaves beside each file. */
+                if (entry->d_name[0] == '.')
+                        continue;
+                folder->is_empty = false;
+                if (!parse_name(entry->d_name, &file) ||
+                    (fstatat(dirfd(stream), file.name, &status, 0) == 0 && S_ISDIR(status.st_mode)))
+                        continue;
+                if (!array_reserve(&folder->files, &folder->capacity, folder->n_files + 1,
+                                   sizeof(file)))
+                        return fail_oom(error);
+                folder->files[folder->n_files++] = file;
         }
         if (errno != 0)
                 return fail_errno(error, "cannot list %s: %m", path);
-
-        best = indexes.n > 0 ? &indexes : &files;
-        if (best->n == 0)
-                return fail(error, -ENOENT,
-                            "%s holds no .safetensors file and no index of such files; weights in "
-                            "other formats must be converted",
-                            path);
-        if (best == &files && is_one_of_several(files.first))
-                return fail(error, -ENOENT,
-                            "%s holds the shard %s, but its .safetensors.index.json is missing",
-                            path, files.first);
-        if (best->n > 1)
-                return fail(error, -EINVAL, "%s holds both %s and %s: name the file to load", path,
-                            best->first, best->other);
-        return join(path, best->first, ret, error);
+        if (folder->n_files > 1)
+                qsort(folder->files, folder->n_files, sizeof(*folder->files), compare_names);
+        return 0;
 }
 
-/* The download cache's "models--OWNER--NAME" has a folder of links for each revision. */
-static bool find_snapshot(DIR *folder, char ret[NAME_MAX]) {
-        CLEANUP_CLOSE int fd =
-                openat(dirfd(folder), "refs/main", O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
-        char revision[65] = {};
-        int length;
-
-        if (fd < 0 || read(fd, revision, sizeof(revision) - 1) <= 0)
-                return false;
-        length = (int)strspn(revision, "0123456789abcdef");
-        snprintf(ret, NAME_MAX, "snapshots/%.*s", length, revision);
-        return length > 0 && has_file(folder, ret);
+void folder_done(struct folder *folder) {
+        free(folder->path);
+        free(folder->files);
+        *folder = (struct folder){};
 }
 
-int folder_resolve(const char *path, char **ret, struct error *error) {
-        CLEANUP(closedirp) DIR *folder = opendir(path);
-        CLEANUP_FREE char *snapshot_path = NULL;
-        char snapshot[NAME_MAX];
-        int r;
-
-        if (!folder && (errno == ENOTDIR || errno == ENOENT)) {
-                *ret = strdup(path);
-                return *ret ? 0 : fail_oom(error);
-        }
-        if (folder && find_snapshot(folder, snapshot)) {
-                r = join(path, snapshot, &snapshot_path, error);
-                if (r < 0)
-                        return r;
-                path = snapshot_path;
-                closedir(folder);
-                folder = opendir(path);
-        }
-        return folder ? choose(path, folder, ret, error)
-                      : fail_errno(error, "cannot open %s: %m", path);
+struct weight_file *folder_find(const struct folder *folder, const char *name) {
+        if (folder->n_files == 0)
+                return NULL;
+        return bsearch(name, folder->files, folder->n_files, sizeof(*folder->files), compare_names);
 }

@@ -1,20 +1,23 @@
 /* SPDX-License-Identifier: MIT */
-
-/* A sharded model's index: {"weight_map": {"TENSOR": "SHARD", ...}, ...}. It is read once for the
- * shards and once more to check it against them, so none of it is kept in memory. */
-
-#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/text.h"
+#include "client/shmctl/model/folder.h"
+#include "client/shmctl/model/index.h"
 #include "client/shmctl/model/reader.h"
 #include "client/shmctl/model/scanner.h"
 
 #define SHARD_NAME_MAX 512
 
-/* Is told where the index puts s->tensor. */
-typedef void visit_fn(struct scanner *s, struct model *model, const char *shard_path);
+struct walk {
+        /* Is told in which shard the index puts s->tensor. */
+        void (*visit)(struct scanner *s, const struct walk *walk, const char *shard);
+        struct model *model;
+        size_t folder_length;
+        index_shard_fn *visit_shard;
+        void *userdata;
+};
 
 /* Leaves @s at the value of the next "weight_map". */
 static bool find_weight_map(struct scanner *s) {
@@ -26,13 +29,6 @@ static bool find_weight_map(struct scanner *s) {
         return false;
 }
 
-static bool is_utf16(const struct source *index) {
-        uint8_t start[2];
-
-        return pread(index->fd, start, sizeof(start), 0) == sizeof(start) &&
-               (start[0] >= 0xfe || start[0] == 0 || start[1] == 0);
-}
-
 bool index_is_recognized(const struct source *index) {
         CLEANUP(scanner_done) struct scanner s;
         struct error ignored;
@@ -42,33 +38,25 @@ bool index_is_recognized(const struct source *index) {
         return find_weight_map(&s);
 }
 
-/* An index is often a download, and must not make its user publish other files. */
-static bool stays_in_folder(const char *name) {
-        return name[0] != '/' && strncmp(name, "../", 3) != 0 && !strstr(name, "/../");
-}
-
-/* Beside the index as it was named, because in a download cache it links to another folder. */
-static void read_shard_path(struct scanner *s, char ret[PATH_MAX]) {
-        int folder_length = (int)(basename(s->path) - s->path);
+static const char *read_shard_name(struct scanner *s) {
         const char *name;
 
         scan_string(s);
         if (s->failed)
-                return;
+                return NULL;
         for (name = s->text; strncmp(name, "./", 2) == 0;)
                 name += 2;
-        if (text_is_empty(name) || !text_is_printable(name) || !stays_in_folder(name))
+        if (!name_stays_in_folder(name))
                 scan_fail(s, -EBADMSG, "its shard \"%.200s\" is not a file in the index's folder",
                           s->text);
-        else if (strlen(name) > SHARD_NAME_MAX ||
-                 snprintf(ret, PATH_MAX, "%.*s%s", folder_length, s->path, name) >= PATH_MAX)
+        else if (strlen(name) > SHARD_NAME_MAX)
                 scan_fail(s, -ENAMETOOLONG, "its shard's name is too long");
+        return s->failed ? NULL : name;
 }
 
-static int walk(struct model *model, const struct source *index, visit_fn *visit,
-                struct error *error) {
-        char key[MODEL_KEY_MAX + 2], path[PATH_MAX]; /* a key that was cut matches none */
+static int walk_index(const struct source *index, const struct walk *walk, struct error *error) {
         CLEANUP(scanner_done) struct scanner s;
+        char key[MODEL_KEY_MAX + 1];
 
         scanner_init(&s, index->fd, index->path, 0, index->size, error);
         scan_enter(&s, '{');
@@ -76,70 +64,96 @@ static int walk(struct model *model, const struct source *index, visit_fn *visit
                 scan_fail(&s, -EBADMSG, "it has no \"weight_map\", so it is not a model's index");
 
         for (scan_enter(&s, '{'); scan_member(&s); s.tensor = NULL) {
-                text_copy(key, sizeof(key), s.text);
-                s.tensor = key;
-                read_shard_path(&s, path);
-                if (!s.failed)
-                        visit(&s, model, path);
+                const char *shard;
+
+                scan_take_key(&s, key, sizeof(key));
+                shard = read_shard_name(&s);
+                if (shard)
+                        walk->visit(&s, walk, shard);
         }
         if (find_weight_map(&s))
                 scan_fail(&s, -EBADMSG, "\"weight_map\" is a duplicate key");
         return scan_end(&s);
 }
 
-static void add_shard(struct scanner *s, struct model *model, const char *path) {
-        CLEANUP(source_done) struct source shard = { .fd = -1 };
-        size_t low = 0, high = model->n_sources;
+static void pass_on(struct scanner *s, const struct walk *walk, const char *shard) {
+        walk->visit_shard(shard, walk->userdata);
+}
+
+int index_visit_shards(const struct source *index, index_shard_fn *visit, void *userdata,
+                       struct error *error) {
+        return walk_index(index,
+                          &(struct walk){ pass_on, .visit_shard = visit, .userdata = userdata },
+                          error);
+}
+
+/* Among the checkpoint's sources. If it is not there, *@ret is where it belongs. */
+static bool find_shard(const struct walk *walk, const char *shard, size_t *ret) {
+        size_t low = walk->model->checkpoint.first_source, high = walk->model->n_sources;
 
         while (low < high) {
-                size_t middle = low + (high - low) / 2;
-                int order = strcmp(path, model->sources[middle].path);
+                int order;
 
+                *ret = low + (high - low) / 2;
+                order = strcmp(shard, walk->model->sources[*ret].path + walk->folder_length);
                 if (order == 0)
-                        return;
+                        return true;
                 if (order < 0)
-                        high = middle;
+                        high = *ret;
                 else
-                        low = middle + 1;
+                        low = *ret + 1;
         }
+        *ret = low;
+        return false;
+}
 
-        shard.path = strdup(path);
-        if (!shard.path)
+static void add_shard(struct scanner *s, const struct walk *walk, const char *name) {
+        CLEANUP(source_done) struct source shard = { .fd = -1 };
+        size_t position;
+        char *path;
+
+        if (find_shard(walk, name, &position))
+                return;
+        if (asprintf(&path, "%.*s%s", (int)walk->folder_length, s->path, name) < 0) {
                 s->failed = fail_oom(s->error);
-        else if (model->n_sources == MODEL_SOURCES_MAX)
-                scan_fail(s, -E2BIG, "its shard is one more than the limit of %d",
-                          MODEL_SOURCES_MAX);
-        else if (source_open(&shard, s->error) < 0)
+                return;
+        }
+        shard.path = path;
+        if (source_open(&shard, s->error) < 0)
                 scan_fail(s, s->error->code, "%s%s",
                           s->error->code == -ENOENT ? "its shard is missing: " : "",
                           s->error->text);
         else
-                s->failed = model_insert_source(model, low, &shard, s->error);
+                s->failed = model_insert_source(walk->model, position, &shard, s->error);
 }
 
-int index_list_shards(struct model *model, const struct source *index, struct error *error) {
-        int r;
+int index_add_shards(struct model *model, const struct source *index, size_t folder_length,
+                     struct error *error) {
+        int r = walk_index(
+                index, &(struct walk){ add_shard, model, .folder_length = folder_length }, error);
 
-        if (is_utf16(index))
-                return fail(error, -EBADMSG, "%s is not UTF-8: if it is UTF-16, save it as UTF-8",
-                            index->path);
-        r = walk(model, index, add_shard, error);
-        if (r >= 0 && model->n_sources == 0)
+        if (r >= 0 && model->n_sources == model->checkpoint.first_source)
                 return fail(error, -EBADMSG, "%s: its \"weight_map\" is empty", index->path);
         return r;
 }
 
-static void verify_tensor(struct scanner *s, struct model *model, const char *path) {
-        struct tensor *tensor = model_find_tensor(model, s->tensor);
+static void mark_tensor(struct scanner *s, const struct walk *walk, const char *shard) {
+        struct tensor *tensor = NULL;
+        size_t source;
 
-        if (tensor && tensor->is_indexed)
+        if (find_shard(walk, shard, &source))
+                tensor = model_find_tensor(walk->model, s->tensor, (uint32_t)source);
+        if (!tensor)
+                scan_fail(s, -EBADMSG, "it is missing from %.*s%s, where the index puts it",
+                          (int)walk->folder_length, s->path, shard);
+        else if (tensor->is_indexed)
                 scan_fail(s, -EBADMSG, "it is a duplicate key");
-        else if (!tensor || strcmp(model->sources[tensor->source].path, path) != 0)
-                scan_fail(s, -EBADMSG, "it is missing from %s, where the index puts it", path);
         else
                 tensor->is_indexed = true;
 }
 
-int index_verify(struct model *model, const struct source *index, struct error *error) {
-        return walk(model, index, verify_tensor, error);
+int index_mark_tensors(struct model *model, const struct source *index, size_t folder_length,
+                       struct error *error) {
+        return walk_index(
+                index, &(struct walk){ mark_tensor, model, .folder_length = folder_length }, error);
 }

@@ -46,8 +46,9 @@ int metadata_merge(struct model *model, struct error *error) {
                         return fail(error, -EBADMSG,
                                     "%s: \"%.200s\" is a duplicate key in " METADATA_KEY, path,
                                     pair->key);
-                } else if (strcmp(kept->value, pair->value) != 0 && model->warning.code == 0) {
-                        error_format(&model->warning, -EEXIST,
+                } else if (strcmp(kept->value, pair->value) != 0 &&
+                           model->metadata_warning.code == 0) {
+                        error_format(&model->metadata_warning, -EEXIST,
                                      "%s has another \"%.200s\" in its " METADATA_KEY
                                      " than %s; where shards differ, the first one's value is kept",
                                      path, pair->key, model->sources[kept->source].path);

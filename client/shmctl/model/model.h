@@ -3,6 +3,8 @@
 
 /* A model on disk, checked and laid out for a set. Knows nothing of the daemon. */
 
+#include <limits.h>
+
 #include "client/shmctl/model/source.h"
 
 /* Over all of a model's files. They bound the memory that loading takes. */
@@ -39,16 +41,25 @@ struct pair {
 };
 
 struct model {
-        struct source *sources; /* those that hold tensors, by path */
+        struct source *sources; /* those that hold tensors; each checkpoint's by path */
         struct tensor *tensors; /* by key */
         struct pair *pairs;     /* only while it is being read */
         size_t n_sources, n_tensors, n_pairs;
         size_t sources_capacity, tensors_capacity, pairs_capacity;
         uint64_t text_size, pairs_size;
+        char variant[NAME_MAX + 1]; /* of the files that were chosen, or "" */
+
+        /* The one that is being read. A pipeline has one for each component. */
+        struct {
+                const char *prefix;
+                size_t first_source, first_tensor;
+        } checkpoint;
 
         bool has_metadata;
-        char *metadata;       /* all files' as one object, by key */
-        struct error warning; /* if the files disagree about it */
+        char *metadata; /* all files' as one object, by key */
+
+        struct error adapter_warning;  /* if there is one, which is not applied */
+        struct error metadata_warning; /* if the files disagree about it */
 
         /* Set by model_lay_out(). Each part is to be one buffer. */
         uint64_t part_sizes[MODEL_PARTS_MAX];
@@ -57,14 +68,21 @@ struct model {
         uint64_t metadata_size; /* at the last part's end; 0 if it fits into an entry's meta */
 };
 
-/* @path is a safetensors file, an index of such files, a model's folder, or any other file, which
- * becomes one tensor of bytes. @model starts out zeroed. */
-int model_read(struct model *model, const char *path, struct error *error);
+/* @path is a safetensors file, an index of such files, the folder of a model or a pipeline, or any
+ * other file, which becomes one tensor of bytes. @variant may be NULL. @model starts out zeroed. */
+int model_read(struct model *model, const char *path, const char *variant, struct error *error);
 void model_done(struct model *model);
+/* Of the files' status, the variant, and which bytes were taken for each key. */
+void model_hash(const struct model *model, uint64_t hash[2]);
+
+/* The room from the start of an entry of @size bytes to that of the next. */
+typedef uint64_t footprint_fn(const void *userdata, uint64_t size);
 
 /* The result depends on the tensors' names and sizes, not on how the files arrange them. All parts
- * but the last have at least @part_size_min bytes, and are whole pages so that none is wasted. */
-void model_lay_out(struct model *model, uint64_t alignment, uint64_t part_size_min);
+ * but the last have at least @part_size_min bytes, and are whole pages so that none is wasted. The
+ * last ends with its last entry, since the daemon pads a buffer. */
+void model_lay_out(struct model *model, footprint_fn *footprint, const void *userdata,
+                   uint64_t part_size_min);
 
 static inline uint64_t model_metadata_offset(const struct model *model) {
         return model->part_sizes[model->n_parts - 1] - model->metadata_size;

@@ -136,11 +136,7 @@ static void read_tensor(struct scanner *s, struct model *model, uint32_t source)
         char key[MODEL_KEY_MAX + 1], meta[SHAPE_TEXT_MAX + 64];
         struct description d = { .dtype = dtypes };
 
-        s->tensor = key;
-        if (!text_copy(key, sizeof(key), s->text) || text_is_empty(key) || !text_is_printable(key))
-                scan_fail(s, -EINVAL,
-                          "a key must be 1 to %d bytes long, without control characters",
-                          MODEL_KEY_MAX);
+        scan_take_key(s, key, sizeof(key));
         read_description(s, &d);
         if (!s->failed)
                 check_description(s, &d, model->sources[source].size - s->end);
@@ -247,7 +243,7 @@ static int compare_positions(const void *a, const void *b) {
 /* @first is the first of @file's tensors, and @position where its data starts. */
 static int check_coverage(struct model *model, const struct source *file, size_t first,
                           uint64_t position, struct error *error) {
-        const char *previous = "";
+        const char *previous = NULL;
 
         if (model->n_tensors > first)
                 qsort(model->tensors + first, model->n_tensors - first, sizeof(*model->tensors),
@@ -256,10 +252,10 @@ static int check_coverage(struct model *model, const struct source *file, size_t
         for (size_t i = first; i < model->n_tensors; i++) {
                 const struct tensor *tensor = &model->tensors[i];
 
-                if (strcmp(tensor->key, previous) == 0)
+                if (previous && strcmp(tensor->key, previous) == 0)
                         return fail(error, -EBADMSG, "%s: " TENSOR " is a duplicate key",
                                     file->path, tensor->key);
-                if (tensor->position < position)
+                if (previous && tensor->position < position)
                         return fail(error, -EBADMSG, "%s: " TENSOR " overlaps " TENSOR, file->path,
                                     tensor->key, previous);
                 if (tensor->position > position)
@@ -276,6 +272,21 @@ static int check_coverage(struct model *model, const struct source *file, size_t
                             " bytes belong to no tensor, which safetensors forbids",
                             file->path, file->size - position);
         return 0;
+}
+
+/* By its start alone, so that a truncated file is refused and not taken for plain bytes. */
+bool safetensors_is_recognized(const struct source *file) {
+        CLEANUP(scanner_done) struct scanner s = {};
+        struct error ignored;
+        uint64_t size;
+
+        if (read_at(file->fd, file->path, 0, &size, sizeof(size), &ignored) < 0 ||
+            le64toh(size) > HEADER_MAX)
+                return false;
+        scanner_init(&s, file->fd, file->path, sizeof(size),
+                     min_u64(sizeof(size) + le64toh(size), file->size), &ignored);
+        scan_enter(&s, '{');
+        return scan_peek(&s) == '"' || scan_peek(&s) == '}';
 }
 
 int safetensors_read(struct model *model, uint32_t source, struct error *error) {

@@ -67,9 +67,12 @@ void scanner_init(struct scanner *s, int fd, const char *path, uint64_t start, u
         *s = (struct scanner){ .fd = fd, .path = path, .position = start, .end = end };
         s->error = error;
         s->is_whole_file = start == 0;
-        if (s->is_whole_file && peek_byte(s) >= 0 &&
-            memcmp(s->window, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
+        if (!s->is_whole_file || peek_byte(s) < 0)
+                return;
+        if (memcmp(s->window, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
                 s->next = strlen(BYTE_ORDER_MARK);
+        else if (s->filled > 1 && (s->window[0] >= 0xfe || s->window[0] == 0 || s->window[1] == 0))
+                scan_fail(s, -EBADMSG, "it is not UTF-8: if it is UTF-16, save it as UTF-8");
 }
 
 void scanner_done(struct scanner *s) {
@@ -176,6 +179,7 @@ static void read_string(struct scanner *s, enum keeping keeping) {
         if (!accept_symbol(s, '"'))
                 fail_expecting(s, "a string");
         s->length = 0;
+        s->has_nul = false;
         append(s, "", 0);
 
         for (int byte; (byte = peek_byte(s)) >= ' ';) {
@@ -188,6 +192,7 @@ static void read_string(struct scanner *s, enum keeping keeping) {
                         c = read_escape(s);
                 else if (byte >= 0x80)
                         c = read_multibyte(s, c);
+                s->has_nul |= c == 0;
                 if (!s->failed && keeping != KEEP_NOTHING)
                         append_character(s, c, keeping);
         }
@@ -200,6 +205,15 @@ void scan_string(struct scanner *s) {
 
 void scan_string_escaped(struct scanner *s) {
         read_string(s, KEEP_ESCAPED);
+}
+
+void scan_take_key(struct scanner *s, char *key, size_t size) {
+        s->tensor = key;
+        if (!text_copy(key, size, s->text))
+                scan_fail(s, -E2BIG, "its name has %zu bytes, and a key can have %zu", s->length,
+                          size - 1);
+        else if (s->has_nul)
+                scan_fail(s, -EINVAL, "its name has a NUL character, which a key cannot have");
 }
 
 bool scan_is(const struct scanner *s, const char *text) {

@@ -3,7 +3,8 @@
 
 /*
  * Reads JSON from part of a file, a value at a time. jansson would build a tree, which takes
- * gigabytes for the largest header that safetensors allows.
+ * gigabytes for the largest header that safetensors allows, and refuses the Infinity that Python
+ * writes into some models' configurations.
  *
  *   for (scan_enter(s, '{'); scan_member(s);)
  *           if (scan_is(s, "size")) size = scan_u64(s); else scan_skip(s);
@@ -26,6 +27,7 @@ struct scanner {
 
         char *text; /* the last string or member name */
         size_t length, capacity;
+        bool has_nul; /* ->text does */
         bool is_whole_file, at_first_item;
         uint64_t n_line_ends;
         size_t next, filled;
@@ -55,6 +57,8 @@ void scan_string(struct scanner *s);
  * quotes. Equal strings give equal text, however the file spells them. */
 void scan_string_escaped(struct scanner *s);
 bool scan_member_escaped(struct scanner *s);
+/* Copies the last member name, which must be fit for a set's key, and makes it ->tensor. */
+void scan_take_key(struct scanner *s, char *key, size_t size);
 /* Whether the last string or member name is @text. */
 bool scan_is(const struct scanner *s, const char *text);
 

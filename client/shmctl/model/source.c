@@ -109,6 +109,11 @@ void source_done(struct source *source) {
         free(TAKE(source->path));
 }
 
+void hash_mix(uint64_t hash[2], uint64_t value) {
+        hash[0] = scramble(hash[0] ^ value) + hash[1];
+        hash[1] = scramble(hash[1] + 1) ^ scramble(hash[0]);
+}
+
 static void hash_status(const struct stat *status, uint64_t hash[2]) {
         const uint64_t values[] = {
                 status->st_dev,
@@ -120,10 +125,8 @@ static void hash_status(const struct stat *status, uint64_t hash[2]) {
                 (uint64_t)status->st_ctim.tv_nsec,
         };
 
-        for (size_t i = 0; i < ARRAY_SIZE(values); i++) {
-                hash[0] = scramble(hash[0] ^ values[i]) + hash[1];
-                hash[1] = scramble(hash[1] + 1) ^ scramble(hash[0]);
-        }
+        for (size_t i = 0; i < ARRAY_SIZE(values); i++)
+                hash_mix(hash, values[i]);
 }
 
 void source_hash_status(const struct source *source, uint64_t hash[2]) {

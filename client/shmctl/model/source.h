@@ -22,6 +22,7 @@ struct source {
 /* Opens ->path. Refuses all but regular files, and a Git LFS pointer. */
 int source_open(struct source *source, struct error *error);
 void source_done(struct source *source);
+void hash_mix(uint64_t hash[2], uint64_t value);
 /* Mixes what ->status says about the file's identity and last change into @hash. */
 void source_hash_status(const struct source *source, uint64_t hash[2]);
 /* Fails if the file is seen to have changed since it was opened. */
