@@ -2,6 +2,7 @@
 noinst_LTLIBRARIES += base/libbase.la
 base_libbase_la_SOURCES = \
 	base/account.c base/account.h \
+	base/cgroup.c base/cgroup.h \
 	base/clock.h \
 	base/error.c base/error.h \
 	base/list.h \

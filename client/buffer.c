@@ -110,6 +110,31 @@ int shmc_write(shmc_buffer *b, uint64_t offset, const void *data, size_t size) {
         return LIBRARY_CALL(copy, b, offset, (void *)data, size, true);
 }
 
+int buffer_back(shmc_buffer *b, struct error *error) {
+        CLEANUP(call_end) struct call call = {};
+        struct hal_name device;
+        struct grant grant;
+        int r;
+
+        if (hal_name_parse(b->strings, &device, error) < 0 || !hal_user(device.kind)->back)
+                return 0;
+        r = call_begin(&call, b->c, PACKET_MAP, error);
+        if (r < 0)
+                return r;
+        wire_put(call_out(&call), msg_reference, b->region.id, .writable = true);
+        r = call_run(&call, error);
+        if (r < 0)
+                return r;
+
+        r = grant_read(&call, &grant, error);
+        if (r >= 0 && grant.fd_was_lost)
+                r = library_fail_descriptor(-EMFILE, error);
+        if (r >= 0)
+                r = hal_user(device.kind)->back(&grant.record.handle, grant.record.size, error);
+        call_undo(&call, false);
+        return r;
+}
+
 static int check_canary(shmc_buffer *b, struct error *error) {
         CLEANUP(call_end) struct call call = {};
         struct msg_damage damage;

@@ -175,13 +175,25 @@ static int write_table(shmc_set *s, struct error *error) {
         if (wire.error)
                 return fail_oom(error);
 
-        r = request_buffer(s, s->id, wire.position, PROTO_TABLE, 0, &s->table_buffer, error);
+        r = request_buffer(s, s->id, wire.position, PROTO_TABLE | PROTO_POPULATE, 0,
+                           &s->table_buffer, error);
         if (r < 0)
                 return r;
         if (wire.position > 0)
                 memcpy(shmc_buffer_address(s->table_buffer), wire.data, wire.position);
         buffer_suspend(s->table_buffer);
         return 0;
+}
+
+/* Otherwise a reader would pay for the pages that nobody has touched. */
+static int back_all(shmc_set *s, struct error *error) {
+        int r = 0;
+
+        /* One that is read-only has been through a commit before. */
+        LIST_FOREACH (shmc_buffer, b, &s->buffers, set_link)
+                if (r >= 0 && b->has_entries && !(b->region.flags & PROTO_READ_ONLY))
+                        r = buffer_back(b, error);
+        return r;
 }
 
 /* A seal is refused while any mapping could be made writable, so mprotect() would not do. */
@@ -264,7 +276,7 @@ static int commit_locked(shmc_set *s, struct error *error) {
                 r = check_is_draft(s, error);
                 if (r < 0)
                         return r;
-                r = write_table(s, error);
+                r = back_all(s, error) ?: write_table(s, error);
                 if (r >= 0)
                         r = remap_all(s, false, error);
         }

@@ -21,6 +21,7 @@ enum {
         DAEMON_DEFAULT_DEVICE,
         DAEMON_ADMIN_GROUP,
         DAEMON_GUARD_SAMPLE,
+        DAEMON_BOOKKEEPING,
 };
 
 /* The kind's own keys follow these. */
@@ -61,7 +62,8 @@ static const char *const section_kinds[N_SECTIONS + 1] = {
 static const struct keys fixed_keys[N_SECTIONS] = {
         [SECTION_DAEMON].names = { [DAEMON_DEFAULT_DEVICE] = "DefaultDevice",
                                    [DAEMON_ADMIN_GROUP] = "AdminGroup",
-                                   [DAEMON_GUARD_SAMPLE] = "GuardSample" },
+                                   [DAEMON_GUARD_SAMPLE] = "GuardSample",
+                                   [DAEMON_BOOKKEEPING] = "Bookkeeping" },
         [SECTION_DEVICE].names = { [DEVICE_CAPACITY] = "Capacity",
                                    [DEVICE_USER_QUOTA] = "UserQuota",
                                    [DEVICE_NODE] = "DeviceNode",
@@ -121,6 +123,15 @@ static int set_path(const char **place, const char *value, struct error *error) 
         return set_string(place, value, error);
 }
 
+static int set_bookkeeping(struct config *config, const char *value, struct error *error) {
+        int r = config_parse_amount(value, &config->bookkeeping, error);
+
+        if (r >= 0 && config->bookkeeping.value == 0)
+                return fail(error, -EINVAL,
+                            "with 0, shmd could keep no buffer: leave the key out for the default");
+        return r;
+}
+
 static int set_daemon_key(struct parser *parser, int key, const char *value) {
         struct config *config = parser->config;
 
@@ -130,6 +141,8 @@ static int set_daemon_key(struct parser *parser, int key, const char *value) {
         case DAEMON_ADMIN_GROUP:
                 config->admin_gid = NO_ID;
                 return *value ? account_find_group(value, &config->admin_gid, parser->error) : 0;
+        case DAEMON_BOOKKEEPING:
+                return set_bookkeeping(config, value, parser->error);
         default:
                 return config_parse_count(value, 0, &config->guard_sample, parser->error);
         }

@@ -10,6 +10,7 @@
 #include "daemon/process.h"
 
 #define PPM 1000000
+#define BOOKKEEPING_DEFAULT_MAX (8 * GIB)
 
 const struct limit_info limit_infos[N_LIMITS] = {
         [LIMIT_CONNECTIONS] = { "Connections", "connections", 2048, false },
@@ -29,6 +30,12 @@ uint64_t amount_of(struct amount amount, uint64_t whole) {
         if (amount.unit == AMOUNT_PPM)
                 return (uint64_t)((unsigned __int128)whole * amount.value / PPM);
         return amount.value;
+}
+
+uint64_t config_bookkeeping(const struct config *config, uint64_t limit) {
+        if (config->bookkeeping.unit == AMOUNT_UNSET)
+                return min_u64(limit / 4, BOOKKEEPING_DEFAULT_MAX);
+        return min_u64(limit - limit / 4, amount_of(config->bookkeeping, limit));
 }
 
 int heap_name_check(const char *name, struct error *error) {
@@ -178,13 +185,13 @@ static void override(struct device_config *result, const struct device_config *s
 }
 
 struct device_config config_for_kind(const struct config *config, size_t kind) {
-        /* The rest of the machine needs host memory too. */
         struct amount share = { AMOUNT_PPM, kind == HAL_KIND_HOST ? PPM / 2 : PPM };
         struct device_config result = { .name.kind = kind,
-                                        .capacity = share,
                                         .user_quota = share,
                                         .user_access = USER_ACCESS_NODE };
 
+        if (kind != HAL_KIND_HOST)
+                result.capacity = share;
         override(&result, find_device(config, result.name, true));
         return result;
 }

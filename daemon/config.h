@@ -98,6 +98,7 @@ struct config {
         struct hal_name default_device;
         uint32_t admin_gid; /* NO_ID for none */
         uint64_t guard_sample;
+        struct amount bookkeeping;
         uint64_t limits[N_LIMITS];
         struct list devices, heaps;
         size_t n_heaps;
@@ -112,7 +113,10 @@ struct config *config_free(struct config *config);
 DEFINE_CLEANUP(struct config *, config_free)
 
 struct heap_config *config_find_heap(const struct config *config, const char *name);
-/* The settings of [Device KIND], which hold for all its devices. Strings stay @config's. */
+/* What the daemon may take for itself, out of the @limit that its memory has. */
+uint64_t config_bookkeeping(const struct config *config, uint64_t limit);
+/* The settings of [Device KIND], which hold for all its devices. Strings stay @config's. The host's
+ * capacity is unset by default, because that depends on the daemon's memory limit. */
 struct device_config config_for_kind(const struct config *config, size_t kind);
 /* Those, overridden by [Device KIND:N]. */
 struct device_config config_for_device(const struct config *config, struct hal_name name);

@@ -49,6 +49,8 @@ struct hal_device_info {
         char route[HAL_NAME_MAX];        /* which of the driver's interfaces is in use */
         char node[HAL_NAME_MAX];         /* the device node that a user needs to open, if any */
         char identity[HAL_IDENTITY_MAX]; /* "" if every process knows it by its number */
+        /* With back(), the keeper adds its own, or UINT64_MAX. The first keepers leave it 0. */
+        uint64_t memory_limit;
 };
 
 struct hal_peer {
@@ -73,6 +75,11 @@ struct hal_owner {
         /* Makes a zeroed segment; @size is a multiple of the granularity. */
         int (*create)(struct hal_device *device, uint64_t size, bool fabric,
                       struct hal_segment **ret, struct error *error);
+        /* Gives a new segment its memory from *@offset on, as much as takes a moment, and advances
+         * that. -ENOMEM unless all the rest would fit, and leave @spare bytes under this process's
+         * memory limit. NULL where a segment always has its memory. */
+        int (*back)(struct hal_segment *segment, uint64_t *offset, uint64_t spare,
+                    struct error *error);
         /* Fixes for good whether a new segment can be written, and may be repeated. -EBUSY if it is
          * to be read-only and is mapped writable. NULL without HAL_ENFORCES_READ_ONLY. */
         int (*seal)(struct hal_segment *segment, bool read_only, struct error *error);

@@ -80,6 +80,9 @@ struct hal_user {
         /* NULL where mapped memory is always present. @is_new: nobody has used the range yet. */
         int (*populate)(struct hal_mapping *mapping, uint64_t offset, uint64_t size, bool is_new,
                         struct error *error);
+        /* Gives a segment the memory that it lacks, at this process's expense, through a writable
+         * handle. -ENOMEM past its limit. NULL likewise. */
+        int (*back)(const struct hal_handle *handle, uint64_t size, struct error *error);
 };
 
 #define HAL_DECLARE_USER(name) extern const struct hal_user hal_##name##_user;

@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/cgroup.h"
 #include "client/shmctl/io.h"
 #include "client/shmctl/listing.h"
 
@@ -21,10 +22,11 @@ struct input {
 
 static int allocate(struct shmctl *ctl, const struct input *input, uint64_t size,
                     shmc_buffer **ret) {
-        return from_library(ctl, shmc_alloc(ctl->connection, size,
-                                            SHMC_OPTIONS(alloc, .heap = ctl->heap,
-                                                         .label = ctl->label ?: input->label),
-                                            ret));
+        return from_library(
+                ctl, shmc_alloc(ctl->connection, size,
+                                SHMC_OPTIONS(alloc, .flags = SHMC_POPULATE, .heap = ctl->heap,
+                                             .label = ctl->label ?: input->label),
+                                ret));
 }
 
 /* Leaves *@ret alone if the input turns out not to have @size bytes. */
@@ -69,8 +71,16 @@ static int copy_collected(struct shmctl *ctl, const struct input *input, shmc_bu
                 return from_library(ctl, r);
 
         do {
-                uint8_t *grown = realloc(data, size + CHUNK_SIZE);
+                struct cgroup_memory memory = cgroup_own_memory();
+                uint8_t *grown;
 
+                if (cgroup_safe_room(memory) < CHUNK_SIZE)
+                        return fail(
+                                &ctl->error, -ENOMEM,
+                                "after %s of %s, this process's cgroup is at its memory limit "
+                                "of %s: raise that, or give a file, which is not collected first",
+                                SIZE_TEXT(size), input->name, SIZE_TEXT(memory.tightest));
+                grown = realloc(data, size + CHUNK_SIZE);
                 if (!grown)
                         return fail(&ctl->error, -ENOMEM, "out of memory after reading %s of %s",
                                     SIZE_TEXT(size), input->name);

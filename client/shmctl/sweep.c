@@ -5,14 +5,12 @@
 #include <sys/mman.h>
 #include <sys/sendfile.h>
 
+#include "base/cgroup.h"
 #include "base/clock.h"
 #include "client/inspect.h"
 #include "client/shmctl/progress.h"
 #include "client/shmctl/sweep.h"
-
-#ifndef MADV_POPULATE_WRITE /* Linux 5.14 */
-#define MADV_POPULATE_WRITE 23
-#endif
+#include "hal/host/pages.h"
 
 #define PIECE_SIZE MIB
 #define THREADS_MIN 2 /* one can copy while the other waits for the disk */
@@ -44,6 +42,7 @@ struct scratch {
 struct sweep {
         const struct model *model;
         bool compares;
+        uint64_t n_bytes_unpaid; /* at the start: the host pages that this process has to make */
 
         pthread_mutex_t lock;
         pthread_cond_t ended;
@@ -198,6 +197,14 @@ static size_t count_threads(uint64_t n_bytes) {
                        n_bytes / PIECE_SIZE + 1);
 }
 
+/* Needs the lock. It is asked again and again, since others in the cgroup may grow too. */
+static int check_room(const struct sweep *sweep) {
+        if (sweep->n_bytes_done >= sweep->n_bytes_unpaid)
+                return 0;
+        return cgroup_check_room(cgroup_own_memory(), sweep->n_bytes_unpaid - sweep->n_bytes_done,
+                                 sweep->error);
+}
+
 static void supervise(struct sweep *sweep, const struct progress *progress) {
         for (bool running = true; running;) {
                 struct timespec deadline = usec_to_timespec(now_usec() + REDRAW_USEC);
@@ -209,6 +216,8 @@ static void supervise(struct sweep *sweep, const struct progress *progress) {
                                               &deadline) == 0)
                         continue;
                 running = sweep->n_running > 0;
+                if (running && sweep->result == 0)
+                        sweep->result = check_room(sweep);
                 done = sweep->n_bytes_done;
                 pthread_mutex_unlock(&sweep->lock);
                 progress_update(progress, done);
@@ -291,6 +300,7 @@ static void prepare_parts(struct sweep *sweep, shmc_buffer *const buffers[],
                                 is_host && !sweep->compares ? inspect_open_backing(buffers[i]) : -1,
                         .next = order + n,
                 };
+                sweep->n_bytes_unpaid += pages_missing(sweep->parts[i].backing_fd);
                 while (n < model->n_tensors && order[n]->part == i)
                         n++;
                 sweep->parts[i].end = order + n;
@@ -313,7 +323,7 @@ static int run(const struct model *model, shmc_buffer *const buffers[], bool com
         if (!order)
                 return fail_oom(error);
         prepare_parts(&sweep, buffers, order);
-        r = handle_metadata(&sweep) ?: run_threads(&sweep);
+        r = check_room(&sweep) ?: handle_metadata(&sweep) ?: run_threads(&sweep);
         for (size_t i = 0; i < model->n_parts; i++)
                 closep(&sweep.parts[i].backing_fd);
         return r;

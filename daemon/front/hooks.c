@@ -64,7 +64,10 @@ static int create_segment(struct model *model, struct segment *segment) {
                                          .device = segment->heap->device->name,
                                          .wants_handle = segment->wants_handle,
                                          .sealable = segment->flags & PROTO_SEALABLE,
-                                         .fabric = segment_wants_fabric(segment) };
+                                         .fabric = segment_wants_fabric(segment),
+                                         .backed = segment_is_backed(segment),
+                                         .uid = (uint32_t)segment->user->node.key,
+                                         .spare = segment->heap->device->bookkeeping };
 
         if (segment->guard)
                 request.canary =

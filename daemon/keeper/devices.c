@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/cgroup.h"
 #include "base/text.h"
 #include "daemon/keeper/keeper.h"
 
@@ -19,6 +20,8 @@ void device_announce(struct kept_device *device) {
                 record.problem = device->error.text;
         if (device->state == PROTO_DEVICE_READY) {
                 record.info = device->info;
+                if (device->owner->back)
+                        record.info.memory_limit = cgroup_own_memory().limit;
                 /* The front end's sandbox hides /dev from it. */
                 record.node.path = device->config.node ?: device->info.node;
                 /* One that was named but is missing admits nobody, since it may be a typing error.

@@ -21,6 +21,7 @@ enum lane {
         LANE_SMALL,
         LANE_LARGE,
         LANE_QUERY,
+        LANE_BACK,
         N_LANES
 };
 
@@ -32,6 +33,12 @@ struct kept_device {
         struct device_config config;
         uint32_t state; /* PROTO_DEVICE_* */
         struct worker workers[N_LANES];
+
+        struct {
+                struct tree waiting; /* tasks, by uid and then by serial */
+                struct task *running;
+                uint32_t last_uid, serial;
+        } backing;
 
         /* The opening job's until the state changes. */
         struct job opening;

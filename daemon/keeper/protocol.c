@@ -15,6 +15,11 @@ void keeper_create_fields(struct wire *wire, struct keeper_create *record) {
         wire_bool(wire, &record->fabric);
         wire_bool(wire, &record->sealable);
         wire_record(wire, keeper_canary, &record->canary);
+        if (!wire->writing && !wire_has_more(wire))
+                return;
+        wire_bool(wire, &record->backed);
+        wire_u32(wire, &record->uid);
+        wire_u64(wire, &record->spare);
 }
 
 void keeper_handle_fields(struct wire *wire, struct keeper_handle *record) {
@@ -65,6 +70,8 @@ void keeper_device_fields(struct wire *wire, struct keeper_device *record) {
         wire_chars(wire, info->route, sizeof(info->route));
         wire_record(wire, keeper_node, &record->node);
         wire_chars(wire, info->identity, sizeof(info->identity));
+        if (wire->writing || wire_has_more(wire))
+                wire_u64(wire, &info->memory_limit);
 }
 
 void keeper_kind_fields(struct wire *wire, struct keeper_kind *record) {

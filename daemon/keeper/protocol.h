@@ -60,6 +60,11 @@ struct keeper_create {
         bool wants_handle, fabric;
         bool sealable; /* KEEPER_SEAL may follow */
         struct keeper_canary canary;
+
+        /* From here on, the first keepers know nothing. */
+        bool backed;    /* it gets all its memory before the reply, at the keeper's expense */
+        uint32_t uid;   /* who caused it; backing goes by turns between users */
+        uint64_t spare; /* what backing leaves of the keeper's memory limit */
 };
 DECLARE_RECORD(keeper_create);
 

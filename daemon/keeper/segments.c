@@ -40,7 +40,7 @@ static int check_descriptors(struct keeper *keeper, struct kept_device *device,
 static int request_create(struct keeper *keeper, const struct ticket *ticket, struct wire *payload,
                           struct error *error) {
         CLEANUP_FREE struct kept_segment *segment = malloc(sizeof(*segment));
-        struct keeper_create request;
+        struct keeper_create request = {};
         struct kept_device *device;
         struct task *task;
         int r;
@@ -57,6 +57,10 @@ static int request_create(struct keeper *keeper, const struct ticket *ticket, st
         r = check_descriptors(keeper, device, error);
         if (r < 0)
                 return r;
+        request.backed &= device->owner->back != NULL;
+        r = request.backed ? worker_start(&device->workers[LANE_BACK]) : 0;
+        if (r < 0)
+                return fail(error, r, "the keeper cannot start a thread: %m");
         r = task_new(ticket, device, request.size > SMALL_CREATE_MAX ? LANE_LARGE : LANE_SMALL,
                      &task, error);
         if (r < 0)
@@ -72,6 +76,9 @@ static int request_create(struct keeper *keeper, const struct ticket *ticket, st
         task->wants_handle = request.wants_handle;
         task->fabric = request.fabric;
         task->sealable = request.sealable;
+        task->backed = request.backed;
+        task->uid = request.uid;
+        task->spare = request.spare;
         task_submit(task);
         return 0;
 }

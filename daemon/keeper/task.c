@@ -40,6 +40,20 @@ static int create(struct task *task) {
         return 0;
 }
 
+static void run_backing(struct job *job) {
+        struct task *task = CONTAINER_OF(job, struct task, job);
+        const struct hal_owner *owner = task->device->owner;
+        struct error ignored;
+
+        task->result = owner->back(task->created, &task->offset, task->spare, &task->error);
+        if (task->result >= 0)
+                return;
+        if (task->handle.has_fd)
+                closep(&task->handle.handle.fd);
+        task->handle = (struct keeper_handle){};
+        owner->destroy(TAKE(task->created), false, &ignored);
+}
+
 static int destroy(struct task *task) {
         const struct canary_target *target = &task->segment->target;
         int checked = 0;
@@ -154,9 +168,48 @@ static bool seal_next(struct task *task) {
         return true;
 }
 
+/* A step at a time, for each user in turn, and among a user's segments likewise. So a small one
+ * waits neither for a large one nor for another user's many. */
+static void back_next(struct kept_device *device) {
+        struct tree *waiting = &device->backing.waiting;
+        uint64_t last = (uint64_t)device->backing.last_uid << 32 | UINT32_MAX;
+        struct task *task =
+                CONTAINER_OF(tree_after(waiting, last) ?: tree_from(waiting, 0), struct task, node);
+
+        if (!task || device->backing.running)
+                return;
+        tree_remove(waiting, &task->node);
+        device->backing.running = task;
+        device->backing.last_uid = task->uid;
+        task->job.run = run_backing;
+        worker_submit(&device->workers[LANE_BACK], &task->job);
+}
+
+/* Returns whether the task has more to back. */
+static bool continue_backing(struct task *task) {
+        struct kept_device *device = task->device;
+        bool more;
+
+        if (device->backing.running == task)
+                device->backing.running = NULL;
+        /* Nobody waits for one that is to be destroyed already. */
+        more = task->created && task->offset < task->segment->target.segment_size &&
+               !task->segment->destroying;
+        if (more) {
+                do
+                        task->node.key = (uint64_t)task->uid << 32 | device->backing.serial++;
+                while (tree_find(&device->backing.waiting, task->node.key));
+                tree_insert(&device->backing.waiting, &task->node);
+        }
+        back_next(device);
+        return more;
+}
+
 static void finish_task(struct job *job) {
         struct task *task = CONTAINER_OF(job, struct task, job);
 
+        if (task->backed && continue_backing(task))
+                return;
         if (task->segment)
                 leave_segment(task);
         if (seal_next(task))

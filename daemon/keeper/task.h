@@ -17,15 +17,18 @@ struct kept_segment {
 /* A request on its way through a worker. */
 struct task {
         struct job job;
+        struct tree_node node; /* while it waits for a turn at backing */
         struct ticket ticket;
         struct kept_device *device;
         struct kept_segment *segment;
         struct worker *worker;
 
-        bool wants_handle, fabric, sealable, in_use;
+        bool wants_handle, fabric, sealable, backed, in_use;
         struct hal_peer peer;
-        int pidfd; /* the peer's, or -1 */
-        uint64_t offset, size;
+        int pidfd;             /* the peer's, or -1 */
+        uint64_t offset, size; /* the first is also how far a new segment is backed */
+        uint32_t uid;
+        uint64_t spare;
         uint64_t *to_seal; /* segments, up to a 0 */
         size_t n_sealed;
 

@@ -26,6 +26,7 @@ struct device {
         } node_file;
 
         uint64_t capacity, user_quota;
+        uint64_t bookkeeping; /* on the host: what the daemon may take for itself */
         bool open_to_all;
         uint64_t reserved; /* by segments that are there or being made */
         uint64_t dying;    /* by those being destroyed */

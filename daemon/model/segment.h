@@ -87,6 +87,11 @@ static inline bool segment_is_pinned_by_mappings(const struct segment *segment) 
         return device_has(segment->heap->device, HAL_MAPPINGS_PIN);
 }
 
+/* Whether the keeper gives it its pages. Otherwise the first to touch one pays for it. */
+static inline bool segment_is_backed(const struct segment *segment) {
+        return segment->heap->origin == HEAP_CONFIGURED || segment->heap->origin == HEAP_REQUESTED;
+}
+
 static inline bool segment_wants_fabric(const struct segment *segment) {
         return segment->flags & PROTO_DEDICATED && segment->heap->settings.flags & PROTO_FABRIC &&
                device_has(segment->heap->device, HAL_FABRIC);

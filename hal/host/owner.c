@@ -10,12 +10,18 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
+#include "base/cgroup.h"
 #include "base/text.h"
+#include "hal/host/pages.h"
 #include "hal/owner.h"
+
+#define BACKING_STEP (4 * MIB)
+#define MACHINE_SPARE_SHARE 64 /* of the RAM, which backing leaves available */
 
 struct host_segment {
         int fd;
         uint64_t size;
+        bool backed;
 };
 
 static struct host_segment *host_segment(struct hal_segment *segment) {
@@ -35,6 +41,10 @@ static int fail_call(struct error *error, const char *call) {
         return fail(error, r == -ENOSPC ? -ENOMEM : r, "%s failed on a host segment: %m", call);
 }
 
+static uint64_t ram_size(void) {
+        return (uint64_t)sysconf(_SC_PHYS_PAGES) * page_size();
+}
+
 static int host_enumerate(const struct hal_settings *settings, unsigned ret[HAL_DEVICES_MAX],
                           struct error *error) {
         ret[0] = 0;
@@ -45,7 +55,7 @@ static int host_open(const struct hal_settings *settings, unsigned number, struc
                      struct hal_device_info *ret_info, struct error *error) {
         *ret = NULL;
         *ret_info = (struct hal_device_info){
-                .total = (uint64_t)sysconf(_SC_PHYS_PAGES) * page_size(),
+                .total = ram_size(),
                 .granularity = page_size(),
                 .alignment = 64,
                 .features = HAL_ENFORCES_READ_ONLY | HAL_GUARDS_FAULT | HAL_KEEPS_ADDRESSES |
@@ -97,6 +107,59 @@ static int host_create(struct hal_device *device, uint64_t size, bool fabric,
         return 0;
 }
 
+static int check_room(uint64_t size, uint64_t spare, struct error *error) {
+        uint64_t machine_spare = ram_size() / MACHINE_SPARE_SHARE, available = UINT64_MAX;
+        struct cgroup_memory memory = cgroup_own_memory();
+        uint64_t room = cgroup_safe_room(memory);
+
+        if (add_saturating(size, spare) > room)
+                return fail(error, -ENOMEM,
+                            "shmd pays for the pages of named heaps, and its cgroup has room for "
+                            "%s more, not %s: its memory limit is %s, of which %s is kept for "
+                            "Bookkeeping=; release buffers, or raise the keeper's limit "
+                            "(MemoryMax=, or the container's)",
+                            SIZE_TEXT(room - min_u64(room, spare)), SIZE_TEXT(size),
+                            SIZE_TEXT(memory.tightest), SIZE_TEXT(spare));
+        if (host_get_free(NULL, &available, error) >= 0 && size + machine_spare > available)
+                return fail(error, -ENOMEM,
+                            "a named heap needs %s more of pages at once, and the machine has %s "
+                            "available, of which shmd leaves %s: free some memory",
+                            SIZE_TEXT(size), SIZE_TEXT(available), SIZE_TEXT(machine_spare));
+        return 0;
+}
+
+/* Huge pages can be made only through a mapping whose address is aligned like its offset. */
+static void make_huge_pages(int fd, uint64_t offset, uint64_t size) {
+        uint64_t length = size + huge_page_size();
+        uint8_t *reserved =
+                mmap(NULL, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        uint8_t *window;
+
+        if (reserved == MAP_FAILED)
+                return;
+        window = mmap((void *)align_up((uintptr_t)reserved, huge_page_size()), size,
+                      PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, (off_t)offset);
+        if (window != MAP_FAILED)
+                pages_make_huge(window, 0, size);
+        munmap(reserved, length);
+}
+
+static int host_back(struct hal_segment *segment, uint64_t *offset, uint64_t spare,
+                     struct error *error) {
+        struct host_segment *host = host_segment(segment);
+        uint64_t start = *offset, rest = host->size - start;
+        uint64_t size = min_u64(rest, max_u64(BACKING_STEP, huge_page_size()));
+        int r = check_room(rest, spare, error);
+
+        if (r < 0)
+                return r;
+        if (size >= huge_page_size())
+                make_huge_pages(host->fd, start, size);
+        host->backed = true;
+        *offset += size;
+        return pages_make(host->fd, start, size, error);
+}
+
 /* Either way no client can add a seal afterwards, and lock the others out. */
 static int host_seal(struct hal_segment *segment, bool read_only, struct error *error) {
         int fd = host_segment(segment)->fd, seals = F_SEAL_SEAL | (read_only ? F_SEAL_WRITE : 0);
@@ -128,9 +191,8 @@ static int host_share(struct hal_segment *segment, const struct hal_peer *peer,
         return 0;
 }
 
-static int host_clear(struct hal_segment *segment, uint64_t offset, uint64_t size,
-                      struct error *error) {
-        /* Writing zeroes would charge the pages to the keeper's cgroup instead of the client's. */
+static int punch_out(struct hal_segment *segment, uint64_t offset, uint64_t size,
+                     struct error *error) {
         if (fallocate(host_segment(segment)->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
                       (off_t)offset, (off_t)size) < 0)
                 return fail_call(error, "fallocate");
@@ -141,13 +203,14 @@ static int host_destroy(struct hal_segment *segment, bool in_use, struct error *
         CLEANUP_FREE struct host_segment *host = host_segment(segment);
         /* A sealed one cannot be punched out, and lasts until its last mapping goes. */
         bool stays = in_use || fcntl(host->fd, F_GET_SEALS) & (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE);
-        int r = stays ? 0 : host_clear(segment, 0, host->size, error);
+        int r = stays ? 0 : punch_out(segment, 0, host->size, error);
 
         close(host->fd);
         return r;
 }
 
-/* Through a mapping, because writers share the descriptor's flags: one could set O_APPEND. */
+/* Through a mapping, because writers share the descriptor's flags: one could set O_APPEND. Without
+ * @data it writes zeroes. */
 static int copy(struct hal_segment *segment, uint64_t offset, void *data, size_t size, bool write,
                 struct error *error) {
         uint64_t start = align_down(offset, page_size()), length = offset - start + size;
@@ -156,12 +219,23 @@ static int copy(struct hal_segment *segment, uint64_t offset, void *data, size_t
 
         if (window == MAP_FAILED)
                 return fail_call(error, "mmap");
-        if (write)
+        /* A canary is counted as small pages, whatever the machine's default. */
+        madvise(window, length, MADV_NOHUGEPAGE);
+        if (!data)
+                memset(window + (offset - start), 0, size);
+        else if (write)
                 memcpy(window + (offset - start), data, size);
         else
                 memcpy(data, window + (offset - start), size);
         munmap(window, length);
         return 0;
+}
+
+/* Writing zeroes to a segment that is not backed would have the keeper pay for its pages. */
+static int host_clear(struct hal_segment *segment, uint64_t offset, uint64_t size,
+                      struct error *error) {
+        return host_segment(segment)->backed ? copy(segment, offset, NULL, size, true, error)
+                                             : punch_out(segment, offset, size, error);
 }
 
 static int host_read(struct hal_segment *segment, uint64_t offset, void *data, size_t size,
@@ -179,6 +253,7 @@ const struct hal_owner hal_host_owner = {
         .open = host_open,
         .get_free = host_get_free,
         .create = host_create,
+        .back = host_back,
         .seal = host_seal,
         .share = host_share,
         .destroy = host_destroy,

@@ -8,16 +8,8 @@
 #include <sys/stat.h>
 
 #include "base/text.h"
-#include "hal/user.h"
-
-#ifndef MADV_POPULATE_READ /* Linux 5.14 */
-#define MADV_POPULATE_READ 22
-#define MADV_POPULATE_WRITE 23
-#endif
-
-#ifndef MADV_COLLAPSE /* Linux 6.1 */
-#define MADV_COLLAPSE 25
-#endif
+#include "hal/host/pages.h"
+#include "hal/host/presence.h"
 
 #define HUGE_ALIGNMENT (2 * MIB)
 #define RESERVATION (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
@@ -71,6 +63,7 @@ static void *reserve(const struct hal_map_request *request) {
 }
 
 static void host_release(struct hal_mapping *mapping) {
+        presence_free(mapping);
         munmap(at(mapping, 0) - mapping->guard_size, mapping->size + 2 * mapping->guard_size);
 }
 
@@ -89,6 +82,8 @@ static int host_remap(const struct hal_map_request *request, struct hal_mapping 
         if (mapping->address && request->writable &&
             fcntl(request->handle->fd, F_GET_SEALS) & F_SEAL_WRITE)
                 return fail(error, -EACCES, "the segment is sealed");
+        if (presence_reset(mapping, pages_missing_in(&status)) < 0)
+                return fail_oom(error);
 
         address = mmap(mapping->address, request->size,
                        PROT_READ | (request->writable ? PROT_WRITE : 0),
@@ -119,6 +114,8 @@ static int host_map(const struct hal_map_request *request, struct hal_mapping *r
                 *ret = mapping;
         else if (mapping.address)
                 host_release(&mapping);
+        else
+                presence_free(&mapping);
         return r;
 }
 
@@ -131,58 +128,29 @@ static void host_unmap(struct hal_mapping *mapping) {
 
 static int host_clear(struct hal_mapping *mapping, uint64_t offset, uint64_t size,
                       struct error *error) {
-        memset(at(mapping, offset), 0, size);
-        return 0;
+        int r = presence_prepare(mapping, offset, size, error);
+
+        if (r >= 0)
+                memset(at(mapping, offset), 0, size);
+        return r;
 }
 
 static int host_read(struct hal_mapping *mapping, uint64_t offset, void *data, size_t size,
                      struct error *error) {
-        memmove(data, at(mapping, offset), size);
-        return 0;
+        int r = presence_prepare(mapping, offset, size, error);
+
+        if (r >= 0)
+                memmove(data, at(mapping, offset), size);
+        return r;
 }
 
 static int host_write(struct hal_mapping *mapping, uint64_t offset, const void *data, size_t size,
                       struct error *error) {
-        memmove(at(mapping, offset), data, size);
-        return 0;
-}
+        int r = presence_prepare(mapping, offset, size, error);
 
-/* Several times faster than making small pages. It works even where the machine gives shared memory
- * no huge pages unasked, and where it fails, the small ones follow. */
-static void make_huge_pages(struct hal_mapping *mapping, uint64_t start, uint64_t end) {
-        uint64_t huge_size = page_size() / sizeof(void *) * page_size();
-
-        start = align_up(start, huge_size);
-        end = align_down(end, huge_size);
-        /* The kernel collapses only ranges that have a page. */
-        for (uint64_t offset = start; offset < end; offset += huge_size)
-                if (madvise(at(mapping, offset), page_size(), MADV_POPULATE_WRITE) < 0)
-                        return;
-        if (start < end)
-                madvise(at(mapping, start), end - start, MADV_COLLAPSE);
-}
-
-static int host_populate(struct hal_mapping *mapping, uint64_t offset, uint64_t size, bool is_new,
-                         struct error *error) {
-        uint64_t start = align_down(offset, page_size()), end = offset + size;
-
-        if (is_new)
-                make_huge_pages(mapping, offset, end);
-        /* Existing pages are mapped several times faster for reading, and can then be written too.
-         */
-        if (TEMP_FAILURE_RETRY(madvise(at(mapping, start), end - start,
-                                       is_new ? MADV_POPULATE_WRITE : MADV_POPULATE_READ)) == 0)
-                return 0;
-        if (errno != EINVAL)
-                return fail(
-                        error, -ENOMEM,
-                        "cannot fault in %s: the machine or this process's cgroup is out of memory",
-                        SIZE_TEXT(size));
-
-        /* An older kernel. Reading allocates the page too, and cannot race with a writer. */
-        for (; offset < end; offset = align_down(offset, page_size()) + page_size())
-                (void)*(volatile uint8_t *)at(mapping, offset);
-        return 0;
+        if (r >= 0)
+                memmove(at(mapping, offset), data, size);
+        return r;
 }
 
 const struct hal_user hal_host_user = {
@@ -193,5 +161,6 @@ const struct hal_user hal_host_user = {
         .clear = host_clear,
         .read = host_read,
         .write = host_write,
-        .populate = host_populate,
+        .populate = presence_populate,
+        .back = presence_back,
 };

@@ -27,9 +27,10 @@ static void traced(struct child *parent, void *argument) {
         shmc_release(ALLOC(c, 1000));
         mark("phase:cold-import");
         shmc_release(IMPORT(c, token));
+        shmc_release(ALLOC(c, MIB, .flags = SHMC_ZERO));
         mark("phase:warm-alloc");
         for (int i = 0; i < N_ROUNDS; i++)
-                shmc_release(ALLOC(c, 1000, .flags = i % 2 ? SHMC_ZERO : 0));
+                shmc_release(ALLOC(c, i % 4 == 1 ? MIB : 1000, .flags = i % 2 ? SHMC_ZERO : 0));
         mark("phase:warm-import");
         for (int i = 0; i < N_ROUNDS; i++)
                 shmc_release(IMPORT(c, token));
@@ -92,6 +93,7 @@ TEST(warm_calls_map_nothing_and_pass_no_descriptor) {
                 ASSERT_EQ(count_occurrences(cold, "SCM_RIGHTS"), 1);
                 ASSERT_EQ(count_maps(warm), 0);
                 ASSERT_EQ(count_occurrences(warm, "SCM_RIGHTS"), 0);
+                ASSERT_EQ(count_occurrences(warm, "cgroup"), 0);
                 /* One request and one release each. */
                 ASSERT_EQ(count_occurrences(warm, "\nsend"), 2 * N_ROUNDS);
         }

@@ -5,6 +5,7 @@ tests_isolation_test_isolation_SOURCES = \
 	tests/isolation/access.c \
 	tests/isolation/descriptors.c \
 	tests/isolation/fairness.c \
+	tests/isolation/host-pages.c \
 	tests/isolation/limits.c \
 	tests/isolation/memory.c \
 	tests/isolation/namespaces.c \

@@ -31,10 +31,12 @@ static void assert_bytes(struct wire *wire, const char *golden) {
 
 TEST(requests_keep_their_bytes) {
         ASSERT_RECORD(keeper_create,
-                      "33000000 0200000000000000 0300000000000000 01006100 01 00 01 "
-                      "18000000 0400000000000000 0500000000000000 0600000000000000",
+                      "40000000 0200000000000000 0300000000000000 01006100 01 00 01 "
+                      "18000000 0400000000000000 0500000000000000 0600000000000000 "
+                      "01 07000000 0800000000000000",
                       .segment = 2, .size = 3, .device = "a", .wants_handle = true, .fabric = false,
-                      .canary = { .seed = 4, .offset = 5, .size = 6 }, .sealable = true);
+                      .canary = { .seed = 4, .offset = 5, .size = 6 }, .sealable = true,
+                      .backed = true, .uid = 7, .spare = 8);
         ASSERT_RECORD(keeper_share, "11000000 0200000000000000 0300000000000000 01", .segment = 2,
                       .client = 3, .writable = true);
         ASSERT_RECORD(keeper_range, "18000000 0100000000000000 0200000000000000 0300000000000000",
@@ -47,9 +49,10 @@ TEST(replies_and_events_keep_their_bytes) {
         ASSERT_RECORD(keeper_damage, "18000000 0100000000000000 0200000000000000 0300000000000000",
                       .n_bytes = 1, .first = 2, .last = 3);
         ASSERT_RECORD(keeper_device,
-                      "59000000 01006100 02000000 01006200 0300000000000000 0400000000000000 "
+                      "61000000 01006100 02000000 01006200 0300000000000000 0400000000000000 "
                       "0500000000000000 0600000000000000 0700000000000000 01006300 01006400 "
-                      "01006500 11000000 01 08000000 09000000 0a000000 01006600 01006700",
+                      "01006500 11000000 01 08000000 09000000 0a000000 01006600 01006700 "
+                      "0b00000000000000",
                       .name = "a", .state = PROTO_DEVICE_FAILED, .problem = "b",
                       .info = { .total = 3,
                                 .granularity = 4,
@@ -59,11 +62,31 @@ TEST(replies_and_events_keep_their_bytes) {
                                 .model = "c",
                                 .driver = "d",
                                 .route = "e",
-                                .identity = "g" },
+                                .identity = "g",
+                                .memory_limit = 11 },
                       .node = { .exists = true, .uid = 8, .gid = 9, .mode = 10, .path = "f" });
         ASSERT_RECORD(keeper_kind, "10000000 01006100 08000000 feffffff 01006200", .name = "a",
                       .result = { .code = -2, .text = "b" });
         ASSERT_RECORD(keeper_segment, "09000000 0200000000000000 01", .segment = 2, .busy = true);
+}
+
+TEST(records_of_the_first_release_are_read_without_their_newer_fields) {
+        CLEANUP(wire_deinit) struct wire create = WIRE_WRITER, device = WIRE_WRITER;
+        struct keeper_create request = {};
+        struct keeper_device event = {};
+        struct wire in;
+
+        wire_put(&create, keeper_create, .device = "a", .canary.size = 6, .backed = true);
+        create.data[0] = 0x33;
+        in = wire_reader(create.data, 4 + 0x33);
+        ASSERT_EQ(wire_record(&in, keeper_create, &request), 0);
+        ASSERT(request.canary.size == 6 && !request.backed, "the request was misread");
+
+        wire_put(&device, keeper_device, .info = { .identity = "g", .memory_limit = 11 });
+        device.data[0] -= sizeof(uint64_t);
+        in = wire_reader(device.data, device.position - sizeof(uint64_t));
+        ASSERT_EQ(wire_record(&in, keeper_device, &event), 0);
+        ASSERT(*event.info.identity == 'g' && event.info.memory_limit == 0, "it was misread");
 }
 
 TEST(packets_and_constants_keep_their_numbers) {

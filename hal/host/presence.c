@@ -1,0 +1,167 @@
+/* SPDX-License-Identifier: MIT */
+
+/*
+ * The kernel does not tell a client which pages of a mapping exist: mincore() claims all of them in
+ * a file that the caller could not open for writing. So a range is touched in steps, each of which
+ * would fit even if all its pages were new. Those that exist then take none of the room.
+ */
+
+#include "hal/host/presence.h"
+#include "base/cgroup.h"
+#include "base/text.h"
+#include "hal/host/pages.h"
+
+#define UNCHECKED_MAX (2 * MIB) /* well within what cgroup_safe_room() leaves */
+#define STEP_MIN MIB
+#define STEP_MAX (32 * MIB) /* others in the cgroup may be growing too */
+#define WORD_BITS 64
+
+/* A mapping has one once it has been given a segment that lacked pages. Threads share it. */
+struct presence {
+        uint64_t n_missing; /* bytes, when it was mapped */
+        uint64_t touched[]; /* a bit for each page that is known to exist */
+};
+
+/* What this process may have added since it last looked at its cgroup. */
+static uint64_t n_unchecked;
+
+int presence_reset(struct hal_mapping *mapping, uint64_t n_missing) {
+        size_t n_words = mapping->size / page_size() / WORD_BITS + 1;
+        struct presence *presence = mapping->driver_data;
+
+        for (size_t i = 0; presence && n_missing > 0 && i < n_words; i++)
+                __atomic_store_n(&presence->touched[i], 0, __ATOMIC_RELAXED);
+        if (!presence && n_missing > 0) {
+                presence = calloc(1, sizeof(*presence) + n_words * sizeof(uint64_t));
+                if (!presence)
+                        return -ENOMEM;
+                mapping->driver_data = presence;
+        }
+        if (presence)
+                __atomic_store_n(&presence->n_missing, n_missing, __ATOMIC_RELAXED);
+        return 0;
+}
+
+void presence_free(struct hal_mapping *mapping) {
+        free(TAKE(mapping->driver_data));
+}
+
+/* Returns the bytes in the range's pages that had no bit, and with @mark gives them one. */
+static uint64_t count_untouched(struct presence *presence, uint64_t offset, uint64_t size,
+                                bool mark) {
+        unsigned shift = (unsigned)__builtin_ctzll(page_size());
+        uint64_t first = offset >> shift, last = (offset + size - 1) >> shift, n = 0;
+
+        for (uint64_t i = first / WORD_BITS; i <= last / WORD_BITS; i++) {
+                uint64_t bits = ~__atomic_load_n(&presence->touched[i], __ATOMIC_RELAXED);
+
+                if (i == first / WORD_BITS)
+                        bits &= UINT64_MAX << first % WORD_BITS;
+                if (i == last / WORD_BITS)
+                        bits &= UINT64_MAX >> (WORD_BITS - 1 - last % WORD_BITS);
+                if (bits == 0)
+                        continue;
+                n += (uint64_t)__builtin_popcountll(bits);
+                if (mark)
+                        __atomic_fetch_or(&presence->touched[i], bits, __ATOMIC_RELAXED);
+        }
+        return n << shift;
+}
+
+static int fault_in(const struct hal_mapping *mapping, uint64_t offset, uint64_t size, bool is_new,
+                    struct error *error) {
+        uint64_t start = align_down(offset, page_size()), end = offset + size;
+        uint8_t *address = mapping->address;
+
+        if (is_new)
+                pages_make_huge(address, offset, end);
+        /* Existing pages are mapped several times faster for reading, and can then be written too.
+         */
+        if (TEMP_FAILURE_RETRY(madvise(address + start, end - start,
+                                       is_new ? MADV_POPULATE_WRITE : MADV_POPULATE_READ)) == 0)
+                return 0;
+        if (errno != EINVAL)
+                return fail(
+                        error, -ENOMEM,
+                        "cannot fault in %s: the machine or this process's cgroup is out of memory",
+                        SIZE_TEXT(size));
+
+        /* An older kernel. Reading allocates the page too, and cannot race with a writer. */
+        for (; offset < end; offset = align_down(offset, page_size()) + page_size())
+                (void)*(volatile uint8_t *)(address + offset);
+        return 0;
+}
+
+/* Chooses where the next step from @offset towards @end stops. Of the bytes between them, @least
+ * are sure to lack pages, and no more than @most do. */
+static int plan_step(uint64_t offset, uint64_t end, uint64_t least, uint64_t most,
+                     uint64_t *ret_stop, struct error *error) {
+        struct cgroup_memory memory = cgroup_own_memory();
+        uint64_t room = cgroup_safe_room(memory), step = max_u64(STEP_MAX, huge_page_size());
+
+        most = min_u64(most, end - offset);
+        if (most > room && (least > room || room < STEP_MIN))
+                return cgroup_check_room(memory, most, error);
+        if (most > room)
+                step = min_u64(step, room);
+
+        *ret_stop = memory.limit == UINT64_MAX ? end : min_u64(offset + step, end);
+        if (*ret_stop < end && align_down(*ret_stop, huge_page_size()) > offset)
+                *ret_stop = align_down(*ret_stop, huge_page_size());
+        return 0;
+}
+
+/* Returns 1 if it had to fault the range in, and 0 if that is safe anyway. */
+static int prepare(struct hal_mapping *mapping, uint64_t offset, uint64_t size, bool is_new,
+                   struct error *error) {
+        struct presence *presence = mapping->driver_data;
+        uint64_t n_missing = presence ? __atomic_load_n(&presence->n_missing, __ATOMIC_RELAXED) : 0;
+        uint64_t most, least = 0, stop = 0;
+
+        most = n_missing ? min_u64(n_missing, count_untouched(presence, offset, size, false)) : 0;
+        if (most == 0)
+                return 0;
+        if (__atomic_add_fetch(&n_unchecked, most, __ATOMIC_RELAXED) < UNCHECKED_MAX) {
+                count_untouched(presence, offset, size, true);
+                return 0;
+        }
+
+        /* So large a new buffer has a new segment, and is refused before it crowds the cgroup. */
+        if (is_new && size > STEP_MAX / 2)
+                least = most - min_u64(most, mapping->size - size);
+        for (uint64_t at = offset; at < offset + size; at = stop) {
+                int r = plan_step(at, offset + size, at == offset ? least : 0, most, &stop, error)
+                                ?: fault_in(mapping, at, stop - at, is_new, error);
+
+                if (r < 0)
+                        return r;
+                count_untouched(presence, at, stop - at, true);
+        }
+        __atomic_store_n(&n_unchecked, 0, __ATOMIC_RELAXED);
+        return 1;
+}
+
+int presence_prepare(struct hal_mapping *mapping, uint64_t offset, uint64_t size,
+                     struct error *error) {
+        int r = prepare(mapping, offset, size, false, error);
+
+        return r < 0 ? r : 0;
+}
+
+int presence_populate(struct hal_mapping *mapping, uint64_t offset, uint64_t size, bool is_new,
+                      struct error *error) {
+        int r = prepare(mapping, offset, size, is_new, error);
+
+        return r == 0 ? fault_in(mapping, offset, size, is_new, error) : r < 0 ? r : 0;
+}
+
+int presence_back(const struct hal_handle *handle, uint64_t size, struct error *error) {
+        uint64_t n_missing, stop = 0;
+        int r = 0;
+
+        for (uint64_t at = 0; r >= 0 && at < size && (n_missing = pages_missing(handle->fd)) > 0;
+             at = stop)
+                r = plan_step(at, size, n_missing, n_missing, &stop, error)
+                            ?: pages_make(handle->fd, at, stop - at, error);
+        return r;
+}
