@@ -17,6 +17,7 @@ tests_bench_workers_bare_SOURCES = $(BENCH_STOPWATCH) tests/bench/workers/bare.c
 tests_bench_workers_shmd_SOURCES = $(BENCH_STOPWATCH) \
 	tests/bench/workers/bulk.c \
 	tests/bench/workers/calls.c \
+	tests/bench/workers/crowd.c \
 	tests/bench/workers/shmd.c tests/bench/workers/shmd.h
 tests_bench_workers_shmd_LDADD = client/libshmclient.la -lm
 tests_bench_workers_shmd_LDFLAGS = -no-install

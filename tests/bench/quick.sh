@@ -35,8 +35,9 @@ test_every_row_runs_and_verdicts_follow_from_the_figures() {
                 assert_contains "$out" libiceoryx-binding-c-dev
         fi
 
-        # Huge pages depend on the kernel.
-        holds '[.rows[] | select(.missing and (.title | contains("MADV_") | not)).system]
+        # Huge pages depend on the kernel, and a second user on root.
+        ((EUID != 0)) || holds '.rows["beside-batchers"].missing | not'
+        holds '[.rows[] | select(.missing and (.title | test("MADV_|busy") | not)).system]
                 | unique == '"$missing"
         holds '[.rows[] | select(.missing | not) | .pinned, .unpinned] | length > 40 and all(
                 .samples > 0 and .median > 0 and .median <= .p99 and .p99 <= .worst and .rate > 0)'
@@ -45,7 +46,7 @@ test_every_row_runs_and_verdicts_follow_from_the_figures() {
         holds '.rows as $rows | [.comparisons[] | select(.pinned)] | length > 10 and all(
                 ($rows[.row].pinned[.figure] / $rows[.baseline].pinned[.figure]) as $ratio
                 | (if .faster then .pinned * $ratio else .pinned / $ratio end) - 1 | fabs < 1e-9)'
-        holds '[.comparisons[], .amounts[] | select(.at_most or .at_least)] | length == 20 and all(
+        holds '[.comparisons[], .amounts[] | select(.at_most or .at_least)] | length == 22 and all(
                 (.judged // .value) as $x | .verdict == if $x == null then "not measured"
                 elif $x > (.at_most // $x) or $x < (.at_least // $x) then "missed" else "met" end)'
         holds '.amounts | all(.name == "idle-wakeups" or .value > 0)'
@@ -79,17 +80,20 @@ with processes.Stage(tools.Tools(pathlib.Path(sys.argv[1]), pathlib.Path(), [], 
 assert not has_ended' "$tree"
 }
 
-test_many_clients_are_judged_only_both_ways() {
+test_many_clients_and_neighbours_are_judged_only_both_ways() {
         PYTHONPATH=$here run 0 python3 -B -c '
 from driver import results, rows
 
-def verdict(**rates):
-    row = {"clients": 16} | {mode: {"rate": rate} for mode, rate in rates.items()}
-    baseline = {mode: {"rate": 1} for mode in rates}
-    return results.compare(rows.Comparison("a", "b", "rate", at_least=3), {"a": row, "b": baseline})["verdict"]
+def verdict(kind, target, **figures):
+    row = kind | {mode: {"p99": figure} for mode, figure in figures.items()}
+    baseline = {mode: {"p99": 1} for mode in figures}
+    return results.compare(rows.Comparison("a", "b", "p99", **target), {"a": row, "b": baseline})["verdict"]
 
-print(verdict(pinned=4, unpinned=3), verdict(pinned=4, unpinned=2), verdict(pinned=4), sep=",")'
-        assert_equal "$out" "met,missed,not measured"
+for kind, target, bad in (({"clients": 16, "group": "load"}, {"at_least": 3}, 2),
+                          ({"clients": 1, "group": "neighbours"}, {"at_most": 5}, 78)):
+    for figures in {"unpinned": 3}, {"unpinned": bad}, {}:
+        print(verdict(kind, target, pinned=4, **figures), end=",")'
+        assert_equal "$out" "met,missed,not measured,met,missed,not measured,"
 }
 
 test_programs_fill_their_own_tables_alone() {

@@ -57,11 +57,11 @@ def compare(comparison: Comparison, rows: Document) -> Document:
         if mode in row and mode in baseline:
             ratio = row[mode][comparison.figure] / baseline[mode][comparison.figure]
             ratios[mode] = 1 / ratio if comparison.faster else ratio
-    # Wake-ups across cores are noisy, so one client is judged on one core. Many are judged by the
-    # worse of both ways.
+    # Wake-ups across cores are noisy, so one client is judged on one core. Many, and one
+    # beside a neighbour, are judged by the worse of both ways.
     judged = ratios["pinned"]
     measured = [ratio for ratio in ratios.values() if ratio is not None]
-    if row["clients"] > 1:
+    if row["clients"] > 1 or row["group"] == "neighbours":
         worse = min if comparison.at_least else max
         judged = worse(measured) if len(measured) == len(MODES) else None
     outcome = verdict(judged, comparison.at_most, comparison.at_least)

@@ -55,9 +55,11 @@ class Scale:
     heap: int = GIB
     refusals: int = 500
     idle: float = 10  # seconds
+    crowd: int = 500  # connections
+    crowd_batches: int = 2000  # in each round, and 20 times as many single calls
 
 
-QUICK = Scale(1, 0.001, 2000, 10, 2, 32 * MIB, 16 * MIB, 256 * MIB, 5, 0.05)
+QUICK = Scale(1, 0.001, 2000, 10, 2, 32 * MIB, 16 * MIB, 256 * MIB, 5, 0.05, 5, 10)
 
 
 def groups(scale: Scale) -> dict[str, list[Row]]:
@@ -78,6 +80,11 @@ def groups(scale: Scale) -> dict[str, list[Row]]:
     def beside(name: str, title: str, system: str, work: str) -> Row:
         neighbour = Work(system, work, scale.freed)
         return Row(name, f"`cycle` while {title}", shmd("cycle"), neighbour=neighbour, rounds=1)
+
+    def crowd(kind: str, connections: int, name: str, title: str) -> Row:
+        steps = scale.crowd_batches * (1 if kind == "batches" else 20)
+        neighbour = shmd(f"crowd-{kind}", steps, connections)
+        return Row(name, f"`cycle` beside {title}", shmd("cycle"), neighbour=neighbour, rounds=3)
 
     def large(name: str, title: str, system: str = "shmd", work: str = "") -> Row:
         return Row(name, title, Work(system, work or name, scale.large), rounds=7)
@@ -131,6 +138,10 @@ def groups(scale: Scale) -> dict[str, list[Row]]:
             beside("beside-other", "an unrelated process frees 4 GiB", "bare", "free"),
             beside("beside-free", "a client frees 4 GiB", "shmd", "free"),
             beside("beside-clear", "a client has 4 GiB cleared", "shmd", "clear"),
+            crowd("calls", 1, "beside-caller", "one busy connection"),
+            crowd("calls", scale.crowd, "beside-callers", "500 busy connections"),
+            crowd("batches", 1, "beside-batcher", "one busy with batches"),
+            crowd("batches", scale.crowd, "beside-batchers", "500 busy with batches"),
         ],
         "large": [
             large("fill", "allocate and fill 256 MiB"),
@@ -161,6 +172,8 @@ COMPARISONS = [
     Comparison("idlers", "alloc", at_most=1.05),  # "no effect", with room for noise
     Comparison("beside-free", "beside-other", "p99", at_most=5),
     Comparison("beside-clear", "beside-other", "p99", at_most=5),
+    Comparison("beside-callers", "beside-caller", "p99", at_most=5),
+    Comparison("beside-batchers", "beside-batcher", "p99", at_most=5),
     Comparison("alloc", "socket-epoll"),
     Comparison("import", "socket-epoll"),
     Comparison("cycle", "socket"),

@@ -138,8 +138,11 @@ const char *const *owner_renew(void) {
 }
 
 int main(int argc, char *argv[]) {
-        for (const struct work *work = bulk_works; argc > 1 && work->name; work++)
-                if (strcmp(work->name, argv[1]) == 0)
-                        return stopwatch_main(argc, argv, bulk_works);
+        const struct work *const lists[] = { bulk_works, crowd_works };
+
+        for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
+                for (const struct work *work = lists[i]; argc > 1 && work->name; work++)
+                        if (strcmp(work->name, argv[1]) == 0)
+                                return stopwatch_main(argc, argv, lists[i]);
         return stopwatch_main(argc, argv, call_works);
 }

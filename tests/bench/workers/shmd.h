@@ -30,4 +30,4 @@ void owner_start(size_t n, uint64_t flags);
 const char *const *owner_renew(void);
 
 /* Each ends with an entry that has no name. */
-extern const struct work call_works[], bulk_works[];
+extern const struct work call_works[], bulk_works[], crowd_works[];
