@@ -35,11 +35,11 @@ struct folder {
         bool is_empty;
 };
 
-/* Declares @file. */
-#define FOLDER_FOREACH(file, folder)                                     \
-        for (struct weight_file *file = (folder)->files;                 \
-             file && file < (folder)->files + (folder)->n_files; file++) \
-                if (!file->is_ignored)
+/* Declares @file, and passes over those that are ignored. */
+#define FOLDER_FOREACH(file, folder)                                           \
+        for (struct weight_file * (file) = (folder)->files;                    \
+             (file) && (file) < (folder)->files + (folder)->n_files; (file)++) \
+                if (!(file)->is_ignored)
 
 /* @folder starts out zeroed. */
 int folder_list(struct folder *folder, const char *path, struct error *error);

@@ -168,7 +168,7 @@ static int refuse_variant(const struct folder *folder, const char *variant, stru
         const struct weight_file *other =
                 find_other_variant(folder, variant) ?: weights_find_variant(folder, NULL);
 
-        if (*variant)
+        if (!text_is_empty(variant))
                 return fail(error, -ENOENT, "%s has no weights of the variant %s, but has %s",
                             folder->path, variant, other->name);
         return fail(error, -ENOENT, "%s has only weights of another variant, such as %s",
