@@ -57,7 +57,6 @@ struct shmc {
         int lifeline;
         struct list notices; /* that it had no room for */
         uint64_t n_notices;
-        bool lifeline_is_stuck;
 
         /* call.c */
         uint64_t next_sequence;

@@ -32,7 +32,6 @@ void notices_flush(shmc *c) {
                         return;
                 notice_free(notice);
                 c->last_heard = c->clock;
-                c->lifeline_is_stuck = false;
         }
 }
 
@@ -42,7 +41,6 @@ void notices_reset(shmc *c, int lifeline) {
         closep(&c->lifeline);
         c->lifeline = lifeline;
         c->n_notices = 0;
-        c->lifeline_is_stuck = false;
 }
 
 /* Writes on the caller's stack, so that releasing needs no memory unless the lifeline is full. */
@@ -80,14 +78,15 @@ static bool all_are_sent(const shmc *c, const struct waiter *waiter) {
         return list_is_empty(&c->notices);
 }
 
-/* The caller may idle from now on, so its notice has to be out. After one time-out the rest just
- * queue, and go with the next call. */
+/* The caller may idle from now on, and the library has no thread that could send a notice later. So
+ * this outlasts time-outs. It ends with the keeper at the latest, since a dead lifeline is never
+ * full. */
 static void wait_until_sent(shmc *c) {
-        struct waiter waiter = { .is_done = all_are_sent, .must_finish = true };
         struct error ignored;
 
-        if (!list_is_empty(&c->notices) && !c->lifeline_is_stuck)
-                c->lifeline_is_stuck = wait_until_done(c, &waiter, &ignored) == -ETIMEDOUT;
+        while (!list_is_empty(&c->notices) &&
+               wait_until_done(c, &(struct waiter){ .is_done = all_are_sent }, &ignored) != -EINTR)
+                ;
 }
 
 void notice_release(shmc *c, uint64_t epoch, struct msg_release releases[], size_t n) {
@@ -113,6 +112,19 @@ void notice_close_set(shmc *c, uint64_t epoch, struct msg_reference *version) {
         wait_until_sent(c);
 }
 
+/* A call that has timed out cannot wait for room, so it gets as much again: the kernel doubles the
+ * size that it is given. */
+static void flush_beyond_limit(shmc *c) {
+        socklen_t length = sizeof(int);
+        int size;
+
+        if (getsockopt(c->lifeline, SOL_SOCKET, SO_SNDBUF, &size, &length) < 0)
+                return;
+        setsockopt(c->lifeline, SOL_SOCKET, SO_SNDBUF, &size, length);
+        notices_flush(c);
+        setsockopt(c->lifeline, SOL_SOCKET, SO_SNDBUF, &(int){ size / 2 }, length);
+}
+
 void notice_cancel(shmc *c, uint64_t epoch, struct msg_cancel *cancel) {
         uint8_t bytes[NOTICE_SIZE_MAX];
         struct wire wire = begin(c, bytes);
@@ -121,4 +133,6 @@ void notice_cancel(shmc *c, uint64_t epoch, struct msg_cancel *cancel) {
                 return;
         wire_record(&wire, msg_cancel, cancel);
         post(c, PACKET_CANCEL, &wire);
+        if (!list_is_empty(&c->notices))
+                flush_beyond_limit(c);
 }

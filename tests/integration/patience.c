@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <sys/time.h>
 
+#include "client/connection.h"
 #include "tests/support/harness.h"
 
 /* Long enough for a daemon that does answer to do so on a busy machine. */
@@ -136,6 +137,66 @@ TEST(releases_wait_for_a_daemon_that_is_far_behind) {
         daemon_thaw(d);
         WAIT_UNTIL(heap_info(c, NULL).n_buffers == 0);
         child_kill(child);
+        shmc_disconnect(c);
+}
+
+static void release_after_a_time_out(struct child *parent, void *argument) {
+        static shmc_buffer *buffers[SHMC_BATCH_MAX];
+        static const uint64_t sizes[SHMC_BATCH_MAX];
+        shmc *c = CONNECT(.timeout_usec = TIMEOUT_USEC);
+
+        ASSERT_OK(shmc_alloc_many(c, SHMC_BATCH_MAX, sizes, NULL, buffers));
+        meet(parent);
+        hear(parent);
+        ASSERT_FAILS(shmc_sync(c), -ETIMEDOUT, "");
+        meet(parent);
+        for (size_t i = 0; i < ARRAY_SIZE(buffers); i++)
+                shmc_release(buffers[i]);
+        linger();
+}
+
+TEST(releases_after_a_time_out_need_no_later_call) {
+        struct daemon *d = DAEMON_START();
+        struct child *child = child_start(release_after_a_time_out, NULL);
+        shmc *c = CONNECT(), *clock = CONNECT(.timeout_usec = 2 * TIMEOUT_USEC);
+
+        meet(child);
+        daemon_freeze(d);
+        tell(child, "call");
+        meet(child);
+        /* Outlasts the time-out of the release that finds the lifeline full. */
+        ASSERT_FAILS(shmc_sync(clock), -ETIMEDOUT, "");
+        daemon_thaw(d);
+        WAIT_UNTIL(heap_info(c, NULL).n_buffers == 0);
+        child_kill(child);
+        shmc_disconnect(clock);
+        shmc_disconnect(c);
+}
+
+static int stop_if(void *condition) {
+        return *(bool *)condition;
+}
+
+TEST(late_allocation_is_undone_although_the_lifeline_is_full) {
+        struct daemon *d = DAEMON_START();
+        bool stop = false;
+        shmc *late = CONNECT(.should_stop = stop_if, .userdata = &stop), *c = CONNECT();
+        static shmc_buffer *buffers[SHMC_BATCH_MAX];
+        static const uint64_t sizes[SHMC_BATCH_MAX];
+        size_t n = 0;
+
+        ASSERT_OK(shmc_alloc_many(late, SHMC_BATCH_MAX, sizes, NULL, buffers));
+        daemon_freeze(d);
+        stop = true;
+        while (n < SHMC_BATCH_MAX && list_is_empty(&late->notices))
+                shmc_release(buffers[n++]);
+        ASSERT(!list_is_empty(&late->notices), "the lifeline never filled up");
+        ASSERT_ALLOC_FAILS(late, 1, -EINTR, "");
+        daemon_thaw(d);
+        WAIT_UNTIL(heap_info(c, NULL).n_buffers == SHMC_BATCH_MAX - n);
+        ASSERT_EQ(heap_info(c, NULL).used, 0);
+        shmc_release_many(SHMC_BATCH_MAX - n, buffers + n);
+        shmc_disconnect(late);
         shmc_disconnect(c);
 }
 
