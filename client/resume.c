@@ -122,6 +122,7 @@ static int resume_locked(shmc_set *s, const struct shmc_set_options *options, st
                                             .flags = options->flags,
                                             .newer_than = options->newer_than,
                                             .writer_of = s->flags & PROTO_WRITABLE ? s->id : 0 },
+                                    &(struct msg_resume){ s->opened_with, s->number },
                                     options->wait_usec, error);
         if (r >= 0)
                 r = compare_layout(s, &reply, error);

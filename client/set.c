@@ -105,7 +105,7 @@ static int open_set(shmc *c, const char *name, const struct shmc_set_options *gi
                                                             .fingerprint = options.fingerprint,
                                                             .flags = options.flags,
                                                             .newer_than = options.newer_than },
-                                    options.wait_usec, error);
+                                    NULL, options.wait_usec, error);
         if (r < 0)
                 return r;
 
@@ -124,6 +124,7 @@ static int open_set(shmc *c, const char *name, const struct shmc_set_options *gi
         list_init(&s->buffers);
         list_init(&s->husks);
         text_copy(s->name, sizeof(s->name), name);
+        text_copy(s->opened_with, sizeof(s->opened_with), options.fingerprint ?: "");
         text_copy(s->heap, sizeof(s->heap), reply.version.heap);
         text_copy(s->fingerprint, sizeof(s->fingerprint), reply.version.fingerprint);
         r = take_contents(s, &reply, error);

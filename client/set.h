@@ -10,7 +10,8 @@
 struct shmc_set {
         shmc *c;
         char name[PROTO_SET_TEXT_MAX + 1];
-        char heap[NAME_ARGUMENT_MAX]; /* in full, as the daemon told */
+        char heap[NAME_ARGUMENT_MAX];             /* in full, as the daemon told */
+        char opened_with[PROTO_SET_TEXT_MAX + 1]; /* the fingerprint that was asked for */
         uint64_t flags, wait_usec;
         uint64_t features;
         /* Asked by shmc_set_close(). Whoever answers true closes the set later. */
@@ -60,8 +61,9 @@ struct version_reply {
         bool is_kept;        /* otherwise the open is undone at the end */
 };
 
+/* @resume is NULL for an open. */
 int version_request(struct version_reply *reply, shmc *c, struct msg_set_open *request,
-                    uint64_t wait_usec, struct error *error);
+                    struct msg_resume *resume, uint64_t wait_usec, struct error *error);
 /* Reads the next entry, and checks its range. */
 int version_next_entry(struct version_reply *reply, struct msg_entry *ret, struct error *error);
 void version_reply_end(struct version_reply *reply);

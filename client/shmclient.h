@@ -301,6 +301,9 @@ struct shmc_entry {
  *   none above newer_than                   -ENOENT        1            1
  *   another fingerprint                     -EMEDIUMTYPE   1            1
  *
+ * A build never displaces a version that SHMC_REPLACE made. It opens that if it asks for its
+ * fingerprint or for that of the build before it, and otherwise gets -EMEDIUMTYPE at once.
+ *
  * A name has one draft at a time (-EBUSY). So of many builders that race with wait_usec, one gets
  * the draft and the others its result; if it dies or closes the draft, the next gets one.
  */

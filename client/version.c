@@ -44,7 +44,7 @@ static int read_version(struct version_reply *reply, const struct msg_set_open *
 }
 
 int version_request(struct version_reply *reply, shmc *c, struct msg_set_open *request,
-                    uint64_t wait_usec, struct error *error) {
+                    struct msg_resume *resume, uint64_t wait_usec, struct error *error) {
         struct call *call = &reply->call;
         struct grant grant;
         int r;
@@ -60,6 +60,8 @@ int version_request(struct version_reply *reply, shmc *c, struct msg_set_open *r
         call->wait_until = wait_deadline(wait_usec);
         request->flags &= ~PROTO_LIBRARY_FLAGS;
         wire_record(call_out(call), msg_set_open, request);
+        if (resume)
+                wire_record(call_out(call), msg_resume, resume);
         r = call_run(call, error);
         if (r < 0)
                 return r;

@@ -161,6 +161,11 @@ void msg_set_open_fields(struct wire *restrict wire, struct msg_set_open *record
         wire_u64(wire, &record->writer_of);
 }
 
+void msg_resume_fields(struct wire *restrict wire, struct msg_resume *record) {
+        wire_string(wire, &record->opened_with);
+        wire_u64(wire, &record->number);
+}
+
 void msg_version_fields(struct wire *restrict wire, struct msg_version *record) {
         wire_u64(wire, &record->id);
         wire_u64(wire, &record->number);

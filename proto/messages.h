@@ -55,8 +55,8 @@ enum {
         PACKET_CANCEL = PACKET_TYPE(5, 1),    /* msg_cancel */
         PACKET_SET_CLOSE = PACKET_TYPE(5, 2), /* msg_reference, to a version */
 
-        /* msg_set_open -> msg_grant, msg_version, and unless it is a draft msg_buffer*: the table,
-         * and then the buffers that it refers to by position */
+        /* msg_set_open, for a resume msg_resume -> msg_grant, msg_version, and unless it is a draft
+         * msg_buffer*: the table, and then the buffers that it refers to by position */
         PACKET_SET_OPEN = PACKET_TYPE(6, 0),
         PACKET_SET_ALLOC = PACKET_TYPE(6, 1),  /* msg_set_alloc -> msg_grant, msg_buffer */
         PACKET_SET_COMMIT = PACKET_TYPE(6, 2), /* msg_commit, ascending msg_number* -> msg_number */
@@ -237,6 +237,12 @@ struct msg_set_open {
                 writer_of; /* a version that this is to take the place of as its one writer, or 0 */
 };
 DECLARE_RECORD(msg_set_open);
+
+struct msg_resume {
+        const char *opened_with; /* the fingerprint that the open asked for */
+        uint64_t number;         /* of the version that the set has or had */
+};
+DECLARE_RECORD(msg_resume);
 
 struct msg_version {
         uint64_t id;

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 #include <inttypes.h>
+#include <poll.h>
 #include <sys/socket.h>
 
+#include "base/account.h"
 #include "base/socket.h"
 #include "base/text.h"
 #include "daemon/front/keeper-link.h"
@@ -182,17 +184,22 @@ static void welcome(struct client *client) {
 }
 
 static void join(struct client *client, struct connection *connection) {
-        struct identity *identity = &client->session->identity;
-
         if (client->connection)
                 connection_abandon(client->connection);
         client->connection = connection;
         connection->client = client;
-        free(identity->groups);
-        *identity = connection->identity;
+        connection_set_user(connection, client->session->user);
+        closep(&connection->pidfd);
+}
+
+/* The session stays its user's. */
+static void take_identity(struct session *session, struct connection *connection) {
+        free(session->identity.groups);
+        session->identity = connection->identity;
+        session->identity.uid = (uint32_t)session->user->node.key;
         connection->identity.groups = NULL;
         connection->identity.n_groups = 0;
-        closep(&connection->pidfd);
+        model_save(&connection->server->model, THING_SESSION, session);
 }
 
 static void on_client_added(struct server *server, struct keeper_reply *reply) {
@@ -258,9 +265,8 @@ static int open_session(struct connection *connection, const char *name, struct 
         if (!session)
                 return fail_oom(error);
         model_random(model, &session->secret, sizeof(session->secret));
-        session->identity.pid = connection->identity.pid;
         text_copy(session->name, sizeof(session->name), name);
-        model_save(model, THING_SESSION, session);
+        take_identity(session, connection);
 
         r = give_lifeline(connection, session);
         if (r < 0) {
@@ -270,6 +276,20 @@ static int open_session(struct connection *connection, const char *name, struct 
         join(session->front, connection);
         connection->state = CONNECTION_JOINING;
         return 0;
+}
+
+static bool is_connected(const struct client *client) {
+        return client->connection &&
+               poll(&(struct pollfd){ .fd = client->connection->stream.fd }, 1, 0) == 0;
+}
+
+/* A process that has changed its uid comes back as another user. */
+static bool may_resume(const struct session *session, const struct connection *connection,
+                       uint64_t secret) {
+        return session && session->front && session->secret == secret &&
+               (session->user == connection->user ||
+                (session->identity.pid == connection->identity.pid &&
+                 !is_connected(session->front)));
 }
 
 static int greet(struct connection *connection, struct received *packet, struct error *error) {
@@ -287,9 +307,11 @@ static int greet(struct connection *connection, struct received *packet, struct 
                 return r;
 
         session = TREE_FIND(&connection->server->model.sessions, hello.session, struct session);
-        if (!session || !session->front || session->secret != hello.secret ||
-            session->user != connection->user)
+        if (!may_resume(session, connection, hello.secret))
                 return open_session(connection, hello.name, error);
+        /* A restart must not change what a process may do. */
+        if (session->identity.gid == NO_ID || session->identity.pid != connection->identity.pid)
+                take_identity(session, connection);
         join(session->front, connection);
         welcome(session->front);
         return 0;

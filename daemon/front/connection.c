@@ -267,6 +267,13 @@ void connection_free(struct connection *connection) {
         free(connection);
 }
 
+void connection_set_user(struct connection *connection, struct user *user) {
+        connection->user->used[LIMIT_CONNECTIONS]--;
+        connection->user = user;
+        connection->watch.queue = &user->turns;
+        user->used[LIMIT_CONNECTIONS]++;
+}
+
 static int admit(struct server *server, struct connection *connection, int fd,
                  struct error *error) {
         int r = identity_read(fd, &connection->identity, &connection->pidfd);

@@ -36,6 +36,8 @@ struct connection {
 /* Takes over @fd. @userdata is the server. */
 void connection_accept(int fd, void *userdata);
 void connection_free(struct connection *connection);
+/* Counts it against @user from now on. It has sent nothing yet. */
+void connection_set_user(struct connection *connection, struct user *user);
 
 /* Answers a ping, perhaps later. */
 void connection_ping(struct connection *connection, uint16_t tag);

@@ -237,38 +237,37 @@ void requests_abort(struct connection *connection) {
                 request_free(request);
 }
 
-static int keep_payload(struct request *request, struct wire payload, struct error *error) {
-        size_t size = payload.size - payload.position;
+int request_keep_payload(struct request *request, struct error *error) {
+        const struct wire *payload = &request->payload;
+        size_t size = payload->size - payload->position;
         int r = request_check_may_wait(request, error);
 
+        if (r < 0 || request->parked_payload)
+                return r;
+        r = user_check(model_of(request), request->user, LIMIT_RESULTS, size / BYTES_PER_ITEM,
+                       error);
         if (r < 0)
                 return r;
-        if (!request->parked_payload) {
-                r = user_check(model_of(request), request->user, LIMIT_RESULTS,
-                               size / BYTES_PER_ITEM, error);
-                if (r < 0)
-                        return r;
-                request->parked_payload = malloc(size + 1);
-                if (!request->parked_payload)
-                        return fail_oom(error);
-                memcpy(request->parked_payload, payload.data + payload.position, size);
-                request->n_parked_items = size / BYTES_PER_ITEM;
-                request->user->used[LIMIT_RESULTS] += request->n_parked_items;
-        }
-        request->in = wire_reader(request->parked_payload, size);
-        return REQUEST_PENDING;
+        request->parked_payload = malloc(size + 1);
+        if (!request->parked_payload)
+                return fail_oom(error);
+        memcpy(request->parked_payload, payload->data + payload->position, size);
+        request->n_parked_items = size / BYTES_PER_ITEM;
+        request->user->used[LIMIT_RESULTS] += request->n_parked_items;
+        request->payload = wire_reader(request->parked_payload, size);
+        return 0;
 }
 
 static void run(struct request *request) {
-        struct wire payload = request->in;
         struct error error;
         int r;
 
+        request->in = request->payload;
         r = request->type->handle(request, &error);
         if (r == ERROR_DEVICE_OPENING)
                 list_append(&request->server->parked, &request->link);
         if (r == ERROR_DEVICE_OPENING || r == REQUEST_AGAIN)
-                r = keep_payload(request, payload, &error);
+                r = request_keep_payload(request, &error) ?: REQUEST_PENDING;
         if (r != REQUEST_PENDING)
                 request_finish(request, r < 0 ? &error : NULL);
 }
@@ -285,7 +284,7 @@ void requests_run_woken(struct connection *connection) {
         if (!request)
                 return;
         list_remove(&request->link);
-        turns_add_effort(&connection->server->model.turns, request->in.size);
+        turns_add_effort(&connection->server->model.turns, request->payload.size);
         run(request);
         if (!list_is_empty(&connection->woken))
                 loop_request_turn(connection->server->loop, &connection->watch);
@@ -354,7 +353,7 @@ static int request_new(struct connection *connection, const struct received *pac
                         .sequence = prefix.sequence,
                         .deadline =
                                 prefix.wait_usec ? add_saturating(now_usec(), prefix.wait_usec) : 0,
-                        .in = payload,
+                        .payload = payload,
                         .reply = packet_new(type->packet, packet->header.tag),
                         .receipt = receipt,
                         .repeated = receipt != NULL,

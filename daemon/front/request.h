@@ -15,7 +15,8 @@ struct request {
         const struct request_type *type;
         uint64_t sequence, deadline;
 
-        struct wire in; /* the rest of the payload; valid only while the handler runs */
+        /* Valid only while the handler runs, unless it is kept. */
+        struct wire payload, in; /* past the msg_request; what the handler has yet to read */
         struct packet *reply;
 
         struct receipt *receipt;
@@ -73,6 +74,8 @@ static inline int request_fail_malformed(struct error *error) {
 int request_count_items(struct request *request, struct error *error);
 /* -EDQUOT unless the user may have this request wait. */
 int request_check_may_wait(const struct request *request, struct error *error);
+/* Lets the handler run again. REQUEST_AGAIN does this too, but may then still refuse. */
+int request_keep_payload(struct request *request, struct error *error);
 /* Takes over @packet. @done gets the request as its pointer, and starts with request_resume(). */
 int request_ask_keeper(struct request *request, struct packet *packet, keeper_reply_fn *done,
                        uint64_t id, struct error *error);

@@ -39,7 +39,7 @@ static int check_open(const struct msg_set_open *open, struct error *error) {
 }
 
 static int open_or_wait(struct request *request, const struct msg_set_open *open,
-                        struct error *error) {
+                        const struct msg_resume *resume, struct error *error) {
         struct server *server = request->server;
         struct heap *heap;
         int r;
@@ -47,8 +47,8 @@ static int open_or_wait(struct request *request, const struct msg_set_open *open
         r = request_resolve_heap(request, open->heap, &heap, error);
         if (r < 0)
                 return r;
-        r = set_open(&server->model, request->receipt, heap, open, error);
-        if ((r != -ENOENT && r != -EMEDIUMTYPE && r != -EBUSY) || now_usec() >= request->deadline)
+        r = set_open(&server->model, request->receipt, heap, open, resume, error);
+        if (!set_refusal_may_pass(open, r) || now_usec() >= request->deadline)
                 return r;
 
         request->topic = topic_of(heap, open->name);
@@ -88,16 +88,20 @@ static int put_version(struct request *request, struct error *error) {
 }
 
 int handle_set_open(struct request *request, struct error *error) {
+        struct msg_resume resume = { .opened_with = "" };
         struct msg_set_open open;
         int r;
 
-        if (wire_record(&request->in, msg_set_open, &open) < 0)
+        wire_record(&request->in, msg_set_open, &open);
+        if (wire_has_more(&request->in))
+                wire_record(&request->in, msg_resume, &resume);
+        if (request->in.error)
                 return request_fail_malformed(error);
         r = check_open(&open, error);
         if (r >= 0)
                 r = request_take_receipt(request, 0, error);
         if (r >= 0 && !request->repeated)
-                r = open_or_wait(request, &open, error);
+                r = open_or_wait(request, &open, &resume, error);
         return r != 0 ? r : put_version(request, error);
 }
 
@@ -145,10 +149,11 @@ int handle_set_alloc(struct request *request, struct error *error) {
 static int read_commit(struct request *request, const struct msg_commit *message,
                        struct commit *commit, struct error *error) {
         struct msg_number id;
-        int r;
+        int r = 0;
 
-        r = heap_check_access(&request->server->model, commit->draft->set->heap, request->session,
-                              MAY_WRITE, "commit a set in", error);
+        if (!commit->draft->is_sealing)
+                r = heap_check_access(&request->server->model, commit->draft->set->heap,
+                                      request->session, MAY_WRITE, "commit a set in", error);
         while (r >= 0 && wire_has_more(&request->in))
                 r = wire_record(&request->in, msg_number, &id) < 0
                             ? request_fail_malformed(error)
@@ -159,9 +164,17 @@ static int read_commit(struct request *request, const struct msg_commit *message
                                   true, error);
 }
 
+static void set_sealing(struct model *model, struct version *draft, bool is_sealing) {
+        draft->is_sealing = is_sealing;
+        model_save(model, THING_VERSION, draft);
+}
+
 static void on_sealed(struct server *server, struct keeper_reply *reply) {
+        struct version *draft = TREE_FIND(&server->model.versions, reply->id, struct version);
         struct request *request = reply->pointer;
 
+        if (draft && reply->error)
+                set_sealing(&server->model, draft, false);
         if (!request_resume(request))
                 return;
         if (reply->error)
@@ -170,7 +183,7 @@ static void on_sealed(struct server *server, struct keeper_reply *reply) {
                 request_run_again(request);
 }
 
-/* Runs twice: everything is checked before the seals, which cannot be undone, and again after. */
+/* Runs twice. Seals cannot be undone, so whatever could refuse the commit comes before them. */
 static int commit_draft(struct request *request, const struct msg_commit *message,
                         struct version *draft, struct error *error) {
         struct commit commit = { .draft = draft, .n_entries = message->n_entries };
@@ -184,14 +197,19 @@ static int commit_draft(struct request *request, const struct msg_commit *messag
                 commit_apply(&request->server->model, &commit, request->session);
                 return 0;
         }
+        r = request_keep_payload(request, error);
+        if (r < 0)
+                return r;
 
         request->flags |= PROTO_SEALABLE;
         packet = keeper_packet(request->server, KEEPER_SEAL);
         for (size_t i = 0; packet && i < commit.n_buffers; i++)
                 if (commit.buffers[i]->segment->flags & PROTO_SEALABLE)
                         wire_put(&packet->wire, msg_number, commit.buffers[i]->segment->node.key);
-        r = request_ask_keeper(request, packet, on_sealed, 0, error);
-        return r < 0 ? r : REQUEST_AGAIN;
+        r = request_ask_keeper(request, packet, on_sealed, draft->node.key, error);
+        if (r >= 0)
+                set_sealing(&request->server->model, draft, true);
+        return r;
 }
 
 /* It needs no receipt: committing what has been committed just tells the number again. */

@@ -25,7 +25,7 @@ struct session {
         struct tree_node node;
         uint64_t secret; /* proves that a new connection is the same client's */
         struct user *user;
-        struct identity identity; /* only pid and uid are saved; the rest comes with a connection */
+        struct identity identity; /* its gid is NO_ID if only pid and uid were saved */
         char name[PROTO_LABEL_MAX + 1];
 
         struct tree holds;       /* by buffer */

@@ -53,6 +53,11 @@ static int fail_busy(const struct version *version, const char *doing, struct er
                     holder->pid, holder->uid, doing, version->set->name);
 }
 
+/* The fingerprint of the last build in a set's line of versions. */
+static const char *last_build(const struct set *set) {
+        return set && set->newest ? set->newest->follows ?: set->newest->fingerprint : "";
+}
+
 static int open_draft(struct model *model, struct receipt *receipt, struct heap *heap,
                       const struct msg_set_open *request, struct error *error) {
         const struct set *set = set_find(heap, request->name);
@@ -70,7 +75,7 @@ static int open_draft(struct model *model, struct receipt *receipt, struct heap 
                 return r;
 
         draft = version_new(model, model_new_id(model), heap, request->name, request->fingerprint,
-                            session->user);
+                            request->flags & PROTO_REPLACE ? last_build(set) : NULL, session->user);
         if (!draft)
                 return fail_oom(error);
         draft->writable = request->flags & PROTO_WRITABLE;
@@ -81,24 +86,48 @@ static int open_draft(struct model *model, struct receipt *receipt, struct heap 
         return r;
 }
 
+static int check_fingerprint(const struct version *newest, const struct msg_set_open *request,
+                             const struct msg_resume *resume, struct error *error) {
+        const char *wanted = request->fingerprint;
+        bool is_build = request->flags & PROTO_BUILD;
+
+        /* A resume that names none stays with the model that the set was opened for. */
+        if (!*wanted && !newest->follows && newest->number != resume->number)
+                wanted = resume->opened_with;
+        if (!*wanted || strcmp(wanted, newest->fingerprint) == 0 ||
+            (is_build && newest->follows && strcmp(wanted, newest->follows) == 0))
+                return 0;
+
+        if (is_build && newest->follows)
+                return fail(error, -EMEDIUMTYPE,
+                            "set \"%.256s\" was published on purpose, and not after a build for "
+                            "\"%.256s\", so that build does not displace it: unlink the set, or "
+                            "replace it",
+                            request->name, wanted);
+        return fail(error, -EMEDIUMTYPE,
+                    "set \"%.256s\" has the fingerprint \"%.256s\", not \"%.256s\": %s",
+                    request->name, newest->fingerprint, wanted,
+                    wanted == resume->opened_with ? "name the new fingerprint to resume to it"
+                    : newest->follows             ? "open it without a fingerprint, or replace it"
+                                                  : "build it anew with SHMC_BUILD");
+}
+
 static int check_suitable(const struct heap *heap, const struct version *newest,
-                          const struct msg_set_open *request, struct error *error) {
+                          const struct msg_set_open *request, const struct msg_resume *resume,
+                          struct error *error) {
+        int r = newest ? check_fingerprint(newest, request, resume, error) : 0;
+
         if (!newest)
                 return fail(error, -ENOENT,
                             "heap %s has no set \"%.256s\": shmctl sets lists them, and shmctl "
                             "load or SHMC_BUILD makes one",
                             heap->name, request->name);
-        if (newest->number <= request->newer_than)
+        if (newest->number <= request->newer_than && !(r < 0 && request->flags & PROTO_BUILD))
                 return fail(error, -ENOENT,
                             "set \"%.256s\" has no version above %" PRIu64
                             ": its newest is %" PRIu64,
                             request->name, request->newer_than, newest->number);
-        if (*request->fingerprint && strcmp(request->fingerprint, newest->fingerprint) != 0)
-                return fail(error, -EMEDIUMTYPE,
-                            "set \"%.256s\" has the fingerprint \"%.256s\", not \"%.256s\": build "
-                            "it anew with SHMC_BUILD",
-                            request->name, newest->fingerprint, request->fingerprint);
-        return 0;
+        return r;
 }
 
 static int check_writable(const struct session *session, const struct version *version,
@@ -118,7 +147,8 @@ static int check_writable(const struct session *session, const struct version *v
 }
 
 int set_open(struct model *model, struct receipt *receipt, struct heap *heap,
-             const struct msg_set_open *request, struct error *error) {
+             const struct msg_set_open *request, const struct msg_resume *resume,
+             struct error *error) {
         const struct set *set = set_find(heap, request->name);
         struct version *newest = set ? set->newest : NULL;
         bool writable = request->flags & PROTO_WRITABLE;
@@ -128,12 +158,20 @@ int set_open(struct model *model, struct receipt *receipt, struct heap *heap,
                               writable ? "write sets in" : "open sets in", error);
         if (r < 0)
                 return r;
-        r = check_suitable(heap, newest, request, error);
-        if (request->flags & PROTO_REPLACE || (r < 0 && request->flags & PROTO_BUILD))
+        r = check_suitable(heap, newest, request, resume, error);
+        if (request->flags & PROTO_REPLACE ||
+            (r < 0 && request->flags & PROTO_BUILD && !(newest && newest->follows)))
                 return open_draft(model, receipt, heap, request, error);
         if (r >= 0 && writable)
                 r = check_writable(receipt->session, newest, request, error);
         return r < 0 ? r : take_reference(model, receipt, newest, writable, error);
+}
+
+bool set_refusal_may_pass(const struct msg_set_open *request, int code) {
+        /* Waiting would only hide that a worker was started with the wrong model. */
+        if (code == -EMEDIUMTYPE)
+                return !(request->flags & PROTO_BUILD);
+        return code == -ENOENT || code == -EBUSY;
 }
 
 static void dethrone(struct model *model, struct set *set) {
@@ -195,6 +233,7 @@ void commit_apply(struct model *model, const struct commit *commit, struct sessi
         dethrone(model, set);
         set->draft = NULL;
         set->newest = version;
+        version->is_sealing = false;
         version->number = model_new_id(model);
         version->n_entries = commit->n_entries;
         model_save(model, THING_VERSION, version);

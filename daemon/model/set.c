@@ -33,15 +33,20 @@ static struct set *set_get(struct heap *heap, const char *name) {
 }
 
 struct version *version_new(struct model *model, uint64_t id, struct heap *heap, const char *name,
-                            const char *fingerprint, struct user *user) {
+                            const char *fingerprint, const char *follows, struct user *user) {
         size_t fingerprint_size = strlen(fingerprint) + 1;
-        CLEANUP_FREE struct version *version = malloc(sizeof(*version) + fingerprint_size);
+        size_t follows_size = follows ? strlen(follows) + 1 : 0;
+        CLEANUP_FREE struct version *version =
+                malloc(sizeof(*version) + fingerprint_size + follows_size);
         struct set *set = version ? set_get(heap, name) : NULL;
 
         if (!set)
                 return NULL;
         *version = (struct version){ .node.key = id, .set = set, .user = user };
         memcpy(version->fingerprint, fingerprint, fingerprint_size);
+        if (follows)
+                version->follows =
+                        memcpy(version->fingerprint + fingerprint_size, follows, follows_size);
         list_init(&version->openings);
         tree_insert(&model->versions, &version->node);
         set->n_versions++;

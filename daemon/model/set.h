@@ -25,6 +25,10 @@ struct version {
         uint64_t number;   /* 0 for a draft */
         uint64_t n_entries, size;
         bool writable;
+        bool is_sealing; /* a draft whose commit has been accepted */
+        /* NULL if a build made it. Otherwise it was published on purpose, and this is the
+         * fingerprint of the build that it follows, or empty. */
+        char *follows;
 
         struct tree members; /* its segments' members, by buffer id */
         struct buffer *table;
@@ -46,7 +50,7 @@ struct set *set_find(const struct heap *heap, const char *name);
 
 /* NULL without memory. The caller makes it the set's draft or newest version, and saves it. */
 struct version *version_new(struct model *model, uint64_t id, struct heap *heap, const char *name,
-                            const char *fingerprint, struct user *user);
+                            const char *fingerprint, const char *follows, struct user *user);
 /* Leaves its buffers alone. */
 void version_free(struct model *model, struct version *version);
 /* Frees it, and its buffers with it, unless it is the newest or is open. */
@@ -71,9 +75,12 @@ int opening_find_version(const struct session *session, uint64_t id, struct vers
 
 /* set-rules.c */
 
-/* Gives @receipt's session a version or a draft. -ENOENT, -EMEDIUMTYPE and -EBUSY may pass. */
+/* Gives @receipt's session a version or a draft. @resume is all default unless the open is one. */
 int set_open(struct model *model, struct receipt *receipt, struct heap *heap,
-             const struct msg_set_open *request, struct error *error);
+             const struct msg_set_open *request, const struct msg_resume *resume,
+             struct error *error);
+/* Whether waiting may help an open that failed with @code. */
+bool set_refusal_may_pass(const struct msg_set_open *request, int code);
 int set_unlink(struct model *model, const struct session *session, struct heap *heap,
                const char *name, struct error *error);
 

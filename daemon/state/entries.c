@@ -37,6 +37,11 @@ void saved_session_fields(struct wire *restrict wire, struct saved_session *reco
         wire_bool(wire, &record->ended);
 }
 
+void saved_identity_fields(struct wire *restrict wire, struct saved_identity *record) {
+        wire_u32(wire, &record->gid);
+        wire_bool(wire, &record->privileged);
+}
+
 void saved_version_fields(struct wire *restrict wire, struct saved_version *record) {
         wire_u64(wire, &record->heap);
         wire_u64(wire, &record->number);
@@ -46,6 +51,11 @@ void saved_version_fields(struct wire *restrict wire, struct saved_version *reco
         wire_u32(wire, &record->uid);
         wire_bool(wire, &record->writable);
         wire_bool(wire, &record->newest);
+        if (!wire->writing && !wire_has_more(wire))
+                return;
+        wire_bool(wire, &record->is_sealing);
+        wire_bool(wire, &record->was_published);
+        wire_string(wire, &record->follows);
 }
 
 static void guard_fields(struct wire *restrict wire, struct guard *guard) {
@@ -137,6 +147,12 @@ static struct place write_heap(struct wire *wire, const struct heap *heap, bool 
         return (struct place){ STAGE_HEAPS, heap->node.key };
 }
 
+static void write_identity(struct wire *wire, const struct identity *identity) {
+        wire_put(wire, saved_identity, identity->gid, identity->privileged);
+        for (size_t i = 0; i < identity->n_groups; i++)
+                wire_u32(wire, &identity->groups[i]);
+}
+
 static struct place write_session(struct wire *wire, const struct session *session, bool gone) {
         wire_put(wire, saved_name, SAVED_SESSION, gone, .id = session->node.key);
         if (!gone)
@@ -144,6 +160,8 @@ static struct place write_session(struct wire *wire, const struct session *sessi
                          .n_notices = session->n_notices, .pid = session->identity.pid,
                          .uid = session->identity.uid, .name = session->name,
                          .ended = session->ended);
+        if (!gone && session->identity.n_groups <= SAVED_GROUPS_MAX)
+                write_identity(wire, &session->identity);
         return (struct place){ STAGE_SESSIONS, session->node.key };
 }
 
@@ -160,7 +178,9 @@ static struct place write_version(struct wire *wire, const struct version *versi
                          .number = version->number, .n_entries = version->n_entries,
                          .name = version->set->name, .fingerprint = version->fingerprint,
                          .uid = (uint32_t)version->user->node.key, .writable = version->writable,
-                         .newest = version == version->set->newest);
+                         .newest = version == version->set->newest,
+                         .is_sealing = version->is_sealing, .was_published = version->follows,
+                         .follows = version->follows);
         return (struct place){ STAGE_VERSIONS, version->node.key };
 }
 

@@ -56,11 +56,23 @@ struct saved_session {
 };
 DECLARE_RECORD(saved_session);
 
+#define SAVED_GROUPS_MAX 2048
+
+/* May follow a saved_session. Its supplementary groups follow in turn, as bare 32-bit fields. */
+struct saved_identity {
+        uint32_t gid;
+        bool privileged;
+};
+DECLARE_RECORD(saved_identity);
+
 struct saved_version {
         uint64_t heap, number, n_entries;
         const char *name, *fingerprint;
         uint32_t uid;
         bool writable, newest;
+        /* Where these are missing, a build made it. */
+        bool is_sealing, was_published;
+        const char *follows;
 };
 DECLARE_RECORD(saved_version);
 

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/account.h"
 #include "base/text.h"
 #include "daemon/state/state.h"
 
@@ -59,6 +60,24 @@ static int restore_heap(struct model *model, const struct saved_name *name, stru
         return 0;
 }
 
+static int restore_identity(struct identity *identity, struct wire *entry) {
+        struct saved_identity record = { .gid = NO_ID };
+        size_t n;
+
+        if (wire_has_more(entry) && wire_record(entry, saved_identity, &record) < 0)
+                return -EUCLEAN;
+        n = (entry->size - entry->position) / sizeof(identity->groups[0]);
+        free(TAKE(identity->groups));
+        identity->n_groups = 0;
+        if (n > 0 && !(identity->groups = calloc(n, sizeof(identity->groups[0]))))
+                return -ENOMEM;
+        while (identity->n_groups < n)
+                wire_u32(entry, &identity->groups[identity->n_groups++]);
+        identity->gid = record.gid;
+        identity->privileged = record.privileged;
+        return 0;
+}
+
 static int restore_session(struct model *model, const struct saved_name *name, struct wire *entry) {
         struct session *session = TREE_FIND(&model->sessions, name->id, struct session);
         struct saved_session record;
@@ -86,7 +105,7 @@ static int restore_session(struct model *model, const struct saved_name *name, s
         text_copy(session->name, sizeof(session->name), record.name);
         if (record.ended)
                 session_end(model, session);
-        return 0;
+        return restore_identity(&session->identity, entry);
 }
 
 static int restore_progress(struct model *model, const struct saved_name *name,
@@ -102,7 +121,7 @@ static int restore_progress(struct model *model, const struct saved_name *name,
 
 static int restore_version(struct model *model, const struct saved_name *name, struct wire *entry) {
         struct version *version = TREE_FIND(&model->versions, name->id, struct version), **place;
-        struct saved_version record;
+        struct saved_version record = { .follows = "" };
         struct error ignored;
         struct heap *heap;
         struct user *user;
@@ -118,17 +137,20 @@ static int restore_version(struct model *model, const struct saved_name *name, s
         heap = TREE_FIND(&model->heaps, record.heap, struct heap);
         if (entry->error || !heap || heap->removed || record.number >= MODEL_ID_LIMIT / 2 ||
             proto_check_set_text(record.name, "name", &ignored) < 0 ||
-            strlen(record.fingerprint) > PROTO_SET_TEXT_MAX)
+            strlen(record.fingerprint) > PROTO_SET_TEXT_MAX ||
+            strlen(record.follows) > PROTO_SET_TEXT_MAX)
                 return -EUCLEAN;
         user = user_get(model, record.uid);
         if (user && !version)
-                version = version_new(model, name->id, heap, record.name, record.fingerprint, user);
+                version = version_new(model, name->id, heap, record.name, record.fingerprint,
+                                      record.was_published ? record.follows : NULL, user);
         if (!user || !version)
                 return -ENOMEM;
 
         version->number = record.number;
         version->n_entries = record.n_entries;
         version->writable = record.writable;
+        version->is_sealing = record.is_sealing;
         model->next_id = max_u64(model->next_id, record.number + 1);
         if (version->set->draft == version)
                 version->set->draft = NULL;

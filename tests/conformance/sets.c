@@ -15,7 +15,7 @@ static shmc_set *replace_net(const struct target *t) {
 
 CONFORMANCE(open_follows_its_table) {
         static const uint64_t flags[] = { 0, SHMC_BUILD, SHMC_REPLACE };
-        uint64_t version = PUBLISH(t->c, "net", 1, .heap = t->heap, .fingerprint = "one");
+        uint64_t version = BUILD(t->c, "net", 1, .heap = t->heap, .fingerprint = "one");
         const struct {
                 const char *name, *fingerprint;
                 uint64_t newer_than;

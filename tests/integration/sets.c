@@ -330,12 +330,12 @@ TEST(interrupted_waiter_gets_no_draft) {
 TEST(sets_drafts_and_waiters_survive_the_front_end) {
         struct daemon *d = DAEMON_START(.split = true);
         shmc *c = daemon_connect(d), *other = daemon_connect(d);
-        uint64_t first = PUBLISH(c, "net", 1), second, third;
+        uint64_t first = BUILD(c, "net", 1), second, third;
         shmc_set *old = OPEN_VERSION(c, "net"), *suspended = OPEN_VERSION(c, "net"), *draft;
         struct child *reader, *builder;
 
         ASSERT_OK(shmc_set_suspend(suspended));
-        second = PUBLISH(c, "net", 2, .fingerprint = "two");
+        second = BUILD(c, "net", 2, .fingerprint = "two");
         PUBLISH(c, "gone", 9);
         ASSERT_OK(shmc_set_unlink(c, NULL, "gone"));
         draft = OPEN_DRAFT(c, "net", .flags = SHMC_REPLACE, .fingerprint = "three");

@@ -6,10 +6,12 @@ tests_isolation_test_isolation_SOURCES = \
 	tests/isolation/descriptors.c \
 	tests/isolation/fairness.c \
 	tests/isolation/host-pages.c \
+	tests/isolation/identity.c \
 	tests/isolation/limits.c \
 	tests/isolation/memory.c \
 	tests/isolation/namespaces.c \
 	tests/isolation/replies.c \
+	tests/isolation/seals.c \
 	tests/isolation/sockets.c \
 	tests/isolation/text.c \
 	tests/isolation/users.c tests/isolation/users.h

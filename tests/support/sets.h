@@ -33,6 +33,10 @@
         commit_and_close(           \
                 build_sample(OPEN_DRAFT(c, name, .flags = SHMC_REPLACE, __VA_ARGS__), seed))
 
+/* The same through SHMC_BUILD, which must give a draft. */
+#define BUILD(c, name, seed, ...) \
+        commit_and_close(build_sample(OPEN_DRAFT(c, name, .flags = SHMC_BUILD, __VA_ARGS__), seed))
+
 #define SAMPLE_BUFFERS 2
 #define SAMPLE_META "{\"dtype\":\"U8\",\"shape\":[70001]}"
 

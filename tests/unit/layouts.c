@@ -78,6 +78,7 @@
           .segment = 3, .n_grants = 4)                                                             \
         X(msg_set_open, LETTER(61) LETTER(62) LETTER(63) U64(01) U64(02) U64(03), .heap = "a",     \
           .name = "b", .fingerprint = "c", .flags = 1, .newer_than = 2, .writer_of = 3)            \
+        X(msg_resume, LETTER(61) U64(01), .opened_with = "a", .number = 1)                         \
         X(msg_version, U64(01) U64(02) LETTER(61) LETTER(62) U64(03), .id = 1, .number = 2,        \
           .heap = "a", .fingerprint = "b", .features = 3)                                          \
         X(msg_set_alloc, U64(01) U64(02) U64(03), .version = 1, .size = 2, .flags = 3)             \
