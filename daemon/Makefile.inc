@@ -37,6 +37,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/listener.c daemon/listener.h \
 	daemon/log.c daemon/log.h \
 	daemon/model/allocation.c daemon/model/allocation.h \
+	daemon/model/bookkeeping.c daemon/model/bookkeeping.h \
 	daemon/model/buffer.c daemon/model/buffer.h \
 	daemon/model/configure.c \
 	daemon/model/device.c daemon/model/device.h \

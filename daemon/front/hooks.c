@@ -67,7 +67,7 @@ static int create_segment(struct model *model, struct segment *segment) {
                                          .fabric = segment_wants_fabric(segment),
                                          .backed = segment_is_backed(segment),
                                          .uid = (uint32_t)segment->user->node.key,
-                                         .spare = segment->heap->device->bookkeeping };
+                                         .spare = model->bookkeeping.max_size };
 
         if (segment->guard)
                 request.canary =

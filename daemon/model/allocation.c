@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "daemon/model/allocation.h"
+#include "daemon/model/bookkeeping.h"
 
 /* Nothing tells when memory that others took from the driver comes back. */
 #define DRIVER_FULL_RETRY_USEC (100 * USEC_PER_MSEC)
@@ -41,6 +42,10 @@ static void take_turn(struct turns *turns, struct turn *turn) {
                 allocation_try(model_of_turns(turns), allocation);
 }
 
+static uint64_t cost_of(const struct allocation *allocation) {
+        return allocation->n_items * (COST_PLACED_BUFFER + cost_of_label(allocation->label));
+}
+
 int allocation_new(struct heap *heap, struct receipt *receipt, const struct msg_alloc *request,
                    struct allocation **ret, struct error *error) {
         size_t n = receipt->capacity;
@@ -68,6 +73,7 @@ int allocation_new(struct heap *heap, struct receipt *receipt, const struct msg_
         allocation->guard_size = request->guard_size;
         allocation->timer.expire = on_timer;
         allocation->n_items = n;
+        allocation->user->n_other_bytes += cost_of(allocation);
         heap->n_allocations++;
         *ret = allocation;
         return 0;
@@ -82,6 +88,7 @@ static void finish(struct model *model, struct allocation *allocation, const str
         timer_disarm(model, &allocation->timer);
         turn_cancel(&allocation->turn);
         placement_undo(model, allocation);
+        allocation->user->n_other_bytes -= cost_of(allocation);
         heap->n_allocations--;
         if (frees_room)
                 allocations_wake_device(model, heap->device);
@@ -93,7 +100,7 @@ static void finish(struct model *model, struct allocation *allocation, const str
 }
 
 /* Asked again at each step, since the heap may be given to someone else meanwhile. */
-static int check_admitted(const struct model *model, const struct allocation *allocation,
+static int check_admitted(struct model *model, const struct allocation *allocation,
                           struct error *error) {
         int r = allocation->flags & PROTO_TABLE
                         ? 0

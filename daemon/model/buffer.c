@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "daemon/model/allocation.h"
+#include "daemon/model/bookkeeping.h"
 #include "daemon/model/set.h"
 #include "daemon/model/token.h"
 
@@ -61,6 +62,7 @@ static struct hold *hold_new(struct model *model, struct session *session, struc
         tree_insert(&session->holds, &hold->node);
         session->n_bytes += buffer->size;
         session->user->used[LIMIT_BUFFERS]++;
+        session->user->n_other_bytes += cost_of_label(buffer->label);
         model->n_holds++;
         return hold;
 }
@@ -72,6 +74,7 @@ static void hold_remove(struct model *model, struct hold *hold) {
         tree_remove(&session->holds, &hold->node);
         session->n_bytes -= hold->buffer->size;
         session->user->used[LIMIT_BUFFERS]--;
+        session->user->n_other_bytes -= cost_of_label(hold->buffer->label);
         model->n_holds--;
         if (hold != &hold->buffer->first_hold) {
                 list_remove(&hold->buffer_link);

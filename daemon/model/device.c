@@ -4,6 +4,7 @@
 
 #include "base/cgroup.h"
 #include "base/text.h"
+#include "daemon/model/bookkeeping.h"
 #include "daemon/model/device.h"
 
 /* Far above any device, and low enough that sums of sizes cannot wrap. */
@@ -62,7 +63,7 @@ void device_free(struct model *model, struct device *device) {
 
 /* The keeper pays for pages, and both roles for bookkeeping. A keeper that does not tell its limit
  * may well share the front end's. */
-static void configure_host(const struct config *config, struct device *host,
+static void configure_host(struct model *model, const struct device *host,
                            struct amount *capacity) {
         uint64_t front_limit = cgroup_own_memory().limit;
         uint64_t limit = min_u64(host->info.total, host->info.memory_limit ?: front_limit);
@@ -71,17 +72,18 @@ static void configure_host(const struct config *config, struct device *host,
         if (capacity->unit == AMOUNT_UNSET)
                 *capacity = (struct amount){ AMOUNT_BYTES,
                                              align_down(limit / 2, host->info.granularity) };
-        host->bookkeeping = config_bookkeeping(config, min_u64(limit, front_limit));
+        bookkeeping_configure(model,
+                              config_bookkeeping(model->config, min_u64(limit, front_limit)));
 }
 
-void device_configure(const struct model *model, struct device *device) {
+void device_configure(struct model *model, struct device *device) {
         struct device_config config;
 
         if (!model->config || device->state != PROTO_DEVICE_READY)
                 return;
         config = config_for_device(model->config, device->hal_name);
         if (device->hal_name.kind == HAL_KIND_HOST)
-                configure_host(model->config, device, &config.capacity);
+                configure_host(model, device, &config.capacity);
         device->capacity = amount_of(config.capacity, device->info.total);
         device->capacity = config.capacity.unit == AMOUNT_PPM
                                    ? align_down(device->capacity, device->info.granularity)

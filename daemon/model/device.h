@@ -26,7 +26,6 @@ struct device {
         } node_file;
 
         uint64_t capacity, user_quota;
-        uint64_t bookkeeping; /* on the host: what the daemon may take for itself */
         bool open_to_all;
         uint64_t reserved; /* by segments that are there or being made */
         uint64_t dying;    /* by those being destroyed */
@@ -40,7 +39,7 @@ struct device {
 struct device *device_get(struct model *model, struct hal_name name);
 void device_free(struct model *model, struct device *device);
 /* Works out capacity and quota, after the configuration or the device's size has changed. */
-void device_configure(const struct model *model, struct device *device);
+void device_configure(struct model *model, struct device *device);
 /* Every device of @kind has been reported. @problem is why there are none, or has code 0. */
 void devices_settle(struct model *model, size_t kind, const struct error *problem);
 

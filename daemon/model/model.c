@@ -58,6 +58,7 @@ static void user_free(struct model *model, struct user *user) {
         for (size_t i = 0; i < N_LIMITS; i++)
                 assert(user->used[i] == 0);
         list_remove(&user->turns.link);
+        assert(user->n_service_bytes == 0 && user->n_other_bytes == 0);
         tree_remove(&model->users, &user->node);
         free(user);
 }

@@ -65,6 +65,10 @@ struct user {
         struct tree_node node;
         uint64_t used[N_LIMITS];
         uint64_t n_sessions; /* the connections' limit applies to these too */
+        /* Bookkeeping that follows from neither. The first is that of receipts, attachments and
+         * input, and the second that of labels, canaries and allocations. */
+        uint64_t n_service_bytes, n_other_bytes;
+        uint64_t n_counted_bytes; /* its part of the model's sum */
         struct rate_limit ordinary_log, damage_log;
         struct turn_queue turns;
 };
@@ -84,6 +88,10 @@ struct model {
         void *heaps_by_name; /* for tsearch() */
         size_t n_named_heaps;
         size_t n_holds, n_attachments, n_openings, n_members;
+
+        struct {
+                uint64_t size, max_size;
+        } bookkeeping;
 
         struct turns turns;
 
@@ -144,7 +152,7 @@ void timer_disarm(struct model *model, struct timer *timer);
 /* NULL without memory. */
 struct user *user_get(struct model *model, uint32_t uid);
 /* -EDQUOT, naming the limit, unless @user may have @n more. */
-int user_check(const struct model *model, const struct user *user, enum limit limit, uint64_t n,
+int user_check(struct model *model, struct user *user, enum limit limit, uint64_t n,
                struct error *error);
 int user_fail_limit(const struct model *model, const struct user *user, enum limit limit,
                     struct error *error);

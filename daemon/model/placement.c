@@ -144,7 +144,7 @@ struct shortage {
 };
 
 /* Returns -ENOSPC with @shortage filled in. */
-static int check_room(const struct model *model, const struct allocation *allocation, uint64_t size,
+static int check_room(struct model *model, const struct allocation *allocation, uint64_t size,
                       struct shortage *shortage, struct error *error) {
         const struct heap *heap = allocation->heap;
         const struct device *device = heap->device;

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/model/receipt.h"
+#include "daemon/model/bookkeeping.h"
 #include "daemon/model/set.h"
 #include "daemon/model/token.h"
 
@@ -27,6 +28,7 @@ struct receipt *receipt_new(struct model *model, struct session *session, uint16
                                      .capacity = capacity };
         tree_insert(&model->receipts, &receipt->node);
         session->user->used[LIMIT_RESULTS] += capacity;
+        session->user->n_service_bytes += COST_RECEIPT;
         return receipt;
 }
 
@@ -35,6 +37,7 @@ void receipt_free(struct model *model, struct receipt *receipt) {
                 model_unsave(model, THING_RECEIPT, receipt);
         tree_remove(&model->receipts, &receipt->node);
         receipt->session->user->used[LIMIT_RESULTS] -= receipt->capacity;
+        receipt->session->user->n_service_bytes -= COST_RECEIPT;
         free(receipt);
 }
 

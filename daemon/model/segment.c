@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "base/clock.h"
 #include "daemon/model/allocation.h"
+#include "daemon/model/bookkeeping.h"
 
 /* Long enough that a steady allocate-and-release stays warm. */
 #define IDLE_USEC (2 * USEC_PER_SEC)
@@ -8,10 +9,24 @@
 
 static void on_timer(struct model *model, struct timer *timer);
 
+/* The keeper writes a canary, and so pays for the host pages that it lies in. */
+static uint64_t cost_of_canary(const struct segment *segment) {
+        const struct guard *guard = segment->guard;
+        uint64_t start, end;
+
+        if (!guard || segment->heap->device->hal_name.kind != HAL_KIND_HOST)
+                return 0;
+        start = align_up(guard->offset, page_size());
+        end = align_down(guard->offset + guard->size, page_size());
+        return segment->size - (end - min_u64(start, end));
+}
+
 /* @sign is 1 or -1. */
 static void account(struct segment *segment, int sign) {
         struct heap *heap = segment->heap;
         uint64_t size = (uint64_t)sign * segment->size, one = (uint64_t)sign;
+
+        segment->user->n_other_bytes += one * cost_of_canary(segment);
 
         /* A table is bookkeeping: it has a limit of its own, and takes no device's room. */
         if (segment->flags & PROTO_TABLE) {
@@ -210,6 +225,7 @@ struct attachment *attachment_get(struct model *model, struct session *session,
         list_init(&attachment->segment_link);
         list_append(&segment->attachments, &attachment->segment_link);
         tree_insert(&session->attachments, &attachment->node);
+        session->user->n_service_bytes += COST_ATTACHMENT;
         model->n_attachments += segment_is_pinned_by_mappings(segment);
         return attachment;
 }
@@ -220,6 +236,7 @@ void attachment_free(struct model *model, struct attachment *attachment) {
                 model->n_attachments--;
         }
         tree_remove(&attachment->session->attachments, &attachment->node);
+        attachment->session->user->n_service_bytes -= COST_ATTACHMENT;
         list_remove(&attachment->segment_link);
         free(attachment);
 }

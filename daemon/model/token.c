@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "daemon/model/bookkeeping.h"
 #include "daemon/model/token.h"
 
 #define ONCE_TTL_USEC (3600 * USEC_PER_SEC)
@@ -42,6 +43,7 @@ struct token *token_new(struct model *model, uint64_t key, struct buffer *buffer
         tree_insert(&model->tokens, &token->node);
         timer_arm(model, &token->timer, expiry);
         user->used[LIMIT_TOKENS]++;
+        user->n_other_bytes += cost_of_label(buffer->label);
         account(token, 1);
         return token;
 }
@@ -50,6 +52,7 @@ void token_free(struct model *model, struct token *token) {
         model_unsave(model, THING_TOKEN, token);
         account(token, -1);
         token->user->used[LIMIT_TOKENS]--;
+        token->user->n_other_bytes -= cost_of_label(token->buffer->label);
         timer_disarm(model, &token->timer);
         tree_remove(&model->tokens, &token->node);
         *token->place = token->next;
@@ -131,7 +134,7 @@ static int check_exportable(const struct buffer *buffer, uint64_t flags, struct 
 }
 
 /* Readers get half, so that they cannot keep the owner from exporting. */
-static int check_token_count(const struct model *model, const struct session *session,
+static int check_token_count(struct model *model, const struct session *session,
                              const struct buffer *buffer, struct error *error) {
         bool may_write = heap_permissions(model, buffer->segment->heap, session) & MAY_WRITE;
         uint32_t limit = may_write ? TOKENS_PER_BUFFER_MAX : TOKENS_PER_BUFFER_MAX / 2;

@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "daemon/model/model.h"
+#include "daemon/model/bookkeeping.h"
 
 #define LOG_WINDOW_USEC (10 * USEC_PER_SEC)
 
@@ -30,11 +30,11 @@ int user_fail_limit(const struct model *model, const struct user *user, enum lim
                     limit_infos[limit].key);
 }
 
-int user_check(const struct model *model, const struct user *user, enum limit limit, uint64_t n,
+int user_check(struct model *model, struct user *user, enum limit limit, uint64_t n,
                struct error *error) {
         if (n > 0 && add_saturating(user->used[limit], n) > model->config->limits[limit])
                 return user_fail_limit(model, user, limit, error);
-        return 0;
+        return bookkeeping_check(model, user, limit, n, error);
 }
 
 bool user_may_log(const struct model *model, const struct user *user, struct rate_limit *rate) {

@@ -3,6 +3,7 @@ check_PROGRAMS += tests/isolation/test-isolation
 TESTS += tests/isolation/test-isolation
 tests_isolation_test_isolation_SOURCES = \
 	tests/isolation/access.c \
+	tests/isolation/bookkeeping.c \
 	tests/isolation/descriptors.c \
 	tests/isolation/fairness.c \
 	tests/isolation/host-pages.c \
