@@ -43,6 +43,23 @@ void workshop_wait(struct workshop *workshop, uint64_t deadline) {
         finish_jobs(workshop);
 }
 
+static void dequeue(struct worker *worker, struct job *job) {
+        struct job *next = LIST_FIRST(&job->behind, struct job, link);
+
+        list_remove(&job->link);
+        if (next) {
+                list_append(&worker->queue, &next->link);
+                list_splice(&next->behind, &job->behind);
+        }
+}
+
+static struct list *queue_for(struct worker *worker, uint32_t uid) {
+        LIST_FOREACH (struct job, first, &worker->queue, link)
+                if (first->uid == uid)
+                        return &first->behind;
+        return &worker->queue;
+}
+
 static void *work(void *userdata) {
         struct worker *worker = userdata;
         struct workshop *workshop = worker->workshop;
@@ -53,7 +70,7 @@ static void *work(void *userdata) {
                 pthread_mutex_lock(&workshop->lock);
                 while (!(job = LIST_FIRST(&worker->queue, struct job, link)))
                         pthread_cond_wait(&worker->wake, &workshop->lock);
-                list_remove(&job->link);
+                dequeue(worker, job);
                 pthread_mutex_unlock(&workshop->lock);
 
                 job->run(job);
@@ -88,8 +105,9 @@ int worker_start(struct worker *worker) {
 
 void worker_submit(struct worker *worker, struct job *job) {
         list_init(&job->link);
+        list_init(&job->behind);
         pthread_mutex_lock(&worker->workshop->lock);
-        list_append(&worker->queue, &job->link);
+        list_append(queue_for(worker, job->uid), &job->link);
         pthread_mutex_unlock(&worker->workshop->lock);
         pthread_cond_signal(&worker->wake);
 }

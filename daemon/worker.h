@@ -10,6 +10,8 @@
 
 struct job {
         struct list link;
+        uint32_t uid;                    /* whom it is for */
+        struct list behind;              /* that user's later jobs, while this one is queued */
         void (*run)(struct job *job);    /* on the worker */
         void (*finish)(struct job *job); /* afterwards, on the event loop */
 };
@@ -22,11 +24,12 @@ struct workshop {
         sd_event_source *source;
 };
 
-/* Runs its jobs in order. The thread starts with the first, and lasts as long as the process. */
+/* Runs one job for each user in turn, and each user's in order. The thread starts with the first,
+ * and lasts as long as the process. */
 struct worker {
         struct workshop *workshop;
         pthread_cond_t wake;
-        struct list queue;
+        struct list queue; /* the first job of each user */
         bool started;
 };
 

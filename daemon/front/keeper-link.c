@@ -12,6 +12,7 @@ struct call {
         keeper_reply_fn *done;
         uint64_t id;
         void *pointer;
+        struct turn_queue *queue; /* in whose turn it was made */
 };
 
 struct packet *keeper_packet(struct server *server, uint16_t type) {
@@ -19,7 +20,7 @@ struct packet *keeper_packet(struct server *server, uint16_t type) {
         struct packet *packet = packet_new(type, (uint16_t)serial);
 
         if (packet)
-                wire_put(&packet->wire, msg_number, serial);
+                wire_put(&packet->wire, keeper_request, serial, server->model.turns.current->uid);
         return packet;
 }
 
@@ -32,7 +33,11 @@ int keeper_call(struct server *server, struct packet *packet, keeper_reply_fn *d
                 return -ENOMEM;
         }
         if (call) {
-                *call = (struct call){ { .key = server->keeper.next_serial }, done, id, pointer };
+                *call = (struct call){ { .key = server->keeper.next_serial },
+                                       done,
+                                       id,
+                                       pointer,
+                                       server->model.turns.current };
                 tree_insert(&server->keeper.calls, &TAKE(call)->node);
         }
         stream_queue(&server->keeper.stream, packet);
@@ -79,10 +84,14 @@ static void finish_call(struct server *server, struct call *call, const struct e
                         struct received *packet) {
         struct keeper_reply reply = { call->id, call->pointer, error, packet };
         keeper_reply_fn *done = call->done;
+        struct turns *turns = &server->model.turns;
 
+        /* The calls that follow from the answer are for the same user. */
+        turns->current = call->queue;
         tree_remove(&server->keeper.calls, &call->node);
         free(call);
         done(server, &reply);
+        turns->current = &turns->own;
 }
 
 static void handle_reply(struct server *server, struct received *packet) {

@@ -94,6 +94,7 @@ struct keeper {
 /* Identifies a request until it is answered. */
 struct ticket {
         uint64_t generation, serial;
+        uint32_t uid;
         uint16_t type, tag;
 };
 

@@ -166,12 +166,13 @@ static void handle_request(struct keeper *keeper, struct received *packet) {
         struct ticket ticket = { .generation = keeper->generation,
                                  .type = packet->header.type,
                                  .tag = packet->header.tag };
-        struct msg_number serial;
+        struct keeper_request request = {};
         struct error error;
         int r;
 
-        wire_record(&packet->payload, msg_number, &serial);
-        ticket.serial = serial.value;
+        wire_record(&packet->payload, keeper_request, &request);
+        ticket.serial = request.serial;
+        ticket.uid = request.uid;
 
         if (ticket.type == KEEPER_STORE_STATE) {
                 r = store_state(keeper, packet, &error);

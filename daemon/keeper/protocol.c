@@ -1,6 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/keeper/protocol.h"
 
+void keeper_request_fields(struct wire *wire, struct keeper_request *record) {
+        wire_u64(wire, &record->serial);
+        if (wire->writing || wire_has_more(wire))
+                wire_u32(wire, &record->uid);
+}
+
 void keeper_canary_fields(struct wire *wire, struct keeper_canary *record) {
         wire_u64(wire, &record->seed);
         wire_u64(wire, &record->offset);

@@ -7,8 +7,8 @@
  * This is a stored format: a keeper outlives upgrades, so every later front end must speak each
  * version that was ever released. Records only grow at their end.
  *
- * A request starts with a msg_number, its serial. The reply has the same type, and starts with that
- * number and a msg_result. Events are sent unasked and have neither.
+ * A request starts with a keeper_request. The reply has the same type, and starts with its serial
+ * as a msg_number, and a msg_result. Events are sent unasked and have neither.
  */
 
 #include "hal/owner.h"
@@ -44,6 +44,12 @@ enum {
 };
 
 #define KEEPER_IS_EVENT(type) (PACKET_FAMILY(type) == 34)
+
+struct keeper_request {
+        uint64_t serial;
+        uint32_t uid; /* in whose turn it is carried out; the first keepers know nothing of this */
+};
+DECLARE_RECORD(keeper_request);
 
 /* Everything in a segment but [offset, offset + size) holds a pattern made from the seed. */
 struct keeper_canary {

@@ -233,11 +233,13 @@ int task_new(const struct ticket *ticket, struct kept_device *device, enum lane 
         task = malloc(sizeof(*task));
         if (!task)
                 return fail_oom(error);
-        *task = (struct task){ .job = { .run = run_task, .finish = finish_task },
-                               .ticket = *ticket,
-                               .pidfd = -1,
-                               .device = device,
-                               .worker = &device->workers[lane] };
+        *task = (struct task){
+                .job = { .uid = ticket->uid, .run = run_task, .finish = finish_task },
+                .ticket = *ticket,
+                .pidfd = -1,
+                .device = device,
+                .worker = &device->workers[lane]
+        };
         *ret = task;
         return 0;
 }

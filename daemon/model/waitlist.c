@@ -134,7 +134,7 @@ static void take_turn(struct turns *turns, struct turn *turn) {
 }
 
 void waitlist_init(struct waitlist *list) {
-        *list = (struct waitlist){ .least = NEEDS_MAX };
+        *list = (struct waitlist){};
         list_init(&list->waiting);
         list_init(&list->cursor);
         list_init(&list->yielding);
@@ -151,6 +151,8 @@ void waitlist_add(struct allocation *allocation, bool for_any_change) {
         struct waitlist *list = &allocation->heap->waitlist;
 
         allocation->needs = for_any_change ? (struct needs){} : needs_of(allocation);
+        if (list_is_empty(&list->waiting))
+                list->least = NEEDS_MAX;
         lower_to(&list->least, &allocation->needs);
         lower_to(&list->least_seen, &allocation->needs);
         if (list_is_empty(&allocation->link))

@@ -2,7 +2,9 @@
 
 /* Signals, and a daemon that is slow, silent or gone. */
 
+#include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/time.h>
 
 #include "client/connection.h"
@@ -56,6 +58,46 @@ TEST(waiting_for_room_is_no_time_out) {
         shmc_release(b);
         ASSERT_OK(shmc_sync(c));
         ASSERT_EQ(heap_info(c, NULL).n_buffers, 0);
+        shmc_disconnect(c);
+}
+
+TEST(slow_driver_is_no_time_out) {
+        struct daemon *d = DAEMON_START(.model = "910b");
+        shmc *c = CONNECT(.address = d->socket, .timeout_usec = TIMEOUT_USEC);
+        uint64_t start = now_usec();
+
+        ASSERT_EQ(SIMCTL("stall", "halMemCreate:once:ms=900").status, 0);
+        shmc_release(ALLOC(c, 1, .heap = "@ascend:6", .flags = SHMC_NO_MAP));
+        ck_assert_uint_ge(now_usec() - start, 2 * TIMEOUT_USEC);
+        shmc_disconnect(c);
+}
+
+static atomic_bool keeps_calling;
+
+static void *keep_calling(void *c) {
+        while (keeps_calling) {
+                heap_info(c, NULL);
+                usleep(USEC_PER_MSEC);
+        }
+        return NULL;
+}
+
+/* The second time, another thread's calls need no keeper, and are answered all the while. */
+TEST(stopped_keeper_is_a_time_out, .n_loops = 2, .tags = "threads") {
+        struct daemon *d = DAEMON_START(.split = true);
+        shmc *c = CONNECT(.address = d->socket, .timeout_usec = TIMEOUT_USEC);
+        pthread_t thread;
+
+        freeze(d->keeper_pid);
+        keeps_calling = _i;
+        ASSERT_EQ(pthread_create(&thread, NULL, keep_calling, c), 0);
+        ASSERT_ALLOC_FAILS(c, 9 * MIB, -ETIMEDOUT, d->socket);
+        keeps_calling = false;
+        pthread_join(thread, NULL);
+
+        ASSERT_SYS(kill(d->keeper_pid, SIGCONT));
+        WAIT_UNTIL(heap_info(c, NULL).reserved == 0);
+        shmc_release(ALLOC(c, 9 * MIB));
         shmc_disconnect(c);
 }
 

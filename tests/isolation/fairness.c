@@ -5,9 +5,14 @@
  * queues questions about the number of buffers. The answers tell how much was done between them.
  */
 
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+
 #include "tests/isolation/users.h"
 
 #define N_QUESTIONS 2000
+#define N_CONNECTIONS 100 /* more than the daemon polls at once */
 
 static const struct msg_alloc unmapped = { .flags = PROTO_NO_MAP };
 
@@ -126,4 +131,214 @@ TEST(clean_up_after_a_client_takes_turns_with_others, .timeout_sec = 300) {
         assert_interleaved(&scene, n_batches * PROTO_BATCH_MAX, 0, 8 * PROTO_BATCH_MAX);
         for (uint64_t left; (left = daemon_status(c).n_buffers) > 0;)
                 WAIT_UNTIL(daemon_status(c).n_buffers < left);
+}
+
+static void release_ids(struct raw *raw, const uint64_t ids[], size_t n) {
+        struct packet *notice = raw_notice(raw, PACKET_RELEASE);
+
+        for (size_t i = 0; i < n; i++)
+                wire_put(&notice->wire, msg_release, .buffer = ids[i], .writable = true);
+        ck_assert(raw_send_notice(raw, notice));
+}
+
+/* Each connection allocates, releases or ends. */
+TEST(many_connections_get_the_turns_of_one_user, .n_loops = 3) {
+        const uint64_t n_buffers = N_CONNECTIONS * PROTO_BATCH_MAX;
+        struct scene scene = set_scene();
+        const uint64_t *ids[N_CONNECTIONS];
+        struct raw *raws[N_CONNECTIONS];
+
+        for (size_t i = 0; i < N_CONNECTIONS; i++) {
+                raws[i] = raw_connect_as(STRANGER);
+                ids[i] = _i == 0 ? NULL : hold_buffers(raws[i], 1);
+                /* This ends the batch's receipt, which would be cleaned up before the buffers. */
+                ASSERT_EQ(raw_call(raws[i], raw_request(raws[i], PACKET_SYNC, 1)), 0);
+        }
+        hold_buffers(scene.busy, 1);
+        daemon_freeze(scene.d);
+        for (size_t i = 0; i < N_CONNECTIONS; i++)
+                if (_i == 0)
+                        raw_send(raws[i], alloc_request(raws[i], 1, unmapped, PROTO_BATCH_MAX, 1));
+                else if (_i == 1)
+                        release_ids(raws[i], ids[i], PROTO_BATCH_MAX);
+                else
+                        raw_close(raws[i]);
+        assert_interleaved(&scene, PROTO_BATCH_MAX + (_i == 0 ? 0 : n_buffers),
+                           PROTO_BATCH_MAX + (_i == 0 ? n_buffers : 0), 2 * PROTO_BATCH_MAX);
+        for (size_t i = 0; _i == 0 && i < N_CONNECTIONS; i++)
+                ASSERT_EQ(raw_next_result(raws[i]), 0);
+}
+
+TEST(many_greetings_get_the_turns_of_one_user) {
+        struct scene scene = set_scene();
+        struct raw *raws[N_CONNECTIONS];
+        struct msg_status status;
+
+        for (size_t i = 0; i < N_CONNECTIONS; i++)
+                raws[i] = AS(STRANGER, raw_open(scene.d->socket));
+        raw_connect_as(STRANGER); /* so those before it have been accepted */
+        daemon_freeze(scene.d);
+        for (size_t i = 0; i < N_CONNECTIONS; i++) {
+                struct packet *hello = proto_greeting(PROTO_MAGIC, PROTO_VERSION, 1, NULL);
+
+                wire_put(&hello->wire, msg_hello, .name = "");
+                ck_assert(raw_send(raws[i], hello));
+        }
+        raw_send(scene.watcher, raw_request(scene.watcher, PACKET_STATUS, 1));
+        daemon_thaw(scene.d);
+
+        ASSERT_EQ(raw_next_result(scene.watcher), 0);
+        ASSERT_EQ(wire_record(&scene.watcher->reply.payload, msg_status, &status), 0);
+        ck_assert_uint_lt(status.n_clients, 8);
+        for (size_t i = 0; i < N_CONNECTIONS; i++) {
+                ck_assert(raw_receive(raws[i]));
+                raw_close(raws[i]);
+        }
+}
+
+static uint64_t next_buffer_id(struct raw *raw) {
+        struct msg_buffer buffer;
+        struct msg_grant grant;
+
+        ASSERT_EQ(raw_next_result(raw), 0);
+        wire_record(&raw->reply.payload, msg_grant, &grant);
+        ASSERT_EQ(wire_record(&raw->reply.payload, msg_buffer, &buffer), 0);
+        return buffer.id;
+}
+
+/* With a request in progress, the answer comes once the keeper has read all that was sent to it. */
+static void ping(struct raw *raw) {
+        ck_assert(raw_send(raw, packet_new(PACKET_PING, 0)) && raw_receive(raw));
+        ASSERT_EQ(raw->reply.header.type, PACKET_PING);
+}
+
+/* Ids tell in which order the buffers were finished. */
+TEST(keeper_takes_turns_between_users) {
+        const struct msg_alloc own = { .heap = "@ascend:6",
+                                       .flags = PROTO_NO_MAP | PROTO_DEDICATED };
+        struct raw *busy, *other;
+        size_t n_before = 0;
+        uint64_t id;
+
+        DAEMON_START(.model = "910b", .config = "[Device ascend:6]\nDeviceNode=/dev/null\n");
+        busy = raw_connect_as(STRANGER);
+        other = raw_connect_as(OWNER);
+        raw_alloc(other, own, 1);
+        ASSERT_EQ(SIMCTL("stall", "halMemCreate:once").status, 0);
+        for (uint16_t tag = 1; tag <= 20; tag++)
+                raw_send(busy, alloc_request(busy, tag, own, 1, 1));
+        ping(busy);
+        raw_send(other, alloc_request(other, 1, own, 1, 1));
+        ping(other);
+        SIMCTL("lift");
+
+        id = next_buffer_id(other);
+        for (size_t i = 0; i < 20; i++)
+                n_before += next_buffer_id(busy) < id;
+        ck_assert_uint_le(n_before, 2);
+}
+
+#define PIECE (64 * KIB)
+
+/* They are too large, too many, or too aligned: the last seem to fit until they are tried. */
+TEST(waiters_that_do_not_fit_hold_up_no_allocation, .n_loops = 3) {
+        const struct msg_alloc small = { .heap = "small", .flags = PROTO_NO_MAP };
+        struct daemon *d = DAEMON_START(.config = "[Heap small]\nMaxSize=16M\n");
+        struct raw *raw = raw_connect(d->socket), *waiting[2];
+        struct wire burst = WIRE_WRITER;
+        struct msg_buffer hole;
+        size_t n_before = 0;
+
+        do
+                hole = raw_alloc(raw, small, PIECE);
+        while (hole.offset % (2 * PIECE) == 0);
+        while (raw_call(raw, alloc_request(raw, 1, small, 1, PIECE)) == 0)
+                ;
+        for (size_t i = 0; i < ARRAY_SIZE(waiting); i++) {
+                waiting[i] = raw_connect(d->socket);
+                for (uint16_t tag = 1; tag <= 1000; tag++) {
+                        struct packet *packet = waiting_request(waiting[i], PACKET_ALLOC, tag);
+
+                        wire_put(&packet->wire, msg_alloc, .heap = "small", .flags = PROTO_NO_MAP,
+                                 .alignment = _i == 2 ? 2 * PIECE : 0);
+                        for (int k = 0; k < (_i == 1 ? 4 : 1); k++)
+                                wire_put(&packet->wire, msg_number, _i == 0 ? MIB : PIECE);
+                        ck_assert(raw_send(waiting[i], packet));
+                }
+                ASSERT_EQ(raw_call(waiting[i], raw_request(waiting[i], PACKET_SYNC, 1001)), 0);
+        }
+
+        daemon_freeze(d);
+        release_ids(raw, &hole.id, 1);
+        burst_add(&burst, alloc_request(raw, 1, small, 1, PIECE));
+        for (size_t i = 0; i < 1000; i++)
+                burst_add(&burst, raw_request(raw, PACKET_SYNC, 2));
+        burst_send(raw, &burst);
+        daemon_thaw(d);
+        while (raw_next_result(raw) == 0 && raw->reply.header.tag == 2)
+                n_before++;
+        ASSERT_EQ(raw->result.code, 0);
+        ck_assert_uint_le(n_before, _i == 2 ? 250 : 0);
+        raw_close(raw);
+        raw_close(waiting[0]);
+        raw_close(waiting[1]);
+}
+
+static int churn_once(shmc *c) {
+        static const uint64_t sizes[SHMC_BATCH_MAX];
+        shmc_buffer *buffers[SHMC_BATCH_MAX];
+        int r = shmc_alloc_many(c, SHMC_BATCH_MAX, sizes, NULL, buffers);
+
+        if (r >= 0)
+                shmc_release_many(SHMC_BATCH_MAX, buffers);
+        return r;
+}
+
+static atomic_int n_churning;
+
+static void *churn(void *c) {
+        for (int i = 0; i < 8; i++)
+                ASSERT_OK(churn_once(c));
+        n_churning--;
+        return NULL;
+}
+
+/* What is live takes 3 MiB at most, and ten times that is appended. */
+TEST(saved_state_stays_small_beside_many_connections, .timeout_sec = 120) {
+        struct daemon *d = DAEMON_START();
+        pthread_t threads[N_CONNECTIONS];
+        shmc *c[N_CONNECTIONS], *watcher = connect_as((struct identity){});
+        uint64_t peak = 0;
+
+        for (size_t i = 0; i < N_CONNECTIONS; i++)
+                c[i] = connect_as(STRANGER);
+        n_churning = N_CONNECTIONS;
+        daemon_freeze(d);
+        for (size_t i = 0; i < N_CONNECTIONS; i++)
+                ASSERT_EQ(pthread_create(&threads[i], NULL, churn, c[i]), 0);
+        daemon_thaw(d);
+        while (n_churning > 0) {
+                peak = max_u64(peak, daemon_status(watcher).state_size);
+                usleep(USEC_PER_MSEC);
+        }
+        for (size_t i = 0; i < N_CONNECTIONS; i++)
+                pthread_join(threads[i], NULL);
+        ck_assert_uint_le(peak, 16 * MIB);
+}
+
+TEST(saved_state_stops_growing_while_the_keeper_is_stopped) {
+        struct daemon *d = DAEMON_START(.split = true);
+        shmc *c = CONNECT(.timeout_usec = 400 * USEC_PER_MSEC), *patient = CONNECT();
+        shmc_buffer *b = ALLOC(c, 1);
+        int r = 0;
+
+        freeze(d->keeper_pid);
+        for (int i = 0; i < 300 && r >= 0; i++)
+                r = churn_once(c);
+        ASSERT_SYS(kill(d->keeper_pid, SIGCONT));
+        ASSERT_EQ(r, -ETIMEDOUT);
+        WAIT_UNTIL(daemon_status(patient).n_buffers == 1);
+        shmc_release(b);
+        shmc_disconnect(c);
+        shmc_disconnect(patient);
 }

@@ -30,6 +30,7 @@ static void assert_bytes(struct wire *wire, const char *golden) {
         } while (0)
 
 TEST(requests_keep_their_bytes) {
+        ASSERT_RECORD(keeper_request, "0c000000 0200000000000000 03000000", .serial = 2, .uid = 3);
         ASSERT_RECORD(keeper_create,
                       "40000000 0200000000000000 0300000000000000 01006100 01 00 01 "
                       "18000000 0400000000000000 0500000000000000 0600000000000000 "

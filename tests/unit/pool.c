@@ -144,8 +144,11 @@ TEST(pool_follows_a_map_of_flags) {
                 } else {
                         (choice < 30 ? take_at : take)(w, slot);
                 }
-                if (step % 50 == 0)
-                        compare(w);
+                if (step % 50 != 0)
+                        continue;
+                compare(w);
+                ck_assert_uint_ge(pool_hole_bound(&w->pool), largest_hole(w));
+                ck_assert_uint_le(pool_hole_bound(&w->pool), largest_hole(w) * 17 / 16);
         }
 
         for (size_t s = 0; s < N_SPANS; s++)

@@ -79,7 +79,7 @@ def groups(scale: Scale) -> dict[str, list[Row]]:
 
     def beside(name: str, title: str, system: str, work: str) -> Row:
         neighbour = Work(system, work, scale.freed)
-        return Row(name, f"`cycle` while {title}", shmd("cycle"), neighbour=neighbour, rounds=1)
+        return Row(name, f"`cycle` while {title}", shmd("cycle"), neighbour=neighbour, rounds=3)
 
     def crowd(kind: str, connections: int, name: str, title: str) -> Row:
         steps = scale.crowd_batches * (1 if kind == "batches" else 20)
