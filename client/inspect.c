@@ -20,6 +20,8 @@ struct visitor {
                 int (*segment)(const struct msg_segment_row *, const struct msg_holder[], void *);
         };
         void *userdata;
+        shmc *c;
+        uint64_t id; /* whose holders are being listed */
 };
 
 /* Reads one row and hands it on. A malformed one is left in @in->error. */
@@ -43,8 +45,8 @@ static int fail_reply(void) {
         return library_result(library_fail_reply(&error), &error);
 }
 
-static int fetch_page(struct call *call, shmc *c, uint16_t type, const char *heap, uint64_t *cursor,
-                      struct error *error) {
+static int fetch_page(struct call *call, shmc *c, uint16_t type, const char *heap, uint64_t id,
+                      uint64_t *cursor, struct error *error) {
         char name[NAME_ARGUMENT_MAX];
         struct msg_number next;
         int r;
@@ -55,6 +57,8 @@ static int fetch_page(struct call *call, shmc *c, uint16_t type, const char *hea
         if (r < 0)
                 return r;
         wire_put(call_out(call), msg_list, *cursor, name);
+        if (type == PACKET_LIST_HOLDERS)
+                wire_put(call_out(call), msg_number, id);
         r = call_run(call, error);
         if (r < 0)
                 return r;
@@ -69,10 +73,11 @@ static int list(shmc *c, uint16_t type, const char *heap, visit_fn *visit, struc
         uint64_t cursor = 0;
         int r;
 
+        visitor.c = c;
         do {
                 CLEANUP(call_end) struct call call = {};
 
-                r = LIBRARY_CALL(fetch_page, &call, c, type, heap, &cursor);
+                r = LIBRARY_CALL(fetch_page, &call, c, type, heap, visitor.id, &cursor);
                 while (r >= 0 && wire_has_more(&call.in))
                         r = visit(&call.in, &visitor);
                 if (r >= 0 && call.in.error)
@@ -128,25 +133,71 @@ int inspect_clients(shmc *c, int (*each)(const struct msg_client *, void *), voi
                     (struct visitor){ .client = each, .userdata = userdata });
 }
 
-static bool read_holders(struct wire *in, uint32_t n,
-                         struct msg_holder holders[PROTO_HOLDERS_LISTED_MAX]) {
-        if (n > PROTO_HOLDERS_LISTED_MAX)
+struct holders {
+        const struct msg_holder *items; /* one of the two below */
+        struct msg_holder listed[PROTO_HOLDERS_LISTED_MAX];
+        struct msg_holder *all; /* with names of their own */
+        uint32_t n_all;
+};
+
+static void holders_deinit(struct holders *holders) {
+        for (size_t i = 0; i < holders->n_all; i++)
+                free((char *)holders->all[i].name);
+        free(holders->all);
+}
+
+static int visit_holder(struct wire *in, const struct visitor *visitor) {
+        struct holders *holders = visitor->userdata;
+        struct msg_holder holder, *all;
+        struct error error;
+
+        if (wire_record(in, msg_holder, &holder) < 0)
+                return 0;
+        SANITIZE(holder.name);
+        all = reallocarray(holders->all, (size_t)holders->n_all + 1, sizeof(*all));
+        holders->all = all ?: holders->all;
+        if (!all || !(holder.name = strdup(holder.name)))
+                return library_result(fail_oom(&error), &error);
+        all[holders->n_all++] = holder;
+        return 0;
+}
+
+/* Reads those that follow the row of @id, and asks for all if they are only some. */
+static int read_holders(struct wire *in, shmc *c, uint64_t id, uint32_t *n_holders,
+                        uint32_t *n_listed, struct holders *holders) {
+        int r;
+
+        holders->items = holders->listed;
+        if (*n_listed > PROTO_HOLDERS_LISTED_MAX)
                 in->error = -EBADMSG;
-        for (size_t i = 0; !in->error && i < n; i++)
-                if (wire_record(in, msg_holder, &holders[i]) >= 0)
-                        SANITIZE(holders[i].name);
-        return !in->error;
+        for (size_t i = 0; !in->error && i < *n_listed; i++)
+                if (wire_record(in, msg_holder, &holders->listed[i]) >= 0)
+                        SANITIZE(holders->listed[i].name);
+        if (in->error)
+                return fail_reply();
+        if (*n_holders <= *n_listed)
+                return 0;
+
+        r = list(c, PACKET_LIST_HOLDERS, NULL, visit_holder,
+                 (struct visitor){ .userdata = holders, .id = id });
+        if (r >= 0 && holders->n_all > 0) {
+                holders->items = holders->all;
+                *n_holders = *n_listed = holders->n_all;
+        }
+        return r == -EOPNOTSUPP ? 0 : r;
 }
 
 static int visit_set(struct wire *in, const struct visitor *visitor) {
-        struct msg_holder holders[PROTO_HOLDERS_LISTED_MAX];
+        CLEANUP(holders_deinit) struct holders holders = {};
         struct msg_set_row row;
+        int r;
 
         wire_record(in, msg_set_row, &row);
-        if (!read_holders(in, row.n_listed, holders))
-                return 0;
+        r = read_holders(in, visitor->c, row.id, &row.n_holders, &row.n_listed, &holders);
+        if (r < 0)
+                return r;
         SANITIZE(row.name, row.heap, row.device, row.fingerprint);
-        return visitor->set(&row, holders, visitor->userdata);
+        return visitor->set(&row, holders.items, visitor->userdata);
 }
 
 int inspect_sets(shmc *c, const char *heap,
@@ -157,14 +208,16 @@ int inspect_sets(shmc *c, const char *heap,
 }
 
 static int visit_buffer(struct wire *in, const struct visitor *visitor) {
-        struct msg_holder holders[PROTO_HOLDERS_LISTED_MAX];
+        CLEANUP(holders_deinit) struct holders holders = {};
         struct msg_buffer_row row;
+        int r;
 
         wire_record(in, msg_buffer_row, &row);
-        if (!read_holders(in, row.n_listed, holders))
-                return 0;
+        r = read_holders(in, visitor->c, row.id, &row.n_holders, &row.n_listed, &holders);
+        if (r < 0)
+                return r;
         SANITIZE(row.device, row.heap, row.label, row.set);
-        return visitor->buffer(&row, holders, visitor->userdata);
+        return visitor->buffer(&row, holders.items, visitor->userdata);
 }
 
 int inspect_buffers(shmc *c, const char *heap,
@@ -175,16 +228,18 @@ int inspect_buffers(shmc *c, const char *heap,
 }
 
 static int visit_segment(struct wire *in, const struct visitor *visitor) {
-        struct msg_holder holders[PROTO_HOLDERS_LISTED_MAX];
+        CLEANUP(holders_deinit) struct holders holders = {};
         struct msg_segment_row row;
+        int r;
 
         wire_record(in, msg_segment_row, &row);
-        if (!read_holders(in, row.n_listed, holders))
-                return 0;
+        r = read_holders(in, visitor->c, row.id, &row.n_holders, &row.n_listed, &holders);
+        if (r < 0)
+                return r;
         if (row.state >= PROTO_N_SEGMENT_STATES)
                 row.state = PROTO_SEGMENT_USED; /* by something that a newer daemon knows */
         SANITIZE(row.device, row.heap);
-        return visitor->segment(&row, holders, visitor->userdata);
+        return visitor->segment(&row, holders.items, visitor->userdata);
 }
 
 int inspect_segments(shmc *c, const char *heap,
@@ -211,6 +266,10 @@ int inspect_status(shmc *c, int (*each)(const struct msg_status *, void *), void
                 return fail_reply();
         SANITIZE(status.version, status.default_device);
         return each(&status, userdata);
+}
+
+int inspect_reload(shmc *c) {
+        return LIBRARY_CALL(call_bare, c, PACKET_RELOAD);
 }
 
 int inspect_check(shmc *c, uint64_t id, int (*each)(const struct msg_damage *, void *),

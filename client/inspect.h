@@ -36,6 +36,9 @@ int inspect_segments(shmc *c, const char *heap,
                      int (*each)(const struct msg_segment_row *, const struct msg_holder[], void *),
                      void *userdata);
 
+/* Returns when the daemon has read its configuration again, and fails unless that is in force. */
+int inspect_reload(shmc *c);
+
 /* Checks a guarded buffer's canary. Damage is no failure. -ESTALE if the buffer is gone. */
 int inspect_check(shmc *c, uint64_t id, int (*each)(const struct msg_damage *, void *),
                   void *userdata);

@@ -14,6 +14,8 @@ enum {
         PACKET_LIST_CLIENTS = PACKET_TYPE(4, 4),  /* msg_client* */
         PACKET_LIST_SETS = PACKET_TYPE(4, 5),     /* (msg_set_row, n_listed msg_holder)* */
         PACKET_LIST_SEGMENTS = PACKET_TYPE(4, 6), /* (msg_segment_row, n_listed msg_holder)* */
+        /* All of a row's holders. Its id follows the msg_list, as a msg_number. */
+        PACKET_LIST_HOLDERS = PACKET_TYPE(4, 7), /* msg_holder* */
 };
 
 struct msg_status {

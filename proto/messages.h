@@ -34,6 +34,7 @@ enum {
         /* Empty both ways, with tag 0. */
         PACKET_PING = PACKET_TYPE(0, 1),
         PACKET_SYNC = PACKET_TYPE(0, 2),
+        PACKET_RELOAD = PACKET_TYPE(0, 3),
 
         PACKET_HEAP_CREATE = PACKET_TYPE(1, 0), /* msg_heap_create */
         PACKET_HEAP_REMOVE = PACKET_TYPE(1, 1), /* msg_text */

@@ -69,7 +69,7 @@ struct shmctl {
 /* A failure means wrong usage. Prints the help or the version if that was asked for. */
 int arguments_parse(struct shmctl *ctl, int argc, char *argv[]);
 
-verb_fn verb_status, verb_devices, verb_clients;
+verb_fn verb_reload, verb_status, verb_devices, verb_clients;
 verb_fn verb_usage, verb_top, verb_metrics;
 verb_fn verb_heaps, verb_heap, verb_create_heap, verb_remove_heap;
 verb_fn verb_buffers, verb_check;

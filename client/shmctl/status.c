@@ -68,3 +68,9 @@ int verb_status(struct shmctl *ctl) {
         return from_library(ctl, inspect_status(ctl->connection,
                                                 ctl->json ? print_as_json : print_for_people, ctl));
 }
+
+int verb_reload(struct shmctl *ctl) {
+        int r = inspect_reload(ctl->connection);
+
+        return r < 0 ? from_library(ctl, r) : print_object(ctl, json_object());
+}

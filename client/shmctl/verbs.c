@@ -82,6 +82,7 @@ const struct verb verbs[] = {
           .options = WITH(DEVICE) | WITH(MAX_SIZE) | WITH(MODE) | WITH(OWNER) | WITH(GROUP) |
                      WITH(GUARD) | WITH(TRUST_READERS) | WITH(FABRIC) },
         { "remove-heap", verb_remove_heap, "Remove an empty heap", .operands = { "HEAP" } },
+        { "reload", verb_reload, .help = "Have the daemon read its configuration again" },
         { "put", verb_put, "Copy a file, or -, into a buffer; print its token",
           .operands = { "FILE" }, .options = WITH(HEAP) | WITH(LABEL) },
         { "get", verb_get, "Write out a buffer's contents", .operands = { "TOKEN" },

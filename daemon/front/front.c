@@ -155,7 +155,7 @@ static int open_listener(struct front *front, struct error *error) {
         return listener_open(address ?: SYSTEM_SOCKET, 0666, &front->listener, error);
 }
 
-static void on_reload(struct config *config, struct error *error, void *userdata) {
+static int on_reload(struct config *config, struct error *error, void *userdata) {
         struct front *front = userdata;
 
         if (!config ||
@@ -163,7 +163,7 @@ static void on_reload(struct config *config, struct error *error, void *userdata
                 log_message(LOG_ERR, MESSAGE_CONFIG_REFUSED,
                             "Not reloading, so the old settings stay in force: %s.", error->text);
                 config_free(config);
-                return;
+                return error->code;
         }
         /* The answers bring their nodes' permissions up to date. */
         if (front->server)
@@ -172,6 +172,7 @@ static void on_reload(struct config *config, struct error *error, void *userdata
         config_free(front->config);
         front->config = config;
         log_message(LOG_INFO, MESSAGE_RELOADED, "Reloaded %s.", front->config->path);
+        return 0;
 }
 
 static void describe(const struct front *front, char *text, size_t size) {

@@ -118,6 +118,11 @@ static void put_holder(struct request *request, const struct session *session,
                  session->name, n_references[true], n_references[false], session->node.key);
 }
 
+static void put_mapper(struct request *request, const struct attachment *attachment) {
+        put_holder(request, attachment->session,
+                   (uint32_t[]){ attachment->has_access[false], attachment->has_access[true] });
+}
+
 static void put_buffer_row(struct request *request, struct tree_node *node, const void *only_heap) {
         const struct buffer *buffer = CONTAINER_OF(node, struct buffer, node);
         const struct heap *heap = buffer->segment->heap;
@@ -205,10 +210,38 @@ static void put_segment_row(struct request *request, struct tree_node *node,
         LIST_FOREACH (struct attachment, attachment, &segment->attachments, segment_link) {
                 if (n_listed++ == min_u64(n_holders, PROTO_HOLDERS_LISTED_MAX))
                         break;
-                put_holder(request, attachment->session,
-                           (uint32_t[]){ attachment->has_access[false],
-                                         attachment->has_access[true] });
+                put_mapper(request, attachment);
         }
+}
+
+/* Buffers, versions and segments never share an id. */
+static void put_holder_row(struct request *request, struct tree_node *node, const void *id) {
+        const struct session *session = CONTAINER_OF(node, struct session, node);
+        uint64_t key = *(const uint64_t *)id;
+        const struct hold *hold = TREE_FIND(&session->holds, key, struct hold);
+        const struct opening *opening = TREE_FIND(&session->openings, key, struct opening);
+        const struct attachment *mapping = TREE_FIND(&session->attachments, key, struct attachment);
+
+        if (hold && shows_heap(request, hold->buffer->segment->heap, NULL))
+                put_holder(request, session, hold->n_references);
+        else if (opening && shows_heap(request, opening->version->set->heap, NULL))
+                put_holder(request, session, opening->n_references);
+        else if (mapping && segment_row_state(mapping->segment) == PROTO_SEGMENT_CACHED &&
+                 may_read_heap(request, mapping->segment->heap))
+                put_mapper(request, mapping);
+}
+
+/* By session, because a place in a list of holders would not last from one page to the next. */
+int handle_list_holders(struct request *request, struct error *error) {
+        struct msg_list options;
+        struct msg_number id;
+
+        wire_record(&request->in, msg_list, &options);
+        if (wire_record(&request->in, msg_number, &id) < 0)
+                return request_fail_malformed(error);
+        put_page(request, &request->server->model.sessions, options.cursor, put_holder_row,
+                 &id.value);
+        return 0;
 }
 
 static int list_by_heap(struct request *request, const struct tree *tree, put_row_fn *put_row,

@@ -3,7 +3,7 @@
 
 #include "base/clock.h"
 #include "daemon/front/reload.h"
-#include "daemon/process.h"
+#include "daemon/front/request.h"
 #include "daemon/worker.h"
 
 /* Local files take far less, so a request that follows the signal finds the new settings. */
@@ -17,6 +17,7 @@ static struct {
         struct workshop workshop;
         struct worker worker;
         bool is_running, is_outdated;
+        struct list requests, next_requests; /* that wait for this one, and for the next */
 
         /* The job's while it runs. */
         struct job job;
@@ -28,31 +29,65 @@ static void load(struct job *job) {
         config_load(reload.path, &reload.config, &reload.error);
 }
 
-static void finish(struct job *job) {
-        reload.done(TAKE(reload.config), &reload.error, reload.userdata);
-        reload.is_running = reload.is_outdated;
+static void begin(void) {
+        reload.is_running = true;
         reload.is_outdated = false;
+        list_splice(&reload.requests, &reload.next_requests);
+        worker_submit(&reload.worker, &reload.job);
+}
+
+static void finish(struct job *job) {
+        int r = reload.done(TAKE(reload.config), &reload.error, reload.userdata);
+
+        LIST_FOREACH (struct request, request, &reload.requests, link)
+                request_finish(request, r < 0 ? &reload.error : NULL);
+        reload.is_running = false;
+        if (reload.is_outdated)
+                begin();
+}
+
+/* One that is running may have read the files before they were changed, so another follows it. */
+static void ask(void) {
         if (reload.is_running)
-                worker_submit(&reload.worker, job);
+                reload.is_outdated = true;
         else
-                process_notify("READY=1");
+                begin();
+}
+
+static int start_worker(struct error *error) {
+        int r = worker_start(&reload.worker);
+
+        return r < 0 ? fail(error, r, "shmd cannot start a thread: %m") : 0;
 }
 
 static int on_signal(sd_event_source *source, const struct signalfd_siginfo *info, void *userdata) {
-        int r = worker_start(&reload.worker);
+        struct error error;
 
-        if (r < 0) {
-                fail(&reload.error, r, "cannot start a thread: %m");
-                reload.done(NULL, &reload.error, reload.userdata);
-        } else if (reload.is_running) {
-                reload.is_outdated = true;
-        } else {
-                process_notify("RELOADING=1");
-                reload.is_running = true;
-                worker_submit(&reload.worker, &reload.job);
-                workshop_wait(&reload.workshop, now_usec() + GRACE_USEC);
+        if (start_worker(&error) < 0) {
+                reload.done(NULL, &error, reload.userdata);
+                return 0;
         }
+        ask();
+        if (!reload.is_outdated)
+                workshop_wait(&reload.workshop, now_usec() + GRACE_USEC);
         return 0;
+}
+
+int handle_reload(struct request *request, struct error *error) {
+        int r;
+
+        if (!reload.done)
+                return fail(error, -EOPNOTSUPP, "this server reads no configuration file");
+        if (!session_is_administrator(&request->server->model, request->session))
+                return fail(
+                        error, -EACCES,
+                        "only administrators may reload shmd: root, or a member of AdminGroup=");
+        r = request_check_may_wait(request, error) ?: start_worker(error);
+        if (r < 0)
+                return r;
+        list_append(&reload.next_requests, &request->link);
+        ask();
+        return REQUEST_PENDING;
 }
 
 int reload_watch(sd_event *event, const char *path, reload_fn *done, void *userdata) {
@@ -64,6 +99,8 @@ int reload_watch(sd_event *event, const char *path, reload_fn *done, void *userd
         reload.done = done;
         reload.userdata = userdata;
         reload.job = (struct job){ .run = load, .finish = finish };
+        list_init(&reload.requests);
+        list_init(&reload.next_requests);
         worker_init(&reload.worker, &reload.workshop);
         return sd_event_add_signal(event, NULL, SIGHUP, on_signal, NULL);
 }

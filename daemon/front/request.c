@@ -25,6 +25,7 @@ static const struct request_type types[] = {
         { PACKET_EXPORT, "export", handle_export },
         { PACKET_MAP, "map a segment", handle_map },
         { PACKET_SYNC, "synchronize", handle_sync },
+        { PACKET_RELOAD, "reload", handle_reload },
         { PACKET_CHECK, "check a buffer", handle_check },
         { PACKET_REVOKE, "revoke a token", handle_revoke },
         { PACKET_DROP, "drop tokens", handle_drop },
@@ -42,6 +43,7 @@ static const struct request_type types[] = {
         { PACKET_LIST_CLIENTS, "list clients", handle_list_clients },
         { PACKET_LIST_SETS, "list sets", handle_list_sets },
         { PACKET_LIST_SEGMENTS, "list segments", handle_list_segments },
+        { PACKET_LIST_HOLDERS, "list holders", handle_list_holders },
 };
 
 static const struct request_type *find_type(uint16_t packet) {

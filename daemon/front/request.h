@@ -119,9 +119,12 @@ request_fn handle_export, handle_import, handle_revoke, handle_drop;
 request_fn handle_set_open, handle_set_alloc, handle_set_commit, handle_set_unlink;
 void sets_wake_waiters(struct model *model, const struct set *set);
 
+/* reload.c */
+request_fn handle_reload;
+
 /* listings.c */
 request_fn handle_status, handle_list_devices, handle_list_heaps, handle_list_buffers,
-        handle_list_clients, handle_list_sets, handle_list_segments;
+        handle_list_clients, handle_list_sets, handle_list_segments, handle_list_holders;
 /* Has the keeper ask the driver how much memory is free. */
 void listings_query_device(struct server *server, struct device *device);
 /* Answers the device listings if the devices have. */

@@ -5,6 +5,7 @@
 #include <signal.h>
 
 #include "tests/support/harness.h"
+#include "tests/support/sets.h"
 
 #define N_HELD 10000
 
@@ -142,6 +143,53 @@ static void hoard(struct child *parent, void *argument) {
 static int count_row(const struct msg_buffer_row *row, const struct msg_holder holders[], void *n) {
         ++*(size_t *)n;
         return 0;
+}
+
+#define N_HOLDERS 200 /* more than a row has room for, and with these names than a page */
+
+static int count_holders(const struct msg_holder holders[], uint32_t n, void *ret) {
+        for (size_t i = 0; i < n; i++) {
+                ASSERT_EQ(strlen(holders[i].name), 255);
+                ck_assert(i == 0 || holders[i].client > holders[i - 1].client);
+        }
+        *(size_t *)ret += n;
+        return 0;
+}
+
+static int count_of_buffer(const struct msg_buffer_row *row, const struct msg_holder holders[],
+                           void *n) {
+        return count_holders(holders, row->n_listed, n);
+}
+
+static int count_of_set(const struct msg_set_row *row, const struct msg_holder holders[], void *n) {
+        return count_holders(holders, row->n_listed, n);
+}
+
+TEST(listings_have_every_holder) {
+        shmc *c = daemon_connect(DAEMON_START()), *clients[N_HOLDERS];
+        shmc_buffer *b = ALLOC(c, 100), *buffers[N_HOLDERS];
+        const char *token = EXPORT(b, .flags = SHMC_HOLD);
+        size_t n_of_buffers = 0, n_of_sets = 0;
+        shmc_set *sets[N_HOLDERS];
+
+        shmc_release(b);
+        PUBLISH(c, "model", 1);
+        for (size_t i = 0; i < N_HOLDERS; i++) {
+                clients[i] = CONNECT(.name = format("%255zu", i));
+                buffers[i] = IMPORT(clients[i], token, .flags = SHMC_NO_MAP);
+                sets[i] = OPEN_VERSION(clients[i], "model", .flags = SHMC_NO_MAP);
+        }
+        ASSERT_OK(inspect_buffers(c, NULL, count_of_buffer, &n_of_buffers));
+        ASSERT_OK(inspect_sets(c, NULL, count_of_set, &n_of_sets));
+        ASSERT_EQ(n_of_buffers, N_HOLDERS);
+        ASSERT_EQ(n_of_sets, N_HOLDERS);
+
+        shmc_release_many(N_HOLDERS, buffers);
+        for (size_t i = 0; i < N_HOLDERS; i++) {
+                shmc_set_close(sets[i]);
+                shmc_disconnect(clients[i]);
+        }
+        shmc_disconnect(c);
 }
 
 TEST(killed_client_gives_back_ten_thousand_buffers) {

@@ -277,6 +277,16 @@ static void reload(struct daemon *d, const char *config) {
         daemon_wait_for_log(d, "Reloaded");
 }
 
+TEST(only_administrators_can_ask_for_a_reload) {
+        struct daemon *d = DAEMON_START(.config = "[Daemon]\nAdminGroup=61200\n");
+
+        write_file(d->config_path, "[Heap new]\nMode=0666\n");
+        ASSERT_FAILS(inspect_reload(connect_as(STRANGER)), -EACCES, "administrators");
+        ASSERT_ALLOC_FAILS(connect_as(STRANGER), 1, -ENOENT, "new", .heap = "new");
+        ASSERT_OK(inspect_reload(connect_as(OPERATOR)));
+        kept(ALLOC(connect_as(STRANGER), 1, .heap = "new"));
+}
+
 TEST(admin_group_makes_administrators_until_it_is_unset) {
         struct daemon *d = DAEMON_START(.config = "[Daemon]\nAdminGroup=61200\n");
         shmc *admins[] = { connect_as(OPERATOR),

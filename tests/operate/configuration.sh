@@ -114,7 +114,7 @@ test_the_nearest_word_is_suggested() {
 }
 
 test_with_nothing_near_all_are_listed() {
-        refused '[Daemon]\nColour=red' 'use DefaultDevice=, AdminGroup= or GuardSample='
+        refused '[Daemon]\nColour=red' 'use DefaultDevice=, AdminGroup=, GuardSample= or Bookkeeping='
         refused '[Unit]' 'use Daemon, Limits, Device or Heap'
         refused '[Device ascend]\nUserAccess=everybody' 'use node or all'
         refused '[Daemon]\nmaxsize=1G' 'MaxSize= belongs in [Heap NAME]'
@@ -207,6 +207,32 @@ test_a_reload_reads_drop_ins() {
         rm -r shmd.conf.d
         kill -HUP "$daemon_pid"
         wait_until has_size a $((1 << 20))
+}
+
+test_shmctl_reload_waits_for_the_result() {
+        printf '[Heap a]\nMaxSize=1M\n' >shmd.conf
+        start_daemon
+        shmctl put --heap=a shmd.conf
+
+        # A FIFO makes its reader wait, as a slow directory service would.
+        rm shmd.conf && mkfifo shmd.conf
+        shmctl reload &
+        exec {fifo}>shmd.conf
+        has_size a $((1 << 20))
+        kill -0 $!
+        printf '[Heap a]\nMaxSize=2M\n' >&$fifo
+        exec {fifo}>&-
+        wait $!
+        has_size a $((2 << 20))
+
+        rm shmd.conf
+        printf '[Heap a]\nMaxSize=3M\nOwnr=0\n' >shmd.conf
+        run 1 shmctl reload
+        assert_contains "$err" shmd.conf:3
+        printf '[Heap a]\nMaxSize=3M\nDevice=cuda:0\n' >shmd.conf
+        run 1 shmctl reload
+        assert_contains "$err" "cannot move"
+        has_size a $((2 << 20))
 }
 
 test_the_keeper_reads_drop_ins() {

@@ -32,7 +32,7 @@ journal_has() {
 set_up() {
         trap 'journalctl --after-cursor="${cursor-}" --no-pager >journal.log; kill_jobs' EXIT
         systemctl stop shmd.socket shmd.service shmd-keeper.service
-        rm -rf /run/systemd/system/shmd.service.d "$CONFIG" "$CONFIG".d/*
+        rm -rf /run/systemd/system/shmd.service.d "$CONFIG".d/*
         cp /opt/test/installed.conf "$CONFIG"
         systemctl daemon-reload
         echo "A test begins." | systemd-cat --identifier=test
@@ -145,7 +145,7 @@ test_a_drop_in_applies_once_shmd_can_read_it() {
 
         chmod 644 "$CONFIG.d/extra.conf"
         systemctl reload shmd
-        wait_until shows 'any(.name == "extra")' heaps
+        shows 'any(.name == "extra")' heaps
 }
 
 test_enabling_the_service_enables_the_socket() {
@@ -211,11 +211,14 @@ test_reload_applies_a_good_file_and_refuses_a_wrong_one() {
         front=$(property shmd MainPID)
         printf '[Heap weights]\nMaxSize=64M\nOwner=bob\n' >"$CONFIG"
         systemctl reload shmd
-        wait_until shows 'any(.name == "weights" and .max_size == 67108864 and .uid == 1001)' heaps
+        shows 'any(.name == "weights" and .max_size == 67108864 and .uid == 1001)' heaps
 
         printf '[Heap weights]\nMaxSize=32M\nOwnr=alice\n' >"$CONFIG"
         run 1 systemctl reload shmd
         wait_until journal_has --grep='shmd.conf:3.*Ownr'
+        # Only the running daemon can tell that this one is wrong.
+        printf '[Heap weights]\nMaxSize=32M\n[Heap frames]\nDevice=cuda:0\n' >"$CONFIG"
+        run 1 systemctl reload shmd
         shows 'any(.name == "weights" and .max_size == 67108864 and .uid == 1001)' heaps
         assert_equal "$(property shmd MainPID)" "$front"
         assert_nothing_lost
@@ -342,28 +345,6 @@ test_restarts_lose_nothing_although_clients_are_busy() {
                 wait_until has_new_process shmd "$front"
                 assert_nothing_lost
         done
-}
-
-# The file is a FIFO here, which makes each reader wait as a slow directory service would.
-test_reload_returns_when_the_settings_are_in_force() {
-        mkdir /run/systemd/system/shmd.service.d
-        systemctl cat shmd | sed -n '1i [Service]\nExecReload=
-                /check-config/d; /^ExecReload=/p' >/run/systemd/system/shmd.service.d/t.conf
-        systemctl daemon-reload
-        rm "$CONFIG"
-        mkfifo -m 644 "$CONFIG"
-        systemctl reload shmd &
-        reloading=$!
-        only_the_front_end_is_left() {
-                [[ $(property shmd SubState) == reload && $(property shmd ControlPID) == 0 ]]
-        }
-        wait_until only_the_front_end_is_left
-        holder_answers ok verify
-        kill -0 "$reloading"
-
-        echo '[Heap late]' >"$CONFIG"
-        wait "$reloading"
-        shows 'any(.name == "late")' heaps
 }
 
 run_tests

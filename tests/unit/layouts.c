@@ -209,7 +209,8 @@ TEST(packets_keep_their_numbers) {
                 { PACKET_LIST_SETS, 0x1005 },     { PACKET_SET_CLOSE, 0x1402 },
                 { PACKET_SET_OPEN, 0x1800 },      { PACKET_SET_ALLOC, 0x1801 },
                 { PACKET_SET_COMMIT, 0x1802 },    { PACKET_SET_UNLINK, 0x1803 },
-                { PACKET_LIST_SEGMENTS, 0x1006 },
+                { PACKET_LIST_SEGMENTS, 0x1006 }, { PACKET_RELOAD, 0x0003 },
+                { PACKET_LIST_HOLDERS, 0x1007 },
         };
 
         for (size_t i = 0; i < ARRAY_SIZE(pairs); i++)
