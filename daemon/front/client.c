@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "daemon/front/keeper-link.h"
 #include "daemon/front/request.h"
+#include "daemon/model/bookkeeping.h"
 #include "daemon/process.h"
 
 struct client *client_free(struct client *client) {
@@ -261,6 +262,12 @@ static int open_session(struct connection *connection, const char *name, struct 
 
         if (connection->user->n_sessions >= model->config->limits[LIMIT_CONNECTIONS])
                 return user_fail_limit(model, connection->user, LIMIT_CONNECTIONS, error);
+        /* Beside sessions that are away, its connection was taken for one of theirs. */
+        r = connection->user->n_sessions >= connection->user->used[LIMIT_CONNECTIONS]
+                    ? bookkeeping_check_service(model, connection->user, COST_CLIENT, error)
+                    : 0;
+        if (r < 0)
+                return r;
         session = session_new(model, model_new_id(model), connection->identity.uid);
         if (!session)
                 return fail_oom(error);

@@ -7,6 +7,7 @@
 #include "base/socket.h"
 #include "daemon/front/identity.h"
 #include "daemon/front/request.h"
+#include "daemon/model/bookkeeping.h"
 #include "daemon/process.h"
 
 #define OUTPUT_MAX (64 * KIB) /* beyond this, no further request is read */
@@ -27,6 +28,11 @@ static void charge_output(struct connection *connection) {
         connection->user->used[LIMIT_QUEUED_REPLIES] +=
                 connection->stream.n_output_bytes - connection->n_charged_bytes;
         connection->n_charged_bytes = connection->stream.n_output_bytes;
+}
+
+static void charge_input(struct connection *connection, size_t size) {
+        connection->user->n_service_bytes += size - connection->n_charged_input;
+        connection->n_charged_input = size;
 }
 
 /* Each connection's first is free, so that none can be starved by the user's others. */
@@ -223,7 +229,23 @@ static void finish_closing(struct connection *connection) {
         fd = take_fd(&connection->stream.fd);
         stream_deinit(&connection->stream);
         stream_init(&connection->stream, fd, false);
+        charge_input(connection, 0);
         charge_output(connection);
+}
+
+/* Long packets that are half sent or unread cannot be refused one by one. The client loses nothing
+ * with its connection, and repeats its requests on a new one. */
+static void limit_buffers(struct connection *connection) {
+        const struct stream *stream = &connection->stream;
+        struct error error;
+
+        charge_input(connection, stream->input_capacity);
+        if (stream->input_capacity + stream->n_output_bytes <= COST_CLIENT ||
+            connection->state >= CONNECTION_CLOSING ||
+            bookkeeping_check_service(&connection->server->model, connection->user, 0, &error) >= 0)
+                return;
+        log_dropped(connection->server, connection->user, &connection->identity, &error);
+        connection_abandon(connection);
 }
 
 void connection_settle(struct connection *connection) {
@@ -232,6 +254,7 @@ void connection_settle(struct connection *connection) {
         uint32_t events = 0;
         int held = flush(connection);
 
+        limit_buffers(connection);
         list_remove(&connection->dirty_link);
         if (held > 0)
                 events = EPOLLOUT | EPOLLET; /* reports each packet that the client reads */
@@ -257,6 +280,7 @@ void connection_free(struct connection *connection) {
         connection_abandon(connection);
         loop_unwatch(connection->server->loop, &connection->watch);
         stream_deinit(&connection->stream);
+        charge_input(connection, 0);
         charge_output(connection);
         set_unread_fds(connection, 0);
         connection->user->used[LIMIT_CONNECTIONS]--;
@@ -268,6 +292,7 @@ void connection_free(struct connection *connection) {
 }
 
 void connection_set_user(struct connection *connection, struct user *user) {
+        charge_input(connection, 0);
         connection->user->used[LIMIT_CONNECTIONS]--;
         connection->user = user;
         connection->watch.queue = &user->turns;

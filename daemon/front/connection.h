@@ -14,7 +14,7 @@ struct connection {
 
         struct stream stream;
         struct watch watch;
-        size_t n_charged_bytes;
+        size_t n_charged_bytes, n_charged_input;
         size_t n_unread_fds; /* sent, and not known to have been received */
 
         enum {

@@ -295,11 +295,29 @@ static void recover(struct model *model, struct allocation *allocation, bool onl
         }
 }
 
+/* Capacity= may be more than the keeper could ever back. */
+static bool exceeds_keeper(const struct model *model, const struct allocation *allocation,
+                           const struct segment *segment) {
+        const struct hal_device_info *info = &segment->heap->device->info;
+        uint64_t size = 0;
+
+        if (!segment_is_backed(segment) || info->memory_limit == 0)
+                return false;
+        for (size_t i = 0; i < allocation->n_items; i++)
+                size += allocation->items[i].size;
+        return size > info->total || size + model->bookkeeping.max_size > info->memory_limit;
+}
+
 void allocations_segment_failed(struct model *model, struct segment *segment,
                                 const struct error *error) {
-        LIST_FOREACH (struct allocation, allocation, &segment->heap->device->preparing, link)
-                if (uses(allocation, segment))
+        LIST_FOREACH (struct allocation, allocation, &segment->heap->device->preparing, link) {
+                if (!uses(allocation, segment))
+                        continue;
+                if (exceeds_keeper(model, allocation, segment))
+                        finish(model, allocation, error);
+                else
                         recover(model, allocation, segment->flags & PROTO_SAMPLED, error);
+        }
 }
 
 void allocation_cleared(struct model *model, struct allocation *allocation,

@@ -156,6 +156,21 @@ TEST(lower_limit_of_the_two_roles_counts, .n_loops = 2) {
         daemon_wait_for_log(d, " of 8 MiB: ");
 }
 
+TEST(half_sent_packets_count) {
+        static uint8_t packet[PACKET_PAYLOAD_MAX / 2] = { [0] = 1, [3] = 4, [6] = 0x10 };
+        struct daemon *d = DAEMON_START(.config = "[Daemon]\nBookkeeping=16M\n");
+        struct raw *raws[16];
+
+        for (size_t i = 0; i < ARRAY_SIZE(raws); i++)
+                raws[i] = raw_connect_as(OWNER);
+        for (size_t i = 0; i < ARRAY_SIZE(raws); i++)
+                raw_send_bytes(raws[i], packet, sizeof(packet));
+        ASSERT_CONTAINS(daemon_wait_for_log(d, "Closed a connection"), KEY);
+        assert_served(MEMBER);
+        for (size_t i = 0; i < ARRAY_SIZE(raws); i++)
+                raw_close(raws[i]);
+}
+
 TEST(each_user_leaves_room_for_the_next_and_what_is_given_up_comes_back) {
         struct child *first;
         shmc_buffer *batch[BATCH];

@@ -88,7 +88,8 @@ TEST(keeper_stays_below_its_limit_whatever_the_capacity, .n_loops = 2) {
         shmc_buffer *first = ALLOC(c, 16 * MIB, .heap = "named"), *b;
         int r;
 
-        ASSERT_ALLOC_FAILS(c, 200 * MIB, -ENOMEM, "memory limit is 128 MiB", .heap = "named");
+        ASSERT_ALLOC_FAILS(c, 200 * MIB, -ENOMEM, "memory limit is 128 MiB", .heap = "named",
+                           .wait_usec = SHMC_FOREVER);
         ASSERT(cgroup_peak(outer) < 32 * MIB, "it began on what could not fit");
 
         while ((r = shmc_alloc(c, size, SHMC_OPTIONS(alloc, .heap = "named"), &b)) >= 0)
@@ -121,6 +122,16 @@ TEST(default_capacity_is_half_of_the_keepers_limit) {
         cgroup_set_limit(cgroup, 256 * MIB);
         WAIT_UNTIL(device_info(c, "host").capacity == 128 * MIB);
         shmc_disconnect(c);
+}
+
+TEST(doctor_tells_of_memory_limits) {
+        const char *daemon = cgroup_new(NULL, 128 * MIB), *client = cgroup_new(NULL, SMALL);
+        const char *output;
+
+        IN_CGROUP(daemon, DAEMON_START(.config = "[Device host]\nCapacity=1G\n", .split = true));
+        output = IN_CGROUP(client, RUN(build_path("client/shmctl/shmctl"), "doctor")).output;
+        ASSERT_CONTAINS(output, "the keeper has a memory limit of 128 MiB, and Capacity=");
+        ASSERT_CONTAINS(output, "this process has a " NAMES_SMALL);
 }
 
 /* One large segment, or many small ones. */

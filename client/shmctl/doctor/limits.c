@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 
+#include "base/cgroup.h"
 #include "client/shmctl/doctor/checks.h"
 
 #define FDS_NEEDED 1024
@@ -78,6 +79,35 @@ static void check_addresses(struct examination *exam, const struct subject *subj
                         remedy);
 }
 
+static void check_memory(struct examination *exam, const struct subject *subject) {
+        struct cgroup_memory memory =
+                cgroup_read_memory(format_word("/proc/%d/cgroup", subject->pid).text, CGROUP_ROOT);
+        struct sentence remedy =
+                subject->unit ? sentence("raise MemoryMax= of %s, or of its slice", subject->unit)
+                              : sentence("raise the limit of its container or unit");
+
+        if (memory.limit == UINT64_MAX)
+                return;
+        if (!subject->is_daemon)
+                report_ok(&exam->report,
+                          "%s has a memory limit of %s, and room for %s in an own host heap",
+                          subject->name, SIZE_TEXT(memory.limit),
+                          SIZE_TEXT(cgroup_safe_room(memory)));
+        else if (memory.room < memory.tightest / 10)
+                report_add(&exam->report, VERDICT_WARNING,
+                           sentence("the cgroup of %s has only %s left of its memory limit of %s",
+                                    subject->name, SIZE_TEXT(memory.room),
+                                    SIZE_TEXT(memory.tightest)),
+                           remedy);
+        else if (subject->maps_memory && exam->host_capacity > memory.limit - memory.limit / 4)
+                report_warning(&exam->report,
+                               sentence("%s has a memory limit of %s, and Capacity= of host is %s, "
+                                        "which named heaps cannot reach",
+                                        subject->name, SIZE_TEXT(memory.limit),
+                                        SIZE_TEXT(exam->host_capacity)),
+                               "lower Capacity=, or %s", remedy.text);
+}
+
 static void check_subject(struct examination *exam, const struct subject *subject) {
         struct report *report = &exam->report;
         unsigned n_before = report->counts[VERDICT_WARNING] + report->counts[VERDICT_FAILED];
@@ -97,6 +127,7 @@ static void check_subject(struct examination *exam, const struct subject *subjec
         }
         if (subject->maps_memory)
                 check_addresses(exam, subject, addresses);
+        check_memory(exam, subject);
         if (report->counts[VERDICT_WARNING] + report->counts[VERDICT_FAILED] == n_before)
                 report_ok(report, "those of %s suffice", subject->name);
 }
