@@ -195,7 +195,7 @@ CONFORMANCE(racing_workers_elect_one_builder) {
         struct child *racers[N_RACERS];
 
         start_racers(t, racers);
-        PUBLISH(t->c, "net", 1, .heap = t->heap, .fingerprint = "old");
+        BUILD(t->c, "net", 1, .heap = t->heap, .fingerprint = "old");
         for (size_t i = 0; i < N_RACERS; i++)
                 meet(racers[i]);
         for (size_t i = 0; i < N_RACERS; i++)
