@@ -26,7 +26,8 @@ client_libclient_la_SOURCES = \
 	client/table.c client/table.h \
 	client/token.c \
 	client/version.c \
-	client/wait.c
+	client/wait.c \
+	client/work.c client/work.h
 client_libclient_la_LIBADD = hal/libuser.la hal/libhal.la proto/libproto.la base/libbase.la
 
 # It leaves fork and signal handlers behind, and a driver cannot be unloaded, so it stays loaded.

@@ -3,7 +3,7 @@
 /* Allocating. */
 
 #include "base/clock.h"
-#include "client/buffer.h"
+#include "client/work.h"
 
 static int request_buffers(shmc *c, struct msg_alloc *request, uint64_t wait_until,
                            struct acquisition *acquisition, shmc_buffer *ret[],
@@ -66,6 +66,7 @@ static int allocate(shmc *c, size_t n, const uint64_t sizes[],
                 return library_fail_null(sizes ? "the place for the result" : "the array of sizes",
                                          error);
 
+        work_catch_up();
         mappings_expect_waiter(c, options.wait_usec > 0);
         r = request_with_retries(
                 c,

@@ -54,7 +54,7 @@ static int fail_unmapped(const shmc_buffer *b, struct error *error) {
                     b->region.id);
 }
 
-static int find_local_device(const shmc_buffer *b, struct error *error) {
+int buffer_find_local_device(const shmc_buffer *b, struct error *error) {
         char found[HAL_IDENTITY_MAX];
         int r = b ? connection_check(b->c, error) : library_fail_null("the buffer", error);
 
@@ -73,7 +73,7 @@ static int find_local_device(const shmc_buffer *b, struct error *error) {
 }
 
 int shmc_buffer_local_device(const shmc_buffer *b) {
-        return LIBRARY_CALL(find_local_device, b);
+        return LIBRARY_CALL(buffer_find_local_device, b);
 }
 
 static int copy(shmc_buffer *b, uint64_t offset, void *data, size_t size, bool write,

@@ -20,6 +20,8 @@ struct shmc_buffer {
 int buffer_check(const shmc_buffer *b, struct error *error);
 
 int buffer_check_range(const shmc_buffer *b, uint64_t offset, uint64_t size, struct error *error);
+/* As shmc_buffer_local_device(). */
+int buffer_find_local_device(const shmc_buffer *b, struct error *error);
 
 static inline void *buffer_address_at(const shmc_buffer *b, uint64_t offset) {
         return b->mapping ? (void *)(b->region.address + offset) : NULL;

@@ -12,7 +12,7 @@
 #include "client/call.h"
 #include "client/explain.h"
 #include "client/fork.h"
-#include "client/mapping.h"
+#include "client/work.h"
 
 #define DEFAULT_TIMEOUT_USEC (25 * USEC_PER_SEC)
 
@@ -157,6 +157,7 @@ int shmc_connect(const struct shmc_connect_options *options, shmc **ret) {
 shmc *shmc_disconnect(shmc *c) {
         NO_CANCELLATION;
 
+        work_catch_up();
         /* A child leaves its copy alone: another of the parent's threads may have been in it. */
         if (c && !connection_is_inherited(c))
                 connection_unref(c, 1);
@@ -168,6 +169,7 @@ static int synchronize(shmc *c, struct error *error) {
 
         if (r < 0)
                 return r;
+        work_catch_up();
         mappings_drop_idle(c, false);
         return call_bare(c, PACKET_SYNC, error);
 }

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "client/set.h"
+#include "client/work.h"
 
 static int check_is_draft(const shmc_set *s, struct error *error) {
         if (!s->committed && !s->in_doubt)
@@ -66,6 +66,7 @@ int draft_allocate(shmc_set *s, uint64_t size, shmc_buffer **ret, struct error *
 
         if (r < 0)
                 return r;
+        work_catch_up();
         /* They could take the room, and a set's segment is rare enough not to mind their loss. */
         mappings_expect_waiter(s->c, 1);
         mappings_drop_idle(s->c, true);
@@ -215,8 +216,9 @@ static int remap_all(shmc_set *s, bool writable, struct error *error) {
                                               .heap = b->region.heap,
                                               .label = b->region.label,
                                               .identity = b->mapping->target,
-                                              .flags = writable ? b->region.flags & ~PROTO_READ_ONLY
-                                                                : b->region.flags | PROTO_READ_ONLY,
+                                              .flags = (b->region.flags &
+                                                        ~(PROTO_READ_ONLY | PROTO_LIBRARY_FLAGS)) |
+                                                       (writable ? 0 : PROTO_READ_ONLY),
                                               .allocator_pid = b->region.allocator_pid };
                 r = buffer_remap(b, s->epoch, &record, error);
                 /* One that has been sealed stays read-only. */
@@ -273,7 +275,7 @@ static int commit_locked(shmc_set *s, struct error *error) {
         int r = 0;
 
         if (!s->in_doubt) {
-                r = check_is_draft(s, error);
+                r = check_is_draft(s, error) ?: work_wait_for_set(s, 0, error);
                 if (r < 0)
                         return r;
                 r = back_all(s, error) ?: write_table(s, error);

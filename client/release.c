@@ -3,7 +3,7 @@
 /* Releasing. Memory is always unmapped before the daemon hears of it, since it may then be freed.
  */
 
-#include "client/buffer.h"
+#include "client/work.h"
 
 /* Releases for one session, on their way into one notice. */
 struct batch {
@@ -48,8 +48,9 @@ static struct msg_release dispose(shmc_buffer *b, bool was_handed_out) {
 
 static void release_all(size_t n, shmc_buffer *const buffers[], bool were_handed_out) {
         struct batch batch;
+        struct waits waits;
 
-        batch.n_buffers = batch.n_releases = 0;
+        batch.n_buffers = batch.n_releases = waits.n = 0;
         for (size_t i = 0; buffers && i < n; i++) {
                 shmc_buffer *b = buffers[i];
                 struct msg_reference reference;
@@ -57,6 +58,8 @@ static void release_all(size_t n, shmc_buffer *const buffers[], bool were_handed
 
                 /* A child's copy stays as it is, which keeps its mapping usable. */
                 if (!b || connection_is_inherited(b->c) || (b->set && set_keeps_buffer(b)))
+                        continue;
+                if (were_handed_out && work_puts_off_release(&waits, b))
                         continue;
                 if (batch.n_buffers > 0 && (batch.c != b->c || batch.epoch != b->epoch ||
                                             batch.n_releases == RELEASES_PER_NOTICE))
@@ -101,6 +104,7 @@ void shmc_release_many(size_t n, shmc_buffer *const buffers[]) {
         NO_CANCELLATION;
         int saved_errno = errno; /* this runs on error paths */
 
+        work_catch_up();
         release_all(n, buffers, true);
         errno = saved_errno;
 }

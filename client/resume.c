@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "client/set.h"
+#include "client/work.h"
 
 static int check_movable(const shmc_set *s, struct error *error) {
         if (!s->committed)
@@ -30,7 +30,7 @@ static void let_go(shmc_set *s) {
 
 static int suspend_locked(shmc_set *s, struct error *error) {
         SET_LOCKED(s);
-        int r = check_movable(s, error);
+        int r = check_movable(s, error) ?: work_wait_for_set(s, 0, error);
 
         if (r < 0)
                 return r;
@@ -64,6 +64,10 @@ static int compare_layout(const shmc_set *s, struct version_reply *reply, struct
                 if (reply->buffers[b->position].size != b->region.size ||
                     strcmp(reply->buffers[b->position].device, b->strings) != 0)
                         return fail_layout(s, reply, "a buffer's size or device", "", error);
+        LIST_FOREACH (shmc_buffer, b, &s->buffers, set_link)
+                if (b->mapping &&
+                    hal_padded_size(reply->version.features, b->region.size) > b->mapping->hal.size)
+                        return fail_layout(s, reply, "a buffer's padding", "", error);
 
         for (i = 0; i < s->table.n_entries && wire_has_more(&reply->entries); i++) {
                 const struct shmc_entry *own = s->table.entries[i];
@@ -125,7 +129,7 @@ static int resume_locked(shmc_set *s, const struct shmc_set_options *options, st
                                     &(struct msg_resume){ s->opened_with, s->number },
                                     options->wait_usec, error);
         if (r >= 0)
-                r = compare_layout(s, &reply, error);
+                r = compare_layout(s, &reply, error) ?: work_wait_for_set(s, options->flags, error);
         return r < 0 ? r : move_to(s, &reply, options->flags, error);
 }
 

@@ -4,6 +4,7 @@
 
 #include "client/set.h"
 #include "base/text.h"
+#include "client/work.h"
 
 int set_check(const shmc_set *s, struct error *error) {
         return s ? connection_check(s->c, error) : library_fail_null("the set", error);
@@ -93,6 +94,7 @@ static int open_set(shmc *c, const char *name, const struct shmc_set_options *gi
         char heap[NAME_ARGUMENT_MAX];
         int r;
 
+        work_catch_up();
         r = ret ? connection_check(c, error) : library_fail_null("the place for the set", error);
         if (r >= 0)
                 r = library_read_options(given, &options, sizeof(options), error);
@@ -146,7 +148,8 @@ shmc_set *shmc_set_close(shmc_set *s) {
         NO_CANCELLATION;
         int saved_errno = errno;
 
-        if (s && !connection_is_inherited(s->c) && !(s->defers_close && s->defers_close(s)))
+        if (s && !connection_is_inherited(s->c) && !(s->defers_close && s->defers_close(s)) &&
+            !work_puts_off_close(s))
                 set_free(s);
         errno = saved_errno;
         return NULL;

@@ -16,6 +16,7 @@ struct shmc_set {
         uint64_t features;
         /* Asked by shmc_set_close(). Whoever answers true closes the set later. */
         bool (*defers_close)(shmc_set *s);
+        struct list put_off_link; /* for work.c */
 
         pthread_mutex_t lock; /* covers the rest; the entries only until the commit */
         bool committed;       /* atomic */

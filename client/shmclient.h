@@ -25,6 +25,8 @@
  *   EUCLEAN     a guard's canary was overwritten
  *   EXDEV       the new version has another layout
  *   EOPNOTSUPP  this device cannot do that
+ *   EAGAIN      a graph is being captured on the card
+ *   EIO         the driver, or work queued on the card, failed
  *   EINTR       should_stop() said so
  *   ECHILD      the handle was inherited through fork()
  *
@@ -39,6 +41,10 @@
  * fork(). References end with the process that connected, whatever children it leaves. In a child,
  * inherited handles answer -ECHILD and can be destroyed harmlessly. Host mappings stay usable there
  * while the parent holds them; a child that needs more connects and imports.
+ *
+ * Device work. Releasing, closing, committing, suspending or resuming memory on a card first waits
+ * for the work that this process has queued there, unless it has SHMC_NO_SYNC. While a graph is
+ * being captured, a release or close is put off until a later call, and the others give -EAGAIN.
  *
  * Restarts. A restart of the daemon shows as a delay. If its keeper dies, every old buffer and
  * token answers -ESTALE, and the connection goes on working.
@@ -194,8 +200,8 @@ struct shmc_alloc_options {
 
 /* The buffer comes back mapped. Size 0 is valid. */
 int shmc_alloc(shmc *c, uint64_t size, const struct shmc_alloc_options *options, shmc_buffer **ret);
-/* Ends one reference; the last one frees the buffer. Finish device work on it first. Waits only
- * when the daemon is far behind. Accepts and returns NULL. */
+/* Ends one reference; the last one frees the buffer. Waits only for device work, and when the
+ * daemon is far behind. Accepts and returns NULL. */
 shmc_buffer *shmc_release(shmc_buffer *b);
 /* On an accelerator this is a device address, which kernels can use and the CPU cannot. */
 void *shmc_buffer_address(const shmc_buffer *b);
@@ -210,6 +216,9 @@ const char *shmc_buffer_device(const shmc_buffer *b);
 /* The number by which this process's own runtime knows the accelerator that @b is mapped on: the K
  * of "KIND:local:K". 0 on the host. */
 int shmc_buffer_local_device(const shmc_buffer *b);
+/* Waits for this process's work on the buffer's card, as a release would, so that whoever gets a
+ * token next sees the result. */
+int shmc_buffer_wait(shmc_buffer *b);
 /* Copy from and to a mapped buffer on any device, and have finished when they return. */
 int shmc_read(shmc_buffer *b, uint64_t offset, void *data, size_t size);
 int shmc_write(shmc_buffer *b, uint64_t offset, const void *data, size_t size);
@@ -321,10 +330,10 @@ uint64_t shmc_set_footprint(const shmc_set *s, uint64_t size);
 /* Entries may overlap, and keep their order. -EEXIST if the key is taken. */
 int shmc_set_add(shmc_set *draft, const char *key, shmc_buffer *b, uint64_t offset, uint64_t size,
                  const char *meta);
-/* Atomically turns the draft into the newest version, read-only, at the same addresses. Finish
- * device work first. On host it seals the segments; if one is still mapped writable elsewhere, it
- * gives -EBUSY and leaves the draft open, with the buffers before that one read-only. After
- * -ETIMEDOUT or -EINTR the commit may have happened: commit again, or close. */
+/* Atomically turns the draft into the newest version, read-only, at the same addresses. On host it
+ * seals the segments; if one is still mapped writable elsewhere, it gives -EBUSY and leaves the
+ * draft open, with the buffers before that one read-only. After -ETIMEDOUT or -EINTR the commit may
+ * have happened: commit again, or close. */
 int shmc_set_commit(shmc_set *draft);
 /* Above every earlier one of that name while the machine runs; 0 for a draft. */
 uint64_t shmc_set_version(const shmc_set *s);
@@ -364,8 +373,10 @@ int shmc_torch_begin_draft(shmc_set *draft);
 int shmc_torch_end(void);
 /* NULL on failure and for size 0. Refuses a heap that is not on the runtime's card @device. */
 void *shmc_torch_alloc(size_t size, int device, void *stream);
-/* From any thread, at any time. Waits for all this process's work on the card. Uses only @address,
- * and ignores one that shmc_torch_alloc() did not give. */
+/* From any thread, at any time. Waits as a release does, and is put off while a graph is being
+ * captured, as on
+ * @stream, which is NULL or stays valid. Ignores an address that shmc_torch_alloc() did not give.
+ */
 void shmc_torch_free(void *address, size_t size, int device, void *stream);
 /* The buffer around a tensor's address, or -ENOENT. Unless @s is NULL, it must come from that set.
  * It is valid until PyTorch frees it, and must not be released. */

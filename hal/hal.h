@@ -76,6 +76,8 @@ void hal_name_format(struct hal_name name, char ret[HAL_NAME_MAX]);
 /* The kind in "KIND:IDENTITY", or -EINVAL if @text is no such name. */
 int hal_name_split_identity(const char *text, const char **ret_identity);
 
+#define HAL_CAPTURE_REFUSAL "a graph is being captured there; call again after the capture"
+
 /* For a forked child, in which no accelerator's driver works. */
 #define HAL_FORK_REMEDY \
         "start workers with exec (in Python, the \"spawn\" method), or fork before using a device"

@@ -160,30 +160,18 @@ static struct loan *call_in(const void *address, shmc_set **ret_finished) {
         return loan;
 }
 
-/* PyTorch leaves this to the allocator, because cudaFree() does it. A device that answers with an
- * error runs nothing any more, so the memory can go then too. */
-static void finish_work_on(const void *address) {
-        struct loan copy = {}, *loan;
-
-        pthread_mutex_lock(&lock);
-        loan = loan_around(address);
-        if (loan)
-                copy = *loan;
-        pthread_mutex_unlock(&lock);
-        if (copy.device)
-                copy.device->finish(copy.local, &(struct error){});
-}
-
+/* PyTorch leaves the waiting to the allocator, because cudaFree() does it. Here the release or the
+ * close does, and is put off if a graph is being captured. */
 void shmc_torch_free(void *address, size_t size, int device, void *stream) {
         NO_CANCELLATION;
-        CLEANUP_FREE struct loan *loan = NULL;
         shmc_set *finished = NULL;
+        CLEANUP_FREE struct loan *loan = call_in(address, &finished);
 
-        /* First, because another thread may close the set as soon as the loan has ended. */
-        finish_work_on(address);
-        loan = call_in(address, &finished);
-        if (loan)
-                shmc_release(loan->buffer);
+        if (!loan)
+                return;
+        if (loan->device->note_stream)
+                loan->device->note_stream(loan->local, stream);
+        shmc_release(loan->buffer);
         shmc_set_close(finished);
 }
 

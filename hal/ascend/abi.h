@@ -67,6 +67,7 @@ enum {
         X(ACL_ERROR_RT_PARAM_INVALID, 107000, EIO)              \
         X(ACL_ERROR_RT_INVALID_DEVICEID, 107001, ENODEV)        \
         X(ACL_ERROR_RT_CONTEXT_NULL, 107002, EIO)               \
+        X(ACL_ERROR_RT_STREAM_CAPTURED, 107027, EAGAIN)         \
         X(ACL_ERROR_BAD_ALLOC, 200000, ENOMEM)                  \
         X(ACL_ERROR_RT_FEATURE_NOT_SUPPORT, 207000, EOPNOTSUPP) \
         X(ACL_ERROR_RT_MEMORY_ALLOCATION, 207001, ENOMEM)       \
@@ -200,6 +201,7 @@ enum {
                                                                                                    \
         X(ACL, ALWAYS, aclInit, const char *configuration)                                         \
         X(ACL, ALWAYS, aclrtSetDevice, int32_t device)                                             \
+        X(ACL, ALWAYS, aclrtGetDevice, int32_t *ret)                                               \
         X(ACL, ALWAYS, aclrtGetCurrentContext, void **ret)                                         \
         X(ACL, ALWAYS, aclrtSetCurrentContext, void *context)                                      \
         X(ACL, ALWAYS, aclrtSynchronizeDevice, void)                                               \

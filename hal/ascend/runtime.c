@@ -243,19 +243,35 @@ int ascend_device_connect(const struct ascend_ids *target, const struct ascend_i
         return device_prepare(target, home, error);
 }
 
+/* The runtime refuses during a capture, which goes on unharmed. Otherwise it waits for every
+ * stream, or has aborted them, before it reports a failed task. */
+static int context_finish(struct error *error) {
+        int r = ASCEND_CALL(error, aclrtSynchronizeDevice);
+
+        if (r == -EAGAIN)
+                return fail(error, r, HAL_CAPTURE_REFUSAL);
+        return r < 0 ? (error->code = -ECANCELED) : 0;
+}
+
 int ascend_device_finish(const struct ascend_ids *device, struct error *error) {
-        void *context;
+        void *own, *standard;
+        int32_t own_device = -1;
         int r;
 
         r = ascend_device_open(device, error);
         if (r >= 0)
-                r = context_save(&context, error);
+                r = context_save(&own, error);
+        if (r >= 0 && own)
+                r = ASCEND_CALL(error, aclrtGetDevice, &own_device);
         if (r >= 0)
                 r = ASCEND_CALL(error, aclrtSetDevice, device->user);
         if (r < 0)
                 return r;
-        r = ASCEND_CALL(error, aclrtSynchronizeDevice);
-        context_restore(context, device->user, &r, error);
+
+        r = context_save(&standard, error) ?: context_finish(error);
+        context_restore(own, device->user, &r, error);
+        if ((r >= 0 || r == -ECANCELED) && own_device == device->user && own != standard)
+                r = context_finish(error) ?: r;
         return r;
 }
 

@@ -32,7 +32,8 @@ int ascend_device_open(const struct ascend_ids *device, struct error *error);
 /* Opens both, @target last, and lets each reach the other's memory. */
 int ascend_device_connect(const struct ascend_ids *target, const struct ascend_ids *home,
                           struct error *error);
-/* Waits for the work in the device's default context, which is the one that torch_npu uses. */
+/* As hal_user's finish(), for the device's default context, which is the one that torch_npu uses,
+ * and for the calling thread's own if that is on the device. */
 int ascend_device_finish(const struct ascend_ids *device, struct error *error);
 /* As far as shmd knows: the application may have opened others. */
 bool ascend_device_was_opened_last(const struct ascend_ids *device);

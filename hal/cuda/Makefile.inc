@@ -11,4 +11,6 @@ hal_libowner_la_SOURCES += \
 	hal/cuda/monitor.c hal/cuda/monitor.h \
 	hal/cuda/owner.c
 
-hal_libuser_la_SOURCES += hal/cuda/user.c
+hal_libuser_la_SOURCES += \
+	hal/cuda/user.c \
+	hal/cuda/work.c hal/cuda/work.h

@@ -28,6 +28,7 @@
         X(CU_MEM_ACCESS_FLAGS_PROT_READ, 1)                                     \
         X(CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)                                \
         X(CU_STREAM_NON_BLOCKING, 1)                                            \
+        X(CU_STREAM_CAPTURE_STATUS_NONE, 0)                                     \
         X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)
 
 /* X(NVIDIA's name after CUDA_ERROR_, value, errno, what a person should know). A refused argument
@@ -55,6 +56,8 @@
         X(SYSTEM_NOT_READY, 802, ENODEV, "start nvidia-fabricmanager first")                       \
         X(SYSTEM_DRIVER_MISMATCH, 803, ENODEV,                                                     \
           "libcuda.so.1 and the kernel module are of different releases; reboot, or reload it")    \
+        X(STREAM_CAPTURE_UNSUPPORTED, 900, EAGAIN, "a graph is being captured")                    \
+        X(STREAM_CAPTURE_IMPLICIT, 906, EAGAIN, "a graph is being captured")                       \
         X(UNKNOWN, 999, EIO, "")
 
 #define CUDA_DECLARE_CONSTANT(name, value) CUDA_##name = (value),
@@ -134,6 +137,7 @@ struct cuda_access {
                                                                                                    \
         X(cuStreamCreate, struct cuda_stream **ret, unsigned flags)                                \
         X(cuStreamSynchronize, struct cuda_stream *stream)                                         \
+        X(cuStreamIsCapturing, struct cuda_stream *stream, uint32_t *ret)                          \
         X(cuStreamDestroy_v2, struct cuda_stream *stream)                                          \
         X(cuMemsetD8Async, cuda_address to, unsigned char value, size_t size,                      \
           struct cuda_stream *stream)                                                              \

@@ -128,12 +128,14 @@ int cuda_card_find(const char *identity, unsigned number, struct cuda_card **ret
 }
 
 /* Retaining each time revives a context that the application has reset. In the relaxed mode, our
- * calls do not spoil a graph that some thread is capturing. */
+ * calls do not spoil a graph that some thread is capturing, but see work.c. */
 int cuda_visit_begin(struct cuda_visit *visit, struct cuda_card *card, struct error *error) {
         struct cuda_context *context;
-        int r;
+        uint32_t status = cuda_api()->cuDevicePrimaryCtxRetain(&context, card->device);
+        int r = cuda_check("cuDevicePrimaryCtxRetain", status, error);
 
-        r = CUDA_CALL(error, cuDevicePrimaryCtxRetain, &context, card->device);
+        visit->met_fault =
+                status >= CUDA_STATUS_ILLEGAL_ADDRESS && status <= CUDA_STATUS_LAUNCH_FAILED;
         if (r < 0)
                 return r;
         visit->card = card;

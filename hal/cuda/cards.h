@@ -13,6 +13,7 @@ struct cuda_card {
         int device;
         char identity[HAL_IDENTITY_MAX]; /* its UUID, as nvidia-smi prints it */
         atomic_bool keeps_context;
+        _Atomic(struct cuda_stream *) capturing; /* when it was last asked; or NULL */
 };
 
 struct cuda_cards {
@@ -33,6 +34,7 @@ int cuda_card_find(const char *identity, unsigned number, struct cuda_card **ret
 struct cuda_visit {
         struct cuda_card *card; /* NULL unless the context is retained */
         bool pushed, relaxed;
+        bool met_fault; /* it failed because a kernel has ruined the context */
         uint32_t capture_mode;
 };
 

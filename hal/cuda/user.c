@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "hal/cuda/region.h"
 #include "hal/cuda/ticket.h"
+#include "hal/cuda/work.h"
 #include "hal/user.h"
 
 static int cuda_resolve_local(unsigned local, char ret[HAL_IDENTITY_MAX], struct error *error) {
@@ -16,14 +17,6 @@ static int cuda_resolve_local(unsigned local, char ret[HAL_IDENTITY_MAX], struct
         if (r >= 0)
                 text_copy(ret, HAL_IDENTITY_MAX, card->identity);
         return r;
-}
-
-static int cuda_finish(unsigned local, struct error *error) {
-        struct cuda_card *card;
-        CUDA_VISIT(visit);
-
-        return cuda_card_at(local, &card, error) ?: cuda_visit_begin(&visit, card, error)
-                                                 ?: CUDA_CALL(error, cuCtxSynchronize);
 }
 
 static int request_decode(const struct hal_map_request *request, struct cuda_ticket *ticket,
@@ -197,6 +190,7 @@ const struct hal_user hal_cuda_user = {
         .needs = &needs,
         .resolve_local = cuda_resolve_local,
         .finish = cuda_finish,
+        .note_stream = cuda_note_stream,
         .map = cuda_map,
         .remap = cuda_remap,
         .unmap = cuda_unmap,

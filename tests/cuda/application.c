@@ -88,15 +88,20 @@ TEST(only_finish_waits_for_the_applications_work) {
         finish(c);
 }
 
+/* tests/gpu/work.c has the releases that wait. */
 TEST(graph_capture_is_not_spoiled) {
         shmc *c = daemon_connect(card_daemon());
+        shmc_buffer *b;
         CUstream stream;
         CUgraph graph;
 
         use_device(LOCAL);
         CU_OK(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
         CU_OK(cuStreamBeginCapture_v2, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
-        work_on_the_card(c);
+        b = ALLOC(c, 70001, .heap = "card", .flags = SHMC_DEDICATED | SHMC_NO_SYNC);
+        fill(b, 1);
+        ASSERT_FILLED(b, 1);
+        shmc_release(b);
         CU_OK(cuStreamEndCapture, stream, &graph);
         CU_OK(cuStreamDestroy_v2, stream);
         finish(c);

@@ -158,6 +158,21 @@ TEST(waiting_spoils_a_capture) {
         ASSERT_EQ(CU(cuStreamEndCapture, stream, &graph), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
 }
 
+TEST(no_mode_lets_a_capturing_context_be_waited_for) {
+        unsigned mode = CU_STREAM_CAPTURE_MODE_RELAXED, status;
+        CUstream stream;
+        CUgraph graph;
+
+        map_memory();
+        CU_OK(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+        CU_OK(cuStreamBeginCapture_v2, stream, CU_STREAM_CAPTURE_MODE_RELAXED);
+        CU_OK(cuThreadExchangeStreamCaptureMode, &mode);
+        CU_OK(cuStreamIsCapturing, NULL, &status);
+        ASSERT_EQ(status, CU_STREAM_CAPTURE_STATUS_NONE);
+        ASSERT_EQ(CU(cuCtxSynchronize), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+        ASSERT_EQ(CU(cuStreamEndCapture, stream, &graph), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+}
+
 TEST(handles_mappings_and_descriptors_each_hold_memory) {
         int fd, copy;
 

@@ -42,6 +42,7 @@ tests_sim_libascend_sim_la_SOURCES = \
 	tests/sim/ascend/objects.c tests/sim/ascend/objects.h \
 	tests/sim/ascend/runtime.c \
 	tests/sim/ascend/share.c \
+	tests/sim/ascend/streams.c tests/sim/ascend/streams.h \
 	tests/sim/ascend/symbols.h \
 	tests/sim/ascend/vmm.c
 

@@ -31,9 +31,11 @@ enum {
         ACL_RT_PARAM_INVALID = 107000,
         ACL_RT_INVALID_DEVICE = 107001,
         ACL_RT_CONTEXT_NULL = 107002,
+        ACL_RT_STREAM_CAPTURED = 107027,
         ACL_FEATURE_UNSUPPORTED = 200006,
         ACL_RT_NO_DEVICE = 207004,
         ACL_RT_CONTEXT_RELEASE = 507007,
+        ACL_RT_AICORE_EXCEPTION = 507015,
         ACL_RT_DRIVER_ERROR = 507899,
 };
 
@@ -187,5 +189,10 @@ int aclrtDeviceEnablePeerAccess(int32_t peer, uint32_t flags);
 int aclrtDeviceDisablePeerAccess(int32_t peer);
 int aclrtMemcpy(void *destination, size_t room, const void *source, size_t size, uint32_t kind);
 int aclrtMemset(void *destination, size_t room, int32_t value, size_t size);
+int aclrtMemsetAsync(void *destination, size_t room, int32_t value, size_t size, void *stream);
+int aclrtCreateStream(void **ret);
+int aclrtDestroyStream(void *stream);
+int aclmdlRICaptureBegin(void *stream, uint32_t mode);
+int aclmdlRICaptureEnd(void *stream, void **ret);
 
 #pragma GCC visibility pop

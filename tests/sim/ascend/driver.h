@@ -59,6 +59,10 @@ int64_t device_of_user(int32_t user);
 int64_t device_of_address(uint64_t address);
 int64_t device_of_handle(const struct drv_handle *handle);
 
+/* The calling thread's context, or NULL, and its physical id. */
+const void *current_context(void);
+int64_t current_device(void);
+
 /* The logical id, or NO_DEVICE. */
 int64_t logical_of_physical(uint32_t physical);
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The older route: halMemAlloc(), and sharing by name. */
 
-#include "tests/sim/ascend/driver.h"
+#include "tests/sim/ascend/streams.h"
 
 #define SMALL_PAGE (4 * KIB) /* the device's, whatever the host has */
 #define PIDS_PER_CALL 31
@@ -186,6 +186,7 @@ int halShmemCloseHandle(uint64_t address) {
 
         if (!opened)
                 return address == 0 ? DRV_INVALID_VALUE : DRV_PARA_ERROR;
+        streams_check_unused(opened);
         object_remove(opened);
         return 0;
 }

@@ -24,7 +24,11 @@ static struct context *live_context(const void *pointer) {
         return contexts[index].references > 0 ? &contexts[index] : NULL;
 }
 
-static int64_t current_device(void) {
+const void *current_context(void) {
+        return live_context(thread_context);
+}
+
+int64_t current_device(void) {
         return live_context(thread_context) ? device_of_user(thread_context->user) : NO_DEVICE;
 }
 
@@ -111,13 +115,6 @@ int aclrtGetDevice(int32_t *ret) {
         if (r == 0)
                 *ret = thread_context->user;
         return r;
-}
-
-/* Nothing here is ever queued. */
-int aclrtSynchronizeDevice(void) {
-        CALL(current_device());
-
-        return current_device() < 0 ? ACL_RT_CONTEXT_NULL : 0;
 }
 
 static int reset(int32_t user, bool force) {

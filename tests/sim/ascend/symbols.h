@@ -69,4 +69,9 @@ enum level {
         X(aclrtDeviceEnablePeerAccess, LEVEL_GVA_V1)   \
         X(aclrtDeviceDisablePeerAccess, LEVEL_GVA_V1)  \
         X(aclrtMemcpy, LEVEL_GVA_V1)                   \
-        X(aclrtMemset, LEVEL_GVA_V1)
+        X(aclrtMemset, LEVEL_GVA_V1)                   \
+        X(aclrtMemsetAsync, LEVEL_GVA_V1)              \
+        X(aclrtCreateStream, LEVEL_GVA_V1)             \
+        X(aclrtDestroyStream, LEVEL_GVA_V1)            \
+        X(aclmdlRICaptureBegin, LEVEL_GVA_V1)          \
+        X(aclmdlRICaptureEnd, LEVEL_GVA_V1)

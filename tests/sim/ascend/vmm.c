@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Reserving addresses, creating memory, and mapping one onto the other. */
 
-#include "tests/sim/ascend/driver.h"
+#include "tests/sim/ascend/streams.h"
 
 #define V2_RESERVATION_MAX (128 * GIB)
 
@@ -200,6 +200,7 @@ int halMemUnmap(void *address) {
                 return DRV_INVALID_VALUE;
         if (!mapping)
                 return DRV_PARA_ERROR;
+        streams_check_unused(mapping);
         object_remove(mapping);
         return 0;
 }

@@ -25,6 +25,7 @@
         X(CUDA_ERROR_NOT_SUPPORTED, 801)                                        \
         X(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, 900)                           \
         X(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, 901)                           \
+        X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906)                              \
         X(CUDA_ERROR_UNKNOWN, 999)                                              \
         X(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, 20)                                 \
         X(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, 33)                                   \
@@ -44,6 +45,9 @@
         X(CU_MEM_ACCESS_FLAGS_PROT_READ, 1)                                     \
         X(CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)                                \
         X(CU_STREAM_NON_BLOCKING, 1)                                            \
+        X(CU_STREAM_CAPTURE_STATUS_NONE, 0)                                     \
+        X(CU_STREAM_CAPTURE_STATUS_ACTIVE, 1)                                   \
+        X(CU_STREAM_CAPTURE_STATUS_INVALIDATED, 2)                              \
         X(CU_STREAM_CAPTURE_MODE_GLOBAL, 0)                                     \
         X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)
 
@@ -127,6 +131,7 @@ struct sim_nvml_memory {
         X(cuStreamSynchronize, CUstream handle)                                                    \
         X(cuStreamDestroy_v2, CUstream handle)                                                     \
         X(cuStreamBeginCapture_v2, CUstream handle, unsigned mode)                                 \
+        X(cuStreamIsCapturing, CUstream handle, unsigned *ret)                                     \
         X(cuStreamEndCapture, CUstream handle, CUgraph *ret)                                       \
         X(cuThreadExchangeStreamCaptureMode, unsigned *mode)                                       \
         X(cuMemsetD8Async, CUdeviceptr to, unsigned char value, size_t size, CUstream handle)      \

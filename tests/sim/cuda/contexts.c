@@ -70,7 +70,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *ret, CUdevice device) {
 
         if (!ret)
                 return CUDA_ERROR_INVALID_VALUE;
-        r = context->object != 0 ? 0 : activate(context, card_of(device));
+        r = context->object != 0 ? context->fault : activate(context, card_of(device));
         if (r != 0)
                 return r;
         context->references++;

@@ -18,18 +18,45 @@ struct work {
 /* Of the whole process, oldest first. */
 static struct work *queue;
 
-/* Only what a capture forbids is simulated, and only for the global mode. */
+/* One at a time. Only what it forbids is simulated. */
 static struct {
         uint64_t stream;
-        bool spoiled;
+        CUcontext context;
+        bool blocking, global, spoiled;
 } capture;
 static PER_THREAD unsigned capture_mode;
 
-CUresult streams_check_capture(void) {
-        if (capture.stream == 0 || capture_mode != CU_STREAM_CAPTURE_MODE_GLOBAL)
-                return 0;
+static CUresult spoil_capture(CUresult code) {
         capture.spoiled = true;
-        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+        return code;
+}
+
+CUresult streams_check_capture(void) {
+        if (capture.stream == 0 || !capture.global || capture_mode != CU_STREAM_CAPTURE_MODE_GLOBAL)
+                return 0;
+        return spoil_capture(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+}
+
+static bool is_captured(CUstream handle) {
+        return handle && capture.stream == (uintptr_t)handle;
+}
+
+static bool context_is_capturing(void) {
+        return capture.stream != 0 && capture.context == context_current();
+}
+
+/* Whether @handle is the default stream, and in step with one that is being captured. */
+static bool depends_on_capture(CUstream handle) {
+        return !handle && context_is_capturing() && capture.blocking;
+}
+
+/* No capture mode lifts these conflicts. */
+static CUresult check_wait(CUstream handle, bool all) {
+        if (all ? context_is_capturing() : is_captured(handle))
+                return spoil_capture(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+        if (depends_on_capture(handle))
+                return spoil_capture(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+        return streams_check_capture();
 }
 
 bool streams_use(CUdeviceptr address, size_t size) {
@@ -150,7 +177,7 @@ static CUresult synchronize(const char *name, CUstream handle, bool all) {
         struct object *stream = NULL;
 
         if (r == 0)
-                r = (int)(stream_find(handle, &stream) ?: streams_check_capture());
+                r = (int)(stream_find(handle, &stream) ?: check_wait(handle, all));
         if (r != 0)
                 return r;
         r = call_obey_rules(current_card());
@@ -171,8 +198,10 @@ static CUresult enqueue(struct work work, CUstream handle) {
         struct object *stream;
         CUresult r = stream_find(handle, &stream);
 
-        if (r != 0 || work.size == 0)
+        if (r != 0 || work.size == 0 || is_captured(handle))
                 return r;
+        if (depends_on_capture(handle))
+                return spoil_capture(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
         work.context = context_current();
         work.stream = (uintptr_t)handle;
         work.blocking = is_blocking(stream);
@@ -233,10 +262,28 @@ CUresult cuStreamBeginCapture_v2(CUstream handle, unsigned mode) {
 
         if (r != 0)
                 return r;
-        if (!stream || capture.stream != 0 || mode != CU_STREAM_CAPTURE_MODE_GLOBAL)
+        if (!stream || capture.stream != 0 || mode > CU_STREAM_CAPTURE_MODE_RELAXED)
                 return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
         capture.stream = stream->id;
+        capture.context = context_current();
+        capture.blocking = is_blocking(stream);
+        capture.global = mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
         capture.spoiled = false;
+        return 0;
+}
+
+CUresult cuStreamIsCapturing(CUstream handle, unsigned *ret) {
+        CALL(current_card());
+        struct object *stream;
+        CUresult r = stream_find(handle, &stream);
+
+        if (r != 0 || !ret)
+                return r ?: CUDA_ERROR_INVALID_VALUE;
+        if (depends_on_capture(handle))
+                return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+        *ret = !is_captured(handle) ? CU_STREAM_CAPTURE_STATUS_NONE
+               : capture.spoiled    ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
+                                    : CU_STREAM_CAPTURE_STATUS_ACTIVE;
         return 0;
 }
 

@@ -1,0 +1,10 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/* Waiting for the application's work on a card, without spoiling a graph that it is capturing. */
+
+#include "hal/hal.h"
+
+/* As in hal_user. */
+int cuda_finish(unsigned local, struct error *error);
+void cuda_note_stream(unsigned local, void *stream);
