@@ -139,10 +139,10 @@ uint64_t cgroup_safe_room(struct cgroup_memory memory) {
 int cgroup_check_room(struct cgroup_memory memory, uint64_t size, struct error *error) {
         if (size <= cgroup_safe_room(memory))
                 return 0;
-        return fail(error, -ENOMEM,
-                    "this process would pay for %s of host pages, and its cgroup has room for %s "
-                    "under a memory limit of %s: raise the limit (MemoryMax=, or the container's), "
-                    "or use a heap that an administrator made, whose pages shmd pays for",
-                    SIZE_TEXT(size), SIZE_TEXT(cgroup_safe_room(memory)),
-                    SIZE_TEXT(memory.tightest));
+        return fail(
+                error, -ENOMEM,
+                "this process would pay for %s more of host pages, and its cgroup has room for %s "
+                "under a memory limit of %s: raise the limit (MemoryMax=, or the container's), "
+                "or use a heap that an administrator made, whose pages shmd pays for",
+                SIZE_TEXT(size), SIZE_TEXT(cgroup_safe_room(memory)), SIZE_TEXT(memory.tightest));
 }

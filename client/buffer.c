@@ -110,14 +110,11 @@ int shmc_write(shmc_buffer *b, uint64_t offset, const void *data, size_t size) {
         return LIBRARY_CALL(copy, b, offset, (void *)data, size, true);
 }
 
-int buffer_back(shmc_buffer *b, struct error *error) {
+int buffer_open_backing(shmc_buffer *b, struct error *error) {
         CLEANUP(call_end) struct call call = {};
-        struct hal_name device;
         struct grant grant;
         int r;
 
-        if (hal_name_parse(b->strings, &device, error) < 0 || !hal_user(device.kind)->back)
-                return 0;
         r = call_begin(&call, b->c, PACKET_MAP, error);
         if (r < 0)
                 return r;
@@ -129,10 +126,22 @@ int buffer_back(shmc_buffer *b, struct error *error) {
         r = grant_read(&call, &grant, error);
         if (r >= 0 && grant.fd_was_lost)
                 r = library_fail_descriptor(-EMFILE, error);
-        if (r >= 0)
-                r = hal_user(device.kind)->back(&grant.record.handle, grant.record.size, error);
+        if (r >= 0 && grant.record.handle.fd < 0)
+                r = library_fail_reply(error);
         call_undo(&call, false);
-        return r;
+        return r < 0 ? r : packet_fds_take(&call.fds, 0);
+}
+
+int buffer_back(shmc_buffer *b, struct error *error) {
+        CLEANUP_CLOSE int fd = -1;
+        struct hal_name device;
+
+        if (hal_name_parse(b->strings, &device, error) < 0 || !hal_user(device.kind)->back)
+                return 0;
+        fd = buffer_open_backing(b, error);
+        if (fd < 0)
+                return fd;
+        return hal_user(device.kind)->back(&(struct hal_handle){ .fd = fd }, b->region.size, error);
 }
 
 static int check_canary(shmc_buffer *b, struct error *error) {

@@ -31,7 +31,9 @@ static inline struct msg_reference buffer_reference(const shmc_buffer *b) {
         return (struct msg_reference){ b->region.id, !(b->region.flags & PROTO_READ_ONLY) };
 }
 
-/* Gives the segment of a writable buffer, mapped or not, the pages that it lacks. */
+/* Both take a draft's writable buffer, mapped or not. The first returns the descriptor of its host
+ * segment, and the second gives that the pages that it lacks. */
+int buffer_open_backing(shmc_buffer *b, struct error *error);
 int buffer_back(shmc_buffer *b, struct error *error);
 
 /* draft.c. Whether releasing @b is to do nothing; if not, its set has let go of it. */

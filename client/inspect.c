@@ -1,5 +1,4 @@
 /* SPDX-License-Identifier: MIT */
-#include <fcntl.h>
 #include <limits.h>
 
 #include "base/text.h"
@@ -300,24 +299,7 @@ int inspect_drop(shmc *c, uint64_t id) {
 
 /* The library closes a segment's descriptor once it is mapped, so this asks for another. */
 int inspect_open_backing(shmc_buffer *buffer) {
-        CLEANUP(call_end) struct call call = {};
-        struct error ignored;
-        struct grant grant;
-        int r;
-
-        r = call_begin(&call, buffer->c, PACKET_MAP, &ignored);
-        if (r < 0)
-                return r;
-        wire_put(call_out(&call), msg_reference, shmc_buffer_id(buffer), .writable = true);
-        r = call_run(&call, &ignored);
-        if (r < 0)
-                return r;
-
-        r = grant_read(&call, &grant, &ignored);
-        if (r >= 0)
-                r = fcntl(grant.record.handle.fd, F_DUPFD_CLOEXEC, 0);
-        call_undo(&call, false);
-        return r < 0 ? -EBADF : r;
+        return buffer_open_backing(buffer, &(struct error){});
 }
 
 void inspect_limit_wait(shmc_set *draft, uint64_t wait_usec) {

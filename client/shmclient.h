@@ -74,7 +74,8 @@ typedef struct shmc_set shmc_set;       /* one version of a set, or a draft of t
 enum {
         /* alloc: all zero. Otherwise contents are zero or what the same heap held before. */
         SHMC_ZERO = 1 << 0,
-        /* alloc, import, set: fault the pages in before returning. */
+        /* alloc, import, set: fault the pages in before returning, or give -ENOMEM if the new
+         * ones would pass this process's memory limit. */
         SHMC_POPULATE = 1 << 1,
         /* alloc: a new, zeroed segment of its own, which is never reused. */
         SHMC_DEDICATED = 1 << 2,
@@ -333,7 +334,8 @@ int shmc_set_add(shmc_set *draft, const char *key, shmc_buffer *b, uint64_t offs
 /* Atomically turns the draft into the newest version, read-only, at the same addresses. On host it
  * seals the segments; if one is still mapped writable elsewhere, it gives -EBUSY and leaves the
  * draft open, with the buffers before that one read-only. After -ETIMEDOUT or -EINTR the commit may
- * have happened: commit again, or close. */
+ * have happened: commit again, or close. It makes the host pages that nobody has touched, so that
+ * no reader pays for them, or gives -ENOMEM past this process's memory limit. */
 int shmc_set_commit(shmc_set *draft);
 /* Above every earlier one of that name while the machine runs; 0 for a draft. */
 uint64_t shmc_set_version(const shmc_set *s);
