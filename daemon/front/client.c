@@ -6,6 +6,7 @@
 #include "base/account.h"
 #include "base/socket.h"
 #include "base/text.h"
+#include "daemon/front/descriptors.h"
 #include "daemon/front/keeper-link.h"
 #include "daemon/front/request.h"
 #include "daemon/model/bookkeeping.h"
@@ -266,6 +267,9 @@ static int open_session(struct connection *connection, const char *name, struct 
         r = connection->user->n_sessions >= connection->user->used[LIMIT_CONNECTIONS]
                     ? bookkeeping_check_service(model, connection->user, COST_CLIENT, error)
                     : 0;
+        if (r >= 0)
+                r = descriptors_check(connection->server, connection->user, &connection->identity,
+                                      0, 1, error);
         if (r < 0)
                 return r;
         session = session_new(model, model_new_id(model), connection->identity.uid);

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "base/socket.h"
+#include "daemon/front/descriptors.h"
 #include "daemon/front/identity.h"
 #include "daemon/front/request.h"
 #include "daemon/model/bookkeeping.h"
@@ -28,6 +29,9 @@ static void charge_output(struct connection *connection) {
         connection->user->used[LIMIT_QUEUED_REPLIES] +=
                 connection->stream.n_output_bytes - connection->n_charged_bytes;
         connection->n_charged_bytes = connection->stream.n_output_bytes;
+        connection->server->n_queued_fds +=
+                max_u64(connection->stream.n_output_fds, 1) - max_u64(connection->n_charged_fds, 1);
+        connection->n_charged_fds = connection->stream.n_output_fds;
 }
 
 static void charge_input(struct connection *connection, size_t size) {
@@ -37,13 +41,21 @@ static void charge_input(struct connection *connection, size_t size) {
 
 /* Each connection's first is free, so that none can be starved by the user's others. */
 static void set_unread_fds(struct connection *connection, size_t n) {
-        connection->user->used[LIMIT_DESCRIPTORS] +=
-                max_u64(n, 1) - max_u64(connection->n_unread_fds, 1);
+        uint64_t change = max_u64(n, 1) - max_u64(connection->n_unread_fds, 1);
+
+        connection->user->used[LIMIT_DESCRIPTORS] += change;
+        connection->server->n_unread_fds += change;
         connection->n_unread_fds = n;
 }
 
+/* Replies that the keeper completes pile up although no further request is read. */
+static bool holds_too_many_fds(const struct connection *connection, const struct packet *packet) {
+        return packet->fds.n_fds > 0 && connection->stream.n_output_fds > 0 &&
+               connection->server->n_queued_fds >= connection->server->queued_fds_max;
+}
+
 void connection_send(struct connection *connection, struct packet *packet) {
-        if (!packet || packet_seal(packet) < 0) {
+        if (!packet || holds_too_many_fds(connection, packet) || packet_seal(packet) < 0) {
                 packet_free(packet);
                 start_closing(connection);
                 return;
@@ -186,6 +198,15 @@ static void update_unread_fds(struct connection *connection) {
                 set_unread_fds(connection, 0);
 }
 
+static size_t room_for_unread_fds(const struct connection *connection) {
+        const struct server *server = connection->server;
+        uint64_t limit = server->model.config->limits[LIMIT_DESCRIPTORS];
+
+        return min_u64(limit - min_u64(limit, connection->user->used[LIMIT_DESCRIPTORS]),
+                       server->unread_fds_max -
+                               min_u64(server->unread_fds_max, server->n_unread_fds));
+}
+
 /* Returns 1 if what remains is held back until the client has read its descriptors. */
 static int flush(struct connection *connection) {
         uint64_t limit = connection->server->model.config->limits[LIMIT_DESCRIPTORS];
@@ -196,10 +217,10 @@ static int flush(struct connection *connection) {
         if (stream->n_output_fds > 0) {
                 /* Asking is a system call, and far from the limit the answer changes nothing. */
                 if (connection->n_unread_fds >= FDS_UNASKED ||
-                    connection->user->used[LIMIT_DESCRIPTORS] + stream->n_output_fds >= limit / 4)
+                    connection->user->used[LIMIT_DESCRIPTORS] + stream->n_output_fds >= limit / 4 ||
+                    room_for_unread_fds(connection) < stream->n_output_fds)
                         update_unread_fds(connection);
-                allowed = limit - min_u64(limit, connection->user->used[LIMIT_DESCRIPTORS]) +
-                          (connection->n_unread_fds == 0);
+                allowed = room_for_unread_fds(connection) + (connection->n_unread_fds == 0);
         }
         r = stream_flush(stream, allowed);
         charge_output(connection);
@@ -284,6 +305,7 @@ void connection_free(struct connection *connection) {
         charge_output(connection);
         set_unread_fds(connection, 0);
         connection->user->used[LIMIT_CONNECTIONS]--;
+        connection->server->n_connections--;
         list_remove(&connection->link);
         list_remove(&connection->dirty_link);
         closep(&connection->pidfd);
@@ -309,6 +331,8 @@ static int admit(struct server *server, struct connection *connection, int fd,
         if (!connection->user)
                 return fail_oom(error);
         r = user_check(&server->model, connection->user, LIMIT_CONNECTIONS, 1, error);
+        if (r >= 0)
+                r = descriptors_check(server, connection->user, &connection->identity, 1, 0, error);
         if (r < 0)
                 return r;
         r = loop_watch(server->loop, &connection->watch, fd, EPOLLIN, on_event);
@@ -346,4 +370,5 @@ void connection_accept(int fd, void *userdata) {
         list_init(&connection->woken);
         list_init(&connection->ping_link);
         list_append(&server->connections, &connection->link);
+        server->n_connections++;
 }

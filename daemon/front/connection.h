@@ -14,7 +14,7 @@ struct connection {
 
         struct stream stream;
         struct watch watch;
-        size_t n_charged_bytes, n_charged_input;
+        size_t n_charged_bytes, n_charged_fds, n_charged_input;
         size_t n_unread_fds; /* sent, and not known to have been received */
 
         enum {
@@ -46,7 +46,7 @@ void connection_touch(struct connection *connection);
 /* Writes what is queued, and closes or frees the connection if it is time. */
 void connection_settle(struct connection *connection);
 
-/* Takes over @packet. One that is NULL or could not be written costs the connection, and the client
+/* Takes over @packet. One that is NULL or cannot be kept costs the connection, and the client
  * then repeats its requests on a new one. */
 void connection_send(struct connection *connection, struct packet *packet);
 /* Gives up its requests and its session now, and closes it after a last write. */

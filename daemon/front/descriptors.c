@@ -12,6 +12,10 @@ size_t descriptors_for_handles(void) {
         return process_fd_limit() / 16 + 1;
 }
 
+size_t descriptors_for_sockets(void) {
+        return process_fd_limit() / 2;
+}
+
 /* A session without a connection keeps the room for one, and the other way round. */
 static uint64_t clients_of(const struct user *user, uint64_t more_connections,
                            uint64_t more_sessions) {

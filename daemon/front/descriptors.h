@@ -10,6 +10,8 @@
 
 /* For the cached handles, and as many again for replies that have not been written. */
 size_t descriptors_for_handles(void);
+/* For those that are sent and unread. The kernel counts them apart, against the same limit. */
+size_t descriptors_for_sockets(void);
 
 /* -EMFILE unless @user may have so many more connections and sessions. */
 int descriptors_check(const struct server *server, const struct user *user,

@@ -23,6 +23,7 @@ int server_new(struct loop *loop, const struct config *config, int keeper_fd, pi
         server->started = now_usec();
         server->handles_max = min_u64(HANDLES_MAX, descriptors_for_handles());
         server->queued_fds_max = descriptors_for_handles();
+        server->unread_fds_max = descriptors_for_sockets();
         server->keeper.pid = keeper_pid;
         stream_init(&server->keeper.stream, keeper_fd, true);
         list_init(&server->keeper.pinged);
@@ -32,7 +33,9 @@ int server_new(struct loop *loop, const struct config *config, int keeper_fd, pi
         list_init(&server->connections);
         list_init(&server->dirty);
         list_init(&server->parked);
-        list_init(&server->set_waiters);
+        for (size_t i = 0; i < ARRAY_SIZE(server->set_waiters); i++)
+                list_init(&server->set_waiters[i]);
+        model_random(&server->model, &server->topic_seed, sizeof(server->topic_seed));
         list_init(&server->polling);
         list_init(&server->handle_age);
 

@@ -38,10 +38,13 @@ struct server {
         struct list connections;
         size_t n_connections;
         size_t n_queued_fds, queued_fds_max; /* in replies, beyond each connection's first */
+        size_t n_unread_fds, unread_fds_max; /* in clients' sockets, likewise */
         struct list dirty;                   /* connections to flush or close */
         struct list parked;                  /* requests that wait for a device to open */
-        struct list set_waiters;             /* requests that wait for a set to change */
         struct list polling;                 /* requests that wait for the devices' free memory */
+
+        struct list set_waiters[256]; /* requests that wait for a set to change, by their topic */
+        uint64_t topic_seed;
 
         struct tree handles;    /* that any client can be given without asking the keeper */
         struct list handle_age; /* the least recently used first */

@@ -9,15 +9,21 @@
 #include "daemon/model/allocation.h"
 #include "daemon/model/set.h"
 
-/* Waiters are matched by this, so that a name needs no object before it has a version. */
-static uint64_t topic_of(const struct heap *heap, const char *name) {
-        return text_hash(name, text_hash(heap->name, 0));
+/* Waiters are matched by this, so that a name needs no object before it has a version. The seed
+ * keeps a user from choosing names that fall in with another's. */
+static uint64_t topic_of(const struct server *server, const struct heap *heap, const char *name) {
+        return text_hash(name, text_hash(heap->name, server->topic_seed));
+}
+
+static struct list *waiters_for(struct server *server, uint64_t topic) {
+        return &server->set_waiters[topic % ARRAY_SIZE(server->set_waiters)];
 }
 
 void sets_wake_waiters(struct model *model, const struct set *set) {
-        uint64_t topic = topic_of(set->heap, set->name);
+        struct server *server = server_of(model);
+        uint64_t topic = topic_of(server, set->heap, set->name);
 
-        LIST_FOREACH (struct request, request, &server_of(model)->set_waiters, link)
+        LIST_FOREACH (struct request, request, waiters_for(server, topic), link)
                 if (request->topic == topic)
                         request_run_again(request);
 }
@@ -51,8 +57,8 @@ static int open_or_wait(struct request *request, const struct msg_set_open *open
         if (!set_refusal_may_pass(open, r) || now_usec() >= request->deadline)
                 return r;
 
-        request->topic = topic_of(heap, open->name);
-        list_append(&server->set_waiters, &request->link);
+        request->topic = topic_of(server, heap, open->name);
+        list_append(waiters_for(server, request->topic), &request->link);
         request->timer.expire = on_deadline;
         timer_arm(&server->model, &request->timer, request->deadline);
         return REQUEST_AGAIN;

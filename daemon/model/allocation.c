@@ -201,6 +201,7 @@ static int create_segments(struct model *model, struct allocation *allocation,
 
                 if (segment->state != SEGMENT_PLANNED)
                         continue;
+                segment->allocation = allocation;
                 segment->wants_handle = i == 0 && !(allocation->flags & PROTO_NO_MAP);
                 if (model->hooks->create(model, segment) < 0)
                         return fail_oom(error);
@@ -256,9 +257,14 @@ void allocation_cancel(struct model *model, struct allocation *allocation) {
                 finish(model, allocation, NULL);
 }
 
-void allocations_advance(struct model *model, struct device *device) {
-        LIST_FOREACH (struct allocation, allocation, &device->preparing, link)
-                advance(model, allocation);
+/* Only a packed segment can serve several, so the others' answers need no search. */
+void allocations_advance(struct model *model, struct segment *segment) {
+        if (segment->flags & PROTO_PACKED)
+                LIST_FOREACH (struct allocation, allocation, &segment->heap->device->preparing,
+                              link)
+                        advance(model, allocation);
+        else if (segment->n_buffers > 0)
+                advance(model, segment->allocation);
 }
 
 static bool uses(const struct allocation *allocation, const struct segment *segment) {
@@ -308,16 +314,24 @@ static bool exceeds_keeper(const struct model *model, const struct allocation *a
         return size > info->total || size + model->bookkeeping.max_size > info->memory_limit;
 }
 
+static void lose_segment(struct model *model, struct allocation *allocation,
+                         const struct segment *segment, const struct error *error) {
+        if (exceeds_keeper(model, allocation, segment))
+                finish(model, allocation, error);
+        else
+                recover(model, allocation, segment->flags & PROTO_SAMPLED, error);
+}
+
 void allocations_segment_failed(struct model *model, struct segment *segment,
                                 const struct error *error) {
-        LIST_FOREACH (struct allocation, allocation, &segment->heap->device->preparing, link) {
-                if (!uses(allocation, segment))
-                        continue;
-                if (exceeds_keeper(model, allocation, segment))
-                        finish(model, allocation, error);
-                else
-                        recover(model, allocation, segment->flags & PROTO_SAMPLED, error);
+        if (!(segment->flags & PROTO_PACKED)) {
+                if (segment->n_buffers > 0)
+                        lose_segment(model, segment->allocation, segment, error);
+                return;
         }
+        LIST_FOREACH (struct allocation, allocation, &segment->heap->device->preparing, link)
+                if (allocation->heap == segment->heap && uses(allocation, segment))
+                        lose_segment(model, allocation, segment, error);
 }
 
 void allocation_cleared(struct model *model, struct allocation *allocation,

@@ -55,7 +55,7 @@ void allocation_cancel(struct model *model, struct allocation *allocation);
 void allocation_try(struct model *model, struct allocation *allocation);
 
 /* The keeper's answers. @error is NULL on success. */
-void allocations_advance(struct model *model, struct device *device);
+void allocations_advance(struct model *model, struct segment *segment);
 void allocations_segment_failed(struct model *model, struct segment *segment,
                                 const struct error *error);
 void allocation_cleared(struct model *model, struct allocation *allocation,

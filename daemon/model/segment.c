@@ -150,7 +150,7 @@ void segment_created(struct model *model, struct segment *segment, const struct 
         model_save(model, THING_SEGMENT, segment);
         if (segment_settle(model, segment))
                 allocations_wake_device(model, device);
-        allocations_advance(model, device);
+        allocations_advance(model, segment);
 }
 
 static void on_timer(struct model *model, struct timer *timer) {

@@ -38,6 +38,8 @@ struct segment {
         struct list attachments;
         struct list idle_link;
         uint64_t idle_since;
+        struct allocation
+                *allocation; /* that caused it; valid while it is being made for that alone */
         struct timer timer;
 };
 

@@ -4,8 +4,10 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <signal.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include "tests/isolation/users.h"
 
@@ -76,6 +78,97 @@ TEST(running_out_halfway_through_a_greeting_leaks_nothing, .n_loops = 2) {
         WAIT_UNTIL(count_clients(c) == 2);
         shmc_disconnect(c);
         shmc_disconnect(first);
+}
+
+#define LOW_LIMIT 256
+
+static struct daemon *start_with_low_limit(void) {
+        struct daemon *d = DAEMON_NEW(.split = true, .config = "[Daemon]\nAdminGroup=61200\n");
+        const char *script = format("%s/confined", test_folder());
+
+        test_needs_root();
+        write_file(script,
+                   format("#!/bin/sh\nulimit -n %d && exec '%s' \"$@\"\n", LOW_LIMIT, d->program));
+        ASSERT_SYS(chmod(script, 0755));
+        d->program = script;
+        return daemon_start(d);
+}
+
+enum hoard {
+        HOARD_CLIENTS,
+        HOARD_SILENT_SOCKETS,
+        HOARD_LIFELINES,
+        HOARD_SEGMENTS,
+        N_HOARDS
+};
+
+static void close_raw(void *raw) {
+        raw_close(raw);
+}
+
+/* Returns whether the user got one more. */
+static bool hoard(const struct daemon *d, struct identity user, enum hoard what) {
+        const struct msg_alloc own = { .flags = PROTO_DEDICATED | PROTO_NO_MAP };
+        struct raw *raw = AS(user, raw_open(d->socket));
+
+        test_defer(close_raw, raw);
+        if (what == HOARD_SILENT_SOCKETS)
+                return true;
+        if (raw_hello(raw, RAW_VERSIONS, (struct msg_hello){}) < 0) {
+                raw_close(raw);
+                return false;
+        }
+        if (what == HOARD_LIFELINES)
+                closep(&raw->stream.fd);
+        while (what == HOARD_SEGMENTS && raw_call(raw, alloc_request(raw, 1, own, 1, 1)) == 0)
+                ;
+        return true;
+}
+
+TEST(users_leave_descriptors_for_administrators_and_earlier_clients, .n_loops = N_HOARDS) {
+        struct daemon *d = start_with_low_limit();
+        shmc *early = connect_as(OWNER), *none = NULL;
+        shmc_buffer *b = kept(ALLOC(early, 100));
+
+        for (uid_t uid = 62000; uid < 62012; uid++)
+                for (int i = 0; i < 20 && hoard(d, (struct identity){ .uid = uid }, _i); i++)
+                        ;
+        ASSERT_FAILS(AS(STRANGER, shmc_connect(NULL, &none)), -EMFILE, "administrators");
+        ck_assert(daemon_status(connect_as(OPERATOR)).is_administrator);
+        ck_assert(daemon_status(connect_as((struct identity){})).is_administrator);
+        if (_i != HOARD_SEGMENTS)
+                shmc_release(ALLOC(early, 100, .flags = SHMC_DEDICATED));
+
+        daemon_restart(d, SIGKILL);
+        for (int i = 0; i < 20 && hoard(d, STRANGER, HOARD_CLIENTS); i++)
+                ;
+        ASSERT_OK(AS(OWNER, shmc_sync(early)));
+        shmc_release(IMPORT(early, EXPORT(b), .flags = SHMC_READ_ONLY));
+}
+
+static int match_client(const struct msg_client *row, void *raw) {
+        return row->id == ((struct raw *)raw)->welcome.session && row->connected ? -EISCONN : 0;
+}
+
+/* Those that are sent count against the limit as well as those that wait to be. */
+TEST(unread_replies_cannot_take_all_descriptors) {
+        struct daemon *d = start_with_low_limit();
+        shmc *root = connect_as((struct identity){});
+
+        for (uid_t uid = 62000; uid < 62003; uid++) {
+                struct raw *raw = raw_connect_as((struct identity){ .uid = uid });
+                uint64_t id = raw_alloc(raw, (struct msg_alloc){ .flags = PROTO_NO_MAP }, 1).id;
+
+                /* All are asked of the keeper before it answers, so each brings a descriptor. */
+                freeze(d->keeper_pid);
+                for (uint16_t tag = 2; tag < 600; tag++)
+                        ck_assert(raw_send(raw, map_request(raw, tag, id, true)));
+                ASSERT_EQ(raw_call(raw, raw_request(raw, PACKET_SYNC, 1)), 0);
+                ASSERT_SYS(kill(d->keeper_pid, SIGCONT));
+                WAIT_UNTIL(inspect_clients(root, match_client, raw) >= 0);
+        }
+        kept(ALLOC(connect_as(OWNER), 100, .flags = SHMC_DEDICATED));
+        ck_assert_uint_le(count_fds(d->pid), LOW_LIMIT / 2);
 }
 
 #define N_COPIES 200

@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/resource.h>
 
 #include "tests/isolation/users.h"
 
@@ -297,33 +298,43 @@ static int churn_once(shmc *c) {
 static atomic_int n_churning;
 
 static void *churn(void *c) {
-        for (int i = 0; i < 8; i++)
+        for (int i = 0; i < 16; i++)
                 ASSERT_OK(churn_once(c));
         n_churning--;
         return NULL;
 }
 
-/* What is live takes 3 MiB at most, and ten times that is appended. */
-TEST(saved_state_stays_small_beside_many_connections, .timeout_sec = 120) {
-        struct daemon *d = DAEMON_START();
-        pthread_t threads[N_CONNECTIONS];
-        shmc *c[N_CONNECTIONS], *watcher = connect_as((struct identity){});
-        uint64_t peak = 0;
+#define N_CHURNERS 300
 
-        for (size_t i = 0; i < N_CONNECTIONS; i++)
+/* What is live takes some 8 MiB, and several times the limit is appended. */
+TEST(saved_state_stays_small_beside_many_connections, .timeout_sec = 120) {
+        pthread_t threads[N_CHURNERS];
+        shmc *c[N_CHURNERS], *watcher;
+        uint64_t peak = 0;
+        struct rlimit limit;
+        struct daemon *d;
+
+        ASSERT_SYS(getrlimit(RLIMIT_NOFILE, &limit));
+        if (limit.rlim_max < 8 * N_CHURNERS)
+                test_skip("RLIMIT_NOFILE is too low");
+        limit.rlim_cur = limit.rlim_max;
+        ASSERT_SYS(setrlimit(RLIMIT_NOFILE, &limit));
+        d = DAEMON_START();
+        watcher = connect_as((struct identity){});
+        for (size_t i = 0; i < N_CHURNERS; i++)
                 c[i] = connect_as(STRANGER);
-        n_churning = N_CONNECTIONS;
+        n_churning = N_CHURNERS;
         daemon_freeze(d);
-        for (size_t i = 0; i < N_CONNECTIONS; i++)
+        for (size_t i = 0; i < N_CHURNERS; i++)
                 ASSERT_EQ(pthread_create(&threads[i], NULL, churn, c[i]), 0);
         daemon_thaw(d);
         while (n_churning > 0) {
                 peak = max_u64(peak, daemon_status(watcher).state_size);
                 usleep(USEC_PER_MSEC);
         }
-        for (size_t i = 0; i < N_CONNECTIONS; i++)
+        for (size_t i = 0; i < N_CHURNERS; i++)
                 pthread_join(threads[i], NULL);
-        ck_assert_uint_le(peak, 16 * MIB);
+        ck_assert_uint_le(peak, 36 * MIB);
 }
 
 TEST(saved_state_stops_growing_while_the_keeper_is_stopped) {
