@@ -4,6 +4,7 @@ EXTRA_DIST += \
 	client/python/.gitignore \
 	client/python/MANIFEST.in \
 	client/python/examples/llama.py \
+	client/python/native/addresses.c \
 	client/python/native/buffers.c \
 	client/python/native/connections.c \
 	client/python/native/dlpack.c \
@@ -14,18 +15,23 @@ EXTRA_DIST += \
 	client/python/native/shmclient.h \
 	client/python/native/torch.c \
 	client/python/native/view.c \
+	client/python/native/work.c \
 	client/python/pyproject.toml \
 	client/python/setup.py \
 	client/python/shmclient/__init__.py \
 	client/python/shmclient/_allocator.py \
 	client/python/shmclient/_arguments.py \
 	client/python/shmclient/_connection.py \
+	client/python/shmclient/_copies.py \
 	client/python/shmclient/_dtypes.py \
 	client/python/shmclient/_errors.py \
 	client/python/shmclient/_memory.py \
+	client/python/shmclient/_multiprocessing.py \
 	client/python/shmclient/_native.pyi \
+	client/python/shmclient/_npu.py \
 	client/python/shmclient/_publish.py \
 	client/python/shmclient/_sets.py \
+	client/python/shmclient/_tensors.py \
 	client/python/shmclient/_transfer.py \
 	client/python/shmclient/py.typed \
 	client/python/shmclient/torch.py \
@@ -34,11 +40,16 @@ EXTRA_DIST += \
 	client/python/tests/support.py \
 	client/python/tests/test_allocator.py \
 	client/python/tests/test_buffers.py \
+	client/python/tests/test_copies.py \
+	client/python/tests/test_errors.py \
 	client/python/tests/test_gpu_check.py \
+	client/python/tests/test_pickles.py \
 	client/python/tests/test_processes.py \
 	client/python/tests/test_programs.py \
+	client/python/tests/test_sending_tensors.py \
 	client/python/tests/test_sets.py \
 	client/python/tests/test_torch.py \
 	client/python/tests/test_views.py \
+	client/python/tests/test_work.py \
 	tests/bench/model.py \
 	tests/tools/python-stage.sh

@@ -101,6 +101,7 @@ def test_publishing(torch):
     run("docs/models.md", 'c.publish("net"', c=c, model=model)
     assert torch.equal(torch.from_dlpack(c.open_set("net")["bias"]), model.bias)
 
+    c.unlink_set("net")
     for load_and_quantise in lambda: {"w": b"quantised"}, pytest.fail:
         names = run("docs/models.md", "open_or_publish(", c=c, load_and_quantise=load_and_quantise)
         assert names["weights"]["w"].read() == b"quantised"

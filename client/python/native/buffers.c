@@ -13,11 +13,11 @@ static Py_ssize_t batch_size(PyObject *tuple) {
 }
 
 /* A list of Handles, or NULL with the buffers released. They are all NULL if the library failed. */
-static PyObject *adopt_buffers(int r, Py_ssize_t n, shmc_buffer *buffers[]) {
+static PyObject *adopt_buffers(struct handle *c, int r, Py_ssize_t n, shmc_buffer *buffers[]) {
         PyObject *list = r < 0 ? NULL : PyList_New(n);
         Py_ssize_t i = 0;
 
-        for (PyObject *h; list && i < n && (h = handle_new(NULL)); i++) {
+        for (PyObject *h; list && i < n && (h = handle_new(c, NULL)); i++) {
                 HANDLE(h)->buffer = buffers[i];
                 PyList_SET_ITEM(list, i, h);
         }
@@ -34,7 +34,7 @@ static PyObject *alloc(PyObject *module, PyObject *args) {
         uint64_t sizes[SHMC_BATCH_MAX];
         PyObject *tuple;
         Py_ssize_t n;
-        shmc *c;
+        struct handle *c;
 
         if (!PyArg_ParseTuple(args, "O&O!O&O&O&O&zz", to_connection, &c, &PyTuple_Type, &tuple,
                               to_u64, &o.flags, to_u64, &o.alignment, to_u64, &o.guard_size, to_u64,
@@ -48,7 +48,8 @@ static PyObject *alloc(PyObject *module, PyObject *args) {
                 if (!to_u64(PyTuple_GET_ITEM(tuple, i), &sizes[i]))
                         return NULL;
         }
-        return adopt_buffers(CALL(lib.alloc_many(c, (size_t)n, sizes, &o, buffers)), n, buffers);
+        return adopt_buffers(c, CALL(lib.alloc_many(c->connection, (size_t)n, sizes, &o, buffers)),
+                             n, buffers);
 }
 
 static PyObject *import_tokens(PyObject *module, PyObject *args) {
@@ -57,7 +58,7 @@ static PyObject *import_tokens(PyObject *module, PyObject *args) {
         const char *tokens[SHMC_BATCH_MAX];
         PyObject *tuple;
         Py_ssize_t n;
-        shmc *c;
+        struct handle *c;
 
         if (!PyArg_ParseTuple(args, "O&O!O&z", to_connection, &c, &PyTuple_Type, &tuple, to_u64,
                               &o.flags, &o.device))
@@ -70,7 +71,20 @@ static PyObject *import_tokens(PyObject *module, PyObject *args) {
                 if (!PyArg_Parse(PyTuple_GET_ITEM(tuple, i), "s", &tokens[i]))
                         return NULL;
         }
-        return adopt_buffers(CALL(lib.import_many(c, (size_t)n, tokens, &o, buffers)), n, buffers);
+        return adopt_buffers(c,
+                             CALL(lib.import_many(c->connection, (size_t)n, tokens, &o, buffers)),
+                             n, buffers);
+}
+
+/* Takes an errno and a sentence, which every use of the result raises. */
+static PyObject *failed_buffer(PyObject *module, PyObject *args) {
+        PyObject *self = handle_new(NULL, NULL);
+
+        if (self) {
+                Py_INCREF(args);
+                HANDLE(self)->failure = args;
+        }
+        return self;
 }
 
 static PyObject *list_tokens(Py_ssize_t n, char tokens[][SHMC_TOKEN_MAX]) {
@@ -123,11 +137,11 @@ static PyObject *export_buffers(PyObject *module, PyObject *args) {
 
 static PyObject *revoke_token(PyObject *module, PyObject *args) {
         const char *token;
-        shmc *c;
+        struct handle *c;
 
         if (!PyArg_ParseTuple(args, "O&s", to_connection, &c, &token))
                 return NULL;
-        return none_unless_failed(CALL(lib.revoke(c, token)));
+        return none_unless_failed(CALL(lib.revoke(c->connection, token)));
 }
 
 static PyObject *buffer_info(PyObject *module, PyObject *buffer) {
@@ -193,6 +207,17 @@ static PyObject *check(PyObject *module, PyObject *buffer) {
         return none_unless_failed(CALL_WITHIN(h->parent, lib.check(h->buffer)));
 }
 
+static PyObject *wait_for_work(PyObject *module, PyObject *buffer) {
+        struct handle *h;
+
+        if (!to_buffer(buffer, &h) || set_check_steady(h->parent) < 0)
+                return NULL;
+        set_count_call(h->parent, true);
+        drain_buffer(h, h->buffer);
+        set_count_call(h->parent, false);
+        return none_unless_failed(CALL_WITHIN(h->parent, lib.buffer_wait(h->buffer)));
+}
+
 static PyObject *local_device(PyObject *module, PyObject *buffer) {
         struct handle *h;
         int r;
@@ -219,6 +244,7 @@ static PyObject *release_many(PyObject *module, PyObject *args) {
                 PyObject *h = PyList_GET_ITEM(list, i);
 
                 if (Py_TYPE(h) == &handle_type && Py_REFCNT(h) == 1 && !HANDLE(h)->parent) {
+                        drain_buffer(HANDLE(h), HANDLE(h)->buffer);
                         buffers[n++] = HANDLE(h)->buffer;
                         HANDLE(h)->buffer = NULL;
                 }
@@ -234,6 +260,7 @@ static PyObject *release_many(PyObject *module, PyObject *args) {
 PyMethodDef buffer_functions[] = {
         { "alloc", alloc, METH_VARARGS, NULL },
         { "import_tokens", import_tokens, METH_VARARGS, NULL },
+        { "failed_buffer", failed_buffer, METH_VARARGS, NULL },
         { "export", export_buffers, METH_VARARGS, NULL },
         { "revoke", revoke_token, METH_VARARGS, NULL },
         { "buffer_info", buffer_info, METH_O, NULL },
@@ -242,6 +269,7 @@ PyMethodDef buffer_functions[] = {
         { "read_into", read_into, METH_VARARGS, NULL },
         { "write", write_bytes, METH_VARARGS, NULL },
         { "check", check, METH_O, NULL },
+        { "wait", wait_for_work, METH_O, NULL },
         { "release_many", release_many, METH_VARARGS, NULL },
         {},
 };

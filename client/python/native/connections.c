@@ -14,25 +14,26 @@ static PyObject *connect_to(PyObject *module, PyObject *args) {
                 return NULL;
         o.address = path ? PyBytes_AS_STRING(path) : NULL;
 
-        self = handle_new(NULL);
+        self = handle_new(NULL, NULL);
         if (self && CALL(lib.connect(&o, &HANDLE(self)->connection)) < 0)
                 Py_CLEAR(self);
         return self;
 }
 
 static PyObject *synchronize(PyObject *module, PyObject *connection) {
-        shmc *c;
+        struct handle *c;
 
-        return to_connection(connection, &c) ? none_unless_failed(CALL(lib.sync(c))) : NULL;
+        return to_connection(connection, &c) ? none_unless_failed(CALL(lib.sync(c->connection)))
+                                             : NULL;
 }
 
 static PyObject *explain(PyObject *module, PyObject *args) {
         char text[2048];
         uint64_t address;
-        shmc *c;
+        struct handle *c;
 
         if (!PyArg_ParseTuple(args, "O&O&", to_connection, &c, to_u64, &address) ||
-            CALL(lib.explain(c, (void *)(uintptr_t)address, text, sizeof(text))) < 0)
+            CALL(lib.explain(c->connection, (void *)(uintptr_t)address, text, sizeof(text))) < 0)
                 return NULL;
         return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
 }
@@ -40,30 +41,30 @@ static PyObject *explain(PyObject *module, PyObject *args) {
 static PyObject *heap_create(PyObject *module, PyObject *args) {
         struct shmc_heap_options o = { .struct_size = sizeof(o) };
         const char *heap;
-        shmc *c;
+        struct handle *c;
 
         if (!PyArg_ParseTuple(args, "O&sO&O&O&zzz", to_connection, &c, &heap, to_u64, &o.flags,
                               to_u64, &o.max_size, to_u64, &o.mode, &o.device, &o.owner, &o.group))
                 return NULL;
-        return none_unless_failed(CALL(lib.heap_create(c, heap, &o)));
+        return none_unless_failed(CALL(lib.heap_create(c->connection, heap, &o)));
 }
 
 static PyObject *heap_remove(PyObject *module, PyObject *args) {
         const char *heap;
-        shmc *c;
+        struct handle *c;
 
         if (!PyArg_ParseTuple(args, "O&s", to_connection, &c, &heap))
                 return NULL;
-        return none_unless_failed(CALL(lib.heap_remove(c, heap)));
+        return none_unless_failed(CALL(lib.heap_remove(c->connection, heap)));
 }
 
 static PyObject *heap_info(PyObject *module, PyObject *args) {
         struct shmc_heap_info i = { .struct_size = sizeof(i) };
         const char *heap;
-        shmc *c;
+        struct handle *c;
 
         if (!PyArg_ParseTuple(args, "O&z", to_connection, &c, &heap) ||
-            CALL(lib.heap_get_info(c, heap, &i)) < 0)
+            CALL(lib.heap_get_info(c->connection, heap, &i)) < 0)
                 return NULL;
         return Py_BuildValue("K(sKKKKKKK)", i.flags, i.device, i.max_size, i.reserved, i.used,
                              i.n_buffers, i.uid, i.gid, i.mode);

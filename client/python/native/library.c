@@ -5,6 +5,7 @@
 #include "native.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <sys/syscall.h>
 
 #define SONAME "libshmclient.so.0"
@@ -103,9 +104,10 @@ static const struct {
         const char *name;
         long value;
 } flags[] = {
-        FLAG(ZERO),   FLAG(POPULATE),      FLAG(DEDICATED), FLAG(GUARD),   FLAG(GUARD_FRONT),
-        FLAG(NO_MAP), FLAG(READ_ONLY),     FLAG(HOLD),      FLAG(ONCE),    FLAG(ANY_USER),
-        FLAG(FABRIC), FLAG(TRUST_READERS), FLAG(BUILD),     FLAG(REPLACE), FLAG(WRITABLE),
+        FLAG(ZERO),       FLAG(POPULATE),      FLAG(DEDICATED), FLAG(GUARD),   FLAG(GUARD_FRONT),
+        FLAG(NO_MAP),     FLAG(READ_ONLY),     FLAG(HOLD),      FLAG(ONCE),    FLAG(ANY_USER),
+        FLAG(FABRIC),     FLAG(TRUST_READERS), FLAG(BUILD),     FLAG(REPLACE), FLAG(WRITABLE),
+        FLAG(NO_INHERIT), FLAG(NO_SYNC),
 };
 
 PyMODINIT_FUNC PyInit__native(void);
@@ -114,6 +116,8 @@ PyMODINIT_FUNC PyInit__native(void) {
                                           .m_size = -1 };
         CLEANUP_OBJECT PyObject *module = PyModule_Create(&definition);
 
+        if (pthread_atfork(NULL, NULL, handles_note_fork) != 0)
+                return PyErr_NoMemory();
         if (!module || PyModule_AddType(module, &handle_type) < 0 ||
             PyModule_AddType(module, &view_type) < 0 ||
             PyModule_AddType(module, &exporter_type) < 0 ||
@@ -121,6 +125,7 @@ PyMODINIT_FUNC PyInit__native(void) {
             PyModule_AddFunctions(module, buffer_functions) < 0 ||
             PyModule_AddFunctions(module, set_functions) < 0 ||
             PyModule_AddFunctions(module, torch_functions) < 0 ||
+            PyModule_AddFunctions(module, address_functions) < 0 ||
             PyModule_AddStringConstant(module, "SONAME", SONAME) < 0)
                 return NULL;
         for (size_t i = 0; i < sizeof(flags) / sizeof(flags[0]); i++)

@@ -11,6 +11,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <stdbool.h>
+#include <sys/queue.h>
 
 #include <shmclient.h>
 
@@ -22,10 +23,10 @@
         X(heap_create) X(heap_remove) X(heap_get_info) \
         X(alloc_many) X(export_many) X(import_many) X(revoke) X(release) X(release_many) \
         X(buffer_address) X(buffer_size) X(buffer_id) X(buffer_flags) X(buffer_device) \
-        X(buffer_local_device) X(read) X(write) X(check) \
+        X(buffer_local_device) X(buffer_wait) X(read) X(write) X(check) \
         X(set_open) X(set_alloc) X(set_add) X(set_commit) X(set_close) X(set_unlink) \
         X(set_version) X(set_fingerprint) X(set_count) X(set_entry) X(set_find) \
-        X(set_suspend) X(set_resume) \
+        X(set_footprint) X(set_suspend) X(set_resume) \
         X(torch_begin) X(torch_begin_draft) X(torch_end) X(torch_free) X(torch_find) X(torch_add)
 
 #define DECLARE_FUNCTION(name) __typeof__(shmc_##name) *(name);
@@ -69,7 +70,7 @@ static inline void drop_object(PyObject **object) {
 
 /* Converters for PyArg_ParseTuple()'s "O&". */
 int to_u64(PyObject *object, void *ret);
-int to_connection(PyObject *object, void *ret); /* shmc * */
+int to_connection(PyObject *object, void *ret); /* struct handle * */
 int to_buffer(PyObject *object, void *ret);     /* struct handle * */
 int to_set(PyObject *object, void *ret);        /* struct handle * */
 
@@ -82,7 +83,12 @@ struct handle {
         shmc_buffer *buffer;
         shmc_set *set;
 
+        struct handle *via; /* the connection of a buffer or set */
+        PyObject *notes;    /* the package's; they must not lead back to a Handle */
+        unsigned n_forks;   /* between the process that loaded the module and the one that got it */
+
         /* Of a buffer. */
+        PyObject *failure;     /* the errno and the sentence, if it could not be received */
         struct handle *parent; /* the set that it belongs to */
         bool loose;            /* a draft's, with no entry: the commit would free it */
 
@@ -94,8 +100,15 @@ struct handle {
 
 extern PyTypeObject handle_type;
 /* An empty one, made before the call that fills it, so that no failure can leak the result. */
-PyObject *handle_new(struct handle *parent);
+PyObject *handle_new(struct handle *via, struct handle *parent);
 #define HANDLE(object) ((struct handle *)(object))
+
+void handles_note_fork(void);
+bool handle_is_inherited(const struct handle *h);
+/* Whether a forked child may touch this buffer. */
+bool handle_is_inheritable(const struct handle *h);
+/* Whether this is a child that may not. */
+bool handle_is_left_behind(const struct handle *h);
 
 /* Fails while another thread changes @set, which may be NULL. */
 int set_check_steady(const struct handle *set);
@@ -114,6 +127,10 @@ int set_check_steady(const struct handle *set);
         })
 void set_count_call(struct handle *set, bool begins);
 
+/* work.c: before the library waits for the card. These run Python code, and never fail. */
+void drain_buffer(const struct handle *h, const shmc_buffer *b);
+void drain_set(const struct handle *h);
+
 /* view.c */
 
 /* A C-contiguous array that keeps its memory alive. It never changes. */
@@ -121,6 +138,8 @@ struct view {
         PyVarObject ob_base; /* its size is the number of dimensions */
         PyObject *owner;     /* a buffer's Handle, or a bytearray that nobody else has */
         void *address;
+        struct range *range; /* NULL unless the owner is a buffer with addresses */
+        TAILQ_ENTRY(view) range_link;
         bool read_only;
         Py_ssize_t size, item_size;
         char format[4];
@@ -129,7 +148,12 @@ struct view {
 
 extern PyTypeObject view_type, exporter_type;
 
+/* addresses.c: @start and @size are those of the view's whole buffer. */
+int addresses_add(struct view *v, const void *start, uint64_t size);
+void addresses_remove(struct view *v);
+
 /* dlpack.c */
 PyObject *view_to_dlpack(PyObject *self, PyObject *args);
 
-extern PyMethodDef connection_functions[], buffer_functions[], set_functions[], torch_functions[];
+extern PyMethodDef connection_functions[], buffer_functions[], set_functions[], torch_functions[],
+        address_functions[];

@@ -4,7 +4,9 @@
 /* CALL() for something that remaps the set, while nothing else may use it. */
 #define CALL_ALONE(set, expression)              \
         ({                                       \
-                int r_ = check_unused(set);      \
+                int r_;                          \
+                drain_set(set);                  \
+                r_ = check_unused(set);          \
                 if (r_ >= 0) {                   \
                         (set)->changing = true;  \
                         r_ = CALL(expression);   \
@@ -14,7 +16,7 @@
         })
 
 static int check_unused(const struct handle *set) {
-        if (set->n_calls == 0)
+        if (set->n_calls == 0 || handle_is_inherited(set))
                 return set_check_steady(set);
         raise_error(-EBUSY, "another thread is using the set: let its call finish first");
         return -1;
@@ -24,13 +26,13 @@ static PyObject *set_open(PyObject *module, PyObject *args) {
         struct shmc_set_options o = { .struct_size = sizeof(o) };
         const char *name;
         PyObject *self;
-        shmc *c;
+        struct handle *c;
 
         if (!PyArg_ParseTuple(args, "O&sO&O&O&zz", to_connection, &c, &name, to_u64, &o.flags,
                               to_u64, &o.newer_than, to_u64, &o.wait_usec, &o.heap, &o.fingerprint))
                 return NULL;
-        self = handle_new(NULL);
-        if (self && CALL(lib.set_open(c, name, &o, &HANDLE(self)->set)) < 0)
+        self = handle_new(c, NULL);
+        if (self && CALL(lib.set_open(c->connection, name, &o, &HANDLE(self)->set)) < 0)
                 Py_CLEAR(self);
         return self;
 }
@@ -42,7 +44,7 @@ static PyObject *set_alloc(PyObject *module, PyObject *args) {
 
         if (!PyArg_ParseTuple(args, "O&O&", to_set, &s, to_u64, &size))
                 return NULL;
-        self = handle_new(s);
+        self = handle_new(s->via, s);
         if (!self)
                 return NULL;
         HANDLE(self)->loose = true;
@@ -50,6 +52,15 @@ static PyObject *set_alloc(PyObject *module, PyObject *args) {
         if (CALL_WITHIN(s, lib.set_alloc(s->set, size, &HANDLE(self)->buffer)) < 0)
                 Py_CLEAR(self);
         return self;
+}
+
+static PyObject *set_footprint(PyObject *module, PyObject *args) {
+        struct handle *s;
+        uint64_t size;
+
+        if (!PyArg_ParseTuple(args, "O&O&", to_set, &s, to_u64, &size) || set_check_steady(s) < 0)
+                return NULL;
+        return PyLong_FromUnsignedLongLong(lib.set_footprint(s->set, size));
 }
 
 /* It waits for nothing, so it keeps the GIL. */
@@ -124,7 +135,7 @@ static PyObject *set_find(PyObject *module, PyObject *args) {
         e = strlen(key) == (size_t)length ? lib.set_find(s->set, key) : NULL;
         if (!e)
                 Py_RETURN_NONE;
-        buffer = handle_new(s);
+        buffer = handle_new(s->via, s);
         if (!buffer)
                 return NULL;
         HANDLE(buffer)->buffer = e->buffer;
@@ -163,16 +174,17 @@ static PyObject *set_resume(PyObject *module, PyObject *args) {
 
 static PyObject *set_unlink(PyObject *module, PyObject *args) {
         const char *heap, *name;
-        shmc *c;
+        struct handle *c;
 
         if (!PyArg_ParseTuple(args, "O&zs", to_connection, &c, &heap, &name))
                 return NULL;
-        return none_unless_failed(CALL(lib.set_unlink(c, heap, name)));
+        return none_unless_failed(CALL(lib.set_unlink(c->connection, heap, name)));
 }
 
 PyMethodDef set_functions[] = {
         { "set_open", set_open, METH_VARARGS, NULL },
         { "set_alloc", set_alloc, METH_VARARGS, NULL },
+        { "set_footprint", set_footprint, METH_VARARGS, NULL },
         { "set_add", set_add, METH_VARARGS, NULL },
         { "set_commit", set_commit, METH_VARARGS, NULL },
         { "set_info", set_info, METH_O, NULL },

@@ -11,11 +11,11 @@ static int to_address(PyObject *object, void *ret) {
 
 static PyObject *torch_begin(PyObject *module, PyObject *args) {
         struct shmc_alloc_options o = { .struct_size = sizeof(o) };
-        shmc *c;
+        struct handle *c;
 
         if (!PyArg_ParseTuple(args, "O&zz", to_connection, &c, &o.heap, &o.label))
                 return NULL;
-        return none_unless_failed(CALL(lib.torch_begin(c, &o)));
+        return none_unless_failed(CALL(lib.torch_begin(c->connection, &o)));
 }
 
 static PyObject *torch_begin_draft(PyObject *module, PyObject *set) {

@@ -47,6 +47,12 @@ static int set_memory(struct view *v, PyObject *owner, uint64_t offset) {
 
                 if (!to_buffer(owner, &h) || set_check_steady(h->parent) < 0)
                         return -1;
+                if (handle_is_left_behind(h)) {
+                        raise_error(-ECHILD,
+                                    "a forked child does not inherit drafts, writable sets, device "
+                                    "memory or what has no_inherit=True: connect and get it again");
+                        return -1;
+                }
                 if (h->parent && h->parent->suspended)
                         return fail_view("the set is suspended: resume it first");
                 if (lib.buffer_flags(h->buffer) & SHMC_NO_MAP)
@@ -64,7 +70,7 @@ static int set_memory(struct view *v, PyObject *owner, uint64_t offset) {
         v->owner = owner;
         if (written_set(v))
                 written_set(v)->n_writable_views++;
-        return 0;
+        return PyByteArray_CheckExact(owner) ? 0 : addresses_add(v, start, size);
 }
 
 static PyObject *view_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
@@ -87,6 +93,7 @@ static PyObject *view_new(PyTypeObject *type, PyObject *args, PyObject *keywords
 }
 
 static void view_free(PyObject *self) {
+        addresses_remove(VIEW(self));
         if (written_set(VIEW(self)))
                 written_set(VIEW(self))->n_writable_views--;
         Py_XDECREF(VIEW(self)->owner);

@@ -10,6 +10,7 @@
 The flags of libshmclient are keywords here, and times are seconds.
 """
 
+from . import _multiprocessing
 from . import torch as torch
 from ._arguments import FOREVER
 from ._connection import Connection, HeapInfo, connect
@@ -26,6 +27,8 @@ from ._errors import (
 )
 from ._memory import Buffer, Entry, export_many, release_many
 from ._sets import Set
+
+_multiprocessing.install()
 
 # Without torch, which would hide the real one from "import *".
 __all__ = [

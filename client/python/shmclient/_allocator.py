@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import errno
 import importlib
+import os
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -14,13 +15,12 @@ from typing import Any
 from . import _native
 from ._connection import Connection
 from ._errors import Error
-from ._publish import TORCH_NAMES
 from ._sets import Set
 
-# By device kind: the package to import, and the allocator's class.
+# By device kind: PyTorch's name for it, the package to import, and the allocator's class.
 _KINDS = {
-    "cuda": ("torch", "CUDAPluggableAllocator"),
-    "ascend": ("torch_npu", "NPUPluggableAllocator"),
+    "cuda": ("cuda", "torch", "CUDAPluggableAllocator"),
+    "ascend": ("npu", "torch_npu", "NPUPluggableAllocator"),
 }
 
 
@@ -33,8 +33,7 @@ class _Runtime:
     """torch.cuda or torch.npu, and the pools that were made there."""
 
     def __init__(self, kind: str) -> None:
-        package, allocator_class = _KINDS[kind]
-        self.name = TORCH_NAMES[kind]
+        self.name, package, allocator_class = _KINDS[kind]
         importlib.import_module(package)
         self.torch: Any = importlib.import_module("torch")
         self.module = getattr(self.torch, self.name)
@@ -105,6 +104,15 @@ class _Runtime:
 
 
 _runtimes: dict[str, _Runtime] = {}
+
+
+def _forget_in_child() -> None:
+    """The parent's pools cannot be used here, nor destroyed, and their lock may be held."""
+    _keep_forever(list(_runtimes.values()))
+    _runtimes.clear()
+
+
+os.register_at_fork(after_in_child=_forget_in_child)
 
 
 def _runtime_for(device: str) -> _Runtime:

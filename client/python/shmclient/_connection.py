@@ -3,12 +3,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Callable, NamedTuple, NoReturn
 
-from . import _native, _publish
+from . import _native, _npu, _publish
 from ._arguments import FOREVER, flags, usec
+from ._errors import Error
 from ._memory import Buffer
 from ._sets import Set
 
@@ -36,7 +39,7 @@ class Connection:
 
     def __init__(self, handle: _native.Handle, daemon: str | None) -> None:
         self._handle: _native.Handle | None = handle
-        self._daemon = daemon
+        handle.notes = daemon
 
     def close(self) -> None:
         """Buffers and sets stay usable, and the socket closes with the last of them."""
@@ -74,12 +77,15 @@ class Connection:
     ) -> None:
         wishes = flags(guard=guard, fabric=fabric, trust_readers=trust_readers)
         owner, group = (None if name is None else str(name) for name in (owner, group))
+        _npu.start_for_name(device)
         _native.heap_create(self._handle, heap, wishes, max_size, mode, device, owner, group)
 
     def remove_heap(self, heap: str) -> None:
+        _npu.start_for_name(heap)
         _native.heap_remove(self._handle, heap)
 
     def heap_info(self, heap: str | None = None) -> HeapInfo:
+        _npu.start_for_name(heap)
         bits, fields = _native.heap_info(self._handle, heap)
         return HeapInfo(
             *fields,
@@ -87,6 +93,16 @@ class Connection:
             fabric=bool(bits & _native.FABRIC),
             trust_readers=bool(bits & _native.TRUST_READERS),
         )
+
+    def _start_npu_for(self, heap: str | None, wishes: int) -> None:
+        """Only for memory on such a card, because a process cannot fork afterwards."""
+        if _npu.is_unstarted():
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                if (
+                    self.heap_info(heap).device.startswith("ascend:")
+                    and not wishes & _native.NO_MAP
+                ):
+                    _npu.start()
 
     def alloc(
         self,
@@ -100,13 +116,17 @@ class Connection:
         populate: bool = False,
         dedicated: bool = False,
         no_map: bool = False,
+        no_inherit: bool = False,
+        no_sync: bool = False,
         guard: bool = False,
         guard_front: bool = False,
         guard_size: int = 0,
     ) -> Buffer:
         """wait is how long to wait for room."""
         wishes = flags(zero=zero, populate=populate, dedicated=dedicated, no_map=no_map)
-        wishes |= flags(guard=guard, guard_front=guard_front)
+        wishes |= flags(
+            guard=guard, guard_front=guard_front, no_inherit=no_inherit, no_sync=no_sync
+        )
         return self._alloc((size,), wishes, alignment, guard_size, wait, heap, label)[0]
 
     def alloc_many(
@@ -121,13 +141,17 @@ class Connection:
         populate: bool = False,
         dedicated: bool = False,
         no_map: bool = False,
+        no_inherit: bool = False,
+        no_sync: bool = False,
         guard: bool = False,
         guard_front: bool = False,
         guard_size: int = 0,
     ) -> list[Buffer]:
         """Up to 1,024 buffers in one round trip: all or none."""
         wishes = flags(zero=zero, populate=populate, dedicated=dedicated, no_map=no_map)
-        wishes |= flags(guard=guard, guard_front=guard_front)
+        wishes |= flags(
+            guard=guard, guard_front=guard_front, no_inherit=no_inherit, no_sync=no_sync
+        )
         return self._alloc(tuple(sizes), wishes, alignment, guard_size, wait, heap, label)
 
     def _alloc(
@@ -140,10 +164,11 @@ class Connection:
         heap: str | None,
         label: str | None,
     ) -> list[Buffer]:
+        self._start_npu_for(heap, wishes)
         handles = _native.alloc(
             self._handle, sizes, wishes, alignment, guard_size, usec(wait), heap, label
         )
-        return [Buffer(handle, self._daemon) for handle in handles]
+        return [Buffer(handle) for handle in handles]
 
     def import_buffer(
         self,
@@ -153,10 +178,18 @@ class Connection:
         read_only: bool = False,
         populate: bool = False,
         no_map: bool = False,
+        no_inherit: bool = False,
+        no_sync: bool = False,
     ) -> Buffer:
         """A new reference, with the lesser of what the heap, the token and read_only allow."""
         return self.import_many(
-            [token], device=device, read_only=read_only, populate=populate, no_map=no_map
+            [token],
+            device=device,
+            read_only=read_only,
+            populate=populate,
+            no_map=no_map,
+            no_inherit=no_inherit,
+            no_sync=no_sync,
         )[0]
 
     def import_many(
@@ -167,11 +200,28 @@ class Connection:
         read_only: bool = False,
         populate: bool = False,
         no_map: bool = False,
+        no_inherit: bool = False,
+        no_sync: bool = False,
     ) -> list[Buffer]:
         """Up to 1,024 tokens in one round trip: all or none."""
         wishes = flags(read_only=read_only, populate=populate, no_map=no_map)
-        handles = _native.import_tokens(self._handle, tuple(tokens), wishes, device)
-        return [Buffer(handle, self._daemon) for handle in handles]
+        wishes |= flags(no_inherit=no_inherit, no_sync=no_sync)
+        tokens = tuple(tokens)
+        _npu.start_for_name(device)
+        if not no_map and device and device.startswith("ascend:") and _npu.is_unstarted():
+            _npu.start()
+        elif not no_map and not device and _npu.is_unstarted():
+            # A token does not tell its device, but one for a card is refused here, and not used up.
+            try:
+                return self._import(tokens, wishes, "host")
+            except Error as error:
+                if error.errno != errno.EINVAL:
+                    raise
+            _npu.start()
+        return self._import(tokens, wishes, device)
+
+    def _import(self, tokens: tuple[str, ...], wishes: int, device: str | None) -> list[Buffer]:
+        return [Buffer(h) for h in _native.import_tokens(self._handle, tokens, wishes, device)]
 
     def revoke(self, token: str) -> None:
         """Stops new imports, and leaves existing ones."""
@@ -190,13 +240,15 @@ class Connection:
         writable: bool = False,
         populate: bool = False,
         no_map: bool = False,
+        no_inherit: bool = False,
+        no_sync: bool = False,
     ) -> Set:
         """The newest version. With replace, or with build if none is suitable, a draft instead."""
-        kept = flags(writable=writable, no_map=no_map)
+        kept = flags(writable=writable, no_map=no_map, no_inherit=no_inherit, no_sync=no_sync)
         wishes = kept | flags(build=build, replace=replace, populate=populate)
+        self._start_npu_for(heap, wishes)
         found = Set(
             _native.set_open(self._handle, name, wishes, newer_than, usec(wait), heap, fingerprint),
-            self._daemon,
             name,
             kept,
         )
@@ -210,6 +262,7 @@ class Connection:
 
     def unlink_set(self, name: str, *, heap: str | None = None) -> None:
         """Removes the newest version from view. Its readers keep it."""
+        _npu.start_for_name(heap)
         _native.set_unlink(self._handle, heap, name)
 
     def publish(
@@ -229,11 +282,19 @@ class Connection:
         wait for another builder, and for room.
         """
         sources = _publish.describe(tensors, metadata)
+        # No kernel ever learns this draft's addresses.
         with self.open_set(
-            name, heap=heap, fingerprint=fingerprint, wait=wait, writable=writable, replace=True
+            name,
+            heap=heap,
+            fingerprint=fingerprint,
+            wait=wait,
+            writable=writable,
+            replace=True,
+            populate=True,
+            no_sync=True,
         ) as draft:
             _publish.fill(draft, sources)
-            draft._commit()
+            draft.commit()
             return draft.version
 
     def open_or_publish(
@@ -246,6 +307,8 @@ class Connection:
         newer_than: int = 0,
         wait: float = FOREVER,
         writable: bool = False,
+        no_inherit: bool = False,
+        no_sync: bool = False,
     ) -> Set:
         """Opens the set, or else publishes what loader() returns, and opens that.
 
@@ -259,12 +322,14 @@ class Connection:
             newer_than=newer_than,
             wait=wait,
             writable=writable,
+            no_inherit=no_inherit,
+            no_sync=no_sync,
             build=True,
         )
         try:
             if found.is_draft:
                 found.add_all(loader())
-                found._commit()
+                found.commit()
         except BaseException:
             found.close()
             raise

@@ -2,6 +2,9 @@
 """Exceptions. Where Python has a class for an errno, ours derives from it."""
 
 import errno
+import re
+
+from . import _native
 
 
 class Error(OSError):
@@ -52,5 +55,39 @@ _CLASSES = {
 }
 
 
+# The library and the daemon speak of the C interface. Flags and times follow a rule, and these are
+# the other names.
+_PYTHON_NAMES = {
+    "SHMC_FOREVER": "shmclient.FOREVER",
+    "should_stop()": "a signal handler",
+    "shmc_alloc()": "alloc()",
+    "shmc_connect()": "connect()",
+    "shmc_export()": "export()",
+    "shmc_import()": "import_buffer()",
+    "shmc_release()": "release()",
+    "shmc_set_alloc()": "alloc()",
+    "shmc_set_close()": "close()",
+    "shmc_set_commit()": "commit()",
+    "shmc_set_open()": "open_set()",
+    "shmc_set_resume()": "resume()",
+    "shmc_set_unlink()": "unlink_set()",
+    "shmc_torch_begin()": "allocate_in()",
+    "shmc_torch_begin_draft()": "allocate_in()",
+    "shmc_torch_end()": "allocate_in() has ended",
+}
+# What is quoted, or follows "heap", is the user's text. A name with "=" is a variable's.
+_C_NAME = re.compile(
+    r'"[^"]*"|\bheap [\w.@:-]+|\bSHMC_(?P<flag>[A-Z_]+)\b(?!=)|\b(?P<time>[a-z]+)_usec\b|\b\w+\(\)'
+)
+
+
+def _python_name(found: re.Match[str]) -> str:
+    if found[0] in _PYTHON_NAMES:
+        return _PYTHON_NAMES[found[0]]
+    if found["flag"] and hasattr(_native, found["flag"]):
+        return f"{found['flag'].lower()}=True"
+    return f"{found['time']}=SECONDS" if found["time"] else found[0]
+
+
 def from_errno(code: int, sentence: str) -> Error:
-    return _CLASSES.get(code, Error)(code, sentence)
+    return _CLASSES.get(code, Error)(code, _C_NAME.sub(_python_name, sentence))

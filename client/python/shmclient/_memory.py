@@ -8,13 +8,14 @@ variable, where a traceback would keep it.
 from __future__ import annotations
 
 import errno
+import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import _native, _transfer
 from ._arguments import flags, usec
 from ._dtypes import Layout, parse_meta, plain_bytes
-from ._errors import AccessError, Error
+from ._errors import Error
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, WriteableBuffer
@@ -31,11 +32,10 @@ class Memory(_native.Exporter):
     the memory alive whatever is closed or collected first.
     """
 
-    __slots__ = ("__weakref__", "_daemon", "_handle", "_lent", "_offset", "_size")
+    __slots__ = ("__weakref__", "_handle", "_lent", "_offset", "_size")
 
-    def __init__(self, handle: _native.Handle, daemon: str | None, offset: int, size: int) -> None:
+    def __init__(self, handle: _native.Handle, offset: int, size: int) -> None:
         self._handle: _native.Handle | None = handle
-        self._daemon = daemon
         self._offset = offset
         self._size = size
 
@@ -151,7 +151,20 @@ class Memory(_native.Exporter):
     def _layout(self) -> Layout:
         return plain_bytes(self._size)
 
+    def _watch(self) -> bool:
+        """Has a resume look for copies in PyTorch's modules. False if this is no set's weight."""
+        if not (self._handle and self._handle.set and self.read_only):
+            return False
+        if self._handle.set.notes is None:
+            if not hasattr(sys.modules.get("torch"), "nn"):
+                return False
+            from ._copies import Dependants
+
+            self._handle.set.notes = Dependants()
+        return True
+
     def _view(self) -> _native.View:
+        self._watch()
         layout = self._layout()
         return _native.View(
             self._handle, self._offset, layout.dtype.format, layout.item_size, layout.array_shape
@@ -163,8 +176,22 @@ class Buffer(Memory):
 
     __slots__ = ()
 
-    def __init__(self, handle: _native.Handle, daemon: str | None) -> None:
-        super().__init__(handle, daemon, 0, _native.buffer_info(handle)[1])
+    def __init__(self, handle: _native.Handle, size: int | None = None) -> None:
+        super().__init__(handle, 0, _native.buffer_info(handle)[1] if size is None else size)
+
+    @staticmethod
+    def _at(address: int) -> Buffer | None:
+        """The one around an address, if it has a view."""
+        found = _native.buffer_at(address)
+        return None if found is None else Buffer(found)
+
+    @property
+    def _connection(self) -> _native.Handle | None:
+        return self._handle and self._handle.connection
+
+    @property
+    def _daemon(self) -> str | None:
+        return getattr(self._connection, "notes", None)
 
     @property
     def id(self) -> int:
@@ -186,6 +213,14 @@ class Buffer(Memory):
     @property
     def no_map(self) -> bool:
         return self._has_flag(_native.NO_MAP)
+
+    @property
+    def no_inherit(self) -> bool:
+        return self._has_flag(_native.NO_INHERIT)
+
+    @property
+    def no_sync(self) -> bool:
+        return self._has_flag(_native.NO_SYNC)
 
     def export(
         self,
@@ -216,17 +251,18 @@ class Buffer(Memory):
         self.release()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A one-time token, which keeps the buffer alive for an hour even if this process ends."""
-        try:
-            token = self.export(once=True)
-        except AccessError:
-            # Whoever may only read a heap cannot keep its memory alive with a token.
-            token = self.export()
-        return _transfer.receive, (self._daemon, token, self.no_map)
+        """Keeps the buffer alive until the first load or for an hour, even if this process ends."""
+        return _transfer.receive, self._send()
+
+    def _send(self) -> tuple[Any, ...]:
+        _native.wait(self._handle)
+        return _transfer.send(self, self.no_map)
 
     def __repr__(self) -> str:
         if self._handle is None:
             return f"<shmclient.Buffer of {self._size} bytes, released>"
+        if self._handle.failure:
+            return f"<shmclient.Buffer of {self._size} bytes, not received>"
         return f"<shmclient.Buffer {self.id} of {self._size} bytes on {self.device}>"
 
 
@@ -238,13 +274,12 @@ class Entry(Memory):
     def __init__(
         self,
         key: str,
-        daemon: str | None,
         handle: _native.Handle,
         offset: int,
         size: int,
         meta: str,
     ) -> None:
-        Memory.__init__(self, handle, daemon, offset, size)
+        Memory.__init__(self, handle, offset, size)
         self._key = key
         self._meta = meta
 
@@ -264,7 +299,7 @@ class Entry(Memory):
     @property
     def buffer(self) -> Buffer:
         assert self._handle is not None
-        return Buffer(self._handle, self._daemon)
+        return Buffer(self._handle)
 
     @property
     def dtype(self) -> str | None:
@@ -300,7 +335,7 @@ class Entry(Memory):
 
 def entry_in(buffer: Buffer, key: str, offset: int, size: int, meta: str) -> Entry:
     assert buffer._handle is not None
-    return Entry(key, buffer._daemon, buffer._handle, offset, size, meta)
+    return Entry(key, buffer._handle, offset, size, meta)
 
 
 def export_many(

@@ -23,8 +23,6 @@ _CHUNK_SIZE = 64 << 20
 _META_MAX = 65535
 # NCHW, ND and NCDHW. In torch_npu's other formats, a tensor's strides say nothing of its bytes.
 _PLAIN_NPU_FORMATS = (0, 2, 30)
-# What PyTorch calls each kind of card.
-TORCH_NAMES = {"cuda": "cuda", "ascend": "npu"}
 
 
 class Source(NamedTuple):
@@ -34,21 +32,6 @@ class Source(NamedTuple):
     copy_to: Callable[[Buffer, int], None]
     # Only for a PyTorch tensor on a card, whose bytes lie there as an entry's would.
     address: int = 0
-    torch_device: Any = None
-
-
-def finish_work(torch_device: Any) -> None:
-    getattr(sys.modules["torch"], torch_device.type).synchronize(torch_device)
-
-
-def finish_work_in(draft: Set) -> None:
-    """Waits for what PyTorch has queued on the draft's card, if it uses such cards at all."""
-    name = TORCH_NAMES.get(draft._draft_device().partition(":")[0], "")
-    runtime = getattr(sys.modules.get("torch"), name, None)
-    if runtime is not None and runtime.is_initialized():
-        mapped = next((entry for entry in draft.values() if entry.address), None)
-        if mapped is not None:
-            runtime.synchronize(mapped.__dlpack_device__()[1])
 
 
 def _tensor_meta(common_name: str, shape: tuple[int, ...]) -> str:
@@ -60,8 +43,17 @@ def _tensor_meta(common_name: str, shape: tuple[int, ...]) -> str:
     return format_meta(dtype.name, shape)
 
 
+def _check_plain(value: Any, remedy: str) -> None:
+    """A subclass's attributes, such as a unit or a scale, say what its numbers mean."""
+    if getattr(value, "__dict__", None):
+        raise TypeError(
+            f"a {type(value).__name__} would lose its {', '.join(list(vars(value))[:3])}: publish "
+            f"its parts under keys of their own, with {remedy} for the numbers"
+        )
+
+
 def from_torch(tensor: Any) -> Source:
-    if tensor.is_meta or str(tensor.layout) != "torch.strided":
+    if tensor.is_meta or tensor.is_nested or str(tensor.layout) != "torch.strided":
         raise TypeError("only dense tensors with data can be stored")
     meta = _tensor_meta(str(tensor.dtype).rpartition(".")[2], tuple(tensor.shape))
     size = tensor.numel() * tensor.element_size()
@@ -70,6 +62,8 @@ def from_torch(tensor: Any) -> Source:
             f"a {type(tensor).__name__} has no memory of its own: "
             "pass a plain tensor, such as its full_tensor() or to_local()"
         )
+    if type(tensor).__name__ not in ("Tensor", "Parameter", "Traced"):
+        _check_plain(tensor, "as_subclass(torch.Tensor)")
     is_plain = tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
     order = None if is_plain else (meta, tensor.stride(), tensor.is_conj(), tensor.is_neg())
 
@@ -82,10 +76,22 @@ def from_torch(tensor: Any) -> Source:
         is_plain &= int(sys.modules["torch_npu"].get_npu_format(tensor)) in _PLAIN_NPU_FORMATS
     if not is_plain or size == 0 or tensor.device.type == "cpu":
         return source
-    return source._replace(address=tensor.data_ptr(), torch_device=tensor.device)
+    return source._replace(address=tensor.data_ptr())
 
 
-def _from_numpy(array: Any) -> Source:
+def _from_numpy(value: Any) -> Source:
+    import numpy  # which has been imported by whatever made such a value
+
+    array = numpy.asanyarray(value)
+    if hasattr(array, "mask"):
+        if numpy.any(array.mask):
+            raise TypeError(
+                "a masked array would lose its mask: publish its data and its mask under keys of "
+                "their own, or its filled()"
+            )
+    elif not isinstance(array, (numpy.memmap, numpy.matrix)):
+        _check_plain(array, "numpy.asarray()")
+    array = numpy.asarray(array)
     meta = _tensor_meta(array.dtype.name, array.shape)
     is_plain = array.flags.c_contiguous and array.dtype.isnative
     order = None if is_plain else (meta, array.strides, array.dtype.isnative)
@@ -120,9 +126,7 @@ def _describe(value: Any) -> Source:
     if torch is not None and isinstance(value, torch.Tensor):
         return from_torch(value)
     if hasattr(value, "__array__"):
-        import numpy  # which has been imported by whatever made such a value
-
-        return _from_numpy(numpy.asarray(value))
+        return _from_numpy(value)
     return _from_bytes(value)
 
 
@@ -154,19 +158,19 @@ def _add_in_place(draft: Set, key: str, source: Source) -> None:
 
 def fill(draft: Set, sources: Mapping[str, Source]) -> None:
     """Lays out what must be copied in one buffer, so that a model that cannot fit fails at once."""
-    alignment = 64 if draft._draft_device() == "host" else 512
+    draft._draft_device()
     in_place = {
         key
         for key, source in sources.items()
         if source.address and _native.torch_holds(source.address, draft._handle)
     }
     places: dict[Hashable, tuple[int, Source]] = {}
-    size = 0
+    offset = size = 0
     for key, source in sources.items():
         if key not in in_place and source.size > 0 and source.identity not in places:
-            offset = -(-size // alignment) * alignment
             places[source.identity] = (offset, source)
             size = offset + source.size
+            offset += _native.set_footprint(draft._handle, source.size)
 
     buffer = draft.alloc(size) if len(in_place) < len(sources) else None
     for key, source in sources.items():

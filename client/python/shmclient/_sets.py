@@ -19,20 +19,18 @@ from ._memory import Buffer, Entry
 class Set(Mapping[str, Entry]):
     """A read-only mapping of key to Entry, in the order in which they were added."""
 
-    def __init__(
-        self, handle: _native.Handle, daemon: str | None, name: str, kept_flags: int
-    ) -> None:
+    def __init__(self, handle: _native.Handle, name: str, kept_flags: int) -> None:
         self._handle: _native.Handle | None = handle
-        self._daemon = daemon
         self._kept_flags = kept_flags
         self._buffers: weakref.WeakSet[Buffer] = weakref.WeakSet()
         self._device: str | None = None  # known for a draft
+        self._shown: tuple[int, str] | None = None  # the version that a refused resume left
         self.name = name
 
     @property
     def version(self) -> int:
         """Above every earlier one of that name; 0 for a draft."""
-        return _native.set_info(self._handle)[0]
+        return self._identity()[0]
 
     @property
     def is_draft(self) -> bool:
@@ -40,7 +38,7 @@ class Set(Mapping[str, Entry]):
 
     @property
     def fingerprint(self) -> str:
-        return _native.set_info(self._handle)[1]
+        return self._identity()[1]
 
     @property
     def suspended(self) -> bool:
@@ -58,7 +56,7 @@ class Set(Mapping[str, Entry]):
         found = _native.set_find(self._handle, key.encode(errors="surrogatepass"))
         if found is None:
             raise KeyError(key)
-        return Entry(key, self._daemon, *found)
+        return Entry(key, *found)
 
     def __iter__(self) -> Iterator[str]:
         return iter(_native.set_keys(self._handle))
@@ -68,7 +66,7 @@ class Set(Mapping[str, Entry]):
 
     def alloc(self, size: int) -> Buffer:
         """For a draft: a new, zeroed segment, so make few and large ones."""
-        buffer = Buffer(_native.set_alloc(self._handle, size), self._daemon)
+        buffer = Buffer(_native.set_alloc(self._handle, size))
         self._buffers.add(buffer)
         return buffer
 
@@ -99,6 +97,10 @@ class Set(Mapping[str, Entry]):
         """
         _publish.fill(self, _publish.describe(tensors, metadata))
 
+    def _identity(self) -> tuple[int, str]:
+        actual = _native.set_info(self._handle)[:2]
+        return self._shown or actual
+
     def _draft_device(self) -> str:
         if not self.is_draft or self._device is None:
             raise Error(errno.EINVAL, f"{self!r} is not a draft: open it with replace=True")
@@ -109,16 +111,7 @@ class Set(Mapping[str, Entry]):
 
         Unless the draft is writable, writing through an older view would now crash the process. So
         while there is such a view, this fails with EBUSY, unless keep_views says that it is meant.
-
-        It first waits for the work that PyTorch has queued on the draft's card. Work that was
-        queued in any other way must have finished.
         """
-        if self.is_draft:
-            _publish.finish_work_in(self)
-        self._commit(keep_views)
-
-    def _commit(self, keep_views: bool = False) -> None:
-        """Does not wait, for a draft that PyTorch has never seen."""
         _native.set_commit(self._handle, keep_views or bool(self._kept_flags & _native.WRITABLE))
 
     def suspend(self) -> None:
@@ -132,13 +125,40 @@ class Set(Mapping[str, Entry]):
         fingerprint: str | None = None,
         wait: float = 0,
         populate: bool = False,
+        keep_copies: bool = False,
     ) -> None:
         """Maps the newest version at the same addresses, so that every view shows it.
 
-        The set need not be suspended. Another layout fails with EXDEV and changes nothing.
+        The set need not be suspended. Another layout fails with EXDEV and changes nothing. So does
+        a PyTorch module that has copied some of the weights, unless keep_copies says that the
+        caller will see to those.
         """
+        before = self._identity()
+        copies = [] if keep_copies else self._copies()
+        if copies and (newer_than >= before[0] or not self.suspended):
+            raise self._refusal(copies)
+
         wishes = self._kept_flags | flags(populate=populate)
         _native.set_resume(self._handle, wishes, newer_than, usec(wait), fingerprint)
+        self._shown = None
+        # Copies may wake with the version that they came from. Only trying tells which is newest.
+        if copies and self.version != before[0]:
+            self._shown = before
+            self.suspend()
+            raise self._refusal(copies)
+
+    def _copies(self) -> list[str]:
+        dependants = getattr(self._handle, "notes", None)
+        return dependants.stale() if dependants else []
+
+    def _refusal(self, copies: list[str]) -> Error:
+        names = sorted(set(copies))
+        return Error(
+            errno.EXDEV,
+            f"a model has copied weights of set {self.name!r}, and {len(copies)} of its tensors "
+            f"would stay old ({', '.join(names[:3])}{', ...' if names[3:] else ''}): open the set "
+            "again and rebuild the model, or publish the weights as the model has them",
+        )
 
     def close(self) -> None:
         """Closes the version, or discards the draft, as soon as no entry or view needs it."""

@@ -3,12 +3,14 @@
 
 from __future__ import annotations
 
+import errno
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from . import _native, _publish
+from . import _native, _npu, _publish
 from ._allocator import allocate_in, empty_cache
 from ._connection import Connection
+from ._errors import Error
 from ._memory import Entry, Memory, entry_in
 
 if TYPE_CHECKING:
@@ -40,8 +42,18 @@ def tensor(memory: Memory) -> torch.Tensor:
     is_small = layout.dtype.dlpack_code >= _DLPACK_FIRST_SMALL_FLOAT
     dlpack_type = _DLPACK_UINT8 if is_small else layout.dlpack_type
     capsule = memory._view().to_dlpack(memory.__dlpack_device__(), dlpack_type, False)
-    result = torch.utils.dlpack.from_dlpack(capsule)
-    return result.view(dtype) if is_small else result
+    try:
+        result = torch.utils.dlpack.from_dlpack(capsule)
+    except (BufferError, ImportError, RuntimeError) as error:
+        if memory.device.startswith("ascend:"):
+            raise Error(errno.EOPNOTSUPP, f"{_npu.DLPACK_NEEDS} ({error})") from error
+        raise
+    result = result.view(dtype) if is_small else result
+    if memory._watch():
+        from ._copies import Traced
+
+        result.__class__ = Traced
+    return result
 
 
 def state_dict(entries: Mapping[str, Entry]) -> dict[str, torch.Tensor]:
@@ -65,5 +77,5 @@ def entry(c: Connection, shared: torch.Tensor) -> Entry:
         )
     token, offset = _native.torch_export(source.address)
     buffer = c.import_buffer(token)
-    _publish.finish_work(source.torch_device)
+    _native.wait(buffer._handle)
     return entry_in(buffer, "", offset, source.size, source.meta)

@@ -33,7 +33,8 @@ class OutOfMemoryError(RuntimeError):
 class Tensor:
     """Of bytes. Outside a pool, its data is a C array."""
 
-    is_meta, layout, dtype, npu_format = False, "torch.strided", "torch.uint8", 2
+    is_meta = is_nested = False
+    layout, dtype, npu_format = "torch.strided", "torch.uint8", 2
 
     def __init__(self, size, device, address=None):
         self.shape, self.device = (size,), device
@@ -131,19 +132,28 @@ class Runtime:
         self.memory = types.SimpleNamespace(**{f"{name.upper()}PluggableAllocator": Allocator})
         self.pools, self.routes = [], {}
         self.expandable_segments, self.waits = False, []
+        self.host_queue, self.is_started, self.is_capturing = [], True, False
         if is_old:
             self.MemPoolContext = object
 
     def is_available(self):
         return True
 
-    is_initialized = is_available
+    def is_initialized(self):
+        return self.is_started
+
+    def is_current_stream_capturing(self):
+        return self.is_capturing
 
     def current_device(self):
         return self.device.index
 
     def synchronize(self, device):
+        if self.is_capturing:
+            die("it waited for the device during a capture")
         self.waits.append(device)
+        while self.host_queue:
+            self.host_queue.pop(0)()
 
     def MemPool(self, allocator):
         pool = Pool(allocator, len(self.pools) + 1)

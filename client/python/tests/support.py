@@ -65,6 +65,10 @@ def n_buffers(c, heap=None):
     return c.heap_info(heap).n_buffers
 
 
+def n_tokens():
+    return sum(row["n_tokens"] for row in shmctl("buffers"))
+
+
 def read_everything(name, heap):
     with shmclient.connect() as c, c.open_set(name, heap=heap) as s:
         return {key: (e.dtype, e.shape, e.read()) for key, e in s.items()}, s.metadata

@@ -41,9 +41,7 @@ def a_model_is_published_where_it_lies(c, heap, card):
                 draft.add_all(model)
         model = {"outsider": outsider, **model, "tied": model["bias"]}
         draft.add_all(model, metadata={"by": "test"})
-        card.waits.clear()
         draft.commit()
-        assert card.waits == [card.device.index]
         assert [draft[key].address == model[key].data_ptr() for key in model] == [0, 1, 1, 1]
 
     entries, metadata = in_new_process(read_everything, "net", heap)
@@ -172,21 +170,6 @@ def threads_have_a_block_each(c, heap, card):
 )
 def test_scenario(card, scenario, is_old):
     in_new_process(play, scenario, card, is_old)
-
-
-def only_a_commit_by_hand_waits(c, heap, card):
-    """A kernel may still be writing through a view that is gone."""
-    c.publish("net", {"word": b"1"}, heap=heap)
-    assert card.waits == []
-    for no_map, waits in ((True, []), (False, [card.device.index])):
-        with c.open_set("net", heap=heap, replace=True, no_map=no_map) as draft:
-            draft.add("word", draft.alloc(1))
-            draft.commit()
-        assert card.waits == waits
-
-
-def test_only_a_commit_by_hand_waits(card):
-    in_new_process(play, only_a_commit_by_hand_waits, card, False)
 
 
 def a_private_format_is_copied(c, heap, card):

@@ -92,7 +92,7 @@ def test_a_received_tensor_outlives_the_work_on_it(c, monkeypatch):
         def finish(self):
             self.n_buffers = n_buffers(c, "@host")
 
-    monkeypatch.setattr("shmclient._transfer._connections", {c._daemon: c})
+    monkeypatch.setattr("shmclient._transfer._connections", {c._handle.notes: c})
     place, pickled = Place(), pickle.dumps(c.alloc(4, heap="@host"))
     torch_steps.double(place, pickled)
     assert place.n_buffers == 1

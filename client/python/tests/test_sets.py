@@ -92,7 +92,7 @@ def test_sets_without_bytes(c):
     [
         ({"bad": "text"}, TypeError),
         ({"bad": np.array([object()])}, TypeError),
-        ({"bad\n": b"x"}, shmclient.Error),
+        ({"long" * 256: b"x"}, shmclient.Error),
     ],
 )
 def test_a_failed_publish_leaves_nothing(c, tensors, error):
@@ -102,6 +102,38 @@ def test_a_failed_publish_leaves_nothing(c, tensors, error):
     assert c.open_set("s").version == version
     assert c.open_set("s", replace=True).is_draft
     assert traceback_is_kept
+
+
+class Metres(np.ndarray):
+    def __array_finalize__(self, other):
+        self.unit = "m"
+
+
+class MaskedOnDemand:
+    def __array__(self, dtype=None, copy=None):
+        return np.ma.masked_equal([1, 2], 2)
+
+
+@pytest.mark.parametrize(
+    ("value", "lost"),
+    [
+        (np.ma.masked_equal([1, 2], 2), "mask"),
+        (np.ma.masked, "mask"),
+        (MaskedOnDemand(), "mask"),
+        (np.ones(2).view(Metres), "unit"),
+    ],
+    ids=["masked", "constant", "on demand", "unit"],
+)
+def test_an_array_that_would_lose_its_meaning_is_refused(c, value, lost):
+    with pytest.raises(TypeError, match=f"'depth'.*would lose its {lost}"):
+        c.publish("s", {"depth": value})
+
+
+def test_subclasses_that_are_only_numbers_are_stored(c, folder):
+    mapped = np.memmap(folder / "file", np.int64, "w+", shape=2)
+    mapped[:] = 1, 2
+    c.publish("s", {"mapped": mapped, "unmasked": np.ma.masked_equal([1, 2], 3)})
+    assert [np.asarray(entry).tolist() for entry in c.open_set("s").values()] == [[1, 2]] * 2
 
 
 def test_building_by_hand(c):
@@ -218,6 +250,26 @@ def test_swapping_without_room_for_two(daemon):
 
 def test_swapping_on_a_simulated_card(card):
     in_new_process(swap_weights, card[1:])
+
+
+@pytest.mark.parametrize("fingerprint", [None, "step-100"])
+def test_a_restarted_worker_gets_the_trainers_version(c, fingerprint):
+    running = c.open_or_publish("s", lambda: {"a": b"1"}, fingerprint="rev-1")
+    trained = c.publish("s", {"a": b"2"}, fingerprint=fingerprint)
+    restarted = c.open_or_publish("s", pytest.fail, fingerprint="rev-1")
+    running.resume()
+    assert [(s.version, s["a"].read()) for s in (restarted, running)] == [(trained, b"2")] * 2
+    with fails_with(errno.EMEDIUMTYPE):
+        c.open_or_publish("s", pytest.fail, fingerprint="rev-2")
+
+
+def test_a_resume_takes_another_build_only_when_it_names_it(c):
+    s = c.open_or_publish("s", lambda: {"a": b"1"}, fingerprint="rev-1")
+    c.open_or_publish("s", lambda: {"a": b"2"}, fingerprint="rev-2")
+    with fails_with(errno.EMEDIUMTYPE):
+        s.resume()
+    s.resume(fingerprint="rev-2")
+    assert s["a"].read() == b"2"
 
 
 def test_a_failed_loader_lets_the_next_one_run(c):

@@ -127,9 +127,31 @@ def test_tensors_that_are_not_plain(c):
     for key, tensor in shmclient.torch.state_dict(c.open_set("s")).items():
         assert torch.equal(tensor, tensors[key]), key
 
-    for bad in (torch.empty(1, device="meta"), torch.eye(2).to_sparse()):
-        with pytest.raises(TypeError, match="'bad'"):
-            c.publish("s", {"bad": bad})
+
+class Scaled(torch.Tensor):
+    def with_scale(self):
+        self.scale = 0.5
+        return self
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.empty(1, device="meta"),
+        lambda: torch.eye(2).to_sparse(),
+        lambda: torch.eye(2).to_sparse_csr(),
+        lambda: torch.quantize_per_tensor(torch.ones(2), 0.5, 0, torch.qint8),
+        lambda: torch.nested.nested_tensor([torch.ones(1), torch.ones(2)]),
+        lambda: torch.masked.masked_tensor(torch.ones(2), torch.tensor([True, False])),
+        lambda: torch.ones(2).as_subclass(Scaled).with_scale(),
+    ],
+    ids=["meta", "coo", "csr", "quantised", "nested", "masked", "scaled"],
+)
+def test_a_tensor_that_would_lose_its_meaning_is_refused(c, make):
+    bad = make()
+    with pytest.raises(TypeError, match="'bad'"):
+        c.publish("s", {"bad": bad})
 
 
 def test_a_tensor_without_memory_of_its_own_is_refused_by_key(c):

@@ -1,0 +1,200 @@
+# SPDX-License-Identifier: MIT
+"""Knows whether a model has copied weights of a set, which a resume would leave behind.
+
+Neither names nor contents can tell a copy from a weight that no model uses, or from another
+model's. So a set's tensors are traced, through whatever is computed from them, until a module takes
+them. From then on they are plain, and the module's slot is watched.
+"""
+
+from __future__ import annotations
+
+import functools
+import gc
+import sys
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.nn import Module, Parameter
+from torch.utils.weak import WeakIdKeyDictionary
+
+from . import _native
+
+# These write one tensor into their first argument.
+_WRITERS = frozenset(("copy_", "__setitem__", "__set__", "set_", "index_copy_", "module_load"))
+_is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
+
+
+class Dependants:
+    """What depends on one open set. All of it is held weakly."""
+
+    def __init__(self) -> None:
+        self.copies: Any = WeakIdKeyDictionary()  # storages outside shmd that got its values
+        self.parameters: Any = WeakIdKeyDictionary()  # that were made from it, or written from it
+        self.slots: Any = WeakIdKeyDictionary()  # the names in each module that were given it
+        _all.add(self)
+        _watch_modules()
+
+    def stale(self) -> list[str]:
+        """The weights that would not follow. A deleted model may still wait to be collected."""
+        if not self._stale():
+            return []
+        gc.collect()
+        return self._stale()
+
+    def _stale(self) -> list[str]:
+        found = {}
+        for module, names in list(self.slots.items()):
+            for name, tensor in _tensors_of(module):
+                if name in names and _is_private(tensor):
+                    found[id(tensor)] = f"{type(module).__name__}.{name}"
+        parameters = {id(p): p for p in list(self.parameters) if _is_private(p)}
+        # Only a module's copies count: a snapshot or a staging buffer is meant to stay as it is.
+        for thing in gc.get_objects() if parameters or self.copies else ():
+            for name, tensor in _tensors_of(thing) if issubclass(type(thing), Module) else ():
+                if id(tensor) in parameters or self.has_copy(storage_of(tensor)):
+                    found[id(tensor)] = f"{type(thing).__name__}.{name}"
+        return [*found.values(), *("a Parameter" for key in parameters if key not in found)]
+
+    def has_copy(self, storage: torch.UntypedStorage | None) -> bool:
+        return storage is not None and storage in self.copies
+
+
+_all: weakref.WeakSet[Dependants] = weakref.WeakSet()
+
+
+def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
+    """None if it has no bytes of its own."""
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return None
+    with torch._C.DisableTorchFunctionSubclass():
+        try:
+            storage = tensor.untyped_storage()
+            return storage if storage.data_ptr() else None
+        except RuntimeError:
+            return None
+
+
+def tensors_in(things: Any) -> Iterator[torch.Tensor]:
+    if isinstance(things, torch.Tensor):
+        yield things
+    elif isinstance(things, (tuple, list, dict)):
+        for thing in things.values() if isinstance(things, dict) else things:
+            yield from tensors_in(thing)
+
+
+def _tensors_of(module: Module) -> Iterator[tuple[str, torch.Tensor]]:
+    members = vars(module)
+    for table in (members.get("_parameters", {}), members.get("_buffers", {}), members):
+        yield from ((k, v) for k, v in list(table.items()) if issubclass(type(v), torch.Tensor))
+
+
+def _is_private(tensor: torch.Tensor) -> bool:
+    storage = storage_of(tensor)
+    if storage is not None:
+        return _native.buffer_at(storage.data_ptr()) is None
+    with torch._C.DisableTorchFunctionSubclass():
+        return not tensor.is_meta and tensor.numel() > 0
+
+
+def _sources(tensor: torch.Tensor) -> list[Dependants]:
+    """Of the sets that it lies in, or was computed from."""
+    storage = storage_of(tensor)
+    if storage is None:
+        return []
+    inside = getattr(getattr(_native.buffer_at(storage.data_ptr()), "set", None), "notes", None)
+    return [inside] if inside else [each for each in list(_all) if each.has_copy(storage)]
+
+
+def _note_copy(tensor: torch.Tensor, sources: list[Dependants]) -> None:
+    storage = storage_of(tensor)
+    for source in sources:
+        if isinstance(tensor, Parameter):
+            source.parameters[tensor] = None
+        if storage is not None and _is_private(tensor):
+            source.copies[storage] = None
+
+
+def untraced(thing: Any) -> Any:
+    if type(thing) in (tuple, list):
+        return type(thing)(map(untraced, thing))
+    if type(thing) is not Traced:
+        return thing
+    with torch._C.DisableTorchFunctionSubclass():
+        if thing.grad_fn:
+            return thing.as_subclass(torch.Tensor)
+        return thing.detach().requires_grad_(thing.requires_grad)
+
+
+class Traced(torch.Tensor):
+    """A set's tensor that no module has taken yet, or one that was computed from such."""
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if all(kind in (Traced, torch.Tensor) for kind in types):
+            with torch._C.DisableTorchFunctionSubclass():
+                result = func(*args, **kwargs)
+        else:
+            result = func(*untraced(args), **{k: untraced(v) for k, v in kwargs.items()})
+        if not _is_compiling():
+            with torch._C.DisableTorchFunctionSubclass():
+                _follow(getattr(func, "__name__", ""), args, kwargs, result)
+        return result
+
+    @property
+    def _is_param(self) -> bool:
+        return False
+
+    @_is_param.setter
+    def _is_param(self, value: bool) -> None:
+        """Parameter(tensor) keeps a subclass and sets this. Give it the class that it was called for."""
+        self.__class__ = sys._getframe(1).f_locals.get("cls", Parameter)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return untraced(self).__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        copy = untraced(self).__deepcopy__(memo)
+        _follow("deepcopy", (self,), {}, copy)
+        return copy
+
+    def __format__(self, specification: str) -> str:
+        return format(untraced(self), specification)
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return repr(untraced(self))
+
+
+def _follow(name: str, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+    target = args[0] if name in _WRITERS else kwargs.get("out")
+    outputs = list(tensors_in(result))
+    if (target is None and not outputs) or name.startswith("new") or name.endswith("_like"):
+        return
+    inputs = list(tensors_in((args, kwargs)))
+    traced = [tensor for tensor in inputs if type(tensor) is Traced]
+    sources = [source for tensor in traced for source in _sources(tensor)]
+    for tensor in tensors_in(target):
+        _note_copy(tensor, sources)
+    for output in outputs:
+        # A product with other data has another shape as a rule, and is no weight.
+        is_weight = len(traced) == len(inputs) or any(output.shape == t.shape for t in traced)
+        if is_weight and type(output) is torch.Tensor and all(output is not t for t in inputs):
+            _note_copy(output, sources)
+            output.__class__ = Traced
+
+
+def _on_registration(module: Module, name: str, tensor: torch.Tensor | None) -> None:
+    if tensor is None or _is_compiling():
+        return
+    for source in _sources(tensor):
+        source.slots.setdefault(module, set()).add(name)
+    if type(tensor) is Traced:
+        tensor.__class__ = torch.Tensor  # type: ignore[assignment]
+
+
+@functools.cache
+def _watch_modules() -> None:
+    torch.nn.modules.module.register_module_parameter_registration_hook(_on_registration)
+    torch.nn.modules.module.register_module_buffer_registration_hook(_on_registration)

@@ -1,0 +1,113 @@
+# SPDX-License-Identifier: MIT
+"""What multiprocessing does otherwise than pickle.
+
+Tensors in shmd stay there, where PyTorch would move the sender's to memory of its own. And what
+cannot be imported raises when it is used, because a pool loses a task that raises as it is loaded.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import sys
+import weakref
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+from . import _native, _transfer
+from ._errors import DaemonTimeoutError, Error, ForkedError
+from ._memory import Buffer, Entry, entry_in
+
+
+class Parcel:
+    """Arrives as the buffer. A pickle has one for all the entries and tensors in a buffer."""
+
+    def __init__(self, buffer: Buffer) -> None:
+        self.buffer = buffer
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        buffer = self.buffer
+        try:
+            ticket = buffer._send()
+        except ForkedError:
+            own = _transfer.import_inherited(buffer)
+            if own is None:
+                raise
+            ticket = _transfer.send(own, buffer.no_map)
+        return _receive, (buffer.size, ticket)
+
+
+# A pickler keeps what it has seen alive, and writes it once.
+_parcels: weakref.WeakValueDictionary[object, Parcel] = weakref.WeakValueDictionary()
+
+
+def _parcel(buffer: Buffer) -> Parcel:
+    key = buffer._daemon, buffer.id, _native.buffer_info(buffer._handle)[3]
+    return _parcels.setdefault(key, Parcel(buffer))
+
+
+def _receive(size: int, ticket: tuple[Any, ...]) -> Buffer:
+    try:
+        return _transfer.receive(*ticket)
+    except Error as error:
+        sentence = f"the memory that was sent could not be imported: {error.strerror}"
+        return Buffer(_native.failed_buffer(error.errno or errno.EIO, sentence), size)
+
+
+def _entry_around(storage: Any) -> tuple[Any, ...] | None:
+    buffer = Buffer._at(storage.data_ptr()) if storage is not None else None
+    if buffer is None:
+        return None
+    return _parcel(buffer), storage.data_ptr() - buffer.address, storage.nbytes()
+
+
+def _reduce_torch(thing: Any) -> Any:
+    from . import _copies, _tensors
+
+    if isinstance(thing, sys.modules["torch"].UntypedStorage):
+        place = _entry_around(thing)
+        return (_tensors.rebuild_storage, place) if place else NotImplemented
+    # Any other kind of tensor pickles its parts, which come back here.
+    place = _entry_around(_copies.storage_of(thing)) if _tensors.is_simple(thing) else None
+    if place:
+        return _tensors.rebuild, (*place, _tensors.describe(thing))
+    if type(thing) is _copies.Traced:
+        return _tensors.unchanged, (_copies.untraced(thing),)
+    return NotImplemented
+
+
+_previous = getattr(ForkingPickler, "reducer_override", None)
+
+
+def _reduce(pickler: ForkingPickler, thing: Any) -> Any:
+    reduced: Any = NotImplemented
+    torch = sys.modules.get("torch")
+    if isinstance(thing, Buffer):
+        reduced = _receive, (thing.size, thing._send())
+    elif isinstance(thing, Entry):
+        reduced = entry_in, (_parcel(thing.buffer), thing.key, thing.offset, thing.size, thing.meta)
+    elif torch and hasattr(torch, "nn") and isinstance(thing, (torch.Tensor, torch.UntypedStorage)):
+        reduced = _reduce_torch(thing)
+    return _previous(pickler, thing) if reduced is NotImplemented and _previous else reduced
+
+
+def _before_fork() -> None:
+    """A data loader's workers send back the tensors that they inherited."""
+    if not hasattr(sys.modules.get("torch"), "nn"):
+        return
+    # An import that a queue's thread is in the middle of would stay locked in the child.
+    if f"{__package__}._copies" in sys.modules:
+        from . import _tensors  # noqa: F401
+    for buffer in [Buffer(h) for h in _native.inheritable_buffers()[: _transfer.TOKENS_MAX]]:
+        with contextlib.suppress(Error):
+            try:
+                _transfer.prepare_for_child(buffer)
+            except DaemonTimeoutError:
+                return
+
+
+def install() -> None:
+    """The override comes before the reducers that PyTorch registers, whenever it does so."""
+    ForkingPickler.reducer_override = _reduce  # type: ignore[assignment]
+    os.register_at_fork(before=_before_fork, after_in_child=_parcels.clear)
