@@ -43,21 +43,23 @@ void workshop_wait(struct workshop *workshop, uint64_t deadline) {
         finish_jobs(workshop);
 }
 
-static void dequeue(struct worker *worker, struct job *job) {
+static void retire(struct worker *worker, struct job *job) {
         struct job *next = LIST_FIRST(&job->behind, struct job, link);
 
-        list_remove(&job->link);
+        list_append(&worker->workshop->done, &job->link);
         if (next) {
                 list_append(&worker->queue, &next->link);
                 list_splice(&next->behind, &job->behind);
+        } else {
+                worker->n_users--;
         }
 }
 
-static struct list *queue_for(struct worker *worker, uint32_t uid) {
-        LIST_FOREACH (struct job, first, &worker->queue, link)
-                if (first->uid == uid)
-                        return &first->behind;
-        return &worker->queue;
+static struct job *find_user(struct list *jobs, uint32_t uid) {
+        LIST_FOREACH (struct job, job, jobs, link)
+                if (job->uid == uid)
+                        return job;
+        return NULL;
 }
 
 static void *work(void *userdata) {
@@ -70,13 +72,13 @@ static void *work(void *userdata) {
                 pthread_mutex_lock(&workshop->lock);
                 while (!(job = LIST_FIRST(&worker->queue, struct job, link)))
                         pthread_cond_wait(&worker->wake, &workshop->lock);
-                dequeue(worker, job);
+                list_append(&worker->running, &job->link);
                 pthread_mutex_unlock(&workshop->lock);
 
                 job->run(job);
 
                 pthread_mutex_lock(&workshop->lock);
-                list_append(&workshop->done, &job->link);
+                retire(worker, job);
                 pthread_mutex_unlock(&workshop->lock);
                 eventfd_write(workshop->wake_fd, 1);
         }
@@ -84,30 +86,41 @@ static void *work(void *userdata) {
 }
 
 void worker_init(struct worker *worker, struct workshop *workshop) {
-        *worker = (struct worker){ .workshop = workshop };
+        *worker = (struct worker){ .workshop = workshop, .max_threads = 1 };
         pthread_cond_init(&worker->wake, NULL);
         list_init(&worker->queue);
+        list_init(&worker->running);
 }
 
-int worker_start(struct worker *worker) {
+static int add_thread(struct worker *worker) {
         pthread_t thread;
-        int r;
+        int r = pthread_create(&thread, NULL, work, worker);
 
-        if (worker->started)
-                return 0;
-        r = pthread_create(&thread, NULL, work, worker);
         if (r != 0)
                 return -r;
         pthread_detach(thread);
-        worker->started = true;
+        worker->n_threads++;
         return 0;
 }
 
+int worker_start(struct worker *worker) {
+        return worker->n_threads > 0 ? 0 : add_thread(worker);
+}
+
 void worker_submit(struct worker *worker, struct job *job) {
+        struct job *first;
+        size_t n_users;
+
         list_init(&job->link);
         list_init(&job->behind);
         pthread_mutex_lock(&worker->workshop->lock);
-        list_append(queue_for(worker, job->uid), &job->link);
+        first = find_user(&worker->running, job->uid) ?: find_user(&worker->queue, job->uid);
+        list_append(first ? &first->behind : &worker->queue, &job->link);
+        n_users = worker->n_users += !first;
         pthread_mutex_unlock(&worker->workshop->lock);
         pthread_cond_signal(&worker->wake);
+
+        /* If this fails, the job waits for one of the others. */
+        if (worker->n_threads < min_u64(n_users, worker->max_threads))
+                add_thread(worker);
 }

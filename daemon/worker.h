@@ -11,7 +11,7 @@
 struct job {
         struct list link;
         uint32_t uid;                    /* whom it is for */
-        struct list behind;              /* that user's later jobs, while this one is queued */
+        struct list behind;              /* that user's later jobs, until this one has run */
         void (*run)(struct job *job);    /* on the worker */
         void (*finish)(struct job *job); /* afterwards, on the event loop */
 };
@@ -24,13 +24,15 @@ struct workshop {
         sd_event_source *source;
 };
 
-/* Runs one job for each user in turn, and each user's in order. The thread starts with the first,
- * and lasts as long as the process. */
+/* Runs one job for each user in turn, and each user's in order. Threads start when they are needed,
+ * and last as long as the process. */
 struct worker {
         struct workshop *workshop;
         pthread_cond_t wake;
-        struct list queue; /* the first job of each user */
-        bool started;
+        struct list queue, running; /* the first job of each user */
+        size_t n_users;             /* in both */
+        size_t n_threads;
+        size_t max_threads; /* 1, unless its owner lets several users' jobs run at once */
 };
 
 int workshop_init(struct workshop *workshop, sd_event *event);

@@ -9,6 +9,8 @@
 #include "base/text.h"
 #include "daemon/keeper/keeper.h"
 
+#define HOST_THREADS_MAX 64
+
 void device_announce(struct kept_device *device) {
         struct keeper_device record = { .name = device->name, .state = device->state };
         struct packet *packet = link_event(device->keeper, KEEPER_DEVICE);
@@ -101,6 +103,11 @@ static int add_device(struct keeper *keeper, struct hal_name name, struct error 
         hal_name_format(name, device->name);
         for (size_t i = 0; i < N_LANES; i++)
                 worker_init(&device->workers[i], &keeper->workshop);
+        /* A client can hold the lock of its segment's file for as long as it likes. */
+        if (name.kind == HAL_KIND_HOST) {
+                device->workers[LANE_SMALL].max_threads = HOST_THREADS_MAX;
+                device->workers[LANE_LARGE].max_threads = HOST_THREADS_MAX;
+        }
         list_init(&device->link);
         list_append(&keeper->devices, &device->link);
 

@@ -68,6 +68,7 @@ static int request_create(struct keeper *keeper, const struct ticket *ticket, st
 
         *segment = (struct kept_segment){ .node.key = request.segment,
                                           .device = device,
+                                          .uid = request.uid,
                                           .target = { .owner = device->owner,
                                                       .segment_size = request.size,
                                                       .canary = request.canary } };

@@ -125,6 +125,9 @@ void task_submit(struct task *task) {
                 task->segment->n_tasks++;
                 task->segment->n_clears += task->ticket.type == KEEPER_CLEAR;
         }
+        /* Whoever asked, only the segment's own user is to wait for its writers. */
+        if (task->segment && task->worker->max_threads > 1)
+                task->job.uid = task->segment->uid;
         worker_submit(task->worker, &task->job);
 }
 

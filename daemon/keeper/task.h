@@ -10,6 +10,7 @@ struct kept_segment {
         struct tree_node node;
         struct kept_device *device;
         struct canary_target target; /* its segment is NULL until creation has succeeded */
+        uint32_t uid;                /* whose allocation caused it */
         unsigned n_tasks, n_clears;  /* on a worker */
         struct task *destroying;     /* runs when the others have finished */
 };

@@ -6,6 +6,7 @@ tests_isolation_test_isolation_SOURCES = \
 	tests/isolation/bookkeeping.c \
 	tests/isolation/descriptors.c \
 	tests/isolation/fairness.c \
+	tests/isolation/file-lock.c \
 	tests/isolation/host-pages.c \
 	tests/isolation/identity.c \
 	tests/isolation/limits.c \
