@@ -22,7 +22,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from . import _native
 
 # These write one tensor into their first argument.
-_WRITERS = frozenset(("copy_", "__setitem__", "__set__", "set_", "index_copy_", "module_load"))
+_WRITERS = frozenset(("copy_", "__setitem__", "__set__", "set_", "index_copy_"))
 _is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
 
 
@@ -138,7 +138,9 @@ class Traced(torch.Tensor):
                 result = func(*args, **kwargs)
         else:
             result = func(*untraced(args), **{k: untraced(v) for k, v in kwargs.items()})
-        if not _is_compiling():
+        if _is_compiling():
+            _admit_to_compiled_graphs()
+        else:
             with torch._C.DisableTorchFunctionSubclass():
                 _follow(getattr(func, "__name__", ""), args, kwargs, result)
         return result
@@ -149,8 +151,11 @@ class Traced(torch.Tensor):
 
     @_is_param.setter
     def _is_param(self, value: bool) -> None:
-        """Parameter(tensor) keeps a subclass and sets this. Give it the class that it was called for."""
+        """Parameter(tensor) keeps a subclass and sets this. It gets the class that was called."""
         self.__class__ = sys._getframe(1).f_locals.get("cls", Parameter)
+        # Some loaders go past the hooks. A tensor with a weak reference cannot be swapped.
+        if not getattr(torch.__future__, "get_swap_module_params_on_conversion", bool)():
+            _note_copy(self, _sources(self))
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return untraced(self).__reduce_ex__(protocol)
@@ -165,6 +170,17 @@ class Traced(torch.Tensor):
 
     def __repr__(self) -> str:  # type: ignore[override]
         return repr(untraced(self))
+
+
+def _admit_to_compiled_graphs() -> None:
+    """In PyTorch 2.13, a compiled graph's first run refuses every subclass that is not listed."""
+    checker: Any = sys.modules.get("torch._functorch._aot_autograd.runtime_wrappers")
+    if Traced not in getattr(checker, "HANDLED_TYPES", (Traced,)):
+        checker.HANDLED_TYPES += (Traced,)
+
+
+# torch.compiler.assume_constant_result(), which has it run and not traced, but is slow to import.
+vars(_admit_to_compiled_graphs)["_dynamo_marked_constant"] = True
 
 
 def _follow(name: str, args: Any, kwargs: dict[str, Any], result: Any) -> None:
@@ -190,6 +206,7 @@ def _on_registration(module: Module, name: str, tensor: torch.Tensor | None) -> 
         return
     for source in _sources(tensor):
         source.slots.setdefault(module, set()).add(name)
+        source.parameters.pop(tensor, None)
     if type(tensor) is Traced:
         tensor.__class__ = torch.Tensor  # type: ignore[assignment]
 

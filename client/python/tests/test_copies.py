@@ -78,6 +78,7 @@ COPIERS = {
     "merged": lambda t: holder(w=nn.Parameter(t["0.weight"] + torch.zeros(4, 4))),
     "attribute": lambda t: holder(w=t["0.weight"].T.contiguous()),
     "past the hooks": lambda t: past_the_hooks(t["0.weight"].half()),
+    "past the hooks, then cast": lambda t: past_the_hooks(t["0.weight"]).half(),
 }
 
 
@@ -167,6 +168,15 @@ def test_a_traced_tensor_behaves_as_a_plain_one(weights):
         assert use(traced) == use(plain)
 
 
+def test_parameters_can_still_be_swapped(weights):
+    torch.__future__.set_swap_module_params_on_conversion(True)
+    try:
+        models = assigned(state_dict(weights)), copied(state_dict(weights))
+        assert [values_in(model.double()) for model in models] == [{1}, {1}]
+    finally:
+        torch.__future__.set_swap_module_params_on_conversion(False)
+
+
 def test_compiling_is_not_disturbed(weights):
     class Counter(nn.Module):
         def __init__(self):
@@ -177,7 +187,7 @@ def test_compiling_is_not_disturbed(weights):
             self.total = self.total + x @ w
             return self.total
 
-    step = torch.compile(Counter(), backend="eager", fullgraph=True)
+    step = torch.compile(Counter(), backend="aot_eager", fullgraph=True)
     assert step(torch.ones(4), state_dict(weights)["0.weight"]).tolist() == [4] * 4
 
 
