@@ -62,6 +62,9 @@ struct hal_owner {
         const struct hal_key *keys;
         size_t n_keys;
 
+        /* Sets the variables that the driver reads. Called once, and unlike the rest before there
+         * are threads. NULL if there are none. */
+        int (*set_environment)(const struct hal_settings *settings, struct error *error);
         /* Loads the driver and returns how many machine-wide numbers it stored. -ENOENT means that
          * the driver is not installed, which is nobody's fault. Called once. */
         int (*enumerate)(const struct hal_settings *settings, unsigned ret[HAL_DEVICES_MAX],

@@ -26,10 +26,7 @@ void device_announce(struct kept_device *device) {
                         record.info.memory_limit = cgroup_own_memory().limit;
                 /* The front end's sandbox hides /dev from it. */
                 record.node.path = device->config.node ?: device->info.node;
-                /* One that was named but is missing admits nobody, since it may be a typing error.
-                 */
-                if ((*record.node.path && stat(record.node.path, &node) == 0) ||
-                    device->config.node)
+                if (*record.node.path && stat(record.node.path, &node) == 0)
                         record.node = (struct keeper_node){ .exists = true,
                                                             .uid = node.st_uid,
                                                             .gid = node.st_gid,
@@ -141,6 +138,14 @@ static void finish_enumerate(struct job *job) {
 }
 
 int devices_discover(struct keeper *keeper, struct error *error) {
+        for (size_t i = 0; i < HAL_N_KINDS; i++) {
+                struct device_config config = config_for_kind(keeper->config, i);
+
+                if (hal_owner(i)->set_environment &&
+                    hal_owner(i)->set_environment(&config.settings, error) < 0)
+                        return error->code;
+        }
+
         for (size_t i = 0; i < HAL_N_KINDS; i++) {
                 struct kept_kind *kind = &keeper->kinds[i];
                 int r;

@@ -173,9 +173,15 @@ int device_check_node(const struct model *model, const struct device *device,
                       const struct session *session, struct error *error) {
         const struct identity *identity = &session->identity;
 
-        if (device->open_to_all || !device->node_file.exists || identity->uid == 0 ||
-            session_is_administrator(model, session) ||
-            identity_permissions(identity, device->node_file.uid, device->node_file.gid,
+        if (device->open_to_all || !*device->node_file.path || identity->uid == 0 ||
+            session_is_administrator(model, session))
+                return 0;
+        if (!device->node_file.exists)
+                return fail(error, -EACCES,
+                            "%s does not exist, so only administrators may use %s: reload shmd "
+                            "once it is there, or set DeviceNode= or UserAccess=all",
+                            device->node_file.path, device->name);
+        if (identity_permissions(identity, device->node_file.uid, device->node_file.gid,
                                  device->node_file.mode) == (MAY_READ | MAY_WRITE))
                 return 0;
         return fail(error, -EACCES,

@@ -22,20 +22,22 @@ enum {
         ASCEND_SIDE_DEVICE = 1,
         ASCEND_PAGE_HUGE = 1,
         ASCEND_MEMORY_HBM = 0,
+        ASCEND_MEMORY_DDR = 1,
         ASCEND_MODULE_APPLICATION = 33, /* the account that the driver books memory to */
         ASCEND_HANDLE_LOCAL = 0,
         ASCEND_HANDLE_FABRIC = 1,
         ASCEND_GRANULARITY_MINIMUM = 0,
+        ASCEND_INFO_DDR = 1,
         ASCEND_INFO_HBM = 2,
         ASCEND_VMM_NO_WHITELIST = 0, /* an attribute of a shareable handle */
         ASCEND_IPC_NO_WHITELIST = 1, /* an attribute of an IPC name */
         ASCEND_ATTRIBUTE_ON = 1,
 };
 
-/* halMemAlloc()'s flags: device memory, HBM, huge pages. The logical id goes in the low bits. */
-#define ASCEND_ALLOC_FLAGS                                           \
-        (UINT64_C(1) << 10 | UINT64_C(1) << 14 | UINT64_C(1) << 17 | \
-         (uint64_t)ASCEND_MODULE_APPLICATION << 56)
+/* halMemAlloc()'s flags: device memory, huge pages. The logical id goes in the low bits. */
+#define ASCEND_ALLOC_FLAGS \
+        (UINT64_C(1) << 10 | UINT64_C(1) << 17 | (uint64_t)ASCEND_MODULE_APPLICATION << 56)
+#define ASCEND_ALLOC_HBM (UINT64_C(1) << 14) /* otherwise DDR */
 
 /* X(the vendor's name, value, errno). The HAL's and the runtime's codes do not overlap. A refused
  * argument is EIO, as the arguments are ours and not the user's. */

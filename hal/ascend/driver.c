@@ -168,6 +168,10 @@ bool ascend_soc_is_before_950(const char *soc) {
                (starts_with(soc, "Ascend910") && !starts_with(soc, "Ascend910_"));
 }
 
+bool ascend_soc_has_ddr(const char *soc) {
+        return starts_with(soc, "Ascend310");
+}
+
 int ascend_clear(void *address, uint64_t size, struct error *error) {
         return ASCEND_CALL(error, drvMemsetD8, (uintptr_t)address, size, 0, size);
 }

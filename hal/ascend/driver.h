@@ -32,6 +32,7 @@ int ascend_check(const char *function, int32_t status, struct error *error);
 
 /* Whether @soc has the memory manager of 910B, 910C and older chips, and not that of 950. */
 bool ascend_soc_is_before_950(const char *soc);
+bool ascend_soc_has_ddr(const char *soc);
 
 /* These wait for the device, and work on own and on imported memory. */
 int ascend_clear(void *address, uint64_t size, struct error *error);

@@ -56,7 +56,8 @@ static int legacy_allocate(struct ascend_segment *segment, struct error *error) 
         int r;
 
         r = ASCEND_CALL(error, halMemAlloc, &address, segment->ticket.size,
-                        ASCEND_ALLOC_FLAGS | segment->device->ids.logical);
+                        ASCEND_ALLOC_FLAGS | (segment->device->has_ddr ? 0 : ASCEND_ALLOC_HBM) |
+                                segment->device->ids.logical);
         if (r < 0)
                 return r;
         segment->address = address;

@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "hal/ascend/driver.h"
+#include "hal/ascend/search.h"
 #include "hal/ascend/segment.h"
 #include "hal/ascend/version.h"
 #include "hal/owner.h"
@@ -174,7 +175,8 @@ static int device_get_memory(const struct ascend_device *device, uint64_t *ret_t
         struct ascend_memory_info memory = {};
         int r;
 
-        r = ASCEND_CALL(error, halMemGetInfo, device->ids.logical, ASCEND_INFO_HBM, &memory);
+        r = ASCEND_CALL(error, halMemGetInfo, device->ids.logical,
+                        device->has_ddr ? ASCEND_INFO_DDR : ASCEND_INFO_HBM, &memory);
         if (r < 0)
                 return r;
         *ret_total = add_saturating(memory.total, memory.huge_total);
@@ -196,6 +198,20 @@ static int check_pid_namespace(struct error *error) {
                             "the device map any segment",
                             getpid(), host_pid);
         return 0;
+}
+
+/* The runtime looks there for the packages that it sends to a card. */
+static int ascend_set_environment(const struct hal_settings *settings, struct error *error) {
+        CLEANUP(ascend_search_deinit) struct ascend_search search = {};
+        char home[PATH_MAX];
+        int r;
+
+        if (!text_is_empty(getenv("ASCEND_HOME_PATH")))
+                return 0;
+        r = ascend_search_init(&search, settings->values[KEY_LIBRARY_DIRECTORY], error);
+        if (r < 0 || !ascend_search_home(&search, home))
+                return r;
+        return setenv("ASCEND_HOME_PATH", home, 1) < 0 ? fail_oom(error) : 0;
 }
 
 static int ascend_enumerate(const struct hal_settings *settings, unsigned ret[HAL_DEVICES_MAX],
@@ -262,8 +278,10 @@ static int ascend_open(const struct hal_settings *settings, unsigned number,
         text_copy(info.model, sizeof(info.model), soc);
         text_sanitize(info.model);
         device->before_950 = ascend_soc_is_before_950(soc);
+        device->has_ddr = ascend_soc_has_ddr(soc);
         ascend_describe_driver(ascend_hal_path(), info.driver);
-        snprintf(info.node, sizeof(info.node), "/dev/davinci%u", number);
+        snprintf(info.node, sizeof(info.node), "/dev/davinci%u",
+                 device->before_950 ? number : device->ids.logical);
 
         r = device_get_memory(device, &info.total, &n_free, error);
         if (r < 0)
@@ -381,6 +399,7 @@ static int ascend_segment_write(struct hal_segment *segment, uint64_t offset, co
 const struct hal_owner hal_ascend_owner = {
         .keys = keys,
         .n_keys = ARRAY_SIZE(keys),
+        .set_environment = ascend_set_environment,
         .enumerate = ascend_enumerate,
         .open = ascend_open,
         .get_free = ascend_get_free,

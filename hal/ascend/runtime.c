@@ -118,7 +118,7 @@ int ascend_ids_from_physical(unsigned physical, struct ascend_ids *ret, struct e
         if (ASCEND_CALL(error, drvDeviceGetIndexByPhyId, physical, &ids.logical) < 0)
                 return fail(error, -ENODEV,
                             "this process cannot see ascend:%u: %s; a container needs "
-                            "/dev/davinci%u",
+                            "/dev/davinci%u, or on the 950 the node with the host's logical id",
                             physical, error->text, physical);
         if (ids.logical >= LOGICAL_IDS_MAX)
                 return fail(error, -ENODEV, "ascend:%u has logical id %u, and shmd handles %d",

@@ -82,6 +82,33 @@ static bool find_in(const char *folder, const char *suffix, const char *name, ch
                access(ret, F_OK) == 0;
 }
 
+/* Cuts off the last part of @path if that ends in @ending. */
+static bool cut_last_part(char *path, const char *ending) {
+        char *slash = strrchr(path, '/');
+        size_t length = slash ? strlen(slash) : 0;
+
+        if (!slash || length < strlen(ending) ||
+            strcmp(slash + length - strlen(ending), ending) != 0)
+                return false;
+        while (slash > path && slash[-1] == '/')
+                slash--;
+        *slash = '\0';
+        return true;
+}
+
+/* Its lib64 is a link to ARCHITECTURE-linux/lib64, and either may be on the path. */
+bool ascend_search_home(const struct ascend_search *search, char ret[PATH_MAX]) {
+        for (size_t i = 0; i < search->n_folders; i++) {
+                if (!find_in(search->folders[i], "", "libascendcl.so", ret))
+                        continue;
+                if (!cut_last_part(ret, "/libascendcl.so") || !cut_last_part(ret, "/lib64"))
+                        return false;
+                cut_last_part(ret, "-linux");
+                return true;
+        }
+        return false;
+}
+
 static bool find_dependency(const struct ascend_search *search, const char *dependant,
                             const char *name, char ret[PATH_MAX]) {
         char folder[PATH_MAX];

@@ -3,6 +3,8 @@
 
 /* Finds the vendor's libraries in a process that has not sourced set_env.sh. */
 
+#include <limits.h>
+
 #include "base/error.h"
 
 #define ASCEND_INSTALL_PREFIX "/usr/local/Ascend"
@@ -23,6 +25,9 @@ struct ascend_library {
 /* @configured may be NULL, and must outlive @search. */
 int ascend_search_init(struct ascend_search *search, const char *configured, struct error *error);
 void ascend_search_deinit(struct ascend_search *search);
+
+/* The folder of the CANN whose runtime would be loaded, if that is laid out as installed. */
+bool ascend_search_home(const struct ascend_search *search, char ret[PATH_MAX]);
 
 /* Loads @name and what it depends on, for good. A copy that the process already has wins.
  * -ENOENT if it is nowhere, and -ENODEV if it is there but does not load. */

@@ -13,6 +13,7 @@ struct ascend_device {
         struct ascend_ids ids;
         enum ascend_route route;
         bool before_950;
+        bool has_ddr; /* and no HBM. Only the runtime would turn one request into the other. */
         bool no_whitelist;
         struct error fabric_refusal;             /* its code is 0 if fabric segments can be made */
         _Atomic(struct ascend_segment *) parked; /* destroyed in name, but still in use */

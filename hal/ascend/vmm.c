@@ -16,7 +16,7 @@ static struct ascend_properties properties_of(const struct ascend_device *device
                 .device = device->ids.logical,
                 .module = ASCEND_MODULE_APPLICATION,
                 .page_type = ASCEND_PAGE_HUGE,
-                .memory_type = ASCEND_MEMORY_HBM,
+                .memory_type = device->has_ddr ? ASCEND_MEMORY_DDR : ASCEND_MEMORY_HBM,
         };
 }
 

@@ -18,11 +18,13 @@
         X(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 102)         \
         X(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, 103) \
         X(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, 110)     \
+        X(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED, 128)                \
         X(CU_DEVICE_ATTRIBUTE_MPS_ENABLED, 133)                                 \
         X(CU_COMPUTEMODE_DEFAULT, 0)                                            \
         X(CU_COMPUTEMODE_EXCLUSIVE_PROCESS, 3)                                  \
         X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)                                     \
         X(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 1)                          \
+        X(CU_MEM_HANDLE_TYPE_FABRIC, 8)                                         \
         X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                                       \
         X(CU_MEM_ALLOC_GRANULARITY_MINIMUM, 0)                                  \
         X(CU_MEM_ACCESS_FLAGS_PROT_READ, 1)                                     \
@@ -75,6 +77,11 @@ struct cuda_stream;
 /* CUuuid */
 struct cuda_uuid {
         uint8_t bytes[16];
+};
+
+/* CUmemFabricHandle */
+struct cuda_fabric_handle {
+        uint8_t bytes[64];
 };
 
 /* CUmemAllocationProp */

@@ -12,6 +12,7 @@ static int card_identify(struct cuda_card *card, int ordinal, struct error *erro
         struct cuda_uuid uuid;
         int r;
 
+        card->pins_context = true;
         r = CUDA_CALL(error, cuDeviceGet, &card->device, ordinal);
         if (r >= 0)
                 r = CUDA_CALL(error, cuDeviceGetUuid_v2, &uuid, card->device);
@@ -158,8 +159,8 @@ void cuda_visit_end(struct cuda_visit *visit) {
                 cuda_api()->cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
         if (visit->pushed)
                 cuda_api()->cuCtxPopCurrent_v2(&context);
-        /* One reference is never given back, since the last release destroys the context. */
-        if (visit->card && atomic_exchange(&visit->card->keeps_context, true))
+        /* The last release destroys the context. */
+        if (visit->card && !atomic_exchange(&visit->card->pins_context, false))
                 cuda_api()->cuDevicePrimaryCtxRelease_v2(visit->card->device);
         *visit = (struct cuda_visit){};
 }

@@ -12,7 +12,7 @@
 struct cuda_card {
         int device;
         char identity[HAL_IDENTITY_MAX]; /* its UUID, as nvidia-smi prints it */
-        atomic_bool keeps_context;
+        atomic_bool pins_context;        /* the next visit is to keep its reference for good */
         _Atomic(struct cuda_stream *) capturing; /* when it was last asked; or NULL */
 };
 
@@ -40,7 +40,7 @@ struct cuda_visit {
 
 #define CUDA_VISIT(name) CLEANUP(cuda_visit_end) struct cuda_visit name = {}
 
-/* The first visit makes the context if need be, and it stays for the life of the process. */
+/* Makes the context if need be. By default, it then stays for the life of the process. */
 int cuda_visit_begin(struct cuda_visit *visit, struct cuda_card *card, struct error *error);
 /* Leaves the thread as it was. Also for a visit that failed to begin. */
 void cuda_visit_end(struct cuda_visit *visit);

@@ -3,11 +3,13 @@
 /*
  * The keeper's half: numbers the cards, and creates and exports their memory.
  *
- * A context takes hundreds of MiB of a card, so a card gets none until its first segment.
+ * A context takes hundreds of MiB of a card, so a card has one only while it has segments. Creating
+ * them needs none, but clearing them and their canaries do.
  */
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/random.h>
 
 #include "base/text.h"
@@ -16,7 +18,15 @@
 #include "hal/cuda/ticket.h"
 #include "hal/owner.h"
 
-#define BUFFER_ALIGNMENT 512 /* as in PyTorch's allocator; cudaMalloc() promises 256 */
+#define FABRIC_VERSION_MIN 12040 /* older drivers may not know the attribute */
+
+enum {
+        KEY_MPS,
+};
+
+static const struct hal_key keys[] = {
+        [KEY_MPS] = { "MPS", HAL_KEY_BOOLEAN, .whole_kind = true },
+};
 
 struct device {
         struct cuda_card *card;
@@ -24,12 +34,15 @@ struct device {
         uint64_t granularity;
         struct cuda_properties properties;
         struct cuda_monitor monitor;
+        bool has_fabric;
 };
 
 struct segment {
         const struct device *device;
         struct cuda_region region;
         int fd; /* holds the memory too, as does every copy of it */
+        bool holds_context, is_fabric;
+        struct cuda_fabric_handle fabric;
 };
 
 /* By machine-wide number. Written once, before any device is opened. */
@@ -58,6 +71,14 @@ static int slot_compare(const void *a, const void *b) {
         if (x->pci_address != y->pci_address)
                 return x->pci_address < y->pci_address ? -1 : 1;
         return x->card->device - y->card->device;
+}
+
+/* An MPS server serves one user at a time, so the keeper would lock all others out for good. A
+ * process that finds no pipes there runs without it. */
+static int cuda_set_environment(const struct hal_settings *settings, struct error *error) {
+        if (settings->values[KEY_MPS] && strcmp(settings->values[KEY_MPS], "yes") == 0)
+                return 0;
+        return setenv("CUDA_MPS_PIPE_DIRECTORY", "/dev/null", 1) < 0 ? fail_oom(error) : 0;
 }
 
 /* If one card cannot say where it is, the others' numbers are unknown too. */
@@ -100,7 +121,9 @@ static int check_compute_mode(const struct device *device, struct error *error) 
                 return 0;
         return fail(error, -EBUSY,
                     "the compute mode of cuda:%u does not let the keeper and a client both use it; "
-                    "run nvidia-smi -i %s -c DEFAULT, then stop shmd and start it again",
+                    "run nvidia-smi -i %s -c DEFAULT, or set MPS=yes if MPS serves it, then stop "
+                    "shmd and "
+                    "start it again",
                     device->number, device->card->identity);
 }
 
@@ -141,11 +164,35 @@ static int device_choose_properties(struct device *device, struct error *error) 
         return 0;
 }
 
-static int device_describe(const struct device *device, struct hal_device_info *ret,
+static int create_physical(const struct device *device, uint64_t size, bool fabric,
+                           cuda_physical *ret, struct error *error) {
+        struct cuda_properties properties = device->properties;
+
+        if (fabric)
+                properties.handle_types |= CUDA_CU_MEM_HANDLE_TYPE_FABRIC;
+        return CUDA_CALL(error, cuMemCreate, ret, size, &properties, 0);
+}
+
+/* A card that supports fabric handles still refuses them to a process without an IMEX channel. */
+static int device_try_fabric(struct device *device, int version, struct error *error) {
+        cuda_physical physical;
+        int r, supported = 0;
+
+        if (version < FABRIC_VERSION_MIN)
+                return 0;
+        r = GET_ATTRIBUTE(device->card, HANDLE_TYPE_FABRIC_SUPPORTED, &supported, error);
+        if (r < 0 || !supported)
+                return r;
+        r = create_physical(device, device->granularity, true, &physical, error);
+        device->has_fabric = r >= 0 || r == -ENOMEM;
+        return r < 0 ? 0 : CUDA_CALL(error, cuMemRelease, physical);
+}
+
+static int device_describe(struct device *device, struct hal_device_info *ret,
                            struct error *error) {
         struct hal_device_info info = {
                 .granularity = device->granularity,
-                .alignment = BUFFER_ALIGNMENT,
+                .alignment = HAL_CARD_ALIGNMENT,
                 .features = HAL_GUARDS_FAULT | HAL_KEEPS_ADDRESSES | HAL_MAPPINGS_PIN |
                             HAL_MAPS_READ_ONLY,
                 .route = "vmm",
@@ -155,10 +202,15 @@ static int device_describe(const struct device *device, struct hal_device_info *
 
         r = CUDA_CALL(error, cuDeviceGetName, info.model, sizeof(info.model) - 1, card)
                     ?: CUDA_CALL(error, cuDeviceTotalMem_v2, &total, card)
-                    ?: CUDA_CALL(error, cuDriverGetVersion, &version);
+                    ?: CUDA_CALL(error, cuDriverGetVersion, &version) ?: device_try_fabric(device, version, error);
         if (r < 0)
                 return r;
 
+        if (device->has_fabric) {
+                info.features |= HAL_FABRIC;
+                /* The fabric numbers no servers, but no other has this card. */
+                info.server = strtoull(device->card->identity + strlen("GPU-"), NULL, 16);
+        }
         info.total = total;
         text_sanitize(info.model);
         snprintf(info.driver, sizeof(info.driver), "%s (CUDA %d.%d)",
@@ -180,6 +232,8 @@ static int cuda_open(const struct hal_settings *settings, unsigned number, struc
         device->card = slots[number].card;
         device->number = number;
         cuda_monitor_open(&device->monitor, device->card->identity);
+        /* Without NVML, each question for the free memory would make a context anew. */
+        device->card->pins_context = !device->monitor.card;
 
         r = check_compute_mode(device, error) ?: device_choose_properties(device, error)
                                               ?: device_describe(device, ret_info, error);
@@ -208,14 +262,18 @@ static int cuda_get_free(struct hal_device *hal_device, uint64_t *ret, struct er
 static int segment_build(struct segment *segment, struct error *error) {
         const struct device *device = segment->device;
         struct cuda_region *region = &segment->region;
+        struct cuda_context *context;
         CUDA_VISIT(visit);
         int r, fd = -1;
 
         if (TEMP_FAILURE_RETRY(getrandom(&region->segment, sizeof(region->segment), 0)) < 0)
                 return fail_errno(error, "the kernel gives no random numbers: %m");
-        r = cuda_visit_begin(&visit, device->card, error)
-                    ?: CUDA_CALL(error, cuMemCreate, &region->physical, region->size,
-                                 &device->properties, 0);
+        r = CUDA_CALL(error, cuDevicePrimaryCtxRetain, &context, device->card->device);
+        segment->holds_context = r >= 0;
+        if (r >= 0)
+                r = cuda_visit_begin(&visit, device->card, error)
+                            ?: create_physical(device, region->size, segment->is_fabric,
+                                               &region->physical, error);
         if (r < 0)
                 return r;
         region->has_physical = true;
@@ -225,6 +283,9 @@ static int segment_build(struct segment *segment, struct error *error) {
                 r = cuda_region_map(region, true, error);
         if (r >= 0)
                 r = cuda_region_clear(region, 0, region->size, error);
+        if (r >= 0 && segment->is_fabric)
+                r = CUDA_CALL(error, cuMemExportToShareableHandle, &segment->fabric,
+                              region->physical, CUDA_CU_MEM_HANDLE_TYPE_FABRIC, 0);
         if (r >= 0)
                 r = CUDA_CALL(error, cuMemExportToShareableHandle, &fd, region->physical,
                               CUDA_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
@@ -240,13 +301,20 @@ static int segment_build(struct segment *segment, struct error *error) {
 static int cuda_destroy(struct hal_segment *hal_segment, bool in_use, struct error *error) {
         CLEANUP_FREE struct segment *segment = (struct segment *)hal_segment;
         struct cuda_region *region = &segment->region;
+        int r;
 
         closep(&segment->fd);
-        return region->has_physical ? cuda_region_drop(region, false, error) : 0;
+        r = region->has_physical ? cuda_region_drop(region, false, error) : 0;
+        if (segment->holds_context)
+                CUDA_CALL_ANYWAY(&r, error, cuDevicePrimaryCtxRelease_v2, region->card->device);
+        return r;
 }
 
 static int fail_fabric(const struct device *device, struct error *error) {
-        return fail(error, -EOPNOTSUPP, "cuda:%u cannot share across servers", device->number);
+        return fail(error, -EOPNOTSUPP,
+                    "cuda:%u cannot share this across servers, which takes an IMEX channel for the "
+                    "keeper and a heap with Fabric=yes",
+                    device->number);
 }
 
 static int cuda_create(struct hal_device *hal_device, uint64_t size, bool fabric,
@@ -256,12 +324,15 @@ static int cuda_create(struct hal_device *hal_device, uint64_t size, bool fabric
         struct error ignored;
         int r;
 
-        if (fabric)
+        if (fabric && !device->has_fabric)
                 return fail_fabric(device, error);
         segment = malloc(sizeof(*segment));
         if (!segment)
                 return fail_oom(error);
-        *segment = (struct segment){ device, { .card = device->card, .size = size }, -1 };
+        *segment = (struct segment){ .device = device,
+                                     .region = { .card = device->card, .size = size },
+                                     .fd = -1,
+                                     .is_fabric = fabric };
 
         r = segment_build(segment, error);
         if (r < 0) {
@@ -279,12 +350,16 @@ static int cuda_share(struct hal_segment *hal_segment, const struct hal_peer *pe
         const struct segment *segment = (struct segment *)hal_segment;
         struct cuda_ticket ticket = { .size = segment->region.size,
                                       .granularity = segment->device->granularity,
-                                      .segment = segment->region.segment };
+                                      .segment = segment->region.segment,
+                                      .is_fabric = !peer,
+                                      .fabric = segment->fabric };
 
-        if (!peer)
+        if (!peer && !segment->is_fabric)
                 return fail_fabric(segment->device, error);
         text_copy(ticket.home, sizeof(ticket.home), segment->device->card->identity);
         cuda_ticket_encode(&ticket, ret);
+        if (!peer)
+                return 0;
         ret->fd = fcntl(segment->fd, F_DUPFD_CLOEXEC, 3);
         if (ret->fd < 0)
                 return fail_errno(error, "the keeper cannot copy a segment's descriptor: %m");
@@ -307,6 +382,9 @@ static int cuda_segment_write(struct hal_segment *segment, uint64_t offset, cons
 }
 
 const struct hal_owner hal_cuda_owner = {
+        .keys = keys,
+        .n_keys = ARRAY_SIZE(keys),
+        .set_environment = cuda_set_environment,
         .enumerate = cuda_enumerate,
         .open = cuda_open,
         .get_free = cuda_get_free,

@@ -8,7 +8,8 @@
 
 #define WIRE_VERSION 1
 
-/* Little-endian. Bytes past the end are ignored; a change that matters needs a new version. */
+/* Little-endian. A fabric handle follows it in a ticket without a descriptor. Other bytes past the
+ * end are ignored; a change that matters needs a new version. */
 struct wire {
         uint8_t version;
         uint8_t reserved[7];
@@ -18,7 +19,9 @@ struct wire {
         uint64_t segment;
 };
 
-static_assert(sizeof(struct wire) == 80 && sizeof(struct wire) <= HAL_HANDLE_MAX, "wire format");
+static_assert(sizeof(struct wire) == 80 &&
+                      sizeof(struct wire) + sizeof(struct cuda_fabric_handle) <= HAL_HANDLE_MAX,
+              "wire format");
 
 void cuda_ticket_encode(const struct cuda_ticket *ticket, struct hal_handle *ret) {
         struct wire wire = {
@@ -31,6 +34,10 @@ void cuda_ticket_encode(const struct cuda_ticket *ticket, struct hal_handle *ret
         text_copy(wire.home, sizeof(wire.home), ticket->home);
         *ret = (struct hal_handle){ .fd = -1, .size = sizeof(wire) };
         memcpy(ret->bytes, &wire, sizeof(wire));
+        if (ticket->is_fabric) {
+                memcpy(ret->bytes + ret->size, &ticket->fabric, sizeof(ticket->fabric));
+                ret->size += sizeof(ticket->fabric);
+        }
 }
 
 int cuda_ticket_decode(const struct hal_handle *handle, struct cuda_ticket *ret,
@@ -50,9 +57,12 @@ int cuda_ticket_decode(const struct hal_handle *handle, struct cuda_ticket *ret,
         ret->size = le64toh(wire.size);
         ret->granularity = le64toh(wire.granularity);
         ret->segment = le64toh(wire.segment);
-        if (wire.version == 0 || handle->fd < 0 || !is_power_of_two(ret->granularity) ||
-            ret->size == 0 || ret->size % ret->granularity != 0 ||
-            !memchr(wire.home, '\0', sizeof(wire.home)))
+        ret->is_fabric = handle->fd < 0 && handle->size >= sizeof(wire) + sizeof(ret->fabric);
+        if (ret->is_fabric)
+                memcpy(&ret->fabric, handle->bytes + sizeof(wire), sizeof(ret->fabric));
+        if (wire.version == 0 || (handle->fd < 0 && !ret->is_fabric) ||
+            !is_power_of_two(ret->granularity) || ret->size == 0 ||
+            ret->size % ret->granularity != 0 || !memchr(wire.home, '\0', sizeof(wire.home)))
                 return fail(error, -EINVAL, "this CUDA handle is malformed");
         text_copy(ret->home, sizeof(ret->home), wire.home);
         return 0;

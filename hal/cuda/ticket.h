@@ -3,6 +3,7 @@
 
 /* What travels in a hal_handle beside the driver's descriptor. */
 
+#include "hal/cuda/abi.h"
 #include "hal/hal.h"
 
 struct cuda_ticket {
@@ -10,6 +11,8 @@ struct cuda_ticket {
         uint64_t granularity;
         char home[HAL_IDENTITY_MAX];
         uint64_t segment; /* random, so that no later keeper's segment has it too */
+        bool is_fabric;   /* it is for another server, and has this in place of a descriptor: */
+        struct cuda_fabric_handle fabric;
 };
 
 /* Leaves ret->fd at -1. */

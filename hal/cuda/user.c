@@ -25,23 +25,26 @@ static int request_decode(const struct hal_map_request *request, struct cuda_tic
 
         if (r < 0)
                 return r;
-        if (request->size != ticket->size || request->remote)
+        if (request->size != ticket->size || request->remote != ticket->is_fabric)
                 return fail(error, -EINVAL,
-                            "this CUDA handle is for %" PRIu64 " bytes on this server",
-                            ticket->size);
+                            "this CUDA handle is for %" PRIu64 " bytes on %s server", ticket->size,
+                            ticket->is_fabric ? "another" : "this");
         if (request->guard_size % ticket->granularity != 0)
                 return fail(error, -EINVAL, "guards of %" PRIu64 " bytes are not possible",
                             request->guard_size);
         return 0;
 }
 
-/* The driver imports only memory of a card that the process can see, wherever it is mapped. */
+/* By descriptor, the driver imports only memory of a card that the process can see, wherever it is
+ * mapped. */
 static int request_find_target(const struct hal_map_request *request,
                                const struct cuda_ticket *ticket, struct cuda_card **ret,
                                struct error *error) {
         struct cuda_card *home = NULL;
         int r, can_access;
 
+        if (request->remote)
+                return cuda_card_find(request->target_identity, request->target, ret, error);
         r = cuda_card_find(ticket->home, request->home, &home, error);
         if (r >= 0)
                 r = cuda_card_find(request->target_identity, request->target, ret, error);
@@ -75,13 +78,20 @@ static int request_begin(const struct hal_map_request *request, struct cuda_tick
 }
 
 /* The descriptor stays the caller's. */
-static int request_import(const struct hal_map_request *request, struct cuda_region *region,
-                          struct error *error) {
+static int request_import(const struct hal_map_request *request, struct cuda_ticket *ticket,
+                          struct cuda_region *region, struct error *error) {
         int r = CUDA_CALL(error, cuMemImportFromShareableHandle, &region->physical,
-                          (void *)(intptr_t)request->handle->fd,
-                          CUDA_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+                          ticket->is_fabric ? &ticket->fabric
+                                            : (void *)(intptr_t)request->handle->fd,
+                          ticket->is_fabric ? CUDA_CU_MEM_HANDLE_TYPE_FABRIC
+                                            : CUDA_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
 
         region->has_physical = r >= 0;
+        if (r == -EACCES && ticket->is_fabric)
+                return fail(error, r,
+                            "%s: this process needs the IMEX channel of the other server's keeper, "
+                            "in /dev/nvidia-caps-imex-channels",
+                            error->text);
         return r;
 }
 
@@ -98,7 +108,7 @@ static int cuda_map(const struct hal_map_request *request, struct hal_mapping *r
         region->size = request->size;
         r = request_begin(request, &ticket, &visit, region, error);
         if (r >= 0)
-                r = request_import(request, region, error);
+                r = request_import(request, &ticket, region, error);
         if (r < 0)
                 return r;
 
@@ -134,7 +144,7 @@ static int cuda_remap(const struct hal_map_request *request, struct hal_mapping 
         /* As at a commit. Live tensors point here, and a failure must not leave them a hole. */
         if (region->is_mapped && next.segment == region->segment && next.card == region->card)
                 return cuda_region_allow(region, request->writable, error);
-        r = request_import(request, &next, error);
+        r = request_import(request, &ticket, &next, error);
         if (r < 0)
                 return r;
 

@@ -38,6 +38,7 @@ SIM_CONSTANTS(SAME_VALUE)
 
 SAME_SIZE(cuda_uuid, CUuuid);
 SAME_SIZE(sim_uuid, CUuuid);
+SAME_SIZE(cuda_fabric_handle, CUmemFabricHandle);
 
 SAME_SIZE(cuda_properties, CUmemAllocationProp);
 SAME_SIZE(sim_properties, CUmemAllocationProp);

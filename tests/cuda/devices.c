@@ -36,6 +36,7 @@ TEST(only_a_card_in_use_pays_for_a_context) {
         WAIT_UNTIL(device_info(c, "cuda:1").free == 8 * GIB - 256 * MIB - GRANULE);
         ASSERT_EQ(device_info(c, "cuda:0").free, 8 * GIB);
         shmc_release(b);
+        WAIT_UNTIL(device_info(c, "cuda:1").free == 8 * GIB);
         finish(c);
 }
 
@@ -131,17 +132,48 @@ TEST(unusable_card_says_why, .n_loops = ARRAY_SIZE(obstacles)) {
         finish(c);
 }
 
-TEST(lesser_cards_work, .n_loops = 3) {
+static void use_the_card(struct child *parent, void *argument) {
+        shmc *c = CONNECT();
+
+        shmc_release(ALLOC(c, 1, .heap = "card", .flags = SHMC_DEDICATED));
+        shmc_disconnect(c);
+}
+
+TEST(the_keeper_leaves_mps_to_the_users) {
+        shmc *c;
+
+        test_needs_root();
+        setenv("CUDA_SIM_MPS", "1", 1);
+        c = daemon_connect(card_daemon());
+        ASSERT_EQ(device_info(c, "cuda:1").state, PROTO_DEVICE_READY);
+        child_join(child_start_as((struct identity){ .uid = 61001, .gid = 61001 }, use_the_card,
+                                  NULL));
+        finish(c);
+}
+
+TEST(an_exclusive_card_takes_joining_mps, .n_loops = 2) {
+        shmc *c;
+
+        setenv("CUDA_SIM_MPS", "1", 1);
+        setenv("CUDA_SIM_COMPUTE_MODE", "3", 1);
+        c = daemon_connect(
+                DAEMON_START(.model = SIM_CUDA, .config = _i ? "[Device cuda]\nMPS=yes\n" : ""));
+        if (_i)
+                shmc_release(ALLOC(c, 1, .heap = "@cuda:1", .flags = SHMC_DEDICATED));
+        else
+                ASSERT_ALLOC_FAILS(c, 1, -ENODEV, "MPS=yes", .heap = "@cuda:1");
+        finish(c);
+}
+
+TEST(lesser_cards_work, .n_loops = 2) {
         static const char *const settings[][2] = { { "CUDA_SIM_UNSUPPORTED", "110" },
-                                                   { "CUDA_SIM_COMPUTE_MODE", "3" },
                                                    { "CUDA_SIM_GRANULARITY", "64K" } };
         shmc_buffer *b;
         shmc *c;
 
         setenv(settings[_i][0], settings[_i][1], 1);
-        setenv("CUDA_SIM_MPS", "1", 1);
         c = daemon_connect(card_daemon());
-        ASSERT_EQ(device_info(c, "cuda:1").granularity, _i == 2 ? 64 * KIB : GRANULE);
+        ASSERT_EQ(device_info(c, "cuda:1").granularity, _i ? 64 * KIB : GRANULE);
         b = ALLOC(c, 70001, .heap = "card", .flags = SHMC_GUARD_FRONT, .alignment = 2 * MIB);
         ASSERT_EQ((uintptr_t)shmc_buffer_address(b) % (2 * MIB), 0);
         ASSERT_EQ(touch((char *)shmc_buffer_address(b) - 1, false), -EFAULT);

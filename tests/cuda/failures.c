@@ -12,6 +12,8 @@
 #define RESTORING "cuCtxPopCurrent_v2 cuDevicePrimaryCtxRelease_v2"
 /* These are also made on the way out, and before freeing, where they may fail unnoticed. */
 #define VISITING "cuDevicePrimaryCtxRetain cuCtxPushCurrent_v2 cuThreadExchangeStreamCaptureMode"
+/* If the answer is missing, the wait is tried. */
+#define ASKING "cuStreamIsCapturing"
 #define NVML                                                                \
         "nvmlInit_v2 nvmlSystemGetDriverVersion nvmlDeviceGetHandleByUUID " \
         "nvmlDeviceGetMinorNumber nvmlDeviceGetMemoryInfo"
@@ -116,7 +118,7 @@ TEST(each_call_fails_in_turn_under_the_backend, .timeout_sec = 180) {
                 }
                 if (call_is_among(failing, VISITING))
                         ck_assert_uint_ge(n_noticed, 8);
-                else if (!call_is_among(failing, FREEING " " RESTORING " " NVML))
+                else if (!call_is_among(failing, FREEING " " RESTORING " " ASKING " " NVML))
                         ASSERT(n_noticed == count, "a failure of %s went unnoticed", failing);
         }
         ck_assert_uint_ge(n_tried, 100);
@@ -129,8 +131,9 @@ static struct sweep new_sweep(void) {
                 .device = "cuda:0",
                 .rules_variable = "CUDA_SIM_FAIL",
                 .freeing = FREEING,
-                .optional = RESTORING " " NVML,
-                .sometimes_optional = VISITING,
+                .optional = RESTORING " " ASKING " " NVML,
+                /* A release has nobody to tell. */
+                .sometimes_optional = VISITING " cuCtxSynchronize",
         };
 }
 

@@ -272,3 +272,60 @@ TEST(descriptor_serves_another_user) {
         shmc_release(b);
         finish(c);
 }
+
+TEST(fabric_handles_take_an_imex_channel) {
+        shmc *c;
+
+        setenv("CUDA_SIM_IMEX", "0", 1);
+        c = daemon_connect(card_daemon());
+        ASSERT_FAILS(shmc_heap_create(c, "far",
+                                      SHMC_OPTIONS(heap, .device = "cuda:1", .flags = SHMC_FABRIC)),
+                     -EOPNOTSUPP, "cuda:1");
+        finish(c);
+}
+
+struct visitor {
+        struct daemon *daemon;
+        bool has_channel;
+};
+
+static void import_on_other_server(struct child *parent, void *argument) {
+        const struct visitor *visitor = argument;
+        const char *token = hear(parent);
+        shmc_buffer *b;
+        shmc *c;
+
+        setenv("CUDA_SIM_DEVICES", "2", 1);
+        setenv("CUDA_SIM_IMEX", visitor->has_channel ? "7" : "8", 1);
+        c = daemon_connect(visitor->daemon);
+        if (!visitor->has_channel) {
+                ASSERT_IMPORT_FAILS(c, token, -EACCES, "IMEX channel");
+                return;
+        }
+        b = IMPORT(c, token);
+        ASSERT_FILLED(b, 1);
+        fill(b, 2);
+        shmc_release(b);
+}
+
+TEST(a_fabric_token_crosses_servers_within_its_channel, .n_loops = 2) {
+        struct visitor visitor = { .has_channel = _i };
+        struct child *child;
+        shmc_buffer *b;
+        shmc *c;
+
+        setenv("CUDA_SIM_IMEX", "7", 1);
+        visitor.daemon =
+                DAEMON_START(.model = SIM_CUDA, .environment = STRINGS("CUDA_SIM_DEVICES=2"));
+        child = child_start(import_on_other_server, &visitor);
+        c = daemon_connect(DAEMON_START(.model = SIM_CUDA,
+                                        .config = "[Heap far]\nDevice=cuda:0\nFabric=yes\n",
+                                        .environment = STRINGS("CUDA_SIM_DEVICES=0")));
+        b = ALLOC(c, 70001, .heap = "far", .flags = SHMC_DEDICATED);
+        fill(b, 1);
+        tell(child, EXPORT(b, .flags = SHMC_FABRIC));
+        child_join(child);
+        ASSERT_FILLED(b, _i ? 2 : 1);
+        shmc_release(b);
+        finish(c);
+}

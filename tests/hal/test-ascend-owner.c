@@ -24,7 +24,8 @@ TEST(the_best_route_is_chosen, .n_loops = N_SIM_MODELS) {
 
         ck_assert_str_eq(keeper->info.route, model->route);
         ck_assert_str_eq(keeper->info.model, model->soc);
-        ck_assert_str_eq(keeper->info.node, "/dev/davinci6");
+        ck_assert_str_eq(keeper->info.node,
+                         strcmp(model->name, "950") == 0 ? "/dev/davinci2" : "/dev/davinci6");
         ASSERT_CONTAINS(keeper->info.driver, model->generation);
         ck_assert_uint_eq(keeper->info.features, features);
         ck_assert_uint_eq(keeper->info.granularity, 2 * MIB);

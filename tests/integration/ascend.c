@@ -35,6 +35,42 @@ TEST(each_model_gets_its_route, .n_loops = N_SIM_MODELS) {
         finish(c);
 }
 
+TEST(a_310p_is_asked_for_ddr, .n_loops = 3) {
+        static const char *const routes[] = { "vmm-v2", "vmm-v1", "legacy" };
+        shmc *c = daemon_connect(
+                DAEMON_START(.model = "310p",
+                             .config = format("[Device ascend]\nRoute=%s\n", routes[_i])));
+        shmc_buffer *b = ALLOC(c, 2 * MIB, .heap = "@ascend:6", .flags = SHMC_DEDICATED);
+
+        ASSERT_EQ(device_info(c, "ascend:6").total, 8 * GIB);
+        ASSERT_EQ(heap_info(c, "@ascend:6").reserved, 4 * MIB);
+        fill(b, 1);
+        ASSERT_FILLED(b, 1);
+        shmc_release(b);
+        finish(c);
+}
+
+/* Found below a prefix, or on the linker's path in two spellings; or named already. */
+TEST(the_keeper_tells_the_runtime_where_cann_is, .n_loops = 4) {
+        const char *home = make_folder(format("%s/cann", test_folder()));
+        const char *inner = make_folder(format("%s/aarch64-linux", home));
+        const char *paths[] = { "", format("%s/lib64/", home), format("%s/lib64", inner), "" };
+        shmc *c;
+
+        ASSERT_SYS(symlink(build_path("tests/sim/lib"), format("%s/lib64", inner)));
+        ASSERT_SYS(symlink("aarch64-linux/lib64", format("%s/lib64", home)));
+        c = daemon_connect(
+                DAEMON_START(.model = "910b",
+                             .config = format("[Device ascend]\nLibraryDirectory=%s\n",
+                                              test_folder()),
+                             .environment = STRINGS(
+                                     format("LD_LIBRARY_PATH=%s", paths[_i]),
+                                     format("ASCEND_SIM_CANN=%s", _i < 3 ? home : "/elsewhere"),
+                                     _i < 3 ? "ASCEND_HOME_PATH" : "ASCEND_HOME_PATH=/elsewhere")));
+        shmc_release(ALLOC(c, 1, .heap = "@ascend:6", .flags = SHMC_NO_MAP | SHMC_DEDICATED));
+        finish(c);
+}
+
 TEST(machine_without_the_driver_has_only_host) {
         shmc *c;
 

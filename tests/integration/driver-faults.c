@@ -28,6 +28,10 @@ static struct sweep new_sweep(int route) {
                 .freeing = "halMemUnmap halMemAddressFree halMemRelease halMemFree "
                            "halShmemCloseHandle halShmemDestroyHandle",
                 .optional = "aclrtCreateContext aclrtDestroyContext halGetSocVersion",
+                /* A release has nobody to tell, and tries again later. */
+                .sometimes_optional =
+                        "aclrtSynchronizeDevice aclrtSetDevice aclrtGetCurrentContext "
+                        "aclrtGetLogicDevIdByUserDevId drvDeviceGetPhyIdByIndex",
                 .listing = "halMemGetInfo",
                 .codeless = "aclrtGetSocName drvDeviceGetBareTgid",
         };

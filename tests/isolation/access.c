@@ -364,6 +364,19 @@ TEST(own_heap_on_a_card_needs_its_device_node, .n_loops = ARRAY_SIZE(nodes)) {
         }
 }
 
+/* The driver's usual one, or one that was named. */
+TEST(a_missing_device_node_admits_only_administrators, .n_loops = 2) {
+        const char *node = _i ? format("%s/missing", test_folder()) : "/dev/davinci63";
+
+        test_needs_root();
+        DAEMON_START(.model = "910b", .environment = STRINGS("ASCEND_SIM_DEVICES=63"),
+                     .config = _i ? format("[Device ascend]\nDeviceNode=%s\n", node) : "");
+        ASSERT_ALLOC_FAILS(connect_as(STRANGER), 1, -EACCES, format("%s does not exist", node),
+                           .heap = "@ascend:63", .flags = SHMC_NO_MAP);
+        kept(ALLOC(connect_as(STRANGER), 1, .heap = "@host"));
+        kept(ALLOC(connect_as((struct identity){}), 1, .heap = "@ascend:63", .flags = SHMC_NO_MAP));
+}
+
 /* If it were saved, no later front end could read the state, and everybody would lose all. */
 TEST(notice_about_an_impossible_tag_does_not_spoil_the_saved_state) {
         static const uint16_t tags[] = { 0, PROTO_TAG_MAX + 1, UINT16_MAX };

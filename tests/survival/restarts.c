@@ -170,7 +170,7 @@ static void wait_for_room(struct child *parent, void *argument) {
 TEST(waiting_calls_go_on_with_the_time_that_is_left, .n_loops = N_DEVICES) {
         struct daemon *d = start_with_heap(_i);
         shmc *c = CONNECT();
-        shmc_buffer *all = ALLOC(c, 2 * MIB, .heap = "small", .flags = SHMC_NO_MAP);
+        shmc_buffer *all = ALLOC(c, filling(2 * MIB), .heap = "small", .flags = SHMC_NO_MAP);
         struct child *patient = child_start(wait_for_room, &(uint64_t){ SHMC_FOREVER });
         struct child *hasty = child_start(wait_for_room, &(uint64_t){ SHORT_USEC });
 

@@ -52,7 +52,7 @@ static void alloc_waiting(struct run *run) {
         shmc_buffer *b;
 
         CREATE_HEAP(c, OTHER_HEAP, .max_size = 2 * MIB);
-        b = ALLOC(c, 2 * MIB, .heap = OTHER_HEAP, .flags = SHMC_DEDICATED | SHMC_NO_MAP);
+        b = ALLOC(c, filling(2 * MIB), .heap = OTHER_HEAP, .flags = SHMC_DEDICATED | SHMC_NO_MAP);
         EXPORT(b, .flags = SHMC_HOLD, .ttl_usec = 5 * USEC_PER_MSEC);
         b = shmc_release(b);
         RISK(run,

@@ -36,6 +36,7 @@ enum {
         ACL_RT_NO_DEVICE = 207004,
         ACL_RT_CONTEXT_RELEASE = 507007,
         ACL_RT_AICORE_EXCEPTION = 507015,
+        ACL_RT_DEVICE_SETUP_ERROR = 507033,
         ACL_RT_DRIVER_ERROR = 507899,
 };
 
@@ -91,6 +92,7 @@ enum {
 #define ALLOC_DEVICE(flags) ((uint32_t)((flags)&0x3ff))
 #define ALLOC_KIND(flags) (((flags) >> 10) & 0xf)
 #define ALLOC_KIND_DEVICE 1
+#define ALLOC_HBM (1 << 14)
 #define ALLOC_HUGE (1 << 17)
 #define ALLOC_READ_ONLY (1 << 29)
 

@@ -83,7 +83,7 @@ int halMemGetInfo(uint32_t device, uint32_t type, struct drv_memory_info *ret) {
                 return r;
 
         memset(ret, 0, sizeof(*ret));
-        if (type == INFO_DDR)
+        if ((type == INFO_DDR) != model_has_ddr(driver.model))
                 return 0;
 
         /* Neither pool is the whole, and giant pages are among the huge ones. */

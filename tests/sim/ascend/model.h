@@ -17,11 +17,17 @@ struct model {
         bool fabric; /* its fabric handles cross servers */
 };
 
+/* The others have HBM. */
+static inline bool model_has_ddr(const struct model *model) {
+        return strcmp(model->name, "310p") == 0;
+}
+
 static inline const struct model *model_from_environment(void) {
         static const struct model models[] = {
                 { "910b", "Ascend910B1", LEVEL_VMM_V2, false, false },
                 { "910c", "Ascend910_9391", LEVEL_VMM_V2, false, true },
                 { "950", "Ascend950PR_9599", LEVEL_VMM_V2, true, false },
+                { "310p", "Ascend310P3", LEVEL_VMM_V2, false, false },
                 { "vmm-v1", "Ascend910B2", LEVEL_VMM_V1, false, false },
                 { "gva-v1", "Ascend910B4", LEVEL_GVA_V1, false, false },
                 { "gva-v2", "Ascend910B3", LEVEL_GVA_V2, false, false },

@@ -15,7 +15,8 @@ int halMemAlloc(void **ret, unsigned long long size, unsigned long long flags) {
         /* The driver would take a stray value in *ret for a wanted address. */
         if (!ret || *ret || size == 0)
                 return DRV_INVALID_VALUE;
-        if (ALLOC_KIND(flags) != ALLOC_KIND_DEVICE)
+        if (ALLOC_KIND(flags) != ALLOC_KIND_DEVICE ||
+            (flags & ALLOC_HBM && model_has_ddr(driver.model)))
                 return DRV_NOT_SUPPORTED;
         r = require_device(ALLOC_DEVICE(flags));
         if (r != 0)

@@ -32,11 +32,20 @@ int64_t current_device(void) {
         return live_context(thread_context) ? device_of_user(thread_context->user) : NO_DEVICE;
 }
 
+static bool finds_device_packages(void) {
+        const char *installed = sim_setting("CANN"), *home = getenv("ASCEND_HOME_PATH");
+
+        return !installed ||
+               strcmp(installed, text_is_empty(home) ? "/usr/local/Ascend/latest" : home) == 0;
+}
+
 static int retain(struct context *context, int32_t user) {
         int r;
 
         if (!driver.initialized)
                 return violation(ACL_UNINITIALIZED, "order", "aclInit must come first");
+        if (!finds_device_packages())
+                return ACL_RT_DEVICE_SETUP_ERROR;
         r = device_open(driver.logical_by_user[user]);
         if (r != 0)
                 return r;
@@ -60,6 +69,8 @@ int aclInit(const char *configuration) {
 
         if (driver.finalized)
                 return ACL_REPEAT_FINALIZE;
+        if (driver.initialized && !text_is_empty(configuration))
+                violation(0, "order", "a second aclInit ignores its configuration file");
         if (driver.initialized)
                 return ACL_REPEAT_INITIALIZE;
         driver.initialized = true;

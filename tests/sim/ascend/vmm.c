@@ -44,7 +44,9 @@ int halMemCreate(struct drv_handle **ret, size_t size, const struct drv_prop *pr
                 return r;
         if (size % (driver.model->v3 ? granularity(prop) : HUGE_PAGE) != 0)
                 return by_manager(DRV_PARA_ERROR, DRV_INVALID_VALUE);
-        if (prop->memory_type != MEMORY_HBM && prop->memory_type != MEMORY_P2P_HBM)
+        if (model_has_ddr(driver.model)
+                    ? prop->memory_type != MEMORY_DDR && prop->memory_type != MEMORY_P2P_DDR
+                    : prop->memory_type != MEMORY_HBM && prop->memory_type != MEMORY_P2P_HBM)
                 return DRV_NOT_SUPPORTED;
         r = require_device(prop->device);
         if (r != 0)

@@ -22,7 +22,9 @@
         X(CUDA_ERROR_ILLEGAL_STATE, 401)                                        \
         X(CUDA_ERROR_ILLEGAL_ADDRESS, 700)                                      \
         X(CUDA_ERROR_CONTEXT_IS_DESTROYED, 709)                                 \
+        X(CUDA_ERROR_NOT_PERMITTED, 800)                                        \
         X(CUDA_ERROR_NOT_SUPPORTED, 801)                                        \
+        X(CUDA_ERROR_MPS_SERVER_NOT_READY, 807)                                 \
         X(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, 900)                           \
         X(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, 901)                           \
         X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906)                              \
@@ -34,11 +36,13 @@
         X(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 102)         \
         X(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, 103) \
         X(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, 110)     \
+        X(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED, 128)                \
         X(CU_DEVICE_ATTRIBUTE_MPS_ENABLED, 133)                                 \
         X(CU_COMPUTEMODE_PROHIBITED, 2)                                         \
         X(CU_COMPUTEMODE_EXCLUSIVE_PROCESS, 3)                                  \
         X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)                                     \
         X(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 1)                          \
+        X(CU_MEM_HANDLE_TYPE_FABRIC, 8)                                         \
         X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                                       \
         X(CU_MEM_ALLOC_GRANULARITY_RECOMMENDED, 1)                              \
         X(CU_MEM_ACCESS_FLAGS_PROT_NONE, 0)                                     \

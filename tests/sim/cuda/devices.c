@@ -67,6 +67,8 @@ CUresult cuDeviceGetAttribute(int *ret, unsigned attribute, CUdevice device) {
                 return answer(ret, (int)driver.compute_mode);
         case CU_DEVICE_ATTRIBUTE_MPS_ENABLED:
                 return answer(ret, driver.has_mps);
+        case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED:
+                return answer(ret, driver.has_fabric);
         case CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID:
                 return answer(ret, cards[card_of(device)].domain);
         case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:

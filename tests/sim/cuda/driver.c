@@ -6,6 +6,8 @@
 #include "tests/sim/cuda/driver.h"
 #include "tests/sim/rules.h"
 
+#define MPS_PIPES "/tmp/nvidia-mps"
+
 const struct card cards[N_CARDS] = {
         { "GPU-c07f3a10-5d2e-41b8-9a06-e3b1f48d7c20", 0, 0x17, .minor = 2, .speed = 1 },
         { "GPU-1b9e64f2-a803-4c57-b1d9-0f62c5a7e931", 0, 0x65, .minor = 3, .speed = 1 },
@@ -34,7 +36,10 @@ static void start(void) {
                 .memory_size = sim_setting_number("MEMORY", 8 * GIB, SIM_BYTES_MAX),
                 .granularity = sim_setting_number("GRANULARITY", 2 * MIB, GIB),
                 .compute_mode = sim_setting_number("COMPUTE_MODE", 0, 3),
-                .has_mps = sim_setting_number("MPS", 0, 1),
+                .has_mps = sim_setting_number("MPS", 0, 1) &&
+                           strcmp(getenv("CUDA_MPS_PIPE_DIRECTORY") ?: MPS_PIPES, MPS_PIPES) == 0,
+                .has_fabric = sim_setting("IMEX"),
+                .imex_channel = (uint32_t)sim_setting_number("IMEX", 0, UINT16_MAX),
         };
         if (!is_power_of_two(driver.granularity) || driver.granularity < page_size())
                 sim_die("CUDA_SIM_GRANULARITY must be a power of two, and at least a page");
@@ -132,13 +137,22 @@ static CUresult find_devices(void) {
         return driver.n_devices > 0 ? 0 : CUDA_ERROR_NO_DEVICE;
 }
 
+/* A real one would wait for the other user's processes to end. */
+static CUresult join_mps(void) {
+        LIST_FOREACH (other)
+                if (other->kind == MPS_CLIENT && other->number != geteuid())
+                        return CUDA_ERROR_MPS_SERVER_NOT_READY;
+        object_insert((struct object){ .kind = MPS_CLIENT, .number = geteuid() });
+        return 0;
+}
+
 CUresult cuInit(unsigned flags) {
         CALL_IF(false, NO_DEVICE);
         CUresult r;
 
         if (flags != 0)
                 return CUDA_ERROR_INVALID_VALUE;
-        r = driver.initialized ? 0 : find_devices();
+        r = driver.initialized ? 0 : find_devices() ?: driver.has_mps ? join_mps() : 0;
         driver.initialized = r == 0;
         return r;
 }

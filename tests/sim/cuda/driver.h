@@ -25,7 +25,8 @@ extern const struct card cards[N_CARDS];
 /* Guarded by the lock. */
 struct driver {
         uint64_t memory_size, granularity, compute_mode;
-        bool has_mps;
+        bool has_mps, has_fabric;
+        uint32_t imex_channel; /* 0 for none */
         bool present[N_CARDS]; /* in this process's container */
 
         bool initialized;

@@ -92,7 +92,7 @@ bool objects_describe(const struct sim_process *process, char *text, size_t size
 
         LIST_FOREACH (object) {
                 if (object->process != process->id || object->kind == MEMORY ||
-                    object->kind == CONTEXT)
+                    object->kind == CONTEXT || object->kind == MPS_CLIENT)
                         continue;
                 if (object->kind == HANDLE && (object->flags & IMPORTED))
                         n_imports++;

@@ -7,12 +7,14 @@
 
 enum {
         CONTEXT = FIRST_VENDOR_KIND, /* an active primary context */
+        MPS_CLIENT,                  /* its number is its uid */
         STREAM,
 };
 
 enum {
         IMPORTED = 1 << 0,   /* a handle */
         EXPORTABLE = 1 << 1, /* memory; once it is exported, its source is its file's inode */
+        FABRIC = 1 << 2,     /* memory; its number is its creator's IMEX channel */
 };
 
 /* A mapping's flags are two bits for each card: CU_MEM_ACCESS_FLAGS_*, shifted by this. */

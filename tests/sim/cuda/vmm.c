@@ -1,11 +1,14 @@
 /* SPDX-License-Identifier: MIT */
 /* Virtual memory management. None of these calls is documented to need a context. */
 
+#include <string.h>
 #include <sys/mman.h>
 
 #include "tests/sim/cuda/streams.h"
 
 #define ADDRESS_SPACE (UINT64_C(1) << 47)
+#define FABRIC_HANDLE_SIZE 64
+#define FABRIC_ID_OFFSET 56 /* last, so that a handle that was cut short is of no use */
 
 static int64_t card_of_properties(const CUmemAllocationProp *properties) {
         return properties ? card_of(properties->location.id) : NO_DEVICE;
@@ -30,7 +33,7 @@ static CUresult check_properties(const CUmemAllocationProp *p) {
                 return CUDA_ERROR_INVALID_DEVICE;
         if (!supports(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) ||
             p->allocFlags.compressionType != 0 ||
-            p->requestedHandleTypes >
+            (p->requestedHandleTypes & ~(driver.has_fabric ? CU_MEM_HANDLE_TYPE_FABRIC : 0U)) >
                     supports(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED) ||
             p->allocFlags.gpuDirectRDMACapable >
                     supports(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED))
@@ -92,7 +95,13 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *ret, size_t size,
         if (r != 0 || !ret || flags != 0 || size == 0 || size % driver.granularity != 0)
                 return r ?: CUDA_ERROR_INVALID_VALUE;
         memory.device = (uint32_t)card_of_properties(properties);
-        memory.flags = properties->requestedHandleTypes != 0 ? EXPORTABLE : 0;
+        if (properties->requestedHandleTypes & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
+                memory.flags |= EXPORTABLE;
+        if (properties->requestedHandleTypes & CU_MEM_HANDLE_TYPE_FABRIC)
+                memory.flags |= FABRIC;
+        memory.number = driver.imex_channel;
+        if (memory.flags & FABRIC && memory.number == 0)
+                return CUDA_ERROR_NOT_PERMITTED;
         if (size > card_free_memory(memory.device))
                 return CUDA_ERROR_OUT_OF_MEMORY;
         *ret = handle_new(object_insert(memory), 0);
@@ -114,8 +123,14 @@ CUresult cuMemExportToShareableHandle(void *ret, CUmemGenericAllocationHandle ha
         struct object *memory = object_find(object->memory);
         int fd;
 
-        if (!ret || flags != 0 || type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ||
-            !(memory->flags & EXPORTABLE) || (object->flags & IMPORTED))
+        if (!ret || flags != 0 || (object->flags & IMPORTED))
+                return CUDA_ERROR_INVALID_VALUE;
+        if (type == CU_MEM_HANDLE_TYPE_FABRIC && memory->flags & FABRIC) {
+                memset(ret, 0, FABRIC_HANDLE_SIZE);
+                memcpy((char *)ret + FABRIC_ID_OFFSET, &memory->id, sizeof(memory->id));
+                return 0;
+        }
+        if (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || !(memory->flags & EXPORTABLE))
                 return CUDA_ERROR_INVALID_VALUE;
         fd = memory_export(memory);
         if (fd < 0)
@@ -124,15 +139,30 @@ CUresult cuMemExportToShareableHandle(void *ret, CUmemGenericAllocationHandle ha
         return 0;
 }
 
-/* @shareable is the descriptor itself, which stays the caller's. */
+/* @shareable points to a fabric handle, or is the descriptor itself, which stays the caller's. */
+static const struct object *memory_of_shareable(void *shareable, unsigned type) {
+        const struct object *memory;
+        uint64_t id;
+
+        if (type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
+                return memory_of_descriptor((int)(intptr_t)shareable);
+        if (type != CU_MEM_HANDLE_TYPE_FABRIC || !shareable)
+                return NULL;
+        memcpy(&id, (char *)shareable + FABRIC_ID_OFFSET, sizeof(id));
+        memory = object_find(id);
+        return memory && memory->kind == MEMORY && memory->flags & FABRIC ? memory : NULL;
+}
+
 CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *ret, void *shareable,
                                         unsigned type) {
-        CALL(device_of(memory_of_descriptor((int)(intptr_t)shareable)));
-        const struct object *memory = memory_of_descriptor((int)(intptr_t)shareable);
+        CALL(device_of(memory_of_shareable(shareable, type)));
+        const struct object *memory = memory_of_shareable(shareable, type);
 
-        if (!ret || !memory || type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
+        if (!ret || !memory)
                 return CUDA_ERROR_INVALID_VALUE;
-        if (!is_visible(memory->device))
+        if (type == CU_MEM_HANDLE_TYPE_FABRIC && memory->number != driver.imex_channel)
+                return CUDA_ERROR_NOT_PERMITTED;
+        if (type != CU_MEM_HANDLE_TYPE_FABRIC && !is_visible(memory->device))
                 return CUDA_ERROR_INVALID_DEVICE;
         *ret = handle_new(memory, IMPORTED);
         return 0;
