@@ -194,6 +194,9 @@ upgrade_on() {
         # The new library and shmctl are installed before the front end is restarted.
         start_client early new
         stock early 1000
+        ask early ok alloc 1030 made no-inherit,no-sync 100 2
+        ask early ok import 1 "${tokens[1]}" no-inherit,no-sync
+        ask early ok open 20 "${sets[20]}" no-inherit,no-sync
         for verb in status devices heaps buffers sets clients usage metrics; do
                 shmctl "$verb" >/dev/null
         done

@@ -25,6 +25,9 @@
 #include "base/util.h"
 
 #define SEEDS_MAX 10000
+/* For the new library only. The released header lacks them. */
+#define NO_INHERIT (1 << 15)
+#define NO_SYNC (1 << 16)
 
 struct command {
         char verb[16], text[SHMC_TOKEN_MAX];
@@ -58,7 +61,8 @@ static uint64_t parse_flags(const char *text) {
                 { "front", SHMC_GUARD_FRONT },   { "read-only", SHMC_READ_ONLY },
                 { "hold", SHMC_HOLD },           { "once", SHMC_ONCE },
                 { "any-user", SHMC_ANY_USER },   { "build", SHMC_BUILD },
-                { "fabric", SHMC_FABRIC },       { "replace", SHMC_REPLACE },
+                { "fabric", SHMC_FABRIC },       { "no-inherit", NO_INHERIT },
+                { "no-sync", NO_SYNC },          { "replace", SHMC_REPLACE },
                 { "writable", SHMC_WRITABLE },
         };
         uint64_t flags = 0;
@@ -143,7 +147,8 @@ static int verify_in_child(void) {
         for (size_t seed = 0; seed < SEEDS_MAX; seed++) {
                 shmc_buffer *b = kept[seed].buffer;
 
-                if (b && strcmp(shmc_buffer_device(b), "host") == 0)
+                if (b && !(shmc_buffer_flags(b) & NO_INHERIT) &&
+                    strcmp(shmc_buffer_device(b), "host") == 0)
                         status |= compare_bytes(shmc_buffer_address(b), shmc_buffer_size(b), seed);
         }
         _exit(status != 0);
@@ -151,7 +156,7 @@ static int verify_in_child(void) {
 
 static int allocate(const struct command *command) {
         shmc_buffer *buffers[SHMC_BATCH_MAX];
-        uint64_t sizes[SHMC_BATCH_MAX];
+        uint64_t sizes[SHMC_BATCH_MAX] = {};
         int r;
 
         if (command->n > min_u64(SHMC_BATCH_MAX, SEEDS_MAX - command->seed))
@@ -188,7 +193,7 @@ static int open_set(struct command *command, shmc_set **ret) {
                             ?: shmc_set_add(*ret, entries[i].key, b, 0, entries[i].size,
                                             entries[i].meta);
         }
-        strcpy(result, is_draft ? "draft" : "version");
+        snprintf(result, sizeof(result), "%s", is_draft ? "draft" : "version");
         return r < 0 ? r : verify_set(*ret, command->seed);
 }
 
