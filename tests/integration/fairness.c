@@ -229,6 +229,7 @@ static struct packet *bloated_open(struct raw *raw, uint16_t tag) {
 
         memset(junk, 0xff, sizeof(junk));
         wire_put(&packet->wire, msg_set_open, .name = "missing");
+        wire_put(&packet->wire, msg_resume, .opened_with = "");
         wire_raw(&packet->wire, junk, sizeof(junk));
         return packet;
 }
