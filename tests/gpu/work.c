@@ -302,6 +302,31 @@ TEST(a_capture_puts_a_release_off, .n_loops = N_MOVABLE * 4, .tags = "threads") 
         shmc_disconnect(other);
 }
 
+static void use_the_host(struct child *parent, void *argument) {
+        shmc *own = CONNECT();
+
+        shmc_release(ALLOC(own, 1, .heap = "@host"));
+        ASSERT_OK(shmc_sync(own));
+        shmc_disconnect(own);
+}
+
+TEST(a_child_leaves_alone_what_its_parent_put_off, .n_loops = N_MOVABLE) {
+        shmc_buffer *b;
+        shmc_set *s;
+
+        start(_i);
+        s = new_draft(0);
+        b = new_witness();
+        begin_capture();
+        shmc_release(b);
+        shmc_set_close(s);
+        child_join(child_start(use_the_host, NULL));
+        ASSERT_EQ(count_buffers(), 3);
+        end_capture();
+        ASSERT_OK(shmc_sync(c));
+        ASSERT_EQ(count_buffers(), 0);
+}
+
 /* Without PyTorch: on CUDA by a blocking stream, or by the one that the free names. */
 TEST(a_capture_puts_a_free_off, .n_loops = N_MOVABLE * 2) {
         void *address;
