@@ -6,6 +6,9 @@
 #include "daemon/process.h"
 
 #define RETRY_USEC (10 * USEC_PER_MSEC)
+/* A read ends at each descriptor. Answers are in one line for all users, so they are taken faster
+ * than turns can ask for more. */
+#define READS_PER_EVENT 32
 
 struct call {
         struct tree_node node;
@@ -123,10 +126,12 @@ static int handle_packets(struct server *server) {
 
 static void on_keeper(struct watch *watch, uint32_t events) {
         struct server *server = CONTAINER_OF(watch, struct server, keeper.watch);
-        int r = stream_fill(&server->keeper.stream);
+        int r = 0;
 
-        if (r > 0)
-                r = handle_packets(server);
+        for (int i = 0; i < READS_PER_EVENT; i++)
+                if ((r = stream_fill(&server->keeper.stream)) <= 0 ||
+                    (r = handle_packets(server)) < 0)
+                        break;
         if (r < 0 && !stream_error_passes(r))
                 server->keeper.lost = true;
 }
