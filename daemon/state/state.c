@@ -9,6 +9,7 @@
  * tiny entries is not rewritten all the time; and some more, so that a small one is not. */
 #define SPARE_BYTES_EACH 24
 #define SPARE_BYTES MIB
+#define HANDOVER_BYTES (8 * MIB) /* so that a keeper that is merely slow holds nobody up */
 #define STEP_EFFORT (16 * KIB)
 #define RUN_ITEM_EFFORT 32 /* what a buffer counts as, beside its bytes */
 #define RETRY_USEC USEC_PER_SEC
@@ -229,7 +230,8 @@ int state_work(struct state *state) {
 }
 
 bool state_is_backed_up(const struct state *state) {
-        return state->offered && state->successor.length > 2 * state->offered_length + SPARE_BYTES;
+        return state->offered &&
+               state->successor.length > 2 * state->offered_length + HANDOVER_BYTES;
 }
 
 void state_handed_over(struct state *state, bool accepted) {

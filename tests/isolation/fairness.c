@@ -344,7 +344,7 @@ TEST(saved_state_stops_growing_while_the_keeper_is_stopped) {
         int r = 0;
 
         freeze(d->keeper_pid);
-        for (int i = 0; i < 300 && r >= 0; i++)
+        for (int i = 0; i < 1000 && r >= 0; i++)
                 r = churn_once(c);
         ASSERT_SYS(kill(d->keeper_pid, SIGCONT));
         ASSERT_EQ(r, -ETIMEDOUT);
