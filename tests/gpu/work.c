@@ -135,7 +135,10 @@ TEST(the_next_owner_meets_no_work_of_the_last, .n_loops = ARRAY_SIZE(models)) {
 
         b = ALLOC(c, 100, .heap = heap, .flags = SHMC_ZERO);
         ck_assert_ptr_eq(shmc_buffer_address(b), address);
-        ASSERT_OK(shmc_buffer_wait(b));
+        if (is_cuda)
+                CU_OK(cuCtxSynchronize);
+        else
+                ACL_OK(aclrtSynchronizeDevice);
         ASSERT_FILLED(b, 0);
         shmc_release(b);
 }
