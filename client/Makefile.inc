@@ -6,6 +6,7 @@ client_libclient_la_SOURCES = \
 	client/acquire.c \
 	client/alloc.c \
 	client/annotate.c client/annotate.h \
+	client/atfork.c \
 	client/buffer.c client/buffer.h \
 	client/call.c client/call.h \
 	client/connection.c client/connection.h \
@@ -14,6 +15,7 @@ client_libclient_la_SOURCES = \
 	client/faults.c \
 	client/fork.c client/fork.h \
 	client/heap.c \
+	client/inheritance.c client/inheritance.h \
 	client/inspect.c client/inspect.h \
 	client/library.c client/library.h \
 	client/link.c \

@@ -61,6 +61,13 @@ static int place_buffer(shmc_buffer *b, struct error *error) {
         region->address = (uintptr_t)hal->address + b->offset;
         region->guarded_start = (uintptr_t)hal->address - hal->guard_size;
         region->guarded_end = (uintptr_t)hal->address + hal->size + hal->guard_size;
+        region->guard_size = hal->guard_size;
+        /* A set sees to its own. */
+        if (!(b->mapping->flags & (MAPPING_EXCLUSIVE | PROTO_NO_INHERIT)) &&
+            b->mapping->features & HAL_CPU_ADDRESSABLE)
+                region->inherited =
+                        (struct msg_inherited){ .id = region->id,
+                                                .writable = buffer_reference(b).writable };
         region_list(region);
 
         if (!range_within(b->offset, region->size, hal->size))
@@ -130,7 +137,8 @@ int buffer_make(struct call *call, struct msg_buffer *record, uint64_t flags, st
                 return fail_oom(error);
         if (flags & PROTO_NO_MAP)
                 return 0;
-        record->flags |= flags & MAPPING_EXCLUSIVE;
+        record->flags |= flags & (MAPPING_EXCLUSIVE |
+                                  (record->features & HAL_CPU_ADDRESSABLE ? PROTO_NO_INHERIT : 0));
         return map_buffer(*ret, record, device, grant, error) ?: buffer_prepare(*ret, flags, error);
 }
 

@@ -51,7 +51,7 @@ static void connection_free(shmc *c) {
         pthread_mutex_lock(&c->lock);
         /* A child that was not made by fork() may have a copy. */
         shutdown(c->lifeline, SHUT_RDWR);
-        notices_reset(c, -1);
+        notices_reset(c, -1, -1);
         stream_deinit(&c->stream);
         wait_deinit(c);
         pthread_mutex_unlock(&c->lock);
@@ -90,13 +90,18 @@ static bool is_up(const shmc *c, const struct waiter *waiter) {
         return c->state == LINK_UP;
 }
 
-static int establish(shmc *c, const struct shmc_connect_options *options, struct error *error) {
+static int establish(shmc *c, const struct shmc_connect_options *options, const shmc *like,
+                     struct error *error) {
         struct waiter waiter = { .is_done = is_up };
         int r;
 
         r = set_address(c, options->address, error);
         if (r < 0)
                 return r;
+        if (like) {
+                c->address = like->address;
+                c->was_reached = true;
+        }
         text_copy(c->name, sizeof(c->name), options->name ?: program_invocation_short_name);
         text_sanitize(c->name);
         c->timeout = options->timeout_usec ?: DEFAULT_TIMEOUT_USEC;
@@ -113,10 +118,43 @@ static int establish(shmc *c, const struct shmc_connect_options *options, struct
         return r;
 }
 
+/* @like is NULL, or a connection whose address counts instead. */
+static int connection_open(const struct shmc_connect_options *options, const shmc *like, shmc **ret,
+                           struct error *error) {
+        shmc *c = calloc(1, sizeof(*c));
+        int r;
+
+        if (!c)
+                return fail_oom(error);
+        pthread_mutex_init(&c->lock, NULL);
+        c->n_users = 1;
+        c->lifeline = c->lock_file = c->wake_fd = c->epoll_fd = c->inheritance.lock_file.fd = -1;
+        stream_init(&c->stream, -1, true);
+        list_init(&c->process_link);
+        list_init(&c->inherited_link);
+        list_init(&c->waiters);
+        list_init(&c->notices);
+        list_init(&c->idle_mappings);
+
+        r = establish(c, options, like, error);
+        if (r < 0)
+                connection_free(c);
+        else
+                *ret = c;
+        return r;
+}
+
+int connection_open_like(const shmc *other, int (*should_stop)(void *userdata), void *userdata,
+                         shmc **ret, struct error *error) {
+        return connection_open(SHMC_OPTIONS(connect, .address = other->address_text,
+                                            .name = other->name, .timeout_usec = other->timeout,
+                                            .should_stop = should_stop, .userdata = userdata),
+                               other, ret, error);
+}
+
 static int connect_to_daemon(const struct shmc_connect_options *given, shmc **ret,
                              struct error *error) {
         struct shmc_connect_options options;
-        shmc *c;
         int r;
 
         if (!ret)
@@ -124,29 +162,12 @@ static int connect_to_daemon(const struct shmc_connect_options *given, shmc **re
         r = library_read_options(given, &options, sizeof(options), error);
         if (r >= 0)
                 r = proto_check_label(options.name, "connection's name", error);
+        if (r >= 0)
+                r = connection_open(&options, NULL, ret, error);
         if (r < 0)
                 return r;
-
-        c = calloc(1, sizeof(*c));
-        if (!c)
-                return fail_oom(error);
-        pthread_mutex_init(&c->lock, NULL);
-        c->n_users = 1;
-        c->lifeline = c->wake_fd = c->epoll_fd = -1;
-        stream_init(&c->stream, -1, true);
-        list_init(&c->process_link);
-        list_init(&c->waiters);
-        list_init(&c->notices);
-        list_init(&c->idle_mappings);
-
-        r = establish(c, &options, error);
-        if (r < 0) {
-                connection_free(c);
-                return r;
-        }
         if (library_switch_is_on("SHMC_REPORT_FAULTS"))
                 faults_start_reporting();
-        *ret = c;
         return 0;
 }
 

@@ -11,6 +11,43 @@
 #include "client/library.h"
 #include "proto/stream.h"
 
+#define RELEASES_PER_NOTICE 128
+
+/* A descriptor, and the file that it stood for. */
+struct noted_fd {
+        int fd;
+        dev_t device;
+        ino_t inode;
+};
+
+/* See inheritance.h. */
+struct inherited_holds {
+        unsigned generation; /* of the child that the rest is about */
+        size_t n_holds;
+        struct msg_child child;
+        void *lock_mapping;
+        shmc *own;                           /* the child's connection, if it has needed one */
+        struct noted_fd lock_file, lifeline; /* the second is that connection's */
+        uint64_t deadline;                   /* for connecting */
+        bool is_cut_off;                     /* its holds end only all at once */
+};
+
+/* What atfork.c prepares for the child. */
+struct fork_plan {
+        bool is_active; /* the connection is this process's, or it holds memory through it */
+        enum fork_outcome {
+                FORK_UNTOLD, /* the daemon need not or cannot be told, and the memory is safe */
+                FORK_TOLD,
+                FORK_FAILED, /* the child must do without the memory */
+        } outcome;
+        shmc *sender; /* of the notices */
+        uint64_t epoch;
+        struct msg_fork fork;
+        void *lock_mapping;
+        size_t n_holds, n_items; /* those that have been sent; those that have not */
+        struct msg_inherited items[RELEASES_PER_NOTICE];
+};
+
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): grouped by owner instead */
 struct shmc {
         /* Constant */
@@ -25,7 +62,11 @@ struct shmc {
 
         /* Under the process lock */
         struct list process_link;
-        bool forking;
+        struct fork_plan fork_plan;
+
+        /* Under the inheritance's lock */
+        struct list inherited_link;
+        struct inherited_holds inheritance;
 
         size_t n_users; /* atomic: the handle, and each buffer */
 
@@ -54,7 +95,7 @@ struct shmc {
         bool pinged;
 
         /* notice.c */
-        int lifeline;
+        int lifeline, lock_file;
         struct list notices; /* that it had no room for */
         uint64_t n_notices;
 
@@ -72,6 +113,9 @@ struct shmc {
         size_t n_waiting_for_room; /* while there are any, no mapping is kept that pins memory */
 };
 
+/* A new connection to the daemon that @other had reached. */
+int connection_open_like(const shmc *other, int (*should_stop)(void *userdata), void *userdata,
+                         shmc **ret, struct error *error);
 bool connection_is_inherited(const shmc *c);
 /* -EINVAL for NULL, -ECHILD in a forked child. */
 int connection_check(const shmc *c, struct error *error);
@@ -123,12 +167,16 @@ void wait_interrupt(shmc *c);
 
 /* notice.c: the lifeline */
 
-#define RELEASES_PER_NOTICE 128
-
 /* These do nothing if @epoch is over. The first two may wait, which drops the lock. */
 void notice_close_set(shmc *c, uint64_t epoch, struct msg_reference *version);
 void notice_release(shmc *c, uint64_t epoch, struct msg_release releases[], size_t n);
 void notice_cancel(shmc *c, uint64_t epoch, struct msg_cancel *cancel);
+/* Waits without asking should_stop(), so the process lock may be held. */
+int notice_fork(shmc *c, uint64_t epoch, struct msg_fork *fork, struct msg_inherited items[],
+                size_t n);
+/* From a new child, on its parent's lifeline. It is only for listings, so it may get lost. */
+void notice_child_pid(shmc *c, uint64_t key, int wait_msec);
+void notice_child_release(shmc *c, uint64_t key, struct msg_inherited items[], size_t n);
 void notices_flush(shmc *c);
-/* Forgets the unsent ones, and takes over @lifeline, which may be -1. */
-void notices_reset(shmc *c, int lifeline);
+/* Forgets the unsent ones, and takes over both descriptors, which may be -1. */
+void notices_reset(shmc *c, int lifeline, int lock_file);

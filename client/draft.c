@@ -262,11 +262,10 @@ static void become_version(shmc_set *s, uint64_t number) {
                         list_append(&s->husks, &b->set_link);
                 } else if (!(s->flags & PROTO_WRITABLE)) {
                         b->region.flags |= PROTO_READ_ONLY;
-                } else if (b->mapping) {
-                        mapping_bequeath(b->mapping);
                 }
         __atomic_store_n(&s->number, number, __ATOMIC_RELAXED);
         __atomic_store_n(&s->committed, true, __ATOMIC_RELEASE);
+        set_let_children_hold(s, s->id);
 }
 
 static int commit_locked(shmc_set *s, struct error *error) {

@@ -28,6 +28,10 @@ void region_list(struct region *region) {
         process_unlock();
 }
 
+struct region *regions_first(void) {
+        return regions;
+}
+
 void region_free(struct region *region) {
         struct region *garbage = NULL;
 
@@ -102,6 +106,8 @@ static void put_place(struct writer *writer, const struct region *region, uintpt
 
         if (LOAD(region->released))
                 put(writer, "use after release: ");
+        else if (region->was_not_inherited)
+                put(writer, "access to what this forked child did not inherit: ");
         else if (region->is_vacant)
                 put(writer, "access while its set is suspended: ");
         else if (faulted && bytes == 0 && !(region->features & HAL_CPU_ADDRESSABLE))

@@ -111,8 +111,10 @@ static int knock(shmc *c, struct error *error) {
                 return r;
 
         hello = proto_greeting(PROTO_MAGIC, PROTO_VERSION, 1, NULL);
-        if (hello)
+        if (hello) {
                 wire_put(&hello->wire, msg_hello, c->session.session, c->session.secret, c->name);
+                wire_put(&hello->wire, msg_number, PROTO_WANTS_LOCK_FILE);
+        }
         if (!hello || packet_seal(hello) < 0)
                 return fail_oom(error);
 
@@ -152,9 +154,10 @@ static int take_welcome(shmc *c, struct received *packet, struct error *error) {
         if (welcome.session != c->session.session) {
                 if (packet->fds.lost)
                         return library_fail_descriptor(-EMFILE, error);
-                if (packet->fds.n_fds != 1)
+                if (packet->fds.n_fds == 0)
                         return library_fail_reply(error);
-                notices_reset(c, packet_fds_take(&packet->fds, 0));
+                notices_reset(c, packet_fds_take(&packet->fds, 0),
+                              packet_fds_take(&packet->fds, 1));
                 c->session = welcome;
                 c->epoch++;
         }

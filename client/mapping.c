@@ -9,10 +9,13 @@
 #include "client/mapping.h"
 
 #define IDLE_MAX 64 /* however many heaps there are */
-#define DEVICE_BITS 10
+#define DEVICE_BITS 9
 
-static uint64_t key_of(uint64_t segment, unsigned device, bool writable) {
-        return (segment << DEVICE_BITS | device) << 1 | writable;
+/* What a child does not inherit is mapped apart, so that it can be left out. */
+static uint64_t key_of(const struct msg_buffer *buffer, unsigned device) {
+        _Static_assert(PROTO_ID_BITS + DEVICE_BITS + 2 <= 64, "a key fits");
+        return (buffer->segment << DEVICE_BITS | device) << 2 |
+               !(buffer->flags & PROTO_NO_INHERIT) << 1 | !(buffer->flags & PROTO_READ_ONLY);
 }
 
 static void give_back(shmc *c, uint64_t epoch, struct msg_release release) {
@@ -94,7 +97,7 @@ static struct mapping *find_and_use(shmc *c, uint64_t epoch, uint64_t key) {
 
 static int call_device(struct mapping *mapping, const struct hal_map_request *request,
                        struct error *error) {
-        /* A fork() between mapping and marking would leave a child in the way of the commit. */
+        /* A fork() between mapping and marking would leave a child with the memory. */
         bool excludes_fork = request->uninherited && mapping->features & HAL_CPU_ADDRESSABLE;
         int r;
 
@@ -120,8 +123,9 @@ static int map_grant(shmc *c, struct mapping *mapping, const struct msg_buffer *
                                            .target_identity = buffer->identity,
                                            .remote = buffer->flags & PROTO_REMOTE,
                                            .writable = record->writable,
-                                           .uninherited = buffer->flags & PROTO_DRAFT &&
-                                                          record->writable };
+                                           .uninherited = mapping->flags & PROTO_NO_INHERIT ||
+                                                          (mapping->flags & MAPPING_EXCLUSIVE &&
+                                                           record->writable) };
         bool is_new = !mapping->hal.address;
         int r;
 
@@ -181,11 +185,6 @@ void mapping_suspend(shmc *c, struct mapping *mapping) {
         mapping->segment = 0;
 }
 
-void mapping_bequeath(struct mapping *mapping) {
-        if (mapping->features & HAL_CPU_ADDRESSABLE)
-                madvise(mapping->hal.address, mapping->hal.size, MADV_DOFORK);
-}
-
 /* Returns the mapping to use, which is another if a second thread was quicker. */
 static struct mapping *publish(shmc *c, struct mapping *mapping, uint64_t key) {
         struct mapping *other;
@@ -206,7 +205,7 @@ static struct mapping *publish(shmc *c, struct mapping *mapping, uint64_t key) {
 int mapping_acquire(shmc *c, uint64_t epoch, const struct msg_buffer *buffer,
                     struct hal_name device, struct grant *grant, struct mapping **ret,
                     struct error *error) {
-        uint64_t key = key_of(buffer->segment, device.number, !(buffer->flags & PROTO_READ_ONLY));
+        uint64_t key = key_of(buffer, device.number);
         bool is_shared = !(buffer->flags & MAPPING_EXCLUSIVE);
         CLEANUP_FREE struct mapping *mapping = NULL;
         int r;

@@ -40,11 +40,10 @@ int mapping_acquire(shmc *c, uint64_t epoch, const struct msg_buffer *buffer,
 /* Adds a use to a mapping that has one. */
 void mapping_share(shmc *c, struct mapping *mapping);
 /* For exclusive mappings: puts @buffer's segment in place of what is there; gives up the memory but
- * not the addresses; lets children have a draft's mapping from now on. */
+ * not the addresses. */
 int mapping_replace(shmc *c, struct mapping *mapping, const struct msg_buffer *buffer,
                     struct hal_name device, struct error *error);
 void mapping_suspend(shmc *c, struct mapping *mapping);
-void mapping_bequeath(struct mapping *mapping);
 
 /* Ends one use. Returns true if nothing uses the mapping now and it is not kept for later; the
  * caller then unmaps it, and tells the daemon afterwards. */

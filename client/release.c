@@ -3,6 +3,7 @@
 /* Releasing. Memory is always unmapped before the daemon hears of it, since it may then be freed.
  */
 
+#include "client/inheritance.h"
 #include "client/work.h"
 
 /* Releases for one session, on their way into one notice. */
@@ -46,18 +47,46 @@ static struct msg_release dispose(shmc_buffer *b, bool was_handed_out) {
         return release;
 }
 
+/* The same for a forked child's holds. */
+struct inherited_batch {
+        shmc *c;
+        size_t n;
+        struct msg_inherited items[RELEASES_PER_NOTICE];
+};
+
+static void flush_inherited(struct inherited_batch *batch) {
+        if (batch->n > 0)
+                inheritance_release(batch->c, batch->items, batch->n);
+        batch->n = 0;
+}
+
+/* What the child does not hold stays as it is: no driver takes it back here. */
+static void release_inherited(struct inherited_batch *batch, shmc_buffer *b) {
+        if (!inheritance_is_held(b->c) || b->set || b->region.inherited.id == 0)
+                return;
+        if (batch->n > 0 && (batch->c != b->c || batch->n == ARRAY_SIZE(batch->items)))
+                flush_inherited(batch);
+        batch->c = b->c;
+        batch->items[batch->n++] = b->region.inherited;
+        dispose(b, true);
+}
+
 static void release_all(size_t n, shmc_buffer *const buffers[], bool were_handed_out) {
+        struct inherited_batch inherited;
         struct batch batch;
         struct waits waits;
 
-        batch.n_buffers = batch.n_releases = waits.n = 0;
+        batch.n_buffers = batch.n_releases = inherited.n = waits.n = 0;
         for (size_t i = 0; buffers && i < n; i++) {
                 shmc_buffer *b = buffers[i];
                 struct msg_reference reference;
                 struct msg_release release;
 
-                /* A child's copy stays as it is, which keeps its mapping usable. */
-                if (!b || connection_is_inherited(b->c) || (b->set && set_keeps_buffer(b)))
+                if (b && connection_is_inherited(b->c)) {
+                        release_inherited(&inherited, b);
+                        continue;
+                }
+                if (!b || (b->set && set_keeps_buffer(b)))
                         continue;
                 if (were_handed_out && work_puts_off_release(&waits, b))
                         continue;
@@ -80,6 +109,7 @@ static void release_all(size_t n, shmc_buffer *const buffers[], bool were_handed
                         batch.releases[batch.n_releases++] = release;
         }
         flush(&batch);
+        flush_inherited(&inherited);
 }
 
 void buffer_suspend(shmc_buffer *b) {

@@ -21,6 +21,7 @@ static int check_movable(const shmc_set *s, struct error *error) {
 }
 
 static void let_go(shmc_set *s) {
+        set_let_children_hold(s, 0);
         LIST_FOREACH (shmc_buffer, b, &s->buffers, set_link)
                 buffer_suspend(b);
         if (s->id != 0)
@@ -87,9 +88,15 @@ static int compare_layout(const shmc_set *s, struct version_reply *reply, struct
 }
 
 static int move_to(shmc_set *s, struct version_reply *reply, uint64_t flags, struct error *error) {
+        set_let_children_hold(s, 0);
+        s->flags |= flags & PROTO_NO_INHERIT;
         LIST_FOREACH (shmc_buffer, b, &s->buffers, set_link) {
-                int r = buffer_remap(b, reply->call.epoch, &reply->buffers[b->position], error);
+                int r;
 
+                b->region.flags |= flags & PROTO_NO_INHERIT;
+                if (b->mapping)
+                        b->mapping->flags |= flags & PROTO_NO_INHERIT;
+                r = buffer_remap(b, reply->call.epoch, &reply->buffers[b->position], error);
                 if (r >= 0)
                         r = buffer_prepare(b, flags & PROTO_POPULATE, error);
                 if (r < 0) {
@@ -103,6 +110,7 @@ static int move_to(shmc_set *s, struct version_reply *reply, uint64_t flags, str
         s->flags = (s->flags & ~PROTO_WRITABLE) | (flags & PROTO_WRITABLE);
         s->epoch = reply->call.epoch;
         s->id = reply->version.id;
+        set_let_children_hold(s, s->id);
         __atomic_store_n(&s->number, reply->version.number, __ATOMIC_RELAXED);
         text_copy(s->fingerprint, sizeof(s->fingerprint), reply->version.fingerprint);
         reply->is_kept = true;

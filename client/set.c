@@ -4,6 +4,8 @@
 
 #include "client/set.h"
 #include "base/text.h"
+#include "client/fork.h"
+#include "client/inheritance.h"
 #include "client/work.h"
 
 int set_check(const shmc_set *s, struct error *error) {
@@ -14,6 +16,16 @@ void set_close_version(shmc *c, uint64_t epoch, uint64_t id, bool writable) {
         pthread_mutex_lock(&c->lock);
         notice_close_set(c, epoch, &(struct msg_reference){ id, writable });
         pthread_mutex_unlock(&c->lock);
+}
+
+void set_let_children_hold(shmc_set *s, uint64_t version) {
+        if (s->flags & (PROTO_WRITABLE | PROTO_NO_INHERIT | PROTO_NO_MAP) ||
+            !(s->features & HAL_CPU_ADDRESSABLE))
+                version = 0;
+        process_lock();
+        LIST_FOREACH (shmc_buffer, b, &s->buffers, set_link)
+                b->region.inherited = (struct msg_inherited){ .id = version, .is_version = true };
+        process_unlock();
 }
 
 /* Until the commit, each buffer is a reference of its own; afterwards the version holds them. */
@@ -37,7 +49,6 @@ static void set_free(shmc_set *s) {
         if (s->id != 0)
                 set_close_version(c, s->epoch, s->id, s->flags & PROTO_WRITABLE);
         table_deinit(&s->table);
-        pthread_mutex_destroy(&s->lock);
         free(s);
         connection_unref(c, 1);
 }
@@ -134,6 +145,7 @@ static int open_set(shmc *c, const char *name, const struct shmc_set_options *gi
                 return r;
 
         s->id = reply.version.id;
+        set_let_children_hold(s, s->id);
         reply.is_kept = true;
         *ret = TAKE(s);
         return reply.version.number == 0;
@@ -144,12 +156,19 @@ int shmc_set_open(shmc *c, const char *name, const struct shmc_set_options *opti
         return LIBRARY_CALL(open_set, c, name, options, ret);
 }
 
+/* Another of the parent's threads may have been changing a draft, but not a version's lists. */
+static void close_inherited(shmc_set *s) {
+        if (inheritance_is_held(s->c) && s->committed && s->features & HAL_CPU_ADDRESSABLE)
+                set_free(s);
+}
+
 shmc_set *shmc_set_close(shmc_set *s) {
         NO_CANCELLATION;
         int saved_errno = errno;
 
-        if (s && !connection_is_inherited(s->c) && !(s->defers_close && s->defers_close(s)) &&
-            !work_puts_off_close(s))
+        if (s && connection_is_inherited(s->c))
+                close_inherited(s);
+        else if (s && !(s->defers_close && s->defers_close(s)) && !work_puts_off_close(s))
                 set_free(s);
         errno = saved_errno;
         return NULL;

@@ -37,6 +37,10 @@ int set_check(const shmc_set *s, struct error *error);
 /* Tells the daemon that one reference to a version has ended. */
 void set_close_version(shmc *c, uint64_t epoch, uint64_t id, bool writable);
 
+/* From now on a forked child holds this version for the set's buffers, unless the set is not
+ * inherited. With 0 it holds none. */
+void set_let_children_hold(shmc_set *s, uint64_t version);
+
 static inline void set_unlockp(shmc_set **s) {
         pthread_mutex_unlock(&(*s)->lock);
 }

@@ -38,9 +38,9 @@
  * installs a signal handler unless SHMC_REPORT_FAULTS=1 asks it to. A signal does not make a call
  * fail, and no call is a cancellation point.
  *
- * fork(). References end with the process that connected, whatever children it leaves. In a child,
- * inherited handles answer -ECHILD and can be destroyed harmlessly. Host mappings stay usable there
- * while the parent holds them; a child that needs more connects and imports.
+ * fork(). A child holds the host buffers and sets that it inherited until it releases them, calls
+ * exec or exits. Drafts, writable sets and what has SHMC_NO_INHERIT fault there. Other calls on
+ * inherited handles give -ECHILD, so a child that needs more connects and imports.
  *
  * Device work. Releasing, closing, committing, suspending or resuming memory on a card first waits
  * for the work that this process has queued there, unless it has SHMC_NO_SYNC. While a graph is

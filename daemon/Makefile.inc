@@ -13,6 +13,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/front/client.c daemon/front/client.h \
 	daemon/front/connection.c daemon/front/connection.h \
 	daemon/front/descriptors.c daemon/front/descriptors.h \
+	daemon/front/forks.c \
 	daemon/front/front.c daemon/front/front.h \
 	daemon/front/grants.c daemon/front/grants.h \
 	daemon/front/heaps.c \
@@ -21,6 +22,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/front/keeper-events.c \
 	daemon/front/keeper-link.c daemon/front/keeper-link.h \
 	daemon/front/listings.c \
+	daemon/front/lock-file.c daemon/front/lock-file.h \
 	daemon/front/loop.c daemon/front/loop.h \
 	daemon/front/reload.c daemon/front/reload.h \
 	daemon/front/request.c daemon/front/request.h \
@@ -39,6 +41,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/model/allocation.c daemon/model/allocation.h \
 	daemon/model/bookkeeping.c daemon/model/bookkeeping.h \
 	daemon/model/buffer.c daemon/model/buffer.h \
+	daemon/model/children.c daemon/model/children.h \
 	daemon/model/configure.c \
 	daemon/model/device.c daemon/model/device.h \
 	daemon/model/guard.c daemon/model/guard.h \

@@ -14,6 +14,7 @@
 
 const struct limit_info limit_infos[N_LIMITS] = {
         [LIMIT_CONNECTIONS] = { "Connections", "connections", 2048, false },
+        [LIMIT_CHILDREN] = { "Children", "forked children", 2048, false },
         [LIMIT_BUFFERS] = { "Buffers", "buffers", 8 * MIB, false },
         [LIMIT_SEGMENTS] = { "Segments", "segments", 65536, false },
         [LIMIT_TOKENS] = { "Tokens", "tokens", 8 * MIB, false },

@@ -14,6 +14,7 @@
 /* What one user may have at a time. */
 enum limit {
         LIMIT_CONNECTIONS,
+        LIMIT_CHILDREN,
         LIMIT_BUFFERS,
         LIMIT_SEGMENTS,
         LIMIT_TOKENS,

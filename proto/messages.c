@@ -198,3 +198,21 @@ void msg_entry_fields(struct wire *restrict wire, struct msg_entry *record) {
         wire_u64(wire, &record->offset);
         wire_u64(wire, &record->size);
 }
+
+void msg_fork_fields(struct wire *restrict wire, struct msg_fork *record) {
+        wire_u64(wire, &record->key);
+        wire_u64(wire, &record->lock);
+        wire_u64(wire, &record->parent_key);
+}
+
+void msg_inherited_fields(struct wire *restrict wire, struct msg_inherited *record) {
+        wire_u64(wire, &record->id);
+        wire_bool(wire, &record->is_version);
+        wire_bool(wire, &record->writable);
+}
+
+void msg_child_fields(struct wire *restrict wire, struct msg_child *record) {
+        wire_u64(wire, &record->key);
+        wire_u64(wire, &record->session);
+        wire_u64(wire, &record->n_notices);
+}

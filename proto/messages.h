@@ -25,15 +25,19 @@
 #define PROTO_SET_BUFFERS_MAX 4096
 #define PROTO_TABLE_MAX (256 * MIB)
 #define PROTO_SEGMENT_SIZE_MAX (64 * MIB * GIB)
-#define PROTO_ID_BITS 53            /* so that JSON readers get ids right */
-#define PROTO_NOTICE_MAX (64 * KIB) /* a whole packet on the lifeline */
+#define PROTO_ID_BITS 53                 /* so that JSON readers get ids right */
+#define PROTO_NOTICE_MAX (64 * KIB)      /* a whole packet on the lifeline */
+#define PROTO_LOCK_LIMIT (4 * GIB * GIB) /* above every locked byte of a lock file */
+#define PROTO_WANTS_LOCK_FILE 1
 
 enum {
-        /* msg_versions (bare), msg_hello -> msg_versions (bare), msg_result, msg_welcome */
+        /* msg_versions (bare), msg_hello, perhaps a msg_number of PROTO_WANTS_* -> msg_versions
+         * (bare), msg_result, msg_welcome */
         PACKET_HELLO = PACKET_TYPE(0, 0),
         /* Empty both ways, with tag 0. */
         PACKET_PING = PACKET_TYPE(0, 1),
         PACKET_SYNC = PACKET_TYPE(0, 2),
+        PACKET_CHILD = PACKET_TYPE(0, 4), /* msg_child -> msg_number */
         PACKET_RELOAD = PACKET_TYPE(0, 3),
 
         PACKET_HEAP_CREATE = PACKET_TYPE(1, 0), /* msg_heap_create */
@@ -52,9 +56,12 @@ enum {
         /* Family 4 is in listings.h. */
 
         /* Notices go on the lifeline and get no reply. Each starts with a msg_number: 1, 2, 3... */
-        PACKET_RELEASE = PACKET_TYPE(5, 0),   /* msg_release* */
-        PACKET_CANCEL = PACKET_TYPE(5, 1),    /* msg_cancel */
-        PACKET_SET_CLOSE = PACKET_TYPE(5, 2), /* msg_reference, to a version */
+        PACKET_RELEASE = PACKET_TYPE(5, 0),       /* msg_release* */
+        PACKET_CANCEL = PACKET_TYPE(5, 1),        /* msg_cancel */
+        PACKET_SET_CLOSE = PACKET_TYPE(5, 2),     /* msg_reference, to a version */
+        PACKET_FORK = PACKET_TYPE(5, 3),          /* msg_fork, msg_inherited* */
+        PACKET_CHILD_PID = PACKET_TYPE(5, 4),     /* numbered 0; a msg_number: the child's key */
+        PACKET_CHILD_RELEASE = PACKET_TYPE(5, 5), /* that key, msg_inherited* */
 
         /* msg_set_open, for a resume msg_resume -> msg_grant, msg_version, and unless it is a draft
          * msg_buffer*: the table, and then the buffers that it refers to by position */
@@ -117,7 +124,7 @@ struct msg_hello {
 };
 DECLARE_RECORD(msg_hello);
 
-/* A new session's lifeline comes with it. */
+/* A new session's lifeline comes with it, and then its user's lock file if that was asked for. */
 struct msg_welcome {
         uint64_t session, secret;
 };
@@ -291,6 +298,26 @@ struct msg_cancel {
         bool keep_grant; /* the reply was read, and its grant will be given back separately */
 };
 DECLARE_RECORD(msg_cancel);
+
+struct msg_fork {
+        uint64_t key;        /* a secret that names the child */
+        uint64_t lock;       /* the byte of the lock file that is locked while it lives */
+        uint64_t parent_key; /* 0 if it inherits from the session itself */
+};
+DECLARE_RECORD(msg_fork);
+
+/* One reference of a child. */
+struct msg_inherited {
+        uint64_t id;
+        bool is_version, writable;
+};
+DECLARE_RECORD(msg_inherited);
+
+struct msg_child {
+        uint64_t key;
+        uint64_t session, n_notices; /* what has to be handled before this connection's notices */
+};
+DECLARE_RECORD(msg_child);
 
 static inline bool proto_tag_is_valid(uint16_t tag) {
         return tag >= 1 && tag <= PROTO_TAG_MAX;

@@ -8,6 +8,7 @@
 
 #include "daemon/front/client.h"
 #include "daemon/front/keeper-link.h"
+#include "daemon/front/lock-file.h"
 #include "daemon/process.h"
 
 #define ANSWER_TIMEOUT_MSEC 10000
@@ -147,6 +148,16 @@ static int restore(struct server *server, struct inventory *inventory, struct er
                     error->text);
 }
 
+/* For what the keeper holds under an id that is no session's. */
+static int adopt_other(struct server *server, struct held *held) {
+        struct user *user =
+                TREE_FIND(&server->model.users, held->node.key - LOCK_FILE_ID, struct user);
+
+        if (user && user->n_sessions + user->used[LIMIT_CHILDREN] > 0)
+                return lock_file_adopt(server, user, packet_fds_take(&held->fds, 0));
+        return keeper_call_number(server, KEEPER_REMOVE_CLIENT, held->node.key, NULL, NULL);
+}
+
 static int adopt_clients(struct server *server, struct inventory *inventory) {
         struct model *model = &server->model;
         int r = 0;
@@ -154,6 +165,8 @@ static int adopt_clients(struct server *server, struct inventory *inventory) {
         TREE_FOREACH (struct session, session, &model->sessions) {
                 struct held *held = TREE_FIND(&inventory->clients, session->node.key, struct held);
 
+                if (session->is_child)
+                        continue;
                 if (!held)
                         session_end(model, session);
                 else if (!session->ended && r >= 0)
@@ -162,8 +175,10 @@ static int adopt_clients(struct server *server, struct inventory *inventory) {
         }
         TREE_FOREACH (struct held, held, &inventory->clients)
                 if (r >= 0 && !tree_find(&model->sessions, held->node.key))
-                        r = keeper_call_number(server, KEEPER_REMOVE_CLIENT, held->node.key, NULL,
-                                               NULL);
+                        r = adopt_other(server, held);
+        TREE_FOREACH (struct user, user, &model->users)
+                if (r >= 0)
+                        lock_file_watch(server, user);
         return r;
 }
 

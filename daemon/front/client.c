@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "daemon/front/descriptors.h"
 #include "daemon/front/keeper-link.h"
+#include "daemon/front/lock-file.h"
 #include "daemon/front/request.h"
 #include "daemon/model/bookkeeping.h"
 #include "daemon/process.h"
@@ -63,6 +64,10 @@ static int apply_notice(struct client *client, uint16_t type, struct wire *paylo
         struct msg_reference version;
         struct msg_cancel cancel;
 
+        if (type == PACKET_FORK)
+                return forks_apply_fork(client, payload);
+        if (type == PACKET_CHILD_RELEASE)
+                forks_apply_release(client, payload);
         if (type == PACKET_SET_CLOSE && wire_record(payload, msg_reference, &version) >= 0)
                 opening_close(model, client->session, version.buffer, version.writable);
 
@@ -96,7 +101,10 @@ static ssize_t handle_notice(struct client *client) {
                 return -ECONNRESET;
 
         packet_header_fields(&wire, &header);
-        if (wire_record(&wire, msg_number, &number) >= 0 && number.value > session->n_notices) {
+        wire_record(&wire, msg_number, &number);
+        if (header.type == PACKET_CHILD_PID && number.value == 0) {
+                forks_apply_pid(client, &wire);
+        } else if (!wire.error && number.value > session->n_notices) {
                 if (apply_notice(client, header.type, &wire) < 0)
                         return 0;
                 session->n_notices = number.value;
@@ -172,7 +180,8 @@ int client_new(struct server *server, struct session *session, int lifeline, int
         return r;
 }
 
-static void welcome(struct client *client) {
+/* Takes over @lock_file, which may be -1. */
+static void welcome(struct client *client, int lock_file) {
         struct packet *packet = proto_greeting(PROTO_MAGIC, PROTO_VERSION, 0, NULL);
 
         if (packet) {
@@ -180,7 +189,10 @@ static void welcome(struct client *client) {
                          client->session->secret);
                 if (client->far_end >= 0)
                         packet->fds.fds[packet->fds.n_fds++] = take_fd(&client->far_end);
+                if (lock_file >= 0)
+                        packet->fds.fds[packet->fds.n_fds++] = take_fd(&lock_file);
         }
+        closep(&lock_file);
         client->connection->state = CONNECTION_SERVING;
         connection_send(client->connection, packet);
 }
@@ -207,13 +219,20 @@ static void take_identity(struct session *session, struct connection *connection
 static void on_client_added(struct server *server, struct keeper_reply *reply) {
         struct session *session = TREE_FIND(&server->model.sessions, reply->id, struct session);
         struct client *client = session ? session->front : NULL;
+        struct error error;
+        int lock_file = -1;
 
         if (!client || !client->connection || client->connection->state != CONNECTION_JOINING)
                 return;
+        if (!reply->error && client->wants_lock_file &&
+            (lock_file = lock_file_open(server, session->user)) < 0) {
+                process_fail(&error, lock_file, "cannot open a session");
+                reply->error = &error;
+        }
         if (reply->error)
                 connection_refuse(client->connection, reply->error);
         else
-                welcome(client);
+                welcome(client, lock_file);
 }
 
 static int tell_keeper(struct client *client, const struct connection *connection) {
@@ -235,13 +254,16 @@ static int tell_keeper(struct client *client, const struct connection *connectio
                            NULL);
 }
 
-static int give_lifeline(struct connection *connection, struct session *session) {
+static int give_lifeline(struct connection *connection, struct session *session,
+                         bool wants_lock_file) {
         struct client *client;
         int pair[2], r;
 
         if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) < 0)
                 return negative_errno();
         socket_refuse_fds(pair[0]);
+        /* For the pid of a forked child. */
+        setsockopt(pair[0], SOL_SOCKET, SO_PASSCRED, &(int){ 1 }, sizeof(int));
         r = client_new(connection->server, session, pair[0], take_fd(&connection->pidfd));
         if (r < 0) {
                 close(pair[1]);
@@ -250,13 +272,17 @@ static int give_lifeline(struct connection *connection, struct session *session)
 
         client = session->front;
         client->far_end = pair[1];
-        r = tell_keeper(client, connection);
+        client->wants_lock_file = wants_lock_file;
+        r = wants_lock_file ? lock_file_provide(connection->server, session->user, pair[0]) : 0;
+        if (r >= 0)
+                r = tell_keeper(client, connection);
         if (r < 0)
                 client_free(client);
         return r;
 }
 
-static int open_session(struct connection *connection, const char *name, struct error *error) {
+static int open_session(struct connection *connection, const char *name, uint64_t wants,
+                        struct error *error) {
         struct model *model = &connection->server->model;
         struct session *session;
         int r;
@@ -279,9 +305,9 @@ static int open_session(struct connection *connection, const char *name, struct 
         text_copy(session->name, sizeof(session->name), name);
         take_identity(session, connection);
 
-        r = give_lifeline(connection, session);
+        r = give_lifeline(connection, session, wants & PROTO_WANTS_LOCK_FILE);
         if (r < 0) {
-                session_free(model, session);
+                session_end(model, session);
                 return process_fail(error, r, "cannot open a session");
         }
         join(session->front, connection);
@@ -305,13 +331,17 @@ static bool may_resume(const struct session *session, const struct connection *c
 
 static int greet(struct connection *connection, struct received *packet, struct error *error) {
         struct session *session;
+        struct msg_number wants = {};
         struct msg_hello hello;
         int r;
 
         r = proto_check_greeting(packet, PROTO_MAGIC, PROTO_VERSION, "shmd", error);
         if (r < 0)
                 return r;
-        if (wire_record(&packet->payload, msg_hello, &hello) < 0)
+        wire_record(&packet->payload, msg_hello, &hello);
+        if (wire_has_more(&packet->payload))
+                wire_record(&packet->payload, msg_number, &wants);
+        if (packet->payload.error)
                 return fail(error, -EINVAL, "the greeting is malformed");
         r = proto_check_label(hello.name, "connection's name", error);
         if (r < 0)
@@ -319,12 +349,12 @@ static int greet(struct connection *connection, struct received *packet, struct 
 
         session = TREE_FIND(&connection->server->model.sessions, hello.session, struct session);
         if (!may_resume(session, connection, hello.secret))
-                return open_session(connection, hello.name, error);
+                return open_session(connection, hello.name, wants.value, error);
         /* A restart must not change what a process may do. */
         if (session->identity.gid == NO_ID || session->identity.pid != connection->identity.pid)
                 take_identity(session, connection);
         join(session->front, connection);
-        welcome(session->front);
+        welcome(session->front, -1);
         return 0;
 }
 

@@ -15,6 +15,7 @@ struct client {
         struct connection *connection; /* NULL until it is back after a restart */
         int lifeline, pidfd;
         int far_end; /* of a new lifeline, until it goes to the client */
+        bool wants_lock_file;
         struct watch lifeline_watch, exit_watch;
 };
 
@@ -28,3 +29,8 @@ void client_greet(struct connection *connection, struct received *packet);
 void client_disconnect(struct client *client);
 /* Handles a bounded share of the notices up to number @n, and tells whether all are done. */
 bool client_catch_up(struct client *client, uint64_t n);
+
+/* forks.c: the notices about children. The last reads the sender of the lifeline's first. */
+int forks_apply_fork(struct client *client, struct wire *payload);
+void forks_apply_release(struct client *client, struct wire *payload);
+void forks_apply_pid(struct client *client, struct wire *payload);

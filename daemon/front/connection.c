@@ -226,7 +226,10 @@ static int flush(struct connection *connection) {
         charge_output(connection);
         if (r < 0)
                 return r;
-        set_unread_fds(connection, connection->n_unread_fds + (size_t)r);
+        /* A welcome's two count as one, so that it is free. */
+        set_unread_fds(connection,
+                       connection->n_unread_fds + (size_t)r - (r > 1 && !connection->has_sent_fds));
+        connection->has_sent_fds |= r > 0;
         return stream->n_output_fds > 0 && (size_t)r >= allowed;
 }
 

@@ -16,6 +16,7 @@ struct connection {
         struct watch watch;
         size_t n_charged_bytes, n_charged_fds, n_charged_input;
         size_t n_unread_fds; /* sent, and not known to have been received */
+        bool has_sent_fds;
 
         enum {
                 CONNECTION_GREETING,

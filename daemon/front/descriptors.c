@@ -41,9 +41,12 @@ static uint64_t count_segments_with_fds(const struct model *model) {
 }
 
 /* The keeper is taken to have the same limit. It stops making segments at an eighth below that. */
-static bool has_room(uint64_t limit, uint64_t n_clients, uint64_t n_segments) {
-        uint64_t in_front = FRONT_FDS_PER_CLIENT * n_clients + 2 * descriptors_for_handles();
-        uint64_t in_keeper = KEEPER_FDS_PER_CLIENT * n_clients + n_segments;
+static bool has_room(const struct server *server, uint64_t limit, uint64_t n_clients,
+                     uint64_t n_segments) {
+        uint64_t n_lock_files = server->locks.files.n_nodes;
+        uint64_t in_front =
+                FRONT_FDS_PER_CLIENT * n_clients + 2 * descriptors_for_handles() + n_lock_files;
+        uint64_t in_keeper = KEEPER_FDS_PER_CLIENT * n_clients + n_segments + n_lock_files;
 
         return in_front + max_u64(limit / 8, 32) <= limit &&
                in_keeper + max_u64(limit / 16, 20) <= limit;
@@ -59,9 +62,9 @@ int descriptors_check(const struct server *server, const struct user *user,
         /* The first estimate is too high, but spares the counting. */
         if (n_more == 0 ||
             session_is_administrator(model, &(struct session){ .identity = *identity }) ||
-            has_room(limit, server->n_connections + model->sessions.n_nodes + n_more,
+            has_room(server, limit, server->n_connections + model->sessions.n_nodes + n_more,
                      model->segments.n_nodes) ||
-            has_room(limit, count_clients(model) + n_more, count_segments_with_fds(model)))
+            has_room(server, limit, count_clients(model) + n_more, count_segments_with_fds(model)))
                 return 0;
         return fail(error, -EMFILE,
                     "shmd has as many clients as its descriptor limit allows (RLIMIT_NOFILE is "

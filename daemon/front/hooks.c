@@ -7,6 +7,7 @@
 #include "daemon/front/client.h"
 #include "daemon/front/grants.h"
 #include "daemon/front/keeper-link.h"
+#include "daemon/front/lock-file.h"
 #include "daemon/model/allocation.h"
 
 #define STRAY_TRIES_MAX 100
@@ -125,8 +126,14 @@ static int clear_range(struct model *model, struct allocation *allocation,
 }
 
 static int forget_session(struct model *model, struct session *session) {
-        return keeper_call_number(server_of(model), KEEPER_REMOVE_CLIENT, session->node.key, NULL,
-                                  NULL);
+        const struct user *user = session->user;
+        int r = session->is_child ? 0
+                                  : keeper_call_number(server_of(model), KEEPER_REMOVE_CLIENT,
+                                                       session->node.key, NULL, NULL);
+
+        if (r >= 0 && user->n_sessions + user->used[LIMIT_CHILDREN] == 1)
+                r = lock_file_remove(server_of(model), user);
+        return r;
 }
 
 const struct model_hooks keeper_hooks = {

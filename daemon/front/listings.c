@@ -46,8 +46,9 @@ int handle_status(struct request *request, struct error *error) {
         for (size_t i = 0; status.is_administrator && i < PROTO_N_REFUSALS; i++)
                 status.n_refusals[i] = server->n_refusals[i];
         hal_name_format(model->config->default_device, default_device);
-        status.n_clients =
-                status.is_administrator ? model->sessions.n_nodes : request->user->n_sessions;
+        status.n_clients = status.is_administrator ? model->sessions.n_nodes
+                                                   : request->user->n_sessions +
+                                                             request->user->used[LIMIT_CHILDREN];
         TREE_FOREACH (struct heap, heap, &model->heaps)
                 if (shows_heap(request, heap, NULL)) {
                         status.n_heaps++;
@@ -104,7 +105,8 @@ static void put_client_row(struct request *request, struct tree_node *node, cons
                 wire_put(request_out(request), msg_client, .id = session->node.key,
                          .pid = session->identity.pid, .uid = session->identity.uid,
                          .name = session->name, .n_buffers = session->holds.n_nodes,
-                         .n_bytes = session->n_bytes, .connected = client && client->connection,
+                         .n_bytes = session->n_bytes,
+                         .connected = session->is_child || (client && client->connection),
                          .age_usec = model_id_age(session->node.key));
 }
 

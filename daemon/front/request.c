@@ -26,6 +26,7 @@ static const struct request_type types[] = {
         { PACKET_MAP, "map a segment", handle_map },
         { PACKET_SYNC, "synchronize", handle_sync },
         { PACKET_RELOAD, "reload", handle_reload },
+        { PACKET_CHILD, "take up a forked child", handle_child },
         { PACKET_CHECK, "check a buffer", handle_check },
         { PACKET_REVOKE, "revoke a token", handle_revoke },
         { PACKET_DROP, "drop tokens", handle_drop },

@@ -122,6 +122,9 @@ void sets_wake_waiters(struct model *model, const struct set *set);
 /* reload.c */
 request_fn handle_reload;
 
+/* forks.c */
+request_fn handle_child;
+
 /* listings.c */
 request_fn handle_status, handle_list_devices, handle_list_heaps, handle_list_buffers,
         handle_list_clients, handle_list_sets, handle_list_segments, handle_list_holders;

@@ -5,6 +5,7 @@
 #include "daemon/front/descriptors.h"
 #include "daemon/front/grants.h"
 #include "daemon/front/keeper-link.h"
+#include "daemon/front/lock-file.h"
 #include "daemon/front/request.h"
 #include "daemon/model/allocation.h"
 
@@ -58,6 +59,7 @@ struct server *server_free(struct server *server) {
         keeper_link_close(server);
         TREE_FOREACH (struct session, session, &server->model.sessions)
                 client_free(session->front);
+        lock_files_free(server);
         grants_forget_all(server);
         model_deinit(&server->model);
         server->loop->turns = NULL;

@@ -35,6 +35,11 @@ struct server {
                 bool is_probed;
         } keeper;
 
+        struct {
+                struct tree files, watched;
+                struct watch watch; /* of inotify */
+        } locks;
+
         struct list connections;
         size_t n_connections;
         size_t n_queued_fds, queued_fds_max; /* in replies, beyond each connection's first */

@@ -24,7 +24,8 @@ enum {
 
         KEEPER_STORE_STATE = PACKET_TYPE(32, 0), /* the descriptor */
         /* msg_number, and the connection, the lifeline and perhaps a pidfd. The keeper reads the
-         * client's pid from the first and keeps the others. */
+         * client's pid from the first and keeps the others. A user's lock file is kept the same
+         * way, in the lifeline's place. */
         KEEPER_ADD_CLIENT = PACKET_TYPE(32, 1),
         KEEPER_REMOVE_CLIENT = PACKET_TYPE(32, 2), /* msg_number */
 

@@ -12,7 +12,7 @@
 static const uint64_t costs[N_LIMITS] = {
         [LIMIT_BUFFERS] = 512,   [LIMIT_SEGMENTS] = 8 * KIB, [LIMIT_TOKENS] = 768,
         [LIMIT_SETS] = 10 * KIB, [LIMIT_SET_TABLES] = 1,     [LIMIT_REQUESTS] = 4 * KIB,
-        [LIMIT_RESULTS] = 256,
+        [LIMIT_RESULTS] = 256,   [LIMIT_CHILDREN] = 2 * KIB,
 };
 
 static uint64_t service_of(const struct user *user) {

@@ -64,7 +64,10 @@ struct rate_limit {
 struct user {
         struct tree_node node;
         uint64_t used[N_LIMITS];
-        uint64_t n_sessions; /* the connections' limit applies to these too */
+        uint64_t n_sessions;  /* but for its children's; the connections' limit applies to these too
+                               */
+        struct list children; /* their sessions that have not ended, the oldest first */
+        struct session *overflow; /* one of those, or NULL */
         /* Bookkeeping that follows from neither. The first is that of receipts, attachments and
          * input, and the second that of labels, canaries and allocations. */
         uint64_t n_service_bytes, n_other_bytes;
@@ -81,6 +84,7 @@ struct model {
 
         struct tree users, devices, heaps, sessions, versions, segments, buffers, tokens, receipts,
                 timers;
+        struct tree children; /* their sessions, by key */
         struct kind {
                 bool settled; /* all its devices are known */
                 struct error problem;

@@ -39,23 +39,40 @@ struct session *session_new(struct model *model, uint64_t id, uint32_t uid) {
         *session = (struct session){ .node.key = id,
                                      .user = user,
                                      .identity = { .uid = uid, .gid = NO_ID } };
+        list_init(&session->child.link);
         turn_init(&session->reaping, reap);
         user->n_sessions++;
         tree_insert(&model->sessions, &session->node);
         return session;
 }
 
+/* Nothing more is added to a child that has ended. */
+static void unlink_child(struct model *model, struct session *session) {
+        if (list_is_empty(&session->child.link))
+                return;
+        list_remove(&session->child.link);
+        if (session == session->user->overflow)
+                session->user->overflow = NULL;
+        else
+                tree_remove(&model->children, &session->child.node);
+}
+
 void session_free(struct model *model, struct session *session) {
         model_unsave(model, THING_SESSION, session);
         tree_remove(&model->sessions, &session->node);
         turn_cancel(&session->reaping);
-        session->user->n_sessions--;
+        unlink_child(model, session);
+        if (session->is_child)
+                session->user->used[LIMIT_CHILDREN]--;
+        else
+                session->user->n_sessions--;
         free(session->identity.groups);
         free(session);
 }
 
 void session_end(struct model *model, struct session *session) {
         session->ended = true;
+        unlink_child(model, session);
         turn_request(&model->turns, &session->user->turns, &session->reaping);
         model_save(model, THING_SESSION, session);
 }

@@ -20,7 +20,8 @@ struct identity {
 unsigned identity_permissions(const struct identity *identity, uint32_t uid, uint32_t gid,
                               uint32_t mode);
 
-/* One shmc_connect(). It outlasts its sockets' failures, and ends with its lifeline. */
+/* One shmc_connect(), which outlasts its sockets' failures and ends with its lifeline; or a forked
+ * child. */
 struct session {
         struct tree_node node;
         uint64_t secret; /* proves that a new connection is the same client's */
@@ -34,6 +35,14 @@ struct session {
         uint64_t n_bytes;        /* of the buffers that it holds */
         uint64_t n_notices;      /* handled */
         struct heap *own_heap;   /* the one that it used last; own heaps are never removed */
+
+        bool is_child;
+        struct {
+                struct tree_node node; /* its key is a secret, and 0 for the overflow */
+                struct list link;      /* in its user */
+                uint64_t lock;
+                uint64_t connection; /* the session that it has opened for its notices, or 0 */
+        } child;
 
         bool ended;
         struct turn reaping;

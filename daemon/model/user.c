@@ -15,6 +15,7 @@ struct user *user_get(struct model *model, uint32_t uid) {
 
         if (!user && (user = calloc(1, sizeof(*user)))) {
                 user->node.key = uid;
+                list_init(&user->children);
                 turn_queue_init(&user->turns, uid);
                 tree_insert(&model->users, &user->node);
         }

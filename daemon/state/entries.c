@@ -35,6 +35,12 @@ void saved_session_fields(struct wire *restrict wire, struct saved_session *reco
         wire_u32(wire, &record->uid);
         wire_string(wire, &record->name);
         wire_bool(wire, &record->ended);
+        if (wire->writing ? !record->is_child : !wire_has_more(wire))
+                return;
+        wire_bool(wire, &record->is_child);
+        wire_u64(wire, &record->key);
+        wire_u64(wire, &record->lock);
+        wire_u64(wire, &record->connection);
 }
 
 void saved_identity_fields(struct wire *restrict wire, struct saved_identity *record) {
@@ -159,7 +165,9 @@ static struct place write_session(struct wire *wire, const struct session *sessi
                 wire_put(wire, saved_session, .secret = session->secret,
                          .n_notices = session->n_notices, .pid = session->identity.pid,
                          .uid = session->identity.uid, .name = session->name,
-                         .ended = session->ended);
+                         .ended = session->ended, .is_child = session->is_child,
+                         .key = session->child.node.key, .lock = session->child.lock,
+                         .connection = session->child.connection);
         if (!gone && session->identity.n_groups <= SAVED_GROUPS_MAX)
                 write_identity(wire, &session->identity);
         return (struct place){ STAGE_SESSIONS, session->node.key };

@@ -53,6 +53,9 @@ struct saved_session {
         uint32_t pid, uid;
         const char *name;
         bool ended;
+        /* The rest is left out unless it is a child's. */
+        bool is_child;
+        uint64_t key, lock, connection;
 };
 DECLARE_RECORD(saved_session);
 

@@ -7,6 +7,7 @@
 
 #include "base/account.h"
 #include "base/text.h"
+#include "daemon/model/children.h"
 #include "daemon/state/state.h"
 
 #define SEGMENT_FLAGS                                                                       \
@@ -80,7 +81,7 @@ static int restore_identity(struct identity *identity, struct wire *entry) {
 
 static int restore_session(struct model *model, const struct saved_name *name, struct wire *entry) {
         struct session *session = TREE_FIND(&model->sessions, name->id, struct session);
-        struct saved_session record;
+        struct saved_session record = {};
         struct error ignored;
 
         if (name->gone) {
@@ -103,6 +104,12 @@ static int restore_session(struct model *model, const struct saved_name *name, s
         session->n_notices = record.n_notices;
         session->identity.pid = record.pid;
         text_copy(session->name, sizeof(session->name), record.name);
+        session->child.connection = record.connection;
+        /* One that has ended needs no link, and its successor may have its key. */
+        if (record.is_child && !record.ended && !session->is_child &&
+            (session->ended || record.lock >= PROTO_LOCK_LIMIT ||
+             child_link(model, session, record.key, record.lock) < 0))
+                return -EUCLEAN;
         if (record.ended)
                 session_end(model, session);
         return restore_identity(&session->identity, entry);

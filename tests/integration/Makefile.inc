@@ -10,6 +10,7 @@ tests_integration_test_integration_SOURCES = \
 	tests/integration/driver-faults.c \
 	tests/integration/fairness.c \
 	tests/integration/fork.c \
+	tests/integration/inheritance.c \
 	tests/integration/model.c \
 	tests/integration/patience.c \
 	tests/integration/protocol.c \

@@ -48,7 +48,7 @@ TEST(child_cannot_use_or_harm_inherited_handles, .n_loops = ARRAY_SIZE(forks)) {
 static void leave_a_child(struct child *test, void *argument) {
         pid_t pid;
 
-        ALLOC(CONNECT(), 100);
+        ALLOC(CONNECT(), 100, .flags = SHMC_NO_INHERIT);
         pid = ASSERT_SYS(forks[*(int *)argument]());
         if (pid > 0)
                 tell_number(test, (uint64_t)pid);

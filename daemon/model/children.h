@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/*
+ * Forked children. Each is a session without a client, which holds what the child has inherited.
+ *
+ * A fork has happened by the time it is heard of, so it cannot be refused. What would pass a limit
+ * goes to the user's one overflow session instead, which lasts as long as any of the children.
+ */
+
+#include "daemon/model/buffer.h"
+
+/* NULL if no child has that key. */
+struct session *child_find(const struct model *model, uint64_t key);
+/* Makes a new session that of a child. Key 0 is the overflow's. -EEXIST if the key is taken. */
+int child_link(struct model *model, struct session *session, uint64_t key, uint64_t lock);
+
+/* The session for a child of @sender's process. NULL without memory. */
+struct session *child_get(struct model *model, const struct session *sender,
+                          const struct msg_fork *fork);
+/* Gives @child one reference, unless @parent has none. Fails only for lack of memory. */
+int child_inherit(struct model *model, struct session *child, const struct session *parent,
+                  const struct msg_inherited *item);
+void child_release(struct model *model, struct session *child, const struct msg_inherited *item);
+
+/* A child that holds memory of @heap, or if that is NULL of any heap on @device that @viewer may
+ * read. The search is bounded, and may miss one. */
+const struct session *children_find_holder(const struct model *model, const struct device *device,
+                                           const struct heap *heap, const struct session *viewer);
