@@ -66,7 +66,8 @@ TEST(slow_driver_is_no_time_out) {
         shmc *c = CONNECT(.address = d->socket, .timeout_usec = TIMEOUT_USEC);
         uint64_t start = now_usec();
 
-        ASSERT_EQ(SIMCTL("stall", "halMemCreate:once:ms=900").status, 0);
+        heap_info(c, "@ascend:6"); /* opening it makes that call too */
+        ASSERT_EQ(SIMCTL("stall", "halMemCreate:device=6:once:ms=900").status, 0);
         shmc_release(ALLOC(c, 1, .heap = "@ascend:6", .flags = SHMC_NO_MAP));
         ck_assert_uint_ge(now_usec() - start, 2 * TIMEOUT_USEC);
         shmc_disconnect(c);

@@ -225,7 +225,7 @@ TEST(keeper_takes_turns_between_users) {
         busy = raw_connect_as(STRANGER);
         other = raw_connect_as(OWNER);
         raw_alloc(other, own, 1);
-        ASSERT_EQ(SIMCTL("stall", "halMemCreate:once").status, 0);
+        ASSERT_EQ(SIMCTL("stall", "halMemCreate:device=6:once").status, 0);
         for (uint16_t tag = 1; tag <= 20; tag++)
                 raw_send(busy, alloc_request(busy, tag, own, 1, 1));
         ping(busy);
@@ -295,16 +295,22 @@ static int churn_once(shmc *c) {
         return r;
 }
 
+#define N_CHURNERS 300
+
 static atomic_int n_churning;
 
+/* Those that start with a segment give the keeper many answers to send before the one that ends a
+ * compaction. */
 static void *churn(void *c) {
-        for (int i = 0; i < 16; i++)
+        static atomic_int n_started;
+
+        if (n_started++ >= N_CHURNERS / 2)
+                shmc_release(ALLOC(c, 1, .flags = SHMC_DEDICATED));
+        for (int i = 0; i < 14; i++)
                 ASSERT_OK(churn_once(c));
         n_churning--;
         return NULL;
 }
-
-#define N_CHURNERS 300
 
 /* What is live takes some 8 MiB, and several times the limit is appended. */
 TEST(saved_state_stays_small_beside_many_connections, .timeout_sec = 120) {
@@ -324,6 +330,7 @@ TEST(saved_state_stays_small_beside_many_connections, .timeout_sec = 120) {
         for (size_t i = 0; i < N_CHURNERS; i++)
                 c[i] = connect_as(STRANGER);
         n_churning = N_CHURNERS;
+        kept(ALLOC(c[0], 1));
         daemon_freeze(d);
         for (size_t i = 0; i < N_CHURNERS; i++)
                 ASSERT_EQ(pthread_create(&threads[i], NULL, churn, c[i]), 0);
