@@ -297,6 +297,39 @@ int inspect_drop(shmc *c, uint64_t id) {
         return (int)n.value;
 }
 
+static int drop_page(shmc *c, const char *heap, struct msg_dropped *total, struct error *error) {
+        CLEANUP(call_end) struct call call = {};
+        struct msg_dropped page;
+        int r = call_begin(&call, c, PACKET_DROP_UNCLAIMED, error);
+
+        if (r < 0)
+                return r;
+        wire_put(call_out(&call), msg_list, .cursor = total->cursor, .heap = heap);
+        r = call_run(&call, error);
+        if (r < 0)
+                return r;
+        if (wire_record(&call.in, msg_dropped, &page) < 0)
+                return library_fail_reply(error);
+        total->cursor = page.cursor;
+        total->n_revoked += page.n_revoked;
+        total->n_left += page.n_left;
+        return 0;
+}
+
+static int drop_unclaimed(shmc *c, const char *heap, struct msg_dropped *ret, struct error *error) {
+        char resolved[NAME_ARGUMENT_MAX];
+        int r = library_resolve_name(heap, "heap", resolved, error);
+
+        *ret = (struct msg_dropped){ .cursor = 1 };
+        while (r >= 0 && ret->cursor != 0)
+                r = drop_page(c, resolved, ret, error);
+        return r;
+}
+
+int inspect_drop_unclaimed(shmc *c, const char *heap, struct msg_dropped *ret) {
+        return LIBRARY_CALL(drop_unclaimed, c, heap, ret);
+}
+
 /* The library closes a segment's descriptor once it is mapped, so this asks for another. */
 int inspect_open_backing(shmc_buffer *buffer) {
         return buffer_open_backing(buffer, &(struct error){});

@@ -44,6 +44,8 @@ int inspect_check(shmc *c, uint64_t id, int (*each)(const struct msg_damage *, v
                   void *userdata);
 /* Revokes all of a buffer's tokens, and returns how many there were. */
 int inspect_drop(shmc *c, uint64_t id);
+/* Revokes a heap's one-time tokens that nobody has imported, as far as the caller may. */
+int inspect_drop_unclaimed(shmc *c, const char *heap, struct msg_dropped *ret);
 
 /* Opens the memfd behind a draft's host buffer, which starts at the file's first byte. Returns the
  * descriptor or a negative errno, and leaves shmc_last_error() alone. */

@@ -51,6 +51,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/model/placement.c \
 	daemon/model/pool.c daemon/model/pool.h \
 	daemon/model/receipt.c daemon/model/receipt.h \
+	daemon/model/refusal.c \
 	daemon/model/segment.c daemon/model/segment.h \
 	daemon/model/session.c daemon/model/session.h \
 	daemon/model/set-rules.c \
@@ -59,6 +60,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/model/turn.c daemon/model/turn.h \
 	daemon/model/user.c \
 	daemon/model/waitlist.c daemon/model/waitlist.h \
+	daemon/names.c daemon/names.h \
 	daemon/process.c daemon/process.h \
 	daemon/state/entries.c daemon/state/entries.h \
 	daemon/state/file.c daemon/state/file.h \

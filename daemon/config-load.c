@@ -94,6 +94,7 @@ int config_load(const char *path, struct config **ret, struct error *error) {
                 r = settle_heaps(config, error);
         if (r < 0)
                 return r;
+        names_add_local(&config->names);
         *ret = TAKE(config);
         return 0;
 }

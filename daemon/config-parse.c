@@ -219,9 +219,15 @@ static int set_heap_key(struct parser *parser, int key, const char *value) {
                                     "the key out for the device's capacity");
                 return r;
         case HEAP_OWNER:
-                return account_find_user(value, &settings->uid, error);
+                r = account_find_user(value, &settings->uid, error);
+                if (r >= 0)
+                        names_add(&parser->config->names.users, settings->uid, value);
+                return r;
         case HEAP_GROUP:
-                return account_find_group(value, &settings->gid, error);
+                r = account_find_group(value, &settings->gid, error);
+                if (r >= 0)
+                        names_add(&parser->config->names.groups, settings->gid, value);
+                return r;
         case HEAP_MODE:
                 heap->mode_place = parser->place;
                 r = parse_mode(value, &mode, error);

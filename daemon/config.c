@@ -103,6 +103,7 @@ struct config *config_free(struct config *config) {
         for (size_t i = 0; i < config->n_files; i++)
                 free(config->files[i]);
         free(config->files);
+        names_deinit(&config->names);
         free(config->path);
         free(config);
         return NULL;

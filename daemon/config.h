@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "base/list.h"
+#include "daemon/names.h"
 #include "hal/owner.h"
 #include "proto/messages.h"
 
@@ -101,6 +102,7 @@ struct config {
         uint64_t guard_sample;
         struct amount bookkeeping;
         uint64_t limits[N_LIMITS];
+        struct names names;
         struct list devices, heaps;
         size_t n_heaps;
 };

@@ -152,6 +152,12 @@ void msg_cancel_fields(struct wire *restrict wire, struct msg_cancel *record) {
         wire_bool(wire, &record->keep_grant);
 }
 
+void msg_dropped_fields(struct wire *restrict wire, struct msg_dropped *record) {
+        wire_u64(wire, &record->cursor);
+        wire_u64(wire, &record->n_revoked);
+        wire_u64(wire, &record->n_left);
+}
+
 void msg_set_open_fields(struct wire *restrict wire, struct msg_set_open *record) {
         wire_string(wire, &record->heap);
         wire_string(wire, &record->name);

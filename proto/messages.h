@@ -52,6 +52,7 @@ enum {
         PACKET_IMPORT = PACKET_TYPE(3, 1), /* msg_import, msg_text* -> msg_grant, msg_buffer* */
         PACKET_REVOKE = PACKET_TYPE(3, 2), /* msg_text */
         PACKET_DROP = PACKET_TYPE(3, 3),   /* msg_number -> msg_number */
+        PACKET_DROP_UNCLAIMED = PACKET_TYPE(3, 4), /* msg_list -> msg_dropped */
 
         /* Family 4 is in listings.h. */
 
@@ -237,6 +238,13 @@ struct msg_import {
         const char *device;
 };
 DECLARE_RECORD(msg_import);
+
+struct msg_dropped {
+        uint64_t cursor; /* to go on from; 0 at the end */
+        uint64_t n_revoked;
+        uint64_t n_left; /* that the caller may not revoke */
+};
+DECLARE_RECORD(msg_dropped);
 
 struct msg_set_open {
         const char *heap, *name, *fingerprint;

@@ -128,6 +128,9 @@ static int apply_options(struct shmctl *ctl, const struct verb *verb,
         ctl->config = values[OPTION_CONFIG];
         ctl->variant = values[OPTION_VARIANT];
         ctl->force = values[OPTION_FORCE];
+        ctl->unclaimed = values[OPTION_UNCLAIMED];
+        if (verb->options & WITH(UNCLAIMED) && ctl->heap && !ctl->unclaimed)
+                return fail(&ctl->error, -EINVAL, "%s: --heap goes with --unclaimed", verb->name);
 
         heap->device = values[OPTION_DEVICE];
         heap->owner = values[OPTION_OWNER];
@@ -140,8 +143,12 @@ static int apply_options(struct shmctl *ctl, const struct verb *verb,
 }
 
 static int apply_operands(struct shmctl *ctl, const struct verb *verb, const struct words *words) {
-        size_t n_wanted = count_operands(verb), n_given = words->n > 0 ? words->n - 1 : 0;
+        size_t n_wanted = ctl->unclaimed ? 0 : count_operands(verb);
+        size_t n_given = words->n > 0 ? words->n - 1 : 0;
 
+        if (ctl->unclaimed && n_given > 0)
+                return fail(&ctl->error, -EINVAL, "%s takes an ID or --unclaimed, not both",
+                            verb->name);
         if (n_given < n_wanted)
                 return fail(&ctl->error, -EINVAL, "%s: %s is missing", verb->name,
                             verb->operands[n_given]);

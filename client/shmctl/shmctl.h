@@ -51,7 +51,7 @@ struct shmctl {
         struct selection selection;
         uint64_t delay_usec, n_iterations; /* 0 if not given */
         uint64_t id;                       /* an ID operand */
-        bool json, legend, force;
+        bool json, legend, force, unclaimed;
         bool offline; /* the verb connects by itself, if at all */
 
         shmc *connection;

@@ -61,9 +61,29 @@ int verb_revoke(struct shmctl *ctl) {
         return r < 0 ? from_library(ctl, r) : print_object(ctl, OBJECT(NUMBER("n_revoked", 1)));
 }
 
-int verb_drop(struct shmctl *ctl) {
-        int n = inspect_drop(ctl->connection, ctl->id);
+static int drop_unclaimed(struct shmctl *ctl) {
+        struct msg_dropped dropped;
+        int r = inspect_drop_unclaimed(ctl->connection, ctl->heap, &dropped);
 
+        if (r < 0)
+                return from_library(ctl, r);
+        if (wants_legend(ctl))
+                printf("Revoked %" PRIu64 " unclaimed token%s.\n", dropped.n_revoked,
+                       plural(dropped.n_revoked));
+        if (wants_legend(ctl) && dropped.n_left > 0)
+                printf("Left %" PRIu64 " that only their exporters, the heap's owner or an "
+                       "administrator may revoke.\n",
+                       dropped.n_left);
+        return print_object(ctl, OBJECT(NUMBER("n_revoked", dropped.n_revoked),
+                                        NUMBER("n_left", dropped.n_left)));
+}
+
+int verb_drop(struct shmctl *ctl) {
+        int n;
+
+        if (ctl->unclaimed)
+                return drop_unclaimed(ctl);
+        n = inspect_drop(ctl->connection, ctl->id);
         if (n < 0)
                 return from_library(ctl, n);
         if (wants_legend(ctl))

@@ -18,6 +18,7 @@ enum option_id {
         OPTION_OUTPUT,
         OPTION_FORCE,
         OPTION_VARIANT,
+        OPTION_UNCLAIMED,
         OPTION_DEVICE,
         OPTION_MAX_SIZE,
         OPTION_MODE,

@@ -22,8 +22,8 @@ int find_buffer(struct request *request, uint64_t id, struct buffer **ret, struc
         if (!tree_find(&session->holds, id) && heap->settings.uid != session->identity.uid &&
             !(heap_permissions(&request->server->model, heap, session) & MAY_READ))
                 return fail(error, -EACCES,
-                            "buffer %" PRIu64 " is in a heap that does not admit user %" PRIu32, id,
-                            session->identity.uid);
+                            "buffer %" PRIu64 " is in a heap that does not admit user %s", id,
+                            USER_TEXT(request->server->model.config, session->identity.uid));
         return 0;
 }
 

@@ -30,6 +30,7 @@ static const struct request_type types[] = {
         { PACKET_CHECK, "check a buffer", handle_check },
         { PACKET_REVOKE, "revoke a token", handle_revoke },
         { PACKET_DROP, "drop tokens", handle_drop },
+        { PACKET_DROP_UNCLAIMED, "drop unclaimed tokens", handle_drop_unclaimed },
         { PACKET_HEAP_CREATE, "create a heap", handle_heap_create },
         { PACKET_HEAP_REMOVE, "remove a heap", handle_heap_remove },
         { PACKET_HEAP_INFO, "describe a heap", handle_heap_info },

@@ -113,7 +113,7 @@ int start_allocation(struct request *request, struct heap *heap, const struct ms
 int find_buffer(struct request *request, uint64_t id, struct buffer **ret, struct error *error);
 
 /* tokens.c */
-request_fn handle_export, handle_import, handle_revoke, handle_drop;
+request_fn handle_export, handle_import, handle_revoke, handle_drop, handle_drop_unclaimed;
 
 /* sets.c */
 request_fn handle_set_open, handle_set_alloc, handle_set_commit, handle_set_unlink;

@@ -256,3 +256,32 @@ int handle_drop(struct request *request, struct error *error) {
         wire_put(request_out(request), msg_number, request->receipt->value);
         return 0;
 }
+
+int handle_drop_unclaimed(struct request *request, struct error *error) {
+        struct model *model = &request->server->model;
+        struct msg_dropped progress;
+        struct msg_list options;
+        struct heap *heap;
+        int r;
+
+        if (wire_record(&request->in, msg_list, &options) < 0)
+                return request_fail_malformed(error);
+        r = request_take_receipt(request, 0, error);
+        if (r >= 0)
+                r = request_resolve_heap(request, options.heap, &heap, error);
+        if (r >= 0 && heap->settings.uid != request->session->identity.uid)
+                r = heap_check_access(model, heap, request->session, MAY_READ, "drop tokens in",
+                                      error);
+        if (r < 0)
+                return r;
+
+        progress = (struct msg_dropped){ .cursor = options.cursor ?: 1 };
+        /* A repeat only tells the count again, and has the client ask for the same page anew. */
+        if (!request->repeated) {
+                tokens_drop_unclaimed(model, request->session, heap, &progress);
+                request->receipt->value = progress.n_revoked;
+        }
+        progress.n_revoked = request->receipt->value;
+        wire_record(request_out(request), msg_dropped, &progress);
+        return 0;
+}

@@ -72,3 +72,7 @@ void placement_sample(struct model *model, struct allocation *allocation);
 int placement_try(struct model *model, struct allocation *allocation, bool *ret_hopeless,
                   struct error *error);
 void placement_undo(struct model *model, struct allocation *allocation);
+
+/* refusal.c: -EDQUOT or -ENOMEM for lack of @needed bytes. @ever: waiting could not help. */
+int refuse_for_room(const struct model *model, const struct allocation *allocation,
+                    bool heap_is_full, uint64_t needed, bool ever, struct error *error);

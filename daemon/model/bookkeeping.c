@@ -60,15 +60,15 @@ static int check(struct model *model, struct user *user, bool is_service, uint64
                 /* The others are counted as of their last request, and may have less by now. */
                 count_all(model);
                 if (wanted > left_after(model, more))
-                        return fail(error, -EDQUOT,
-                                    "user %" PRIu64
-                                    " takes %s of shmd's own memory, and may take no more than "
-                                    "stays free, which is %s of %s: give up buffers, tokens, sets "
-                                    "or connections, or raise shmd's memory limit or Bookkeeping= "
-                                    "under [Daemon] in shmd.conf",
-                                    user->node.key, SIZE_TEXT(total),
-                                    SIZE_TEXT(left_after(model, 0)),
-                                    SIZE_TEXT(model->bookkeeping.max_size));
+                        return fail(
+                                error, -EDQUOT,
+                                "user %s takes %s of shmd's own memory, and may take no more than "
+                                "stays free, which is %s of %s: give up buffers, tokens, sets "
+                                "or connections, or raise shmd's memory limit or Bookkeeping= "
+                                "under [Daemon] in shmd.conf",
+                                USER_TEXT(model->config, user->node.key), SIZE_TEXT(total),
+                                SIZE_TEXT(left_after(model, 0)),
+                                SIZE_TEXT(model->bookkeeping.max_size));
         }
         count_as(model, user, total + more);
         return 0;

@@ -185,9 +185,10 @@ int device_check_node(const struct model *model, const struct device *device,
                                  device->node_file.mode) == (MAY_READ | MAY_WRITE))
                 return 0;
         return fail(error, -EACCES,
-                    "user %" PRIu32 " could not open %s (owner %" PRIu32 ", group %" PRIu32
-                    ", mode %04" PRIo32
+                    "user %s could not open %s (owner %s, group %s, mode %04" PRIo32
                     "), and so may not use %s: join that group, or set UserAccess=all",
-                    identity->uid, device->node_file.path, device->node_file.uid,
-                    device->node_file.gid, device->node_file.mode, device->name);
+                    USER_TEXT(model->config, identity->uid), device->node_file.path,
+                    USER_TEXT(model->config, device->node_file.uid),
+                    GROUP_TEXT(model->config, device->node_file.gid), device->node_file.mode,
+                    device->name);
 }

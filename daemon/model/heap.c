@@ -90,10 +90,12 @@ int heap_check_access(const struct model *model, const struct heap *heap,
         if (heap_permissions(model, heap, session) & permission)
                 return 0;
         return fail(error, -EACCES,
-                    "user %" PRIu32 " may not %s heap %s (owner %" PRIu32 ", group %" PRIu32
-                    ", mode %04" PRIo32 "): that needs %c, so ask an administrator",
-                    session->identity.uid, action, heap->name, settings->uid, settings->gid,
-                    settings->mode, permission == MAY_WRITE ? 'w' : 'r');
+                    "user %s may not %s heap %s (owner %s, group %s, mode %04" PRIo32
+                    "): that needs %c, so ask an administrator",
+                    USER_TEXT(model->config, session->identity.uid), action, heap->name,
+                    USER_TEXT(model->config, settings->uid),
+                    GROUP_TEXT(model->config, settings->gid), settings->mode,
+                    permission == MAY_WRITE ? 'w' : 'r');
 }
 
 void heap_announce(struct model *model, const struct heap *heap, const struct session *by,

@@ -28,6 +28,7 @@ struct heap {
         struct pool pool;
         uint64_t reserved, dying, packed; /* bytes in segments; the last is part of the first */
         uint64_t used, n_buffers, n_segments;
+        uint64_t n_unclaimed, unclaimed; /* one-time tokens that can be imported; their sizes */
         struct heap_counters counters;
 
         uint64_t n_sampled, sampled_overhead; /* of the live guards that sampling added */

@@ -92,29 +92,6 @@ static void add_sampled_guard(const struct model *model, const struct allocation
         plan->flags |= PROTO_SAMPLED;
 }
 
-static int fail_full(const struct allocation *allocation, bool heap_is_full, uint64_t needed,
-                     bool ever, struct error *error) {
-        const struct heap *heap = allocation->heap;
-        const struct device *device = heap->device;
-        const char *more = needed == UINT64_MAX ? "more than " : "";
-
-        if (heap_is_full)
-                return fail(error, -EDQUOT,
-                            "heap %s %s room for %s%s: its max_size is %s, and it has %s in "
-                            "segments and %s in buffers; %sraise %s",
-                            heap->name, ever ? "can never have" : "has no", more, SIZE_TEXT(needed),
-                            SIZE_TEXT(heap_max_size(heap)), SIZE_TEXT(heap->reserved),
-                            SIZE_TEXT(heap->used), ever ? "" : "release buffers, set wait_usec or ",
-                            heap->origin == HEAP_OWN ? "UserQuota=" : "MaxSize=");
-        return fail(
-                error, -ENOMEM,
-                "%s %s room for %s%s: its capacity is %s, and its heaps have %s in segments; %s",
-                device->name, ever ? "can never have" : "has no", more, SIZE_TEXT(needed),
-                SIZE_TEXT(device->capacity), SIZE_TEXT(device->reserved),
-                ever ? "raise Capacity= if the device has that much"
-                     : "shmctl usage shows what keeps it");
-}
-
 /* The least that the allocation could take out of an empty heap. */
 static uint64_t least_size(const struct allocation *allocation) {
         const struct device *device = allocation->heap->device;
@@ -318,7 +295,8 @@ int placement_try(struct model *model, struct allocation *allocation, bool *ret_
                 return r;
         if (!(allocation->flags & PROTO_TABLE) &&
             (least > heap_max_size(heap) || least > heap->device->capacity))
-                return fail_full(allocation, least > heap_max_size(heap), least, true, error);
+                return refuse_for_room(model, allocation, least > heap_max_size(heap), least, true,
+                                       error);
 
         r = place_all(model, allocation, &shortage, error);
         if (r < 0 && !allocation->frugal &&
@@ -339,6 +317,6 @@ int placement_try(struct model *model, struct allocation *allocation, bool *ret_
 
         *ret_hopeless = shortage.of_heap ? heap->reserved + heap->dying == 0
                                          : heap->device->reserved + heap->device->dying == 0;
-        return fail_full(allocation, shortage.of_heap, max_u64(least, shortage.needed),
-                         *ret_hopeless, error);
+        return refuse_for_room(model, allocation, shortage.of_heap, max_u64(least, shortage.needed),
+                               *ret_hopeless, error);
 }

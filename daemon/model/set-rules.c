@@ -41,16 +41,16 @@ static int take_reference(struct model *model, struct receipt *receipt, struct v
         return 0;
 }
 
-static int fail_busy(const struct version *version, const char *doing, struct error *error) {
+static int fail_busy(const struct model *model, const struct version *version, const char *doing,
+                     struct error *error) {
         const struct identity *holder = &(struct identity){};
 
         LIST_FOREACH (struct opening, opening, &version->openings, version_link)
                 if (version->number == 0 || opening->n_references[true] > 0)
                         holder = &opening->session->identity;
         return fail(error, -EBUSY,
-                    "pid %" PRIu32 " (user %" PRIu32
-                    ") is %s set \"%.256s\": wait for it with wait_usec",
-                    holder->pid, holder->uid, doing, version->set->name);
+                    "pid %" PRIu32 " (user %s) is %s set \"%.256s\": wait for it with wait_usec",
+                    holder->pid, USER_TEXT(model->config, holder->uid), doing, version->set->name);
 }
 
 /* The fingerprint of the last build in a set's line of versions. */
@@ -69,7 +69,7 @@ static int open_draft(struct model *model, struct receipt *receipt, struct heap 
         if (r < 0)
                 return r;
         if (set && set->draft)
-                return fail_busy(set->draft, "building", error);
+                return fail_busy(model, set->draft, "building", error);
         r = user_check(model, session->user, LIMIT_SETS, 1, error);
         if (r < 0)
                 return r;
@@ -130,8 +130,9 @@ static int check_suitable(const struct heap *heap, const struct version *newest,
         return r;
 }
 
-static int check_writable(const struct session *session, const struct version *version,
-                          const struct msg_set_open *request, struct error *error) {
+static int check_writable(const struct model *model, const struct session *session,
+                          const struct version *version, const struct msg_set_open *request,
+                          struct error *error) {
         const struct opening *own =
                 TREE_FIND(&session->openings, version->node.key, struct opening);
         /* A writer that resumes is not in its own way. */
@@ -143,7 +144,8 @@ static int check_writable(const struct session *session, const struct version *v
                             "version %" PRIu64 " of set \"%.256s\" is read-only: only one that was "
                             "built with SHMC_WRITABLE opens with it",
                             version->number, request->name);
-        return version->n_writers > succeeds_itself ? fail_busy(version, "writing", error) : 0;
+        return version->n_writers > succeeds_itself ? fail_busy(model, version, "writing", error)
+                                                    : 0;
 }
 
 int set_open(struct model *model, struct receipt *receipt, struct heap *heap,
@@ -163,7 +165,7 @@ int set_open(struct model *model, struct receipt *receipt, struct heap *heap,
             (r < 0 && request->flags & PROTO_BUILD && !(newest && newest->follows)))
                 return open_draft(model, receipt, heap, request, error);
         if (r >= 0 && writable)
-                r = check_writable(receipt->session, newest, request, error);
+                r = check_writable(model, receipt->session, newest, request, error);
         return r < 0 ? r : take_reference(model, receipt, newest, writable, error);
 }
 

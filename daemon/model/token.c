@@ -8,15 +8,22 @@
 #include "daemon/model/token.h"
 
 #define ONCE_TTL_USEC (3600 * USEC_PER_SEC)
+#define UNCLAIMED_PER_PAGE 1024
 #define FEW_TOKENS 4 /* these go with their buffer however busy the turn is */
 
 /* @sign is 1 or -1. */
 static void account(struct token *token, int sign) {
+        struct heap *heap = token->buffer->segment->heap;
+
         if (token->spent)
                 return;
         token->buffer->n_tokens += (uint32_t)sign;
         if (token->flags & (PROTO_HOLD | PROTO_ONCE))
                 token->buffer->n_keeping_tokens += (uint32_t)sign;
+        if (token->flags & PROTO_ONCE) {
+                heap->n_unclaimed += (uint64_t)sign;
+                heap->unclaimed += (uint64_t)sign * token->buffer->size;
+        }
 }
 
 static void on_expiry(struct model *model, struct timer *timer) {
@@ -289,9 +296,10 @@ static int check_revocable(const struct model *model, const struct session *sess
             session_is_administrator(model, session))
                 return 0;
         return fail(error, -EACCES,
-                    "a token can be revoked only by the user who exported it (%" PRIu64
-                    "), the owner of heap %s (%" PRIu32 ") or an administrator",
-                    token->user->node.key, heap->name, heap->settings.uid);
+                    "a token can be revoked only by user %s, who exported it, by user %s, who owns "
+                    "heap %s, or by an administrator",
+                    USER_TEXT(model->config, token->user->node.key),
+                    USER_TEXT(model->config, heap->settings.uid), heap->name);
 }
 
 int token_revoke(struct model *model, const struct session *session, const struct token_text *text,
@@ -326,4 +334,27 @@ int tokens_drop(struct model *model, const struct session *session, struct buffe
         model->token_budget -= min_u64(model->token_budget, (size_t)n);
         buffer_settle(model, buffer);
         return n;
+}
+
+void tokens_drop_unclaimed(struct model *model, const struct session *session,
+                           const struct heap *heap, struct msg_dropped *progress) {
+        struct token *token = TREE_FROM(&model->tokens, progress->cursor, struct token);
+        struct error ignored;
+
+        for (size_t n = 0; token && heap->n_unclaimed > 0 && n < UNCLAIMED_PER_PAGE; n++) {
+                uint64_t key = token->node.key;
+
+                if (token->buffer->segment->heap == heap && token->flags & PROTO_ONCE &&
+                    !token->spent) {
+                        if (check_revocable(model, session, token, &ignored) < 0) {
+                                progress->n_left++;
+                        } else {
+                                token_remove(model, token);
+                                progress->n_revoked++;
+                        }
+                }
+                turns_add_effort(&model->turns, EFFORT_ITEM);
+                token = key == UINT64_MAX ? NULL : TREE_FROM(&model->tokens, key + 1, struct token);
+        }
+        progress->cursor = token && heap->n_unclaimed > 0 ? token->node.key : 0;
 }

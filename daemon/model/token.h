@@ -56,3 +56,6 @@ int token_revoke(struct model *model, const struct session *session, const struc
 /* Revokes all of a buffer's tokens, and returns how many were valid. */
 int tokens_drop(struct model *model, const struct session *session, struct buffer *buffer,
                 struct error *error);
+/* Revokes a page of @heap's one-time tokens that nobody has imported, from @progress->cursor on. */
+void tokens_drop_unclaimed(struct model *model, const struct session *session,
+                           const struct heap *heap, struct msg_dropped *progress);

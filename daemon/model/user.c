@@ -25,10 +25,10 @@ struct user *user_get(struct model *model, uint32_t uid) {
 int user_fail_limit(const struct model *model, const struct user *user, enum limit limit,
                     struct error *error) {
         return fail(error, -EDQUOT,
-                    "user %" PRIu64 " would exceed the limit of %" PRIu64
+                    "user %s would exceed the limit of %" PRIu64
                     " %s: give some up, or raise %s= under [Limits] in shmd.conf",
-                    user->node.key, model->config->limits[limit], limit_infos[limit].what,
-                    limit_infos[limit].key);
+                    USER_TEXT(model->config, user->node.key), model->config->limits[limit],
+                    limit_infos[limit].what, limit_infos[limit].key);
 }
 
 int user_check(struct model *model, struct user *user, enum limit limit, uint64_t n,

@@ -12,6 +12,7 @@ tests_isolation_test_isolation_SOURCES = \
 	tests/isolation/limits.c \
 	tests/isolation/memory.c \
 	tests/isolation/namespaces.c \
+	tests/isolation/refusals.c \
 	tests/isolation/replies.c \
 	tests/isolation/seals.c \
 	tests/isolation/sockets.c \

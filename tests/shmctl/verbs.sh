@@ -40,6 +40,8 @@ heaps --guard|heaps has no option --guard
 put|FILE is missing
 get a b c d e|get takes 1 argument
 drop 12x|must be a number
+drop 12 --unclaimed|not both
+drop 12 --heap=h|goes with --unclaimed
 create-heap a --max-size=1,5G|ambiguous
 create-heap a --max-size=0|nobody can use
 create-heap a --mode=0|nobody can use
@@ -184,6 +186,11 @@ test_revoke_and_drop() {
         run 1 shmctl get "$answer"
         holder_answers ok verify
         run 1 shmctl drop 1
+
+        holder_answers ok export-once
+        shows '. == { n_revoked: 1, n_left: 0 }' drop --heap=@host --unclaimed
+        run 1 shmctl get "$answer"
+        run 1 shmctl drop --heap=nowhere --unclaimed
 }
 
 test_check_finds_an_overrun() {

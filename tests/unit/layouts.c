@@ -97,6 +97,7 @@
                   U32(07),                                                                         \
           .id = 1, .size = 2, .flags = 3, .n_buffers = 4, .device = "a", .heap = "b", .state = 5,  \
           .retired = true, .heap_removed = false, .n_holders = 6, .n_listed = 7)                   \
+        X(msg_dropped, U64(01) U64(02) U64(03), .cursor = 1, .n_revoked = 2, .n_left = 3)          \
         X(msg_fork, U64(01) U64(02) U64(03), .key = 1, .lock = 2, .parent_key = 3)                 \
         X(msg_inherited, U64(02) U8(01) U8(00), .id = 2, .is_version = true)                       \
         X(msg_child, U64(01) U64(02) U64(03), .key = 1, .session = 2, .n_notices = 3)              \

@@ -1,0 +1,100 @@
+/* SPDX-License-Identifier: MIT */
+
+/* Telling why an allocation found no room, and what would make some. */
+
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "daemon/model/allocation.h"
+#include "daemon/model/children.h"
+
+static const char *limit_key(const struct heap *heap) {
+        return heap->origin == HEAP_OWN ? "UserQuota=" : "MaxSize=";
+}
+
+/* For when the buffers' sizes add up to no more than the heap's. */
+static void add_rounding(const struct allocation *allocation, uint64_t needed, bool ever,
+                         struct error *error) {
+        const struct heap *heap = allocation->heap;
+        uint64_t sum = ever ? 0 : heap->used;
+
+        for (size_t i = 0; i < allocation->n_items; i++)
+                sum = add_saturating(sum, allocation->items[i].size);
+        if (sum > heap_max_size(heap) || needed > PROTO_SEGMENT_SIZE_MAX)
+                return;
+        fail(error, error->code,
+             "%s. The sizes alone would fit, but segments are rounded up to multiples of %s and "
+             "keep the room between their buffers: %s%" PRIu64 "K would do",
+             error->text, SIZE_TEXT(heap->device->info.granularity), limit_key(heap),
+             ((ever ? 0 : heap->reserved) + needed) / KIB);
+}
+
+static void add_unclaimed(const struct heap *heap, struct error *error) {
+        if (heap && heap->n_unclaimed > 0)
+                fail(error, error->code,
+                     "%s. One-time tokens that nobody has imported (%" PRIu64
+                     ") hold %s: shmctl drop --heap=%s --unclaimed revokes them",
+                     error->text, heap->n_unclaimed,
+                     SIZE_TEXT(min_u64(heap->unclaimed, heap->used)), heap->name);
+}
+
+static const struct heap *most_unclaimed(const struct model *model, const struct device *device,
+                                         const struct session *viewer) {
+        const struct heap *most = NULL;
+
+        TREE_FOREACH (struct heap, heap, &model->heaps)
+                if (heap->device == device && heap->unclaimed > (most ? most->unclaimed : 0) &&
+                    heap_permissions(model, heap, viewer) & MAY_READ)
+                        most = heap;
+        return most;
+}
+
+static void add_child(const struct session *child, struct error *error) {
+        if (child && child == child->user->overflow)
+                fail(error, error->code,
+                     "%s. Forked children hold memory there until the user's last one has gone, "
+                     "because they passed a limit",
+                     error->text);
+        else if (child)
+                fail(error, error->code,
+                     "%s. The forked child with pid %" PRIu32
+                     " holds memory there that it inherited, until it releases it, calls exec or "
+                     "exits",
+                     error->text, child->identity.pid);
+}
+
+int refuse_for_room(const struct model *model, const struct allocation *allocation,
+                    bool heap_is_full, uint64_t needed, bool ever, struct error *error) {
+        const struct session *viewer = allocation->receipt->session;
+        const struct heap *heap = allocation->heap;
+        const struct device *device = heap->device;
+        const char *more = needed == UINT64_MAX ? "more than " : "";
+
+        if (heap_is_full)
+                fail(error, -EDQUOT,
+                     "heap %s %s room for %s%s: its max_size is %s, and it has %s in segments and "
+                     "%s in buffers; %sraise %s",
+                     heap->name, ever ? "can never have" : "has no", more, SIZE_TEXT(needed),
+                     SIZE_TEXT(heap_max_size(heap)), SIZE_TEXT(heap->reserved),
+                     SIZE_TEXT(heap->used), ever ? "" : "release buffers, set wait_usec or ",
+                     limit_key(heap));
+        else
+                fail(error, -ENOMEM,
+                     "%s %s room for %s%s: its capacity is %s, and its heaps have %s in segments; "
+                     "%s",
+                     device->name, ever ? "can never have" : "has no", more, SIZE_TEXT(needed),
+                     SIZE_TEXT(device->capacity), SIZE_TEXT(device->reserved),
+                     ever ? "raise Capacity= if the device has that much"
+                          : "shmctl usage shows what keeps it");
+        if (heap_is_full)
+                add_rounding(allocation, needed, ever, error);
+
+        /* The search is for a sentence that somebody will read. */
+        if (!ever && now_usec() >= allocation->deadline) {
+                add_unclaimed(heap_is_full ? heap : most_unclaimed(model, device, viewer), error);
+                add_child(children_find_holder(model, device, heap_is_full ? heap : NULL, viewer),
+                          error);
+        }
+        return error->code;
+}
