@@ -126,7 +126,8 @@ void assert_nothing_is_left(const struct daemon *d, shmc *c, size_t n_clients) {
         WAIT_UNTIL(device_info(c, device_of(d)).reserved == 0);
         ASSERT_EQ(daemon_status(c).n_buffers, 0);
         WAIT_UNTIL(find_kept(d, "pidfd", NULL) <= n_clients);
-        WAIT_UNTIL(find_kept(d, "memfd:", NULL) == 1); /* the saved state */
+        WAIT_UNTIL(find_kept(d, "memfd:shmd-locks", NULL) == 1); /* of the clients' user */
+        WAIT_UNTIL(find_kept(d, "memfd:", NULL) == 2);           /* that, and the saved state */
         if (!d->options.model)
                 return;
         /* Not sim_assert_clean(): clients keep the addresses of guarded buffers reserved. */
