@@ -202,6 +202,9 @@ static void on_shared(struct server *server, struct keeper_reply *reply) {
         struct request *request = reply->pointer;
         struct error error;
 
+        if (--server->n_shares <= server->queued_fds_max / 2)
+                LIST_FOREACH (struct request, waiting, &server->share_waiters, link)
+                        request_run_again(waiting);
         if (request_resume(request))
                 request_finish(request, reply->error
                                                 ?: put_shared(request, reply, &error) < 0 ? &error
@@ -227,12 +230,19 @@ int handle_map(struct request *request, struct error *error) {
         if (r != 0)
                 return r < 0 ? r : 0;
 
+        /* Each answer takes one of the keeper's descriptors until it has been sent. */
+        if (request->server->n_shares >= request->server->queued_fds_max) {
+                list_append(&request->server->share_waiters, &request->link);
+                return REQUEST_AGAIN;
+        }
         request->flags = reference.writable ? 0 : PROTO_READ_ONLY;
         packet = keeper_packet(request->server, KEEPER_SHARE);
         if (packet)
                 wire_put(&packet->wire, keeper_share, buffer->segment->node.key,
                          request->session->node.key, reference.writable);
-        return request_ask_keeper(request, packet, on_shared, reference.buffer, error);
+        r = request_ask_keeper(request, packet, on_shared, reference.buffer, error);
+        request->server->n_shares += r >= 0;
+        return r;
 }
 
 static void on_checked(struct server *server, struct keeper_reply *reply) {

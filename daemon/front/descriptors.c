@@ -23,11 +23,12 @@ static uint64_t clients_of(const struct user *user, uint64_t more_connections,
                        user->n_sessions + more_sessions);
 }
 
+/* A user's lock file counts as one more. */
 static uint64_t count_clients(const struct model *model) {
         uint64_t n = 0;
 
         TREE_FOREACH (struct user, user, &model->users)
-                n += clients_of(user, 0, 0);
+                n += clients_of(user, 0, 0) + (user->n_sessions + user->used[LIMIT_CHILDREN] > 0);
         return n;
 }
 
@@ -57,13 +58,13 @@ int descriptors_check(const struct server *server, const struct user *user,
                       struct error *error) {
         const struct model *model = &server->model;
         uint64_t n_more = clients_of(user, n_connections, n_sessions) - clients_of(user, 0, 0);
+        uint64_t n_at_most = server->n_connections + model->sessions.n_nodes + model->users.n_nodes;
         uint64_t limit = process_fd_limit();
 
         /* The first estimate is too high, but spares the counting. */
         if (n_more == 0 ||
             session_is_administrator(model, &(struct session){ .identity = *identity }) ||
-            has_room(server, limit, server->n_connections + model->sessions.n_nodes + n_more,
-                     model->segments.n_nodes) ||
+            has_room(server, limit, n_at_most + n_more, model->segments.n_nodes) ||
             has_room(server, limit, count_clients(model) + n_more, count_segments_with_fds(model)))
                 return 0;
         return fail(error, -EMFILE,

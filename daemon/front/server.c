@@ -34,6 +34,7 @@ int server_new(struct loop *loop, const struct config *config, int keeper_fd, pi
         list_init(&server->connections);
         list_init(&server->dirty);
         list_init(&server->parked);
+        list_init(&server->share_waiters);
         for (size_t i = 0; i < ARRAY_SIZE(server->set_waiters); i++)
                 list_init(&server->set_waiters[i]);
         model_random(&server->model, &server->topic_seed, sizeof(server->topic_seed));

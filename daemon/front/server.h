@@ -48,6 +48,9 @@ struct server {
         struct list parked;                  /* requests that wait for a device to open */
         struct list polling;                 /* requests that wait for the devices' free memory */
 
+        size_t n_shares;           /* that the keeper has been asked for */
+        struct list share_waiters; /* requests that wait until those are fewer */
+
         struct list set_waiters[256]; /* requests that wait for a set to change, by their topic */
         uint64_t topic_seed;
 
