@@ -120,6 +120,12 @@ everything_is_intact() {
         for client in "${!pids[@]}"; do
                 ask "$client" ok verify
                 ask "$client" ok fork
+                # The released front end gave it no means to have a child hold anything.
+                if [[ $client == early && $device == host ]]; then
+                        ask "$client" EFAULT join
+                else
+                        ask "$client" ok join
+                fi
         done
         look released
         look new
@@ -210,7 +216,15 @@ upgrade_on() {
         carry_on old 0 late
         carry_on early 1000 old
 
+        # The released keeper knows nothing of children, and their holds outlast a restart anyway.
+        ask late ok alloc 2500 made - 5000 1
+        ask late ok alloc 2501 made dedicated 5000 1
+        ask late ok fork
+        ask late ok release 2500
+        ask late ok release 2501
         replace_front_end KILL
+        ask late ok alloc 2502 made - 5000 20
+        ask late ok join
         carry_on late 2000 early
         carry_on old 3000 early
         everything_is_intact

@@ -13,13 +13,15 @@
  *   resume SEED - FLAGS NEW-SEED
  *   release SEED                   or closes
  *   verify                         checks all that it keeps, and that the daemon knows of it
- *   fork                           a child checks the host buffers
+ *   fork, join                     at the latter, the child checks its host buffers
  */
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <shmclient.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include "base/util.h"
@@ -49,6 +51,7 @@ static struct kept {
 } kept[SEEDS_MAX];
 
 static shmc *connection;
+static int to_child = -1;
 static char result[SHMC_TOKEN_MAX];
 
 static uint64_t parse_flags(const char *text) {
@@ -138,12 +141,19 @@ static int verify(void) {
         return r;
 }
 
-static int verify_in_child(void) {
-        pid_t child = fork();
-        int status = 0;
+static int start_child(void) {
+        int ends[2], status;
+        pid_t child = pipe2(ends, O_CLOEXEC) < 0 ? -1 : fork();
 
-        if (child != 0)
-                return child > 0 && waitpid(child, &status, 0) > 0 && status == 0 ? 0 : -EBADMSG;
+        if (child < 0)
+                return negative_errno();
+        close(ends[child == 0]);
+        to_child = ends[1];
+        if (child > 0)
+                return 0;
+
+        prctl(PR_SET_DUMPABLE, 0);
+        status = (int)read(ends[0], &(char){ 0 }, 1);
         for (size_t seed = 0; seed < SEEDS_MAX; seed++) {
                 shmc_buffer *b = kept[seed].buffer;
 
@@ -152,6 +162,15 @@ static int verify_in_child(void) {
                         status |= compare_bytes(shmc_buffer_address(b), shmc_buffer_size(b), seed);
         }
         _exit(status != 0);
+}
+
+static int join_child(void) {
+        int status;
+
+        closep(&to_child);
+        if (wait(&status) < 0)
+                return negative_errno();
+        return WIFSIGNALED(status) ? -EFAULT : status != 0 ? -EBADMSG : 0;
 }
 
 static int allocate(const struct command *command) {
@@ -241,7 +260,9 @@ static int obey(struct command *command) {
         }
         if (strcmp(verb, "verify") == 0)
                 return verify();
-        return strcmp(verb, "fork") == 0 ? verify_in_child() : -ENOSYS;
+        if (strcmp(verb, "fork") == 0)
+                return start_child();
+        return strcmp(verb, "join") == 0 ? join_child() : -ENOSYS;
 }
 
 static uint64_t next_number(char **line) {
