@@ -42,7 +42,9 @@ EXTRA_DIST += \
 	client/python/tests/test_buffers.py \
 	client/python/tests/test_copies.py \
 	client/python/tests/test_errors.py \
+	client/python/tests/test_fork.py \
 	client/python/tests/test_gpu_check.py \
+	client/python/tests/test_load.py \
 	client/python/tests/test_pickles.py \
 	client/python/tests/test_processes.py \
 	client/python/tests/test_programs.py \

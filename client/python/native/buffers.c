@@ -231,7 +231,7 @@ static PyObject *local_device(PyObject *module, PyObject *buffer) {
 /* Releases together those in the list that nothing else refers to. */
 static PyObject *release_many(PyObject *module, PyObject *args) {
         shmc_buffer **buffers;
-        PyThreadState *thread;
+        struct release release;
         PyObject *list;
         size_t n = 0;
 
@@ -249,10 +249,10 @@ static PyObject *release_many(PyObject *module, PyObject *args) {
                         HANDLE(h)->buffer = NULL;
                 }
         }
-        thread = PyEval_SaveThread();
+        release_begin(&release);
         if (n > 0)
                 lib.release_many(n, buffers);
-        PyEval_RestoreThread(thread);
+        release_end(&release);
         PyMem_Free(buffers);
         Py_RETURN_NONE;
 }

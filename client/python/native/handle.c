@@ -12,12 +12,13 @@ static void handle_free(PyObject *self) {
         drain_buffer(h, buffer);
         drain_set(h);
         if (h->connection || buffer || h->set) {
-                PyThreadState *thread = PyEval_SaveThread();
+                struct release release;
 
+                release_begin(&release);
                 lib.release(buffer);
                 lib.set_close(h->set);
                 lib.disconnect(h->connection);
-                PyEval_RestoreThread(thread);
+                release_end(&release);
         }
         if (h->parent) {
                 h->parent->n_loose -= h->loose;

@@ -14,6 +14,7 @@ struct library lib;
 
 /* The call that this thread is in, while it does not run Python code. */
 static __thread struct call *current_call;
+static __thread uint64_t deadline;
 
 PyObject *raise_error(int code, const char *sentence) {
         CLEANUP_OBJECT PyObject *text = NULL, *errors = NULL, *error = NULL;
@@ -68,9 +69,52 @@ int call_end(struct call *call, int result) {
         return result < 0 || call->interrupted ? -1 : result;
 }
 
+void release_begin(struct release *release) {
+        PyErr_Fetch(&release->type, &release->value, &release->traceback);
+        call_begin(&release->call);
+}
+
+static int raise_now(void *exception) {
+        PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
+        Py_DECREF(exception);
+        return -1;
+}
+
+void release_end(struct release *release) {
+        if (call_end(&release->call, 0) < 0) {
+                CLEANUP_OBJECT PyObject *type = NULL, *traceback = NULL;
+                PyObject *exception;
+
+                PyErr_Fetch(&type, &exception, &traceback);
+                PyErr_NormalizeException(&type, &exception, &traceback);
+                if (Py_AddPendingCall(raise_now, exception) < 0)
+                        Py_DECREF(exception);
+        }
+        PyErr_Restore(release->type, release->value, release->traceback);
+}
+
+static uint64_t now_usec(void) {
+        struct timespec now;
+
+        clock_gettime(CLOCK_MONOTONIC, &now);
+        return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+}
+
+/* From that much later on, this thread's calls give -EINTR where they would wait. 0 lifts that. */
+static PyObject *limit_waits(PyObject *module, PyObject *number) {
+        uint64_t usec;
+
+        if (!to_u64(number, &usec))
+                return NULL;
+        deadline = usec > 0 ? now_usec() + usec : 0;
+        Py_RETURN_NONE;
+}
+
 int call_should_stop(void *userdata) {
         struct call *call = current_call;
 
+        if (deadline > 0 && now_usec() >= deadline)
+                return 1;
         /* Only the main thread runs handlers. Another that asked for the GIL while the interpreter
          * exits would be ended here, inside the library. */
         if (!call || syscall(SYS_gettid) != getpid())
@@ -112,8 +156,9 @@ static const struct {
 
 PyMODINIT_FUNC PyInit__native(void);
 PyMODINIT_FUNC PyInit__native(void) {
+        static PyMethodDef functions[] = { { "limit_waits", limit_waits, METH_O, NULL }, {} };
         static PyModuleDef definition = { PyModuleDef_HEAD_INIT, .m_name = "shmclient._native",
-                                          .m_size = -1 };
+                                          .m_size = -1, .m_methods = functions };
         CLEANUP_OBJECT PyObject *module = PyModule_Create(&definition);
 
         if (pthread_atfork(NULL, NULL, handles_note_fork) != 0)

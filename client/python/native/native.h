@@ -59,6 +59,16 @@ int call_should_stop(void *userdata);
                 call_end(&call_, (expression)); \
         })
 
+/* Around a release without the GIL. It cannot fail, and may run in a destructor. So what a signal
+ * handler raises meanwhile ends its wait, and is raised in the next Python code. */
+struct release {
+        struct call call;
+        PyObject *type, *value, *traceback; /* the exception that was on its way */
+};
+
+void release_begin(struct release *release);
+void release_end(struct release *release);
+
 static inline PyObject *none_unless_failed(int r) {
         return r < 0 ? NULL : Py_BuildValue("");
 }

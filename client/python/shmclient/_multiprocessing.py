@@ -7,7 +7,6 @@ cannot be imported raises when it is used, because a pool loses a task that rais
 
 from __future__ import annotations
 
-import contextlib
 import errno
 import os
 import sys
@@ -16,8 +15,10 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 from . import _native, _transfer
-from ._errors import DaemonTimeoutError, Error, ForkedError
+from ._errors import Error, ForkedError
 from ._memory import Buffer, Entry, entry_in
+
+_FORK_WAIT_USEC = 2_000_000
 
 
 class Parcel:
@@ -99,12 +100,16 @@ def _before_fork() -> None:
     # An import that a queue's thread is in the middle of would stay locked in the child.
     if f"{__package__}._copies" in sys.modules:
         from . import _tensors  # noqa: F401
-    for buffer in [Buffer(h) for h in _native.inheritable_buffers()[: _transfer.TOKENS_MAX]]:
-        with contextlib.suppress(Error):
+    _native.limit_waits(_FORK_WAIT_USEC)
+    try:
+        for handle in _native.inheritable_buffers()[: _transfer.TOKENS_MAX]:
             try:
-                _transfer.prepare_for_child(buffer)
-            except DaemonTimeoutError:
-                return
+                _transfer.prepare_for_child(Buffer(handle))
+            except Error as error:  # the child is refused if it tries to send this one
+                if error.errno in (errno.EINTR, errno.ETIMEDOUT):
+                    return
+    finally:
+        _native.limit_waits(0)
 
 
 def install() -> None:

@@ -69,6 +69,13 @@ def n_tokens():
     return sum(row["n_tokens"] for row in shmctl("buffers"))
 
 
+def is_changing(s):
+    try:
+        return not len(s)
+    except shmclient.BusyError:
+        return True
+
+
 def read_everything(name, heap):
     with shmclient.connect() as c, c.open_set(name, heap=heap) as s:
         return {key: (e.dtype, e.shape, e.read()) for key, e in s.items()}, s.metadata

@@ -10,7 +10,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import MIB, PATIENCE, fails_with, is_asleep, n_buffers, script, wait_until
+from support import MIB, PATIENCE, fails_with, is_asleep, is_changing, n_buffers, script, wait_until
 
 import shmclient
 
@@ -135,6 +135,32 @@ def test_ctrl_c_ends_a_wait(c, call):
         assert process.communicate(timeout=PATIENCE)[0] == "interrupted b'x'\n"
 
 
+@pytest.mark.parametrize("release", ["buffers.pop()", "shmclient.release_many([buffers.pop()])"])
+def test_a_signal_ends_a_release_that_waits(daemon, release):
+    text = f"""
+        import os, signal, sys
+        signal.signal(signal.SIGUSR1, lambda *_: sys.exit("ended"))
+        c = shmclient.connect()
+        buffers = [b for _ in range(16) for b in c.alloc_many([1] * 1024)]
+        os.kill({daemon.pid}, signal.SIGSTOP)
+        try:
+            print("releasing")
+            while True:
+                {release}
+        except SystemExit as exit:
+            print(exit)
+            os._exit(0)
+    """
+    with script(text) as process:
+        try:
+            assert process.stdout.readline() == "releasing\n"
+            wait_until(lambda: is_asleep(process.pid))
+            process.send_signal(signal.SIGUSR1)
+            assert process.communicate(timeout=PATIENCE)[0] == "ended\n"
+        finally:
+            daemon.send_signal(signal.SIGCONT)
+
+
 def test_a_signal_handler_may_use_and_close_the_waiting_connection(daemon):
     text = """
         import signal
@@ -157,15 +183,9 @@ def test_a_waiting_thread_holds_up_nobody(c):
     version = c.publish("s", {"a": b"1"})
     s = c.open_set("s")
 
-    def is_resuming():
-        try:
-            return not len(s)
-        except shmclient.BusyError:
-            return True
-
     with ThreadPoolExecutor() as pool:
         resumed = pool.submit(s.resume, newer_than=version, wait=PATIENCE)
-        wait_until(is_resuming)
+        wait_until(lambda: is_changing(s))
         with fails_with(errno.EBUSY, "another thread"):
             s.suspend()
         s.close()

@@ -5,7 +5,9 @@ import copy
 import errno
 import io
 import multiprocessing
+import os
 import pickle
+import signal
 from multiprocessing.reduction import ForkingPickler
 
 import pytest
@@ -130,6 +132,35 @@ def test_a_data_loaders_workers_send_what_they_were_given(c, method):
     items = list(torch.utils.data.DataLoader(rows, batch_size=None, **options))
     b.write(0, bytes(range(6)))
     assert torch.stack(items).tolist() == rows.tolist() == [[0, 1], [2, 3], [4, 5]]
+
+
+def test_a_worker_sends_a_version_that_its_parent_has_left(c):
+    context = multiprocessing.get_context("fork")
+    queue, gate = context.SimpleQueue(), context.Event()
+    c.publish("s", {"w": torch.ones(2)})
+    weights = c.open_set("s")
+    tensor = shmclient.torch.tensor(weights["w"])
+    worker = context.Process(target=lambda: gate.wait(PATIENCE) and queue.put(tensor))
+    worker.start()
+    c.publish("s", {"w": torch.zeros(2)})
+    weights.resume()
+    gate.set()
+    worker.join(PATIENCE)
+    assert worker.exitcode == 0
+    assert (queue.get().tolist(), tensor.tolist()) == ([1, 1], [0, 0])
+
+
+def test_a_fork_does_not_depend_on_the_daemon(daemon):
+    tensor = torch.from_dlpack(shmclient.connect(timeout=shmclient.FOREVER).alloc(1, zero=True))
+    worker = multiprocessing.get_context("fork").Process(target=tensor.numpy().fill, args=(7,))
+    daemon.send_signal(signal.SIGSTOP)
+    try:
+        os.waitpid(daemon.pid, os.WUNTRACED)
+        worker.start()
+        worker.join(PATIENCE)
+    finally:
+        daemon.send_signal(signal.SIGCONT)
+    assert tensor.tolist() == [7]
 
 
 def test_a_data_loader_makes_batches_from_a_set(c):
