@@ -284,7 +284,11 @@ test_a_keeper_that_dies_with_a_wrong_file_comes_back_once_it_is_mended() {
 test_stop_frees_everything() {
         # Only a descriptor or a mapping keeps a segment, and the holder has one of the latter.
         segment_holders() { grep -ls memfd:shmd /proc/[0-9]*/maps || true; }
-        segment_descriptors() { find /proc/[0-9]*/fd -lname '/memfd:shmd*' 2>/dev/null || true; }
+        # Its lock file, for forks, is empty.
+        segment_descriptors() {
+                find /proc/[0-9]*/fd -lname '/memfd:shmd*' ! -lname '/memfd:shmd-locks *' \
+                        2>/dev/null || true
+        }
         [[ -n $(segment_descriptors) ]]
 
         systemctl stop shmd
