@@ -28,24 +28,37 @@ static bool must_revoke;
 /* Under the process lock */
 static struct list connections = { &connections, &connections };
 
-/* The lock belongs to the open file, which then only the mapping keeps. */
-static void *lock_and_map(int lock_file, uint64_t offset) {
-        struct flock lock = { .l_type = F_RDLCK, .l_start = (off_t)offset, .l_len = 1 };
+/* Asking the daemon is for a process without /proc, since that may wait. */
+static int open_lock_file(shmc *sender, int lock_file) {
+        CLEANUP(call_end) struct call call = {};
         char path[sizeof("/proc/thread-self/fd/-2147483648")];
-        CLEANUP_CLOSE int fd = -1;
-        void *mapping;
+        struct error ignored;
+        int fd;
 
         snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", lock_file);
         fd = open(path, O_RDONLY | O_CLOEXEC);
+        if (fd >= 0 || call_begin(&call, sender, PACKET_LOCK_FILE, &ignored) < 0)
+                return fd;
+        call.waiter.must_finish = true;
+        return call_run(&call, &ignored) < 0 ? -1 : packet_fds_take(&call.fds, 0);
+}
+
+/* The lock belongs to the open file, which then only the mapping keeps. */
+static void *lock_and_map(shmc *sender, int lock_file, uint64_t offset) {
+        struct flock lock = { .l_type = F_RDLCK, .l_start = (off_t)offset, .l_len = 1 };
+        CLEANUP_CLOSE int fd = open_lock_file(sender, lock_file);
+        void *mapping;
+
         if (fd < 0 || fcntl(fd, F_OFD_SETLK, &lock) < 0)
                 return NULL;
         mapping = mmap(NULL, page_size(), PROT_NONE, MAP_SHARED, fd, 0);
         return mapping == MAP_FAILED ? NULL : mapping;
 }
 
-/* With the sender's lock held. */
+/* With the sender's lock held, which it drops meanwhile. */
 static enum fork_outcome begin_notices(shmc *c) {
         struct fork_plan *plan = &c->fork_plan;
+        int lock_file = plan->sender->lock_file;
         uint64_t random[2];
 
         /* Without a keeper, nothing is ever reused. */
@@ -58,7 +71,9 @@ static enum fork_outcome begin_notices(shmc *c) {
                                                                       ? 0
                                                                       : c->inheritance.child.key };
                 plan->epoch = plan->sender->epoch;
-                plan->lock_mapping = lock_and_map(plan->sender->lock_file, plan->fork.lock);
+                pthread_mutex_unlock(&plan->sender->lock);
+                plan->lock_mapping = lock_and_map(plan->sender, lock_file, plan->fork.lock);
+                pthread_mutex_lock(&plan->sender->lock);
         }
         return plan->lock_mapping ? FORK_TOLD : FORK_FAILED;
 }

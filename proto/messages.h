@@ -37,8 +37,9 @@ enum {
         /* Empty both ways, with tag 0. */
         PACKET_PING = PACKET_TYPE(0, 1),
         PACKET_SYNC = PACKET_TYPE(0, 2),
-        PACKET_CHILD = PACKET_TYPE(0, 4), /* msg_child -> msg_number */
         PACKET_RELOAD = PACKET_TYPE(0, 3),
+        PACKET_CHILD = PACKET_TYPE(0, 4),     /* msg_child -> msg_number */
+        PACKET_LOCK_FILE = PACKET_TYPE(0, 5), /* -> its descriptor */
 
         PACKET_HEAP_CREATE = PACKET_TYPE(1, 0), /* msg_heap_create */
         PACKET_HEAP_REMOVE = PACKET_TYPE(1, 1), /* msg_text */

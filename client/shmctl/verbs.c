@@ -21,8 +21,7 @@ const struct option_description options[N_OPTIONS] = {
         [OPTION_VARIANT] = { "variant", "VARIANT",
                              .help = "Take the files of this variant, such as fp16" },
         [OPTION_UNCLAIMED] = { "unclaimed", NULL,
-                               .help = "Instead of an ID: the heap's one-time tokens that nobody "
-                                       "has imported" },
+                               .help = "No ID: the heap's one-time tokens not yet imported" },
         [OPTION_DEVICE] = { "device", "DEVICE",
                             .help = "host or KIND:N (default: the daemon's choice)",
                             .filter_help = "Only this device: host or KIND:N" },
@@ -91,7 +90,7 @@ const struct verb verbs[] = {
         { "get", verb_get, "Write out a buffer's contents", .operands = { "TOKEN" },
           .options = WITH(OUTPUT) },
         { "revoke", verb_revoke, "Revoke one token", .operands = { "TOKEN" } },
-        { "drop", verb_drop, "Revoke all of a buffer's tokens, or a heap's unclaimed ones",
+        { "drop", verb_drop, "Revoke a buffer's tokens, or a heap's unclaimed ones",
           .operands = { "ID" }, .options = WITH(HEAP) | WITH(UNCLAIMED) },
         { "load", verb_load, "Publish a model's file, index or folder as a set",
           .operands = { "NAME", "PATH" }, .options = WITH(HEAP) | WITH(FORCE) | WITH(VARIANT),

@@ -89,7 +89,8 @@ void connection_ping(struct connection *connection, uint16_t tag) {
         bool waits = connection->requests.root && list_is_empty(&connection->ping_link);
 
         if (waits && !server->keeper.is_probed)
-                server->keeper.is_probed = keeper_probe(server, on_probed) >= 0;
+                server->keeper.is_probed =
+                        keeper_call(server, keeper_probe_packet(server), on_probed, 0, NULL) >= 0;
         if (waits && server->keeper.is_probed) {
                 connection->ping_tag = tag;
                 list_append(&server->keeper.pinged, &connection->ping_link);

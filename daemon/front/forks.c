@@ -7,6 +7,7 @@
 #include "daemon/front/lock-file.h"
 #include "daemon/front/request.h"
 #include "daemon/model/children.h"
+#include "daemon/process.h"
 
 /* It is repeated if it fails, and then only makes the child hold some things twice. */
 int forks_apply_fork(struct client *client, struct wire *payload) {
@@ -82,4 +83,31 @@ int handle_child(struct request *request, struct error *error) {
         }
         wire_put(request_out(request), msg_number, !is_behind);
         return 0;
+}
+
+static void on_lock_file_stored(struct server *server, struct keeper_reply *reply) {
+        struct request *request = reply->pointer;
+        struct packet_fds *fds = &request->reply->fds;
+        struct error error;
+        int fd;
+
+        if (!request_resume(request))
+                return;
+        fd = lock_file_open(server, request->user);
+        if (fd < 0)
+                process_fail(&error, fd, "cannot open the lock file");
+        else
+                fds->fds[fds->n_fds++] = fd;
+        request_finish(request, fd < 0 ? &error : NULL);
+}
+
+/* The reply waits for a word from the keeper, which holds the file by then even if it is new. */
+int handle_lock_file(struct request *request, struct error *error) {
+        int r = lock_file_provide(request->server, request->user,
+                                  request->connection->client->lifeline);
+
+        if (r < 0)
+                return process_fail(error, r, "cannot make a lock file");
+        return request_ask_keeper(request, keeper_probe_packet(request->server),
+                                  on_lock_file_stored, 0, error);
 }

@@ -57,8 +57,12 @@ int keeper_call_number(struct server *server, uint16_t type, uint64_t number, ke
 }
 
 /* No client has this number, and every version of the keeper answers all the same. */
-int keeper_probe(struct server *server, keeper_reply_fn *done) {
-        return keeper_call_number(server, KEEPER_REMOVE_CLIENT, 0, done, NULL);
+struct packet *keeper_probe_packet(struct server *server) {
+        struct packet *packet = keeper_packet(server, KEEPER_REMOVE_CLIENT);
+
+        if (packet)
+                wire_put(&packet->wire, msg_number, 0);
+        return packet;
 }
 
 int keeper_store_state(struct server *server, int fd, keeper_reply_fn *done) {

@@ -22,8 +22,8 @@ int keeper_call(struct server *server, struct packet *packet, keeper_reply_fn *d
 /* For the requests that carry only a number, which is the call's id too. */
 int keeper_call_number(struct server *server, uint16_t type, uint64_t number, keeper_reply_fn *done,
                        void *pointer);
-/* @done is called as soon as the keeper's event loop runs, however busy its drivers are. */
-int keeper_probe(struct server *server, keeper_reply_fn *done);
+/* A request that does nothing, and is answered however busy the keeper's drivers are. */
+struct packet *keeper_probe_packet(struct server *server);
 int keeper_store_state(struct server *server, int fd, keeper_reply_fn *done);
 /* Reads a keeper_handle and its descriptor, which the caller then owns. Returns 0 if it is absent.
  */

@@ -27,6 +27,7 @@ static const struct request_type types[] = {
         { PACKET_SYNC, "synchronize", handle_sync },
         { PACKET_RELOAD, "reload", handle_reload },
         { PACKET_CHILD, "take up a forked child", handle_child },
+        { PACKET_LOCK_FILE, "open the lock file", handle_lock_file },
         { PACKET_CHECK, "check a buffer", handle_check },
         { PACKET_REVOKE, "revoke a token", handle_revoke },
         { PACKET_DROP, "drop tokens", handle_drop },

@@ -123,7 +123,7 @@ void sets_wake_waiters(struct model *model, const struct set *set);
 request_fn handle_reload;
 
 /* forks.c */
-request_fn handle_child;
+request_fn handle_child, handle_lock_file;
 
 /* listings.c */
 request_fn handle_status, handle_list_devices, handle_list_heaps, handle_list_buffers,

@@ -419,6 +419,31 @@ TEST(child_that_could_not_be_given_holds_faults) {
         shmc_disconnect(c);
 }
 
+static void fork_in_an_empty_root(struct child *test, void *argument) {
+        shmc *c = CONNECT();
+        shmc_buffer *b = alloc_filled(c, 0, 'A');
+
+        ASSERT_SYS(chroot(test_folder()));
+        if (ASSERT_SYS(fork()) > 0)
+                _exit(EXIT_SUCCESS);
+        tell_number(test, (uint64_t)getpid());
+        hold(test, &b);
+}
+
+TEST(child_holds_without_proc) {
+        struct daemon *d = (test_needs_root(), DAEMON_START());
+        struct child *first = child_start(fork_in_an_empty_root, NULL);
+        pid_t second = (pid_t)hear_number(first);
+        shmc *c = daemon_connect(d);
+
+        WAIT_UNTIL(only_holder(c) == second);
+        reuse_heap(c);
+        order(first, "r0");
+        ASSERT_SYS(kill(second, SIGKILL));
+        WAIT_UNTIL(count_buffers(c) == 0);
+        shmc_disconnect(c);
+}
+
 TEST(spawning_tells_the_daemon_nothing) {
         shmc *c = daemon_connect(DAEMON_START());
         shmc_buffer *b = ALLOC(c, 1);

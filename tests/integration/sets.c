@@ -359,6 +359,9 @@ TEST(sets_drafts_and_waiters_survive_the_front_end) {
         assert_woken(builder, third);
         ASSERT_EQ(shmc_set_version(old), first);
         assert_sample(old, 1);
+        /* They have inherited the old version. */
+        child_kill(reader);
+        child_kill(builder);
 
         /* A close while no front end runs takes effect too. */
         daemon_end_front(d, SIGKILL);
