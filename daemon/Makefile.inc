@@ -3,11 +3,16 @@
 # All but main(), so that tests can link the parts.
 noinst_LTLIBRARIES += daemon/libdaemon.la
 daemon_libdaemon_la_SOURCES = \
-	daemon/config-load.c \
-	daemon/config-parse.c \
-	daemon/config-syntax.c daemon/config-syntax.h \
-	daemon/config-values.c daemon/config-values.h \
-	daemon/config.c daemon/config.h \
+	daemon/common/listener.c daemon/common/listener.h \
+	daemon/common/log.c daemon/common/log.h \
+	daemon/common/process.c daemon/common/process.h \
+	daemon/common/worker.c daemon/common/worker.h \
+	daemon/config/config.c daemon/config/config.h \
+	daemon/config/load.c \
+	daemon/config/names.c daemon/config/names.h \
+	daemon/config/parse.c \
+	daemon/config/syntax.c daemon/config/syntax.h \
+	daemon/config/values.c daemon/config/values.h \
 	daemon/front/attach.c \
 	daemon/front/buffers.c \
 	daemon/front/client.c daemon/front/client.h \
@@ -27,8 +32,8 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/front/reload.c daemon/front/reload.h \
 	daemon/front/request.c daemon/front/request.h \
 	daemon/front/server.c daemon/front/server.h \
-	daemon/front/tokens.c \
 	daemon/front/sets.c \
+	daemon/front/tokens.c \
 	daemon/keeper/canary.c daemon/keeper/canary.h \
 	daemon/keeper/devices.c \
 	daemon/keeper/keeper.c daemon/keeper/keeper.h \
@@ -36,8 +41,6 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/keeper/protocol.c daemon/keeper/protocol.h \
 	daemon/keeper/segments.c \
 	daemon/keeper/task.c daemon/keeper/task.h \
-	daemon/listener.c daemon/listener.h \
-	daemon/log.c daemon/log.h \
 	daemon/model/allocation.c daemon/model/allocation.h \
 	daemon/model/bookkeeping.c daemon/model/bookkeeping.h \
 	daemon/model/buffer.c daemon/model/buffer.h \
@@ -60,13 +63,10 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/model/turn.c daemon/model/turn.h \
 	daemon/model/user.c \
 	daemon/model/waitlist.c daemon/model/waitlist.h \
-	daemon/names.c daemon/names.h \
-	daemon/process.c daemon/process.h \
 	daemon/state/entries.c daemon/state/entries.h \
 	daemon/state/file.c daemon/state/file.h \
 	daemon/state/restore.c \
-	daemon/state/state.c daemon/state/state.h \
-	daemon/worker.c daemon/worker.h
+	daemon/state/state.c daemon/state/state.h
 daemon_libdaemon_la_CPPFLAGS = $(DAEMON_CPPFLAGS)
 daemon_libdaemon_la_LIBADD = hal/libowner.la hal/libhal.la proto/libproto.la base/libbase.la \
 	$(SYSTEMD_LIBS) $(INIH_LIBS)

@@ -2,10 +2,10 @@
 #include <getopt.h>
 #include <sysexits.h>
 
+#include "daemon/common/log.h"
+#include "daemon/common/process.h"
 #include "daemon/front/front.h"
 #include "daemon/keeper/keeper.h"
-#include "daemon/log.h"
-#include "daemon/process.h"
 
 #define EXIT_USAGE 2
 #define CARRY_ON (-1)

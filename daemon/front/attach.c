@@ -6,10 +6,10 @@
 #include <inttypes.h>
 #include <poll.h>
 
+#include "daemon/common/process.h"
 #include "daemon/front/client.h"
 #include "daemon/front/keeper-link.h"
 #include "daemon/front/lock-file.h"
-#include "daemon/process.h"
 
 #define ANSWER_TIMEOUT_MSEC 10000
 

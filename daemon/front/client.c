@@ -6,12 +6,12 @@
 #include "base/account.h"
 #include "base/socket.h"
 #include "base/text.h"
+#include "daemon/common/process.h"
 #include "daemon/front/descriptors.h"
 #include "daemon/front/keeper-link.h"
 #include "daemon/front/lock-file.h"
 #include "daemon/front/request.h"
 #include "daemon/model/bookkeeping.h"
-#include "daemon/process.h"
 
 struct client *client_free(struct client *client) {
         if (!client)

@@ -5,11 +5,11 @@
 #include <sys/socket.h>
 
 #include "base/socket.h"
+#include "daemon/common/process.h"
 #include "daemon/front/descriptors.h"
 #include "daemon/front/identity.h"
 #include "daemon/front/request.h"
 #include "daemon/model/bookkeeping.h"
-#include "daemon/process.h"
 
 #define OUTPUT_MAX (64 * KIB) /* beyond this, no further request is read */
 #define FDS_UNASKED 16        /* taken to be unread before the kernel is asked */

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include <inttypes.h>
 
+#include "daemon/common/process.h"
 #include "daemon/front/descriptors.h"
-#include "daemon/process.h"
 
 /* A connection, a lifeline and a pidfd, and one more during a greeting or for a reply. */
 #define FRONT_FDS_PER_CLIENT 4

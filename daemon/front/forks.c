@@ -4,10 +4,10 @@
 
 #include <sys/socket.h>
 
+#include "daemon/common/process.h"
 #include "daemon/front/lock-file.h"
 #include "daemon/front/request.h"
 #include "daemon/model/children.h"
-#include "daemon/process.h"
 
 /* It is repeated if it fails, and then only makes the child hold some things twice. */
 int forks_apply_fork(struct client *client, struct wire *payload) {

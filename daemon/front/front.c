@@ -15,12 +15,12 @@
 #include "base/clock.h"
 #include "base/socket.h"
 #include "base/text.h"
+#include "daemon/common/listener.h"
+#include "daemon/common/process.h"
 #include "daemon/front/front.h"
 #include "daemon/front/reload.h"
 #include "daemon/front/request.h"
 #include "daemon/keeper/keeper.h"
-#include "daemon/listener.h"
-#include "daemon/process.h"
 
 #define STATUS_INTERVAL_USEC USEC_PER_SEC
 #define REATTACH_USEC (100 * USEC_PER_MSEC)

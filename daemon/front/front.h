@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #pragma once
 
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 
 struct front_options {
         const char *socket;      /* NULL for the passed or the default one */

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/front/grants.h"
-#include "daemon/process.h"
+#include "daemon/common/process.h"
 
 struct cached_handle {
         struct tree_node node;

@@ -2,8 +2,8 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
+#include "daemon/common/process.h"
 #include "daemon/front/keeper-link.h"
-#include "daemon/process.h"
 
 #define RETRY_USEC (10 * USEC_PER_MSEC)
 /* A read ends at each descriptor. Answers are in one line for all users, so they are taken faster

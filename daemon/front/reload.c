@@ -2,9 +2,9 @@
 #include <signal.h>
 
 #include "base/clock.h"
+#include "daemon/common/worker.h"
 #include "daemon/front/reload.h"
 #include "daemon/front/request.h"
-#include "daemon/worker.h"
 
 /* Local files take far less, so a request that follows the signal finds the new settings. */
 #define GRACE_USEC (20 * USEC_PER_MSEC)

@@ -6,7 +6,7 @@
 
 #include <systemd/sd-event.h>
 
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 
 /* Called on the event loop. Takes over @config, which is NULL if @error says why. Fails unless that
  * is in force then. */

@@ -6,10 +6,10 @@
 #include <systemd/sd-daemon.h>
 
 #include "base/clock.h"
+#include "daemon/common/listener.h"
+#include "daemon/common/log.h"
+#include "daemon/common/process.h"
 #include "daemon/keeper/keeper.h"
-#include "daemon/listener.h"
-#include "daemon/log.h"
-#include "daemon/process.h"
 
 #define SHUTDOWN_USEC (3 * USEC_PER_SEC)
 

@@ -10,9 +10,9 @@
  */
 
 #include "base/tree.h"
-#include "daemon/config.h"
+#include "daemon/common/worker.h"
+#include "daemon/config/config.h"
 #include "daemon/keeper/protocol.h"
-#include "daemon/worker.h"
 #include "proto/stream.h"
 
 /* A device has a worker for each, so that quick work never queues behind slow work. */

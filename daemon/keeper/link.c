@@ -7,9 +7,9 @@
 
 #include "base/clock.h"
 #include "base/socket.h"
+#include "daemon/common/log.h"
+#include "daemon/common/process.h"
 #include "daemon/keeper/keeper.h"
-#include "daemon/log.h"
-#include "daemon/process.h"
 
 #define RETRY_USEC (10 * USEC_PER_MSEC)
 

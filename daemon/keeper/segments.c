@@ -6,8 +6,8 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
+#include "daemon/common/process.h"
 #include "daemon/keeper/task.h"
-#include "daemon/process.h"
 
 /* Up to these sizes, work counts as small. Making memory is much cheaper than wiping it. */
 #define SMALL_CREATE_MAX (64 * MIB)

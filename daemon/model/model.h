@@ -11,8 +11,8 @@
  */
 
 #include "base/tree.h"
-#include "daemon/config.h"
-#include "daemon/log.h"
+#include "daemon/common/log.h"
+#include "daemon/config/config.h"
 #include "daemon/model/turn.h"
 
 struct allocation;

@@ -14,9 +14,9 @@ ids() {
 }
 
 test_catalogue_and_manual_have_every_message_id() {
-        ids "$source_tree/daemon/log.h" >logged
+        ids "$source_tree/daemon/common/log.h" >logged
         assert_equal "$(uniq logged | wc -l)" \
-                "$(grep -c 'define MESSAGE_' "$source_tree/daemon/log.h")"
+                "$(grep -c 'define MESSAGE_' "$source_tree/daemon/common/log.h")"
         diff logged <(ids "$catalog")
         diff logged <(ids "$source_tree/man/shmd.8" | uniq)
 }
@@ -26,7 +26,7 @@ test_catalogue_names_only_fields_that_are_logged() {
 
         grep -oE '@[A-Z_]+@' "$catalog" | tr -d @ | sort -u >fields
         while read -r field; do
-                grep -q "\"$field=" "$source_tree/daemon/log.c" || fail "$field is never logged"
+                grep -q "\"$field=" "$source_tree/daemon/common/log.c" || fail "$field is never logged"
         done <fields
 }
 
@@ -37,7 +37,7 @@ test_journalctl_accepts_the_catalogue() {
         assert_equal "$err" ""
 
         journalctl --root="$PWD/root" --list-catalog | grep ' shmd: .' >listed
-        diff <(ids "$source_tree/daemon/log.h") <(ids listed)
+        diff <(ids "$source_tree/daemon/common/log.h") <(ids listed)
         run 0 journalctl --root="$PWD/root" --dump-catalog d17b5e38a2c9460f83e4b06f92a5c7d1
         assert_contains "$out" ESTALE
 }

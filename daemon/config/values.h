@@ -3,7 +3,7 @@
 
 /* The words and values of a configuration. Letter case matters in none of them. */
 
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 
 /* Lists of @words end with NULL. Returns the position of @word, or -ENOENT. */
 int config_find_word(const char *word, const char *const words[]);

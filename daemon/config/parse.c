@@ -6,8 +6,8 @@
 
 #include "base/account.h"
 #include "base/text.h"
-#include "daemon/config-syntax.h"
-#include "daemon/config-values.h"
+#include "daemon/config/syntax.h"
+#include "daemon/config/values.h"
 
 enum section {
         SECTION_DAEMON,

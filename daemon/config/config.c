@@ -6,8 +6,8 @@
 
 #include "base/account.h"
 #include "base/text.h"
-#include "daemon/config.h"
-#include "daemon/process.h"
+#include "daemon/common/process.h"
+#include "daemon/config/config.h"
 
 #define PPM 1000000
 #define BOOKKEEPING_DEFAULT_MAX (8 * GIB)

@@ -5,8 +5,8 @@
 #include <strings.h>
 
 #include "base/text.h"
-#include "daemon/config-syntax.h"
-#include "daemon/config-values.h"
+#include "daemon/config/syntax.h"
+#include "daemon/config/values.h"
 
 #define WORD_MAX 32 /* above the length of every known word */
 

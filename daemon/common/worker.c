@@ -3,7 +3,7 @@
 #include <sys/eventfd.h>
 
 #include "base/clock.h"
-#include "daemon/worker.h"
+#include "daemon/common/worker.h"
 
 static void finish_jobs(struct workshop *workshop) {
         struct list done;

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "daemon/names.h"
+#include "daemon/config/names.h"
 
 struct name {
         struct tree_node node;

@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/socket.h"
 #include "base/text.h"
-#include "daemon/process.h"
+#include "daemon/common/process.h"
 
 void process_prepare(void) {
         struct rlimit limit;

@@ -9,9 +9,9 @@
 #include "base/clock.h"
 #include "base/socket.h"
 #include "base/text.h"
-#include "daemon/listener.h"
-#include "daemon/log.h"
-#include "daemon/process.h"
+#include "daemon/common/listener.h"
+#include "daemon/common/log.h"
+#include "daemon/common/process.h"
 
 #define PAUSE_USEC (50 * USEC_PER_MSEC)
 #define WARNING_INTERVAL_USEC (60 * USEC_PER_SEC)

@@ -9,7 +9,7 @@
 
 #include "base/socket.h"
 #include "base/text.h"
-#include "daemon/log.h"
+#include "daemon/common/log.h"
 #include "proto/token.h"
 
 #define JOURNAL_SOCKET "/run/systemd/journal/socket"

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "daemon/config-syntax.h"
+#include "daemon/config/syntax.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\xc2\xa0"

@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "base/list.h"
-#include "daemon/names.h"
+#include "daemon/config/names.h"
 #include "hal/owner.h"
 #include "proto/messages.h"
 

@@ -8,7 +8,7 @@
 #include <limits.h>
 #include <string.h>
 
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 
 DEFINE_CLEANUP(FILE *, fclose)
 
