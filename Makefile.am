@@ -20,8 +20,7 @@ include base/Makefile.inc
 include proto/Makefile.inc
 include hal/Makefile.inc
 include daemon/Makefile.inc
-include client/Makefile.inc
-include client/torch/Makefile.inc
+include client/lib/Makefile.inc
 include client/shmctl/Makefile.inc
 include client/shmctl/doctor/Makefile.inc
 include client/shmctl/model/Makefile.inc

@@ -57,5 +57,5 @@ AC_ARG_WITH([sysusersdir],
         [], [with_sysusersdir='${prefix}/lib/sysusers.d'])
 AC_SUBST([sysusersdir], [$with_sysusersdir])
 
-AC_CONFIG_FILES([Makefile client/libshmclient.pc])
+AC_CONFIG_FILES([Makefile client/lib/libshmclient.pc])
 AC_OUTPUT

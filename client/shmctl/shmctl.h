@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/tree.h"
-#include "client/inspect.h"
+#include "client/lib/inspect.h"
 
 #define EXIT_USAGE 2
 #define OPERANDS_MAX 2

@@ -7,7 +7,7 @@
 
 #include "base/cgroup.h"
 #include "base/clock.h"
-#include "client/inspect.h"
+#include "client/lib/inspect.h"
 #include "client/shmctl/progress.h"
 #include "client/shmctl/sweep.h"
 #include "hal/host/pages.h"

@@ -12,7 +12,7 @@
 
 #include "base/clock.h"
 #include "base/socket.h"
-#include "client/inspect.h"
+#include "client/lib/inspect.h"
 #include "daemon/front/connection.h"
 #include "tests/fuzz/rig.h"
 

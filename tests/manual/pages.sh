@@ -8,7 +8,7 @@
 header=$source_tree/client/shmclient.h
 
 public_functions() {
-        sed -n 's/^ *\(shmc_[a-z0-9_]*\);$/\1/p' "$source_tree/client/libshmclient.sym" | sort
+        sed -n 's/^ *\(shmc_[a-z0-9_]*\);$/\1/p' "$source_tree/client/lib/libshmclient.sym" | sort
 }
 
 # Puts each declaration on a line, without the spaces that do not matter.

@@ -3,7 +3,7 @@
 
 /* The library's calls, for where they must succeed. Options follow as designated initializers. */
 
-#include "client/inspect.h"
+#include "client/lib/inspect.h"
 #include "tests/support/asserts.h"
 
 #define ALLOC(c, size, ...)                                                                    \

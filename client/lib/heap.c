@@ -1,0 +1,107 @@
+/* SPDX-License-Identifier: MIT */
+
+/* Creating, removing and describing heaps. */
+
+#include <string.h>
+
+#include "base/account.h"
+#include "base/text.h"
+#include "client/lib/call.h"
+#include "client/lib/mapping.h"
+
+static int create(shmc *c, const char *heap, const struct shmc_heap_options *given,
+                  struct error *error) {
+        CLEANUP(call_end) struct call call = {};
+        char name[NAME_ARGUMENT_MAX], device[NAME_ARGUMENT_MAX];
+        uint32_t uid = NO_ID, gid = NO_ID;
+        struct shmc_heap_options options;
+        int r;
+
+        r = call_begin(&call, c, PACKET_HEAP_CREATE, error);
+        if (r >= 0)
+                r = library_read_options(given, &options, sizeof(options), error);
+        if (r >= 0)
+                r = library_resolve_name(heap, "heap", name, error);
+        if (r >= 0)
+                r = library_resolve_name(options.device, "device", device, error);
+        /* Names are looked up here, where waiting for a directory service holds up nobody else. */
+        if (r >= 0 && options.owner)
+                r = account_find_user(options.owner, &uid, error);
+        if (r >= 0 && options.group)
+                r = account_find_group(options.group, &gid, error);
+        if (r < 0)
+                return r;
+
+        wire_put(call_out(&call), msg_heap_create, .name = name, .device = device,
+                 .flags = options.flags, .max_size = options.max_size, .mode = options.mode,
+                 .uid = uid, .gid = gid);
+        return call_run(&call, error);
+}
+
+int shmc_heap_create(shmc *c, const char *heap, const struct shmc_heap_options *options) {
+        return LIBRARY_CALL(create, c, heap, options);
+}
+
+static int call_about(struct call *call, shmc *c, uint16_t type, const char *heap,
+                      struct error *error) {
+        char name[NAME_ARGUMENT_MAX];
+        int r;
+
+        r = call_begin(call, c, type, error);
+        if (r >= 0)
+                r = library_resolve_name(heap, "heap", name, error);
+        if (r < 0)
+                return r;
+        wire_put(call_out(call), msg_text, name);
+        return call_run(call, error);
+}
+
+static int remove_heap(shmc *c, const char *heap, struct error *error) {
+        CLEANUP(call_end) struct call call = {};
+        int r = call_about(&call, c, PACKET_HEAP_REMOVE, heap, error);
+
+        /* Nothing would ever displace an unused mapping of that heap. */
+        if (r >= 0)
+                mappings_drop_idle(c, true);
+        return r;
+}
+
+int shmc_heap_remove(shmc *c, const char *heap) {
+        return LIBRARY_CALL(remove_heap, c, heap);
+}
+
+static int get_info(shmc *c, const char *heap, struct shmc_heap_info *ret, struct error *error) {
+        CLEANUP(call_end) struct call call = {};
+        struct shmc_heap_info info;
+        struct msg_heap record;
+        int r;
+
+        if (!ret)
+                return library_fail_null("the place for the result", error);
+        r = library_check_struct_size(ret->struct_size, sizeof(info), error);
+        if (r >= 0)
+                r = call_about(&call, c, PACKET_HEAP_INFO, heap, error);
+        if (r < 0)
+                return r;
+
+        wire_record(&call.in, msg_heap, &record);
+        info = (struct shmc_heap_info){ .struct_size = ret->struct_size,
+                                        .flags = record.flags,
+                                        .max_size = record.max_size,
+                                        .reserved = record.reserved,
+                                        .used = record.used,
+                                        .n_buffers = record.n_buffers,
+                                        .uid = record.uid,
+                                        .gid = record.gid,
+                                        .mode = record.mode };
+        if (call.in.error || !text_is_printable(record.device) ||
+            !text_copy(info.device, sizeof(info.device), record.device))
+                return library_fail_reply(error);
+        memset(ret, 0, info.struct_size);
+        memcpy(ret, &info, min_u64(info.struct_size, sizeof(info)));
+        return 0;
+}
+
+int shmc_heap_get_info(shmc *c, const char *heap, struct shmc_heap_info *info) {
+        return LIBRARY_CALL(get_info, c, heap, info);
+}

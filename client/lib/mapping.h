@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/* A connection's mappings of segments, each shared by the buffers in it. */
+
+#include "client/lib/call.h"
+#include "hal/user.h"
+
+/* Beside a buffer's PROTO_* flags: its mapping is its own, because a set may replace it. */
+#define MAPPING_EXCLUSIVE (UINT64_C(1) << 63)
+
+struct mapping {
+        struct tree_node node; /* its key is 0 once it cannot be found any more */
+        const struct hal_user *device;
+        struct hal_mapping hal;
+        uint64_t epoch, heap;
+        uint64_t segment;         /* 0 while it is only addresses */
+        uint64_t flags, features; /* of its buffers, and of its device */
+        size_t n_users;
+        bool is_annotated;             /* a memory checker is told what is in use */
+        char target[HAL_IDENTITY_MAX]; /* what resolve_local() gives for its device */
+        struct list idle_link;
+};
+
+/* A grant from a reply. Whoever has one either maps it or gives it back. */
+struct grant {
+        struct msg_grant record; /* its segment is 0 if there is none */
+        uint64_t epoch;
+        bool fd_was_lost;
+};
+
+int grant_read(struct call *call, struct grant *ret, struct error *error);
+void grant_give_back(shmc *c, struct grant *grant);
+
+/* The mapping that @buffer lies in, on @device: the one there is, or a new one from @grant if that
+ * fits, or else from a grant that is asked for. */
+int mapping_acquire(shmc *c, uint64_t epoch, const struct msg_buffer *buffer,
+                    struct hal_name device, struct grant *grant, struct mapping **ret,
+                    struct error *error);
+/* Adds a use to a mapping that has one. */
+void mapping_share(shmc *c, struct mapping *mapping);
+/* For exclusive mappings: puts @buffer's segment in place of what is there; gives up the memory but
+ * not the addresses. */
+int mapping_replace(shmc *c, struct mapping *mapping, const struct msg_buffer *buffer,
+                    struct hal_name device, struct error *error);
+void mapping_suspend(shmc *c, struct mapping *mapping);
+
+/* Ends one use. Returns true if nothing uses the mapping now and it is not kept for later; the
+ * caller then unmaps it, and tells the daemon afterwards. */
+bool mapping_put(shmc *c, struct mapping *mapping);
+/* What gives its grant back. */
+struct msg_release mapping_release_record(const struct mapping *mapping);
+void mapping_free(struct mapping *mapping);
+
+/* Unmaps the unused mappings, or only those that pin memory. Returns whether there were any. */
+bool mappings_drop_idle(shmc *c, bool only_pinning);
+bool mappings_pin_idle_memory(shmc *c);
+/* Brackets a call that may wait for room, with 1 and -1. */
+void mappings_expect_waiter(shmc *c, int change);
