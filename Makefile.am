@@ -30,4 +30,5 @@ include systemd/Makefile.inc
 include man/Makefile.inc
 include docs/Makefile.inc
 include debian/Makefile.inc
+include tools/Makefile.inc
 include tests/Makefile.inc

@@ -1,0 +1,66 @@
+#!/bin/bash
+# SPDX-License-Identifier: MIT
+# The lint stage's checks of the sources' structure pass what is sound and refuse the rest.
+
+tools=$(cd "$(dirname "$0")/../../tools" && pwd)
+# shellcheck source=tests/tools/tap.sh
+. "$tools/../tests/tools/tap.sh"
+
+# write FILE LINE...
+write() {
+        printf '%s\n' '/* SPDX-License-Identifier: MIT */' '/* Its job. */' "${@:2}" >"$1"
+}
+
+set_up() {
+        mkdir base proto hal daemon client
+        write client/shmclient.h 'int shmc_open(void);'
+        write client/open.c '#include "shmclient.h"' '#include "client/link.h"' 'int shmc_open(void) {'
+        write client/link.h '#include "shmclient.h"' '#include "proto/wire.h"'
+        write proto/wire.h '#include "client/shmclient.h"' '#include "base/low.h"'
+        write base/low.h 'int low(void);'
+        write base/high.h '#include "base/low.h"' 'int high(void);'
+}
+
+refuses() {
+        run 1 "$tools/cycles.sh"
+        assert_contains "$out" "$1"
+}
+
+test_layers_pass() {
+        write client/link.c '/* Unlike shmc_open(). */' '        fail("call shmc_open() first");'
+        run 0 "$tools/cycles.sh"
+        run 0 "$tools/openings.sh"
+}
+
+test_modules_in_a_cycle() {
+        write base/low.c '#include "high.h"'
+        refuses "base/low.c includes base/high.h"
+}
+
+test_folders_in_a_cycle() {
+        write base/other.h '#include "proto/wire.h"'
+        refuses "base/other.h includes proto/wire.h"
+}
+
+test_file_without_a_header() {
+        write base/rest.c '#include "base/low.h"' '#include "base/high.h"' 'int low(void) {'
+        refuses "base/rest.c includes base/high.h"
+}
+
+test_function_of_another_module() {
+        write base/high.c '#include "base/high.h"' 'int low(void) {'
+        refuses "base/low.h declares low() of base/high.c"
+}
+
+test_public_function_called_from_below() {
+        write client/link.c '        return shmc_open();'
+        refuses "client/link.c calls shmc_open()"
+}
+
+test_file_without_an_opening() {
+        printf '%s\n' '/* SPDX-License-Identifier: MIT */' '' '#include <errno.h>' >base/low.c
+        run 1 "$tools/openings.sh"
+        assert_contains "$out" base/low.c
+}
+
+run_tests
