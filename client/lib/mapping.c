@@ -123,9 +123,8 @@ static int map_grant(shmc *c, struct mapping *mapping, const struct msg_buffer *
                                            .target_identity = buffer->identity,
                                            .remote = buffer->flags & PROTO_REMOTE,
                                            .writable = record->writable,
-                                           .uninherited = mapping->flags & PROTO_NO_INHERIT ||
-                                                          (mapping->flags & MAPPING_EXCLUSIVE &&
-                                                           record->writable) };
+                                           .uninherited = mapping->flags &
+                                                          (PROTO_NO_INHERIT | MAPPING_EXCLUSIVE) };
         bool is_new = !mapping->hal.address;
         int r;
 

@@ -2,10 +2,12 @@
 
 /* Opening, reading, closing and unlinking sets. */
 
-#include "client/lib/set.h"
+#include <sys/mman.h>
+
 #include "base/text.h"
 #include "client/lib/fork.h"
 #include "client/lib/inheritance.h"
+#include "client/lib/set.h"
 #include "client/lib/work.h"
 
 int set_check(const shmc_set *s, struct error *error) {
@@ -18,13 +20,18 @@ void set_close_version(shmc *c, uint64_t epoch, uint64_t id, bool writable) {
         pthread_mutex_unlock(&c->lock);
 }
 
+/* A set's mappings start out uninherited, so that no child gets one that it does not hold. */
 void set_let_children_hold(shmc_set *s, uint64_t version) {
         if (s->flags & (PROTO_WRITABLE | PROTO_NO_INHERIT | PROTO_NO_MAP) ||
             !(s->features & HAL_CPU_ADDRESSABLE))
-                version = 0;
+                return;
         process_lock();
         LIST_FOREACH (shmc_buffer, b, &s->buffers, set_link)
-                b->region.inherited = (struct msg_inherited){ .id = version, .is_version = true };
+                if (madvise(b->mapping->hal.address, b->mapping->hal.size,
+                            version ? MADV_DOFORK : MADV_DONTFORK) == 0 ||
+                    version == 0)
+                        b->region.inherited =
+                                (struct msg_inherited){ .id = version, .is_version = true };
         process_unlock();
 }
 

@@ -3,6 +3,7 @@
 /* What a forked child holds of its parent's memory, and for how long. */
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
 #include <sys/mman.h>
@@ -331,6 +332,65 @@ TEST(child_keeps_an_old_version_on_the_account_until_it_closes_it, .n_loops = 2)
         ASSERT(!has_exited(child->pid), "the child has ended");
         shmc_set_close(s);
         shmc_disconnect(c);
+}
+
+#define N_PARTS 16
+
+static void publish_parts(shmc *c, uint8_t value) {
+        shmc_set *draft = OPEN_DRAFT(c, "net", .flags = SHMC_REPLACE);
+
+        for (size_t i = 0; i < N_PARTS; i++)
+                memset(shmc_buffer_address(add_filled(draft, format("%zu", i), SIZE, 0, NULL)),
+                       value, SIZE);
+        commit_and_close(draft);
+}
+
+struct follower {
+        shmc *c;
+        shmc_set *s;
+        bool is_done; /* atomic */
+};
+
+static void *follow_versions(void *argument) {
+        struct follower *follower = argument;
+
+        for (uint8_t value = 2; value < 12; value++) {
+                publish_parts(follower->c, value);
+                ASSERT_OK(shmc_set_resume(follower->s, NULL));
+        }
+        __atomic_store_n(&follower->is_done, true, __ATOMIC_SEQ_CST);
+        return NULL;
+}
+
+/* 0 if all parts fault, or all are of one version. */
+static int look_at_parts(const uint8_t *const parts[N_PARTS]) {
+        for (size_t i = 1; i < N_PARTS; i++)
+                if (faults(parts[i]) != faults(parts[0]) ||
+                    (!faults(parts[0]) && *parts[i] != *parts[0]))
+                        return 1;
+        return 0;
+}
+
+TEST(fork_during_a_resume_never_mixes_versions, .tags = "threads") {
+        struct follower follower = { .c = daemon_connect(DAEMON_START()) };
+        const uint8_t *parts[N_PARTS];
+        pthread_t thread;
+
+        publish_parts(follower.c, 1);
+        follower.s = OPEN_VERSION(follower.c, "net");
+        for (size_t i = 0; i < N_PARTS; i++)
+                parts[i] = shmc_set_entry(follower.s, i)->address;
+        ASSERT_EQ(pthread_create(&thread, NULL, follow_versions, &follower), 0);
+        while (!__atomic_load_n(&follower.is_done, __ATOMIC_SEQ_CST)) {
+                pid_t pid = ASSERT_SYS(fork());
+
+                if (pid == 0)
+                        _exit(look_at_parts(parts));
+                ASSERT_EQ(wait_for_exit(pid), 0);
+        }
+        ASSERT_EQ(pthread_join(thread, NULL), 0);
+        shmc_set_close(follower.s);
+        shmc_disconnect(follower.c);
 }
 
 struct forbidden {
