@@ -32,3 +32,4 @@ include docs/Makefile.inc
 include debian/Makefile.inc
 include tools/Makefile.inc
 include tests/Makefile.inc
+include bench/Makefile.inc

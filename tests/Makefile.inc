@@ -13,7 +13,6 @@ include tests/guards/Makefile.inc
 include tests/cuda/Makefile.inc
 include tests/gpu/Makefile.inc
 include tests/operate/Makefile.inc
-include tests/bench/Makefile.inc
 endif
 include tests/compat/Makefile.inc
 include tests/fuzz/Makefile.inc

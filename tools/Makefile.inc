@@ -1,5 +1,13 @@
 # SPDX-License-Identifier: MIT
 EXTRA_DIST += \
+	run \
+	tools/cache.sh \
 	tools/cycles.sh \
 	tools/dependencies.awk \
-	tools/openings.sh
+	tools/openings.sh \
+	tools/package.sh \
+	tools/python.sh \
+	tools/shipping.sh \
+	tools/stages.sh \
+	tools/tally.awk \
+	tools/with-python.sh

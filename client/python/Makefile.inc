@@ -53,5 +53,4 @@ EXTRA_DIST += \
 	client/python/tests/test_torch.py \
 	client/python/tests/test_views.py \
 	client/python/tests/test_work.py \
-	tests/bench/model.py \
 	tests/tools/python-stage.sh

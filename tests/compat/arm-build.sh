@@ -5,7 +5,7 @@
 set -euo pipefail
 
 top=$(cd "$(dirname "$0")/../.." && pwd)
-sysroot=$("$top/tests/tools/cache.sh" arm64)
+sysroot=$("$top/tools/cache.sh" arm64)
 libraries=$sysroot/usr/lib/aarch64-linux-gnu
 cc=(aarch64-linux-gnu-gcc --sysroot="$sysroot")
 

@@ -8,7 +8,7 @@
 # shellcheck source=tests/shmctl/common.sh
 . "$(dirname "$0")/../shmctl/common.sh"
 
-released=$("$source_tree/tests/tools/cache.sh" released) || status=$?
+released=$("$source_tree/tools/cache.sh" released) || status=$?
 if [[ ${status-} == 77 ]]; then
         printf 'ok 1 - takeover # SKIP the history lacks the released commit\n1..1\n'
         exit 77

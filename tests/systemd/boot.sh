@@ -57,7 +57,7 @@ prepare_packages() {
 [[ -f /etc/debian_version ]] || skip "the container is built with mmdebstrap, on Debian or Ubuntu"
 unshare --mount --pid --net --fork true || skip "this machine does not let root make namespaces"
 
-template=$("$here/../tools/cache.sh" root)
+template=$("$here/../../tools/cache.sh" root)
 scratch=$(mktemp -d "$template.run-XXXXXX")
 trap 'rm -rf --one-file-system "$scratch"' EXIT
 root=$scratch/root

@@ -1,24 +1,22 @@
 #!/bin/bash
 # SPDX-License-Identifier: MIT
 # python-stage.sh BUILD-TREE [COMMAND...]: lints and tests the Python package against that build, and
-# prints TAP. Given a command, it runs that instead, with the package, PyTorch and the build in reach:
-#
-#   tests/tools/python-stage.sh build/release client/python/examples/llama.py
+# prints TAP. Given a command, it runs that instead, through tools/with-python.sh.
 #
 # The tests run under the system's Python. With micromamba they also run under Python 3.9, and under
 # a newer one with PyTorch and transformers: 2.3 GB from conda-forge, kept in ~/.cache/shmd.
 set -uo pipefail
 
 top=$(cd "$(dirname "$0")/../.." && pwd)
-package=$top/client/python
-cache=${XDG_CACHE_HOME:-$HOME/.cache}/shmd
+(($# <= 1)) || exec "$top/tools/with-python.sh" "$@"
+# shellcheck source=tools/python.sh
+. "$top/tools/python.sh"
+
 n_results=0 n_failed=0
 
 system_needs=(git python3-dev python3-numpy python3-pip python3-pytest python3-setuptools
         python3-wheel)
 oldest_needs=(python=3.9 numpy pip pytest setuptools wheel)
-full_needs=(python=3.12 "mypy<2" numpy pip pytest pytorch-cpu ruff safetensors setuptools
-        transformers wheel)
 
 # result STATUS NAME: shows $scratch/log after a failure.
 result() {
@@ -57,27 +55,6 @@ install_system_packages() {
         "${as_root[@]}" apt-get -qq update
         "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qy -o DPkg::Lock::Timeout=300 \
                 install --no-install-recommends "${system_needs[@]}"
-}
-
-# install_environment NAME PACKAGE...
-install_environment() (
-        local prefix=$cache/$1
-
-        mkdir -p "$cache" && exec {lock}>"$prefix.lock" && flock "$lock" || exit
-        [[ ! -f $prefix/needs || $(<"$prefix/needs") != "${*:2}" ]] || exit 0
-        rm -rf "$prefix"
-        micromamba create -qy -p "$prefix" --override-channels -c conda-forge "${@:2}" &&
-                echo "${*:2}" >"$prefix/needs"
-)
-
-# install_package PYTHON: into $PYTHONPATH, from a copy, because pip builds among the sources.
-install_package() {
-        rm -rf "$scratch/source" "$PYTHONPATH"
-        mkdir "$scratch/source" &&
-                cp -rL "$package"/{native,shmclient,pyproject.toml,setup.py} "$scratch/source" &&
-                CFLAGS="-O2 -Wall -Wextra -Wshadow -Wno-unused-parameter -Werror" \
-                        "$1" -m pip --isolated --disable-pip-version-check --no-cache-dir install \
-                        --no-index --no-build-isolation --target="$PYTHONPATH" "$scratch/source"
 }
 
 # run_tests NAME PYTHON
@@ -148,36 +125,12 @@ check_conda_forge() {
                 --cache-dir="$cache/python/mypy-cache" shmclient
         step "mypy --strict, benchmark" env -C "$top" -u PYTHONPATH MYPYPATH="$package" \
                 "$cache/python/bin/mypy" --strict --cache-dir="$cache/python/mypy-cache" \
-                tests/bench/driver tests/bench/workers/python.py
+                bench/driver bench/workers/python.py
         run_tests full "$cache/python/bin/python"
 }
 
-run_command() {
-        if ! command -v micromamba >/dev/null; then
-                echo "python-stage.sh: micromamba is not on PATH, and PyTorch comes through it" >&2
-                exit 1
-        fi
-        prepare "installing ${full_needs[*]}" install_environment python "${full_needs[@]}" &&
-                prepare "pip install" install_package "$cache/python/bin/python" &&
-                PATH=$cache/python/bin:$PATH "$@"
-}
-
-if [[ ! -x ${1-}/daemon/shmd ]]; then
-        echo "Usage: $0 BUILD-TREE [COMMAND...], where shmd has been built in BUILD-TREE" >&2
-        exit 2
-fi
-tree=$(cd "$1" && pwd)
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
-export PATH=$tree/daemon:$tree/client/shmctl:$tree/tests/sim:$PATH
-export LD_LIBRARY_PATH=$tree/client/.libs${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
-export PYTHONPATH=$scratch/installed PYTHONDONTWRITEBYTECODE=1
-
-if (($# > 1)); then
-        run_command "${@:2}"
-        exit
-fi
-
+use_tree "${1-}"
+PATH=$tree/tests/sim:$PATH
 LD_LIBRARY_PATH=$tree/tests/sim/lib:$tree/tests/sim/cuda-lib:$LD_LIBRARY_PATH
 check_system_python
 check_conda_forge

@@ -85,7 +85,7 @@ def test_the_example():
 @needs("torch", "safetensors")
 def test_the_benchmark_runs():
     arguments = ("--mib=4", "--tensors=10", "--rounds=1")
-    output = output_of(sys.executable, TOP / "tests/bench/model.py", *arguments)
+    output = output_of(sys.executable, TOP / "bench/model.py", *arguments)
     speeds = {row["work"]: row["speed"] for row in map(json.loads, output.splitlines())}
     assert speeds["shmctl load"] > 0
     assert speeds["attach"] > 0

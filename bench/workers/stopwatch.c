@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 
 #include "base/clock.h"
-#include "tests/bench/workers/stopwatch.h"
+#include "bench/workers/stopwatch.h"
 
 #define SAMPLES_MAX (1U << 20)
 #define SAMPLES_PER_STEP_MAX 1024

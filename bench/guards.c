@@ -9,7 +9,7 @@
 
 #include <stdio.h>
 
-#include "tests/bench/bench.h"
+#include "bench/bench.h"
 
 #define RUN_LENGTH 1000 /* so each run has exactly one sampled guard */
 #define ROUNDS_MAX 400

@@ -6,7 +6,7 @@
 here=$(cd "$(dirname "$0")" && pwd)
 tree=$PWD
 # shellcheck source=tests/tools/tap.sh
-. "$here/../tools/tap.sh"
+. "$here/../tests/tools/tap.sh"
 
 if ! command -v jq >/dev/null || ! python3 -c 'import sys; sys.exit(sys.version_info < (3, 9))'; then
         echo "this needs jq and Python 3.9"
@@ -101,7 +101,7 @@ test_programs_fill_their_own_tables_alone() {
         holds '(.programs.guards | length == 9) and (.programs.restart | length == 3)'
         assert_contains "$out" "just allocated"
         assert_equal "$(sed '/bench: restart/q' out/performance.md)" \
-                "$(sed '/bench: restart/q' "$here/../../docs/performance.md")"
+                "$(sed '/bench: restart/q' "$here/../docs/performance.md")"
 }
 
 test_mistakes_are_refused() {

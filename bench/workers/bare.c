@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 
 #include "base/util.h"
-#include "tests/bench/workers/stopwatch.h"
+#include "bench/workers/stopwatch.h"
 
 #define MESSAGE_SIZE 32
 

@@ -10,7 +10,7 @@
 #include <iceoryx_binding_c/api.h>
 
 #include "base/util.h"
-#include "tests/bench/workers/stopwatch.h"
+#include "bench/workers/stopwatch.h"
 
 static iox_pub_t publisher;
 static iox_sub_t subscriber;

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 BENCH = Path(__file__).resolve().parents[1]
-TOP = BENCH.parents[1]
+TOP = BENCH.parent
 STOPWATCH = BENCH / "workers/stopwatch"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 PLASMA = Path(os.environ.get("PLASMA_PREFIX") or CACHE / "shmd/plasma").resolve()
@@ -90,7 +90,7 @@ class Tools:
 
     def _find(self, system: str) -> list[str]:
         if system in ("shmd", "bare"):
-            return [str(self.tree / "tests/bench/workers" / system)]
+            return [str(self.tree / "bench/workers" / system)]
         if system in ("plasma", "iceoryx"):
             return self._plasma() if system == "plasma" else self._iceoryx()
         if system == "shmclient":

@@ -23,7 +23,7 @@ def figures(*command: object) -> list[Document]:
 
 
 def from_test(tools: Tools, name: str, quick: bool) -> list[Document]:
-    return figures(tools.tree / "tests/bench" / name, *([] if quick else ["--full"]))
+    return figures(tools.tree / "bench" / name, *([] if quick else ["--full"]))
 
 
 def guards(tools: Tools, quick: bool) -> list[Document]:
@@ -42,7 +42,7 @@ def restart(tools: Tools, quick: bool) -> list[Document]:
 
 def model(tools: Tools, quick: bool) -> list[Document]:
     size = ["--mib=16", "--tensors=10", "--rounds=1"] if quick else []
-    return figures(TOP / "tests/tools/python-stage.sh", tools.tree, BENCH / "model.py", *size)
+    return figures(TOP / "tools/with-python.sh", tools.tree, BENCH / "model.py", *size)
 
 
 GROUPS: dict[str, Callable[[Tools, bool], list[Document]]] = {

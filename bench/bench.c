@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include <stdio.h>
 
-#include "tests/bench/bench.h"
+#include "bench/bench.h"
 
 bool bench_is_full;
 

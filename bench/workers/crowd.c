@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 #include <sys/fsuid.h>
 
-#include "tests/bench/workers/shmd.h"
+#include "bench/workers/shmd.h"
 
 #define OTHER_UID 65534
 #define BUFFER_SIZE 64

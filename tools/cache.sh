@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: MIT
-# cache.sh THING: prints the path of a folder in ~/.cache/shmd, which it fills first if need be.
+# cache.sh NAME: prints the path of a folder in ~/.cache/shmd, which it fills first if need be.
 # Nothing is installed on the machine, and whoever asks meanwhile waits.
 #
 #   root      a minimal system with systemd; needs root
@@ -12,7 +12,7 @@
 set -euo pipefail
 
 PATH=$PATH:/usr/sbin
-top=$(cd "$(dirname "$0")/../.." && pwd)
+top=$(cd "$(dirname "$0")/.." && pwd)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/shmd
 # shellcheck source=/dev/null
 suite=$(. /etc/os-release && echo "${UBUNTU_CODENAME:-${VERSION_CODENAME-}}")

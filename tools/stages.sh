@@ -4,7 +4,7 @@
 # line counts single tests, and one for each step that has none.
 set -uo pipefail
 
-top=$(cd "$(dirname "$0")/../.." && pwd)
+top=$(cd "$(dirname "$0")/.." && pwd)
 logs=$top/build/logs
 jobs=${JOBS:-$(nproc)}
 all_stages=(lint plain asan python tsan compat dist package systemd arm)
@@ -14,7 +14,7 @@ n_passed=0 n_failed=0 n_skipped=0 failures=()
 tally() {
         local passed failed skipped
 
-        read -r passed failed skipped < <(awk -v status="$3" -f "$top/tests/tools/tally.awk" "$2")
+        read -r passed failed skipped < <(awk -v status="$3" -f "$top/tools/tally.awk" "$2")
         ((n_passed += passed, n_failed += failed, n_skipped += skipped))
         if ((failed > 0)); then
                 failures+=("$1")
@@ -65,7 +65,7 @@ build() {
 # sources FIND-TEST...: the project's own files, separated by NULs. pip and Python leave theirs among
 # them.
 sources() {
-        find run .ci base client daemon debian docs hal man proto systemd tests \
+        find run .ci base bench client daemon debian docs hal man proto systemd tests tools \
                 \( -path client/python/build -o -path client/python/dist -o -name '*.egg-info' \
                 -o -name __pycache__ -o -name '.*_cache' \) -prune -o -type f "$@" -print0 | sort -z
 }
@@ -83,7 +83,7 @@ each_c_file() {
                 sed "s/'/\"/")
         read -ra flags < <(pkg-config --cflags libsystemd inih smartcols jansson check)
         # These need Python's and the peers' headers, and are checked on their own.
-        sources -name '*.c' ! -path 'client/python/*' ! -path 'tests/bench/peers/*' |
+        sources -name '*.c' ! -path 'client/python/*' ! -path 'bench/peers/*' |
                 xargs -0 -P "$jobs" -I {} "${@:2}" -std=gnu11 -D_GNU_SOURCE \
                         -include "build/$1/config.h" -I. -Iclient "${flags[@]}" "${paths[@]}"
 }
@@ -114,7 +114,7 @@ stage_lint() {
         step shellcheck check_shell
         step mandoc check_manual
         build plain config.h && step clang-tidy check_tidy
-        step peers tests/bench/lint.sh
+        step peers bench/lint.sh
 }
 
 # make_check TREE [WRAPPER...]
@@ -123,7 +123,7 @@ make_check() {
 
         build "$1" check TESTS= || return
         if [[ -f /etc/debian_version ]] && ! command -v promtool >/dev/null; then
-                PATH+=:$(tests/tools/cache.sh promtool 2>"$logs/promtool.log") ||
+                PATH+=:$(tools/cache.sh promtool 2>"$logs/promtool.log") ||
                         tally promtool "$logs/promtool.log" 1
         fi
         find "$tree" -name '*.trs' -delete
@@ -175,8 +175,8 @@ stage_python() {
         python_stage=$!
 }
 
-# shellcheck source=tests/tools/shipping.sh
-. "$top/tests/tools/shipping.sh"
+# shellcheck source=tools/shipping.sh
+. "$top/tools/shipping.sh"
 
 (($# > 0)) || set -- "${all_stages[@]}"
 for stage; do

@@ -18,11 +18,11 @@ build() {
 }
 
 # "all" goes alone: it starts a second make, which would race with the first.
-targets=(daemon/shmd tests/bench/workers/{bare,shmd})
+targets=(daemon/shmd bench/workers/{bare,shmd})
 for argument in "${@:2}"; do
         case $argument in
-        guards | restart) targets+=("tests/bench/$argument") ;;
-        all) build all && targets+=(tests/bench/{guards,restart}) ;;
+        guards | restart) targets+=("bench/$argument") ;;
+        all) build all && targets+=(bench/{guards,restart}) ;;
         model) build all ;;
         esac
 done

@@ -12,7 +12,7 @@
 #include <stdio.h>
 #include <sys/resource.h>
 
-#include "tests/bench/bench.h"
+#include "bench/bench.h"
 
 #define BATCH 1000
 #define ROUNDS_MAX 15

@@ -5,7 +5,7 @@
 #include <err.h>
 #include <stdio.h>
 
-#include "tests/bench/workers/shmd.h"
+#include "bench/workers/shmd.h"
 
 /* So many calls are timed one by one, before their buffers are released together. The daemon's
  * work for a release would otherwise land in the next call's time. */

@@ -5,8 +5,8 @@
  * $SHMD_SOCKET. */
 
 #include "base/util.h"
+#include "bench/workers/stopwatch.h"
 #include "client/shmclient.h"
-#include "tests/bench/workers/stopwatch.h"
 
 extern shmc *connection;
 

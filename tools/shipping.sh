@@ -39,14 +39,14 @@ make_tarball() {
 
 fill_container_root() {
         # Whoever needs it next tells of a failure.
-        ((EUID != 0)) || tests/tools/cache.sh root &>"$logs/container-root.log"
+        ((EUID != 0)) || tools/cache.sh root &>"$logs/container-root.log"
 }
 
 # openEuler 22.03's compiler and C library.
 check_with_gcc_10() {
         local prefix headers=build/oldest
 
-        prefix=$(tests/tools/cache.sh oldest) || return
+        prefix=$(tools/cache.sh oldest) || return
         # Only these, or a header that glibc gained later would be found too.
         mkdir -p "$headers"
         ln -sf /usr/include/{check.h,check_stdint.h,ini.h,jansson.h,jansson_config.h} \
@@ -57,7 +57,7 @@ check_with_gcc_10() {
 
 prepare_compat() {
         # Whoever needs it next tells of a failure.
-        tests/tools/cache.sh released &>"$logs/released.log"
+        tools/cache.sh released &>"$logs/released.log"
         if [[ $(uname -m) == x86_64 ]] && command -v micromamba; then
                 record gcc-10 check_with_gcc_10
         fi >/dev/null

@@ -12,7 +12,7 @@
 
 #include <plasma/client.h>
 
-#include "tests/bench/workers/stopwatch.h"
+#include "bench/workers/stopwatch.h"
 
 namespace {
 

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
-#include "tests/bench/workers/shmd.h"
+#include "bench/workers/shmd.h"
 
 #define PATIENCE_USEC (60 * USEC_PER_SEC)
 

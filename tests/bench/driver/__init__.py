@@ -1,2 +1,0 @@
-# SPDX-License-Identifier: MIT
-"""Runs the workers in turns, and reports. tests/bench/run.sh builds them and starts this."""
