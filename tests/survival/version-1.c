@@ -2,8 +2,8 @@
 
 /*
  * version-1/state is a saved state that shmd's first release wrote, and every later one must open
- * it whole. It is never written again. version-1/keeper lists what the keeper held beside it, and
- * version-1/contents what a client then finds.
+ * it whole. It is never written again. version-1/keeper says how it was made and lists what the
+ * keeper held beside it, and version-1/contents lists what a client then finds.
  */
 
 #include <fcntl.h>
@@ -19,7 +19,7 @@
 #include "tests/survival/rig.h"
 
 #define FOLDER "tests/survival/version-1/"
-#define N_ENTRY_TYPES 12
+#define N_ENTRY_TYPES 13
 #define WORDS_MAX 6
 #define LINES_MAX 64
 
@@ -255,7 +255,6 @@ static int note_type(struct wire *entry, void *userdata, struct error *error) {
         return 0;
 }
 
-/* But for runs of buffers, which runs.c pins. */
 TEST(state_of_version_1_has_every_type_of_entry) {
         CLEANUP(state_file_close) struct state_file file = STATE_FILE_NONE;
         struct error error;
