@@ -33,6 +33,7 @@ class Dependants:
         self.copies: Any = WeakIdKeyDictionary()  # storages outside shmd that got its values
         self.parameters: Any = WeakIdKeyDictionary()  # that were made from it, or written from it
         self.slots: Any = WeakIdKeyDictionary()  # the names in each module that were given it
+        self.taken: set[int] = set()  # the addresses of the parameters that modules were given
         _all.add(self)
         _watch_modules()
 
@@ -55,7 +56,29 @@ class Dependants:
             for name, tensor in _tensors_of(thing) if issubclass(type(thing), Module) else ():
                 if id(tensor) in parameters or self.has_copy(storage_of(tensor)):
                     found[id(tensor)] = f"{type(thing).__name__}.{name}"
-        return [*found.values(), *("a Parameter" for key in parameters if key not in found)]
+        unowned = ("a Parameter" for key in parameters if key not in found)
+        return [*found.values(), *unowned, *self._replacements()]
+
+    def _replacements(self) -> list[str]:
+        """Quantising puts new layers in the place of those that took the weights, past any hook.
+
+        So other layers' weights count once some that were taken have left every module.
+        """
+        others = self._other_weights() if self.slots else []
+        if others:
+            gc.collect()
+        held = {_address(w) for module in list(self.slots) for _, w in _tensors_of(module)}
+        return [] if self.taken <= held else others
+
+    def _other_weights(self) -> list[str]:
+        found = {}
+        for model in gc.get_objects():
+            is_module = issubclass(type(model), Module) and "_modules" in vars(model)
+            layers = list(model.modules()) if is_module else []
+            if any(layer in self.slots for layer in layers):
+                others = (each for each in layers if each not in self.slots)
+                found.update({id(each): name for each in others for name in _own_weights(each)})
+        return list(found.values())
 
     def has_copy(self, storage: torch.UntypedStorage | None) -> bool:
         return storage is not None and storage in self.copies
@@ -88,6 +111,19 @@ def _tensors_of(module: Module) -> Iterator[tuple[str, torch.Tensor]]:
     members = vars(module)
     for table in (members.get("_parameters", {}), members.get("_buffers", {}), members):
         yield from ((k, v) for k, v in list(table.items()) if issubclass(type(v), torch.Tensor))
+
+
+def _address(tensor: torch.Tensor) -> int:
+    storage = storage_of(tensor)
+    return 0 if storage is None else storage.data_ptr()
+
+
+def _own_weights(module: Module) -> Iterator[str]:
+    """PyTorch's quantised layers keep theirs in a ScriptObject."""
+    for name, value in {**vars(module), **module._parameters}.items():
+        is_own = isinstance(value, Parameter) and _is_private(value)
+        if is_own or issubclass(type(value), torch.ScriptObject):
+            yield f"{type(module).__name__}.{name}"
 
 
 def _is_private(tensor: torch.Tensor) -> bool:
@@ -205,6 +241,10 @@ def _on_registration(module: Module, name: str, tensor: torch.Tensor | None) -> 
     if tensor is None or _is_compiling():
         return
     for source in _sources(tensor):
+        if not source.slots:
+            source.taken.clear()
+        if isinstance(tensor, Parameter) and not _is_private(tensor):
+            source.taken.add(_address(tensor))
         source.slots.setdefault(module, set()).add(name)
         source.parameters.pop(tensor, None)
     if type(tensor) is Traced:

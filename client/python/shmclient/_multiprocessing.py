@@ -85,7 +85,7 @@ def _reduce(pickler: ForkingPickler, thing: Any) -> Any:
     reduced: Any = NotImplemented
     torch = sys.modules.get("torch")
     if isinstance(thing, Buffer):
-        reduced = _receive, (thing.size, thing._send())
+        reduced = Parcel(thing).__reduce__()
     elif isinstance(thing, Entry):
         reduced = entry_in, (_parcel(thing.buffer), thing.key, thing.offset, thing.size, thing.meta)
     elif torch and hasattr(torch, "nn") and isinstance(thing, (torch.Tensor, torch.UntypedStorage)):

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """After a resume, a model has all the new weights, or the resume was refused and it has the old."""
 
+import copy
 import errno
 
 import pytest
@@ -107,6 +108,23 @@ def test_a_cast_is_seen_however_the_tensors_were_made(c, weights):
     with fails_with(errno.EXDEV):
         weights.resume()
     assert values_in(model) == {1}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("quantises", [False, True])
+def test_a_layer_that_was_replaced_by_a_copy_stops_the_resume(c, weights, quantises):
+    model = assigned(state_dict(weights))
+    if quantises:
+        torch.ao.quantization.quantize_dynamic(model, {nn.Linear}, inplace=True)
+    else:
+        model[2] = copy.deepcopy(model[2])
+    publish(c, 2)
+    with fails_with(errno.EXDEV, "Linear"):
+        weights.resume()
+
+    del model[2]
+    weights.resume()
+    assert values_in(model) == {2}
 
 
 def test_what_is_no_copy_in_a_model_does_not_stop_it(c, weights):

@@ -27,6 +27,10 @@ def read(name):
     return bytes(inherited[name])
 
 
+def give(name):
+    return inherited[name]
+
+
 def call(name, method):
     getattr(inherited[name], method)()
 
@@ -60,6 +64,14 @@ def test_a_worker_keeps_what_its_parent_released(c):
         ask(pool, call, "view", "release")
         wait_until(lambda: n_buffers(c) == 1)
     del neighbour
+
+
+def test_a_worker_returns_a_buffer_whose_tensor_it_inherited(c):
+    torch = pytest.importorskip("torch")
+    b = c.alloc(64)
+    inherited.update(b=b, tensor=torch.from_dlpack(b))
+    with fork_pool() as pool:
+        assert ask(pool, give, "b").id == b.id
 
 
 def test_a_worker_holds_a_version_until_its_last_view_is_collected(c):

@@ -251,10 +251,11 @@ static int choose_only_file(struct folder *folder, const char *variant,
         }
 
         if (!only)
-                return fail(error, -ENOENT,
-                            "%s holds no .safetensors file%s%s and no index of such files; weights "
-                            "in other formats must be converted",
-                            folder->path, variant ? " of the variant " : "", variant ?: "");
+                return fail(
+                        error, -ENOENT,
+                        "%s holds no .safetensors file%s%s and no index of such files; name the "
+                        "subfolder that has the model, or convert weights in other formats",
+                        folder->path, variant ? " of the variant " : "", variant ?: "");
         if (path_has(folder->path, MODEL_CONFIG))
                 return fail(error, -ENOENT,
                             "%s has a " MODEL_CONFIG " but no model.safetensors, "
