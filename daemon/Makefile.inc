@@ -42,14 +42,16 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/keeper/segments.c \
 	daemon/keeper/task.c daemon/keeper/task.h \
 	daemon/model/allocation.c daemon/model/allocation.h \
-	daemon/model/bookkeeping.c daemon/model/bookkeeping.h \
+	daemon/model/bookkeeping.c \
 	daemon/model/buffer.c daemon/model/buffer.h \
 	daemon/model/children.c daemon/model/children.h \
 	daemon/model/configure.c \
 	daemon/model/device.c daemon/model/device.h \
 	daemon/model/guard.c daemon/model/guard.h \
+	daemon/model/heap-rules.c daemon/model/heap-rules.h \
 	daemon/model/heap.c daemon/model/heap.h \
 	daemon/model/layout.c daemon/model/layout.h \
+	daemon/model/lifecycle.c daemon/model/lifecycle.h \
 	daemon/model/model.c daemon/model/model.h \
 	daemon/model/placement.c \
 	daemon/model/pool.c daemon/model/pool.h \
@@ -57,11 +59,11 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/model/refusal.c \
 	daemon/model/segment.c daemon/model/segment.h \
 	daemon/model/session.c daemon/model/session.h \
-	daemon/model/set-rules.c \
+	daemon/model/set-rules.c daemon/model/set-rules.h \
 	daemon/model/set.c daemon/model/set.h \
 	daemon/model/token.c daemon/model/token.h \
 	daemon/model/turn.c daemon/model/turn.h \
-	daemon/model/user.c \
+	daemon/model/user.c daemon/model/user.h \
 	daemon/model/waitlist.c daemon/model/waitlist.h \
 	daemon/state/entries.c daemon/state/entries.h \
 	daemon/state/file.c daemon/state/file.h \

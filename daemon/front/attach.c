@@ -10,6 +10,7 @@
 #include "daemon/front/client.h"
 #include "daemon/front/keeper-link.h"
 #include "daemon/front/lock-file.h"
+#include "daemon/model/lifecycle.h"
 
 #define ANSWER_TIMEOUT_MSEC 10000
 
@@ -197,11 +198,11 @@ static int adopt_segments(struct server *server, struct inventory *inventory) {
                 if (segment && held->busy)
                         segment_retire(model, segment);
                 if (segment)
-                        segment_settle(model, segment);
+                        segment_release_if_unused(model, segment);
         }
         if (model->tokens.root)
                 TREE_FOREACH (struct buffer, buffer, &model->buffers)
-                        buffer_settle(model, buffer);
+                        buffer_free_if_unused(model, buffer);
         TREE_FOREACH (struct heap, heap, &model->heaps)
                 if (heap->removed && list_is_empty(&heap->segments))
                         heap_free(model, heap);

@@ -7,6 +7,7 @@
 #include "daemon/front/grants.h"
 #include "daemon/front/keeper-link.h"
 #include "daemon/model/allocation.h"
+#include "daemon/model/guard.h"
 
 int find_buffer(struct request *request, uint64_t id, struct buffer **ret, struct error *error) {
         const struct session *session = request->session;

@@ -11,7 +11,7 @@
 #include "daemon/front/keeper-link.h"
 #include "daemon/front/lock-file.h"
 #include "daemon/front/request.h"
-#include "daemon/model/bookkeeping.h"
+#include "daemon/model/lifecycle.h"
 
 struct client *client_free(struct client *client) {
         if (!client)

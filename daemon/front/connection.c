@@ -9,7 +9,6 @@
 #include "daemon/front/descriptors.h"
 #include "daemon/front/identity.h"
 #include "daemon/front/request.h"
-#include "daemon/model/bookkeeping.h"
 
 #define OUTPUT_MAX (64 * KIB) /* beyond this, no further request is read */
 #define FDS_UNASKED 16        /* taken to be unread before the kernel is asked */

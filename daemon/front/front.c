@@ -21,6 +21,7 @@
 #include "daemon/front/reload.h"
 #include "daemon/front/request.h"
 #include "daemon/keeper/keeper.h"
+#include "daemon/model/lifecycle.h"
 
 #define STATUS_INTERVAL_USEC USEC_PER_SEC
 #define REATTACH_USEC (100 * USEC_PER_MSEC)

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "daemon/front/request.h"
+#include "daemon/model/heap-rules.h"
 
 static int begin_change(struct request *request, const char *name, struct error *error) {
         if (request->in.error)

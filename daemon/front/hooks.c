@@ -9,6 +9,7 @@
 #include "daemon/front/keeper-link.h"
 #include "daemon/front/lock-file.h"
 #include "daemon/model/allocation.h"
+#include "daemon/model/guard.h"
 
 #define STRAY_TRIES_MAX 100
 
@@ -55,7 +56,7 @@ static void on_created(struct server *server, struct keeper_reply *reply) {
                 keeper_destroy_stray(server, segment->node.key);
                 reply->error = &error;
         }
-        segment_created(&server->model, segment, reply->error);
+        allocations_segment_created(&server->model, segment, reply->error);
 }
 
 static int create_segment(struct model *model, struct segment *segment) {

@@ -81,7 +81,7 @@ static int handle_kind(struct server *server, struct wire *payload) {
                 log_message(problem.code == -ENOENT ? LOG_DEBUG : LOG_ERR, MESSAGE_DEVICE_FAILED,
                             "There are no %s devices: %s.", record.name, problem.text);
         }
-        devices_settle(&server->model, (size_t)kind, &problem);
+        devices_mark_enumerated(&server->model, (size_t)kind, &problem);
         return 1;
 }
 

@@ -301,7 +301,7 @@ static void answer_devices(struct model *model, struct timer *timer) {
 
 static bool devices_are_at_rest(const struct model *model) {
         for (size_t i = 0; i < HAL_N_KINDS; i++)
-                if (!model->kinds[i].settled)
+                if (!model->kinds[i].enumerated)
                         return false;
         TREE_FOREACH (struct device, device, &model->devices)
                 if (device->querying || device->state == PROTO_DEVICE_OPENING)

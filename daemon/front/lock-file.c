@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "daemon/front/keeper-link.h"
 #include "daemon/front/lock-file.h"
+#include "daemon/model/lifecycle.h"
 
 /* The kernel reports a close just before it takes the lock away, so the test is repeated. */
 #define DELAY_MIN_USEC USEC_PER_MSEC

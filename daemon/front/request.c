@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "daemon/front/request.h"
 #include "daemon/model/allocation.h"
+#include "daemon/model/heap-rules.h"
 
 #define BYTES_PER_ITEM 256 /* what a payload that has to be kept counts as */
 

@@ -8,6 +8,7 @@
 #include "daemon/front/lock-file.h"
 #include "daemon/front/request.h"
 #include "daemon/model/allocation.h"
+#include "daemon/model/lifecycle.h"
 
 #define HANDLES_MAX 1024
 

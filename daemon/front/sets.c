@@ -7,7 +7,7 @@
 #include "daemon/front/grants.h"
 #include "daemon/front/keeper-link.h"
 #include "daemon/model/allocation.h"
-#include "daemon/model/set.h"
+#include "daemon/model/set-rules.h"
 
 /* Waiters are matched by this, so that a name needs no object before it has a version. The seed
  * keeps a user from choosing names that fall in with another's. */

@@ -72,7 +72,7 @@ static int fail_other_kind(const struct device *target, const char *kind, struct
 /* The first device of @kind that reaches other servers, preferring the default one. */
 static int choose_fabric_device(struct model *model, size_t kind, struct device **ret,
                                 struct error *error) {
-        bool opening = !model->kinds[kind].settled;
+        bool opening = !model->kinds[kind].enumerated;
 
         if (model->config->default_device.kind == kind)
                 return device_find(model, model->config->default_device, ret, error);

@@ -1,11 +1,14 @@
 /* SPDX-License-Identifier: MIT */
+
+/* The steps of an allocation, from its request to its buffers. */
+
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/text.h"
 #include "daemon/model/allocation.h"
-#include "daemon/model/bookkeeping.h"
+#include "daemon/model/guard.h"
 
 /* Nothing tells when memory that others took from the driver comes back. */
 #define DRIVER_FULL_RETRY_USEC (100 * USEC_PER_MSEC)
@@ -28,18 +31,21 @@ int allocation_check_request(const struct msg_alloc *request, struct error *erro
 }
 
 static void make_ready(struct model *model, struct allocation *allocation) {
-        turn_request(&model->turns, &allocation->user->turns, &allocation->turn);
+        turn_request(&model->turns, &allocation->user->turns, &allocation->waiter.turn);
 }
 
 static void on_timer(struct model *model, struct timer *timer) {
         make_ready(model, CONTAINER_OF(timer, struct allocation, timer));
 }
 
-static void take_turn(struct turns *turns, struct turn *turn) {
-        struct allocation *allocation = CONTAINER_OF(turn, struct allocation, turn);
+static void try(struct model *model, struct waiter *waiter);
 
-        if (!list_is_empty(&allocation->link) || !waitlist_defer(allocation))
-                allocation_try(model_of_turns(turns), allocation);
+static void take_turn(struct turns *turns, struct turn *turn) {
+        struct allocation *allocation = CONTAINER_OF(turn, struct allocation, waiter.turn);
+        struct waiter *waiter = &allocation->waiter;
+
+        if (!list_is_empty(&waiter->link) || !waitlist_defer(allocation->heap, waiter))
+                try(model_of_turns(turns), waiter);
 }
 
 static uint64_t cost_of(const struct allocation *allocation) {
@@ -58,9 +64,11 @@ int allocation_new(struct heap *heap, struct receipt *receipt, const struct msg_
         *allocation = (struct allocation){ .heap = heap,
                                            .receipt = receipt,
                                            .user = receipt->session->user,
-                                           .flags = request->flags };
-        list_init(&allocation->link);
-        turn_init(&allocation->turn, take_turn);
+                                           .flags = request->flags,
+                                           .waiter = { .queue = &receipt->session->user->turns,
+                                                       .try = try } };
+        list_init(&allocation->waiter.link);
+        turn_init(&allocation->waiter.turn, take_turn);
         memset(allocation->items, 0, items_size);
         allocation->label = memcpy(allocation->items + n, request->label, label_size);
         if ((request->flags | heap->settings.flags) & (PROTO_GUARD | PROTO_GUARD_FRONT) &&
@@ -84,14 +92,14 @@ static void finish(struct model *model, struct allocation *allocation, const str
         bool frees_room = allocation->items[allocation->n_items - 1].buffer;
         struct heap *heap = allocation->heap;
 
-        list_remove(&allocation->link);
+        list_remove(&allocation->waiter.link);
         timer_disarm(model, &allocation->timer);
-        turn_cancel(&allocation->turn);
+        turn_cancel(&allocation->waiter.turn);
         placement_undo(model, allocation);
         allocation->user->n_other_bytes -= cost_of(allocation);
         heap->n_allocations--;
         if (frees_room)
-                allocations_wake_device(model, heap->device);
+                waitlists_wake(model, heap->device);
         if (allocation->receipt)
                 allocation->done(allocation->userdata, error);
         else
@@ -210,17 +218,19 @@ static int create_segments(struct model *model, struct allocation *allocation,
         return 0;
 }
 
-void allocation_try(struct model *model, struct allocation *allocation) {
+/* This may free the allocation. */
+static void try(struct model *model, struct waiter *waiter) {
+        struct allocation *allocation = CONTAINER_OF(waiter, struct allocation, waiter);
         struct heap *heap = allocation->heap;
         bool hopeless = true;
         struct error error;
         int r;
 
         timer_disarm(model, &allocation->timer);
-        turn_cancel(&allocation->turn);
+        turn_cancel(&allocation->waiter.turn);
         turns_add_effort(&model->turns, allocation->n_items * EFFORT_ITEM);
         if (allocation->awaits_dying && heap->device->dying > 0) {
-                waitlist_add(allocation, true);
+                waitlist_add(heap, waiter, (struct needs){});
                 return;
         }
         allocation->awaits_dying = false;
@@ -230,12 +240,12 @@ void allocation_try(struct model *model, struct allocation *allocation) {
                 r = placement_try(model, allocation, &hopeless, &error);
 
         if (r >= 0 && create_segments(model, allocation, &error) >= 0) {
-                list_append(&heap->device->preparing, &allocation->link);
+                list_append(&heap->device->preparing, &allocation->waiter.link);
                 advance(model, allocation);
         } else if (r == -EAGAIN) {
-                waitlist_add(allocation, true);
+                waitlist_add(heap, waiter, (struct needs){});
         } else if (r < 0 && !hopeless && now_usec() < allocation->deadline) {
-                waitlist_add(allocation, false);
+                waitlist_add(heap, waiter, placement_needs(allocation));
                 timer_arm(model, &allocation->timer, allocation->deadline);
         } else {
                 finish(model, allocation, &error);
@@ -244,8 +254,8 @@ void allocation_try(struct model *model, struct allocation *allocation) {
 
 void allocation_start(struct model *model, struct allocation *allocation) {
         placement_sample(model, allocation);
-        if (!waitlist_defer(allocation))
-                allocation_try(model, allocation);
+        if (!waitlist_defer(allocation->heap, &allocation->waiter))
+                try(model, &allocation->waiter);
 }
 
 void allocation_cancel(struct model *model, struct allocation *allocation) {
@@ -255,16 +265,6 @@ void allocation_cancel(struct model *model, struct allocation *allocation) {
         allocation->user->used[LIMIT_REQUESTS]++;
         if (!allocation->clearing)
                 finish(model, allocation, NULL);
-}
-
-/* Only a packed segment can serve several, so the others' answers need no search. */
-void allocations_advance(struct model *model, struct segment *segment) {
-        if (segment->flags & PROTO_PACKED)
-                LIST_FOREACH (struct allocation, allocation, &segment->heap->device->preparing,
-                              link)
-                        advance(model, allocation);
-        else if (segment->n_buffers > 0)
-                advance(model, segment->allocation);
 }
 
 static bool uses(const struct allocation *allocation, const struct segment *segment) {
@@ -278,21 +278,21 @@ static bool uses(const struct allocation *allocation, const struct segment *segm
 static void recover(struct model *model, struct allocation *allocation, bool only_sampled,
                     const struct error *error) {
         struct device *device = allocation->heap->device;
-        bool full = error->code == -ENOMEM, was_frugal = allocation->frugal;
-        bool reclaims = full && segments_idle_size(device, NULL) > 0;
+        bool full = error->code == -ENOMEM, was_minimal = allocation->minimal;
+        bool reclaims = full && device->idle > 0;
 
-        if (!only_sampled && !(full && (!was_frugal || now_usec() < allocation->deadline))) {
+        if (!only_sampled && !(full && (!was_minimal || now_usec() < allocation->deadline))) {
                 finish(model, allocation, error);
                 return;
         }
 
-        allocation->frugal = true;
+        allocation->minimal = true;
         placement_undo(model, allocation);
         if (reclaims)
                 segments_reclaim(model, device, NULL);
 
-        list_remove(&allocation->link);
-        if (was_frugal) {
+        list_remove(&allocation->waiter.link);
+        if (was_minimal) {
                 timer_arm(model, &allocation->timer,
                           min_u64(allocation->deadline, now_usec() + DRIVER_FULL_RETRY_USEC));
         } else {
@@ -314,24 +314,38 @@ static bool exceeds_keeper(const struct model *model, const struct allocation *a
         return size > info->total || size + model->bookkeeping.max_size > info->memory_limit;
 }
 
-static void lose_segment(struct model *model, struct allocation *allocation,
-                         const struct segment *segment, const struct error *error) {
-        if (exceeds_keeper(model, allocation, segment))
+/* @allocation has a buffer in @segment, or may have if that is packed. */
+static void take_answer(struct model *model, struct allocation *allocation,
+                        const struct segment *segment, const struct error *error) {
+        if (!error)
+                advance(model, allocation);
+        else if (allocation->heap != segment->heap || !uses(allocation, segment))
+                return;
+        else if (exceeds_keeper(model, allocation, segment))
                 finish(model, allocation, error);
         else
                 recover(model, allocation, segment->flags & PROTO_SAMPLED, error);
 }
 
-void allocations_segment_failed(struct model *model, struct segment *segment,
-                                const struct error *error) {
-        if (!(segment->flags & PROTO_PACKED)) {
-                if (segment->n_buffers > 0)
-                        lose_segment(model, segment->allocation, segment, error);
-                return;
+void allocations_segment_created(struct model *model, struct segment *segment,
+                                 const struct error *error) {
+        struct device *device = segment->heap->device;
+
+        if (!error) {
+                segment->state = SEGMENT_READY;
+                model_save(model, THING_SEGMENT, segment);
+                if (segment_release_if_unused(model, segment))
+                        waitlists_wake(model, device);
         }
-        LIST_FOREACH (struct allocation, allocation, &segment->heap->device->preparing, link)
-                if (allocation->heap == segment->heap && uses(allocation, segment))
-                        lose_segment(model, allocation, segment, error);
+
+        /* Only a packed segment can serve several, so the others' answers need no search. */
+        if (segment->flags & PROTO_PACKED)
+                LIST_FOREACH (struct allocation, allocation, &device->preparing, waiter.link)
+                        take_answer(model, allocation, segment, error);
+        else if (segment->n_buffers > 0)
+                take_answer(model, segment->allocation, segment, error);
+        if (error)
+                segment_destroyed(model, segment);
 }
 
 void allocation_cleared(struct model *model, struct allocation *allocation,
@@ -345,6 +359,6 @@ void allocation_cleared(struct model *model, struct allocation *allocation,
 
 void allocations_abandon(struct model *model) {
         TREE_FOREACH (struct device, device, &model->devices)
-                LIST_FOREACH (struct allocation, allocation, &device->preparing, link)
+                LIST_FOREACH (struct allocation, allocation, &device->preparing, waiter.link)
                         finish(model, allocation, NULL);
 }

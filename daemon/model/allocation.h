@@ -7,8 +7,8 @@
  * the buffers visible. Nothing of it is saved before that, so a restart simply forgets it.
  */
 
-#include "daemon/model/buffer.h"
 #include "daemon/model/receipt.h"
+#include "daemon/model/waitlist.h"
 
 struct allocation_item {
         uint64_t size;
@@ -17,7 +17,7 @@ struct allocation_item {
 };
 
 struct allocation {
-        struct list link; /* on its heap's waitlist, or its device's preparing list */
+        struct waiter waiter; /* once placed, its link is on its device's preparing list */
         struct heap *heap;
         struct receipt *receipt; /* receives the references; NULL once cancelled */
         struct user *user;
@@ -25,16 +25,13 @@ struct allocation {
         const char *label; /* kept behind the items */
         uint64_t deadline;
         struct timer timer;
-        struct turn turn; /* for its next try */
-        struct needs needs;
-        unsigned n_yields;
 
         /* Called once unless it is cancelled, perhaps from within allocation_start(). @error is
          * NULL on success. The allocation is freed afterwards. */
         void (*done)(void *userdata, const struct error *error);
         void *userdata;
 
-        bool frugal;       /* asks for no byte more than it needs */
+        bool minimal;      /* asks for no byte more than it needs */
         bool awaits_dying; /* the driver was full, and is about to get memory back */
         size_t n_ready;    /* the items before this one have their segments */
         size_t n_cleared;  /* likewise, or need no clearing */
@@ -51,13 +48,10 @@ int allocation_new(struct heap *heap, struct receipt *receipt, const struct msg_
                    struct allocation **ret, struct error *error);
 void allocation_start(struct model *model, struct allocation *allocation);
 void allocation_cancel(struct model *model, struct allocation *allocation);
-/* For its waitlist. This may free it. */
-void allocation_try(struct model *model, struct allocation *allocation);
 
 /* The keeper's answers. @error is NULL on success. */
-void allocations_advance(struct model *model, struct segment *segment);
-void allocations_segment_failed(struct model *model, struct segment *segment,
-                                const struct error *error);
+void allocations_segment_created(struct model *model, struct segment *segment,
+                                 const struct error *error);
 void allocation_cleared(struct model *model, struct allocation *allocation,
                         const struct error *error);
 /* The keeper will never answer: drops the cancelled allocations that waited for it. */
@@ -72,6 +66,7 @@ void placement_sample(struct model *model, struct allocation *allocation);
 int placement_try(struct model *model, struct allocation *allocation, bool *ret_hopeless,
                   struct error *error);
 void placement_undo(struct model *model, struct allocation *allocation);
+struct needs placement_needs(const struct allocation *allocation);
 
 /* refusal.c: -EDQUOT or -ENOMEM for lack of @needed bytes. @ever: waiting could not help. */
 int refuse_for_room(const struct model *model, const struct allocation *allocation,

@@ -1,8 +1,11 @@
 /* SPDX-License-Identifier: MIT */
+
+/* The daemon's own memory, by the user who causes it. */
+
 #include <inttypes.h>
 
 #include "base/text.h"
-#include "daemon/model/bookkeeping.h"
+#include "daemon/model/user.h"
 
 /* Even when all is taken, those who could give things up can connect a few times. */
 #define SERVICE_MIN MIB

@@ -1,11 +1,16 @@
 /* SPDX-License-Identifier: MIT */
+
+/* The life of a buffer: it goes when no hold, token or set keeps it any more. */
+
 #include <inttypes.h>
 #include <string.h>
 
-#include "daemon/model/allocation.h"
-#include "daemon/model/bookkeeping.h"
-#include "daemon/model/set.h"
-#include "daemon/model/token.h"
+#include "base/clock.h"
+#include "daemon/model/buffer.h"
+#include "daemon/model/guard.h"
+#include "daemon/model/waitlist.h"
+
+#define FEW_TOKENS 4 /* these go with their buffer however busy the turn is */
 
 bool run_add(struct run *run, const struct buffer *buffer) {
         const struct buffer *first = run->n > 0 ? run->buffers[0] : buffer;
@@ -40,7 +45,7 @@ struct buffer *buffer_new(struct segment *segment, uint32_t offset, uint64_t siz
         buffer->n_tokens = buffer->n_keeping_tokens = buffer->allocator_pid = 0;
         memcpy(buffer->label, label, length + 1);
         segment->n_buffers++;
-        list_remove(&segment->idle_link);
+        segment_set_idle(segment, false);
         return buffer;
 }
 
@@ -116,18 +121,105 @@ void buffer_free(struct model *model, struct buffer *buffer) {
         free(buffer);
 }
 
-void buffer_settle(struct model *model, struct buffer *buffer) {
+/* @sign is 1 or -1. */
+static void count_token(struct token *token, int sign) {
+        struct heap *heap = token->buffer->segment->heap;
+
+        if (token->spent)
+                return;
+        token->buffer->n_tokens += (uint32_t)sign;
+        if (token->flags & (PROTO_HOLD | PROTO_ONCE))
+                token->buffer->n_keeping_tokens += (uint32_t)sign;
+        if (token->flags & PROTO_ONCE) {
+                heap->n_unclaimed += (uint64_t)sign;
+                heap->unclaimed += (uint64_t)sign * token->buffer->size;
+        }
+}
+
+static void on_expiry(struct model *model, struct timer *timer) {
+        token_remove(model, CONTAINER_OF(timer, struct token, timer));
+}
+
+struct token *token_new(struct model *model, uint64_t key, struct buffer *buffer, struct user *user,
+                        uint32_t flags, uint64_t expiry) {
+        struct token *token = malloc(sizeof(*token));
+
+        if (!token)
+                return NULL;
+        *token = (struct token){ .node.key = key,
+                                 .buffer = buffer,
+                                 .next = buffer->first_token,
+                                 .place = &buffer->first_token,
+                                 .user = user,
+                                 .expiry = expiry,
+                                 .timer.expire = on_expiry,
+                                 .flags = flags };
+        if (token->next)
+                token->next->place = &token->next;
+        buffer->first_token = token;
+        tree_insert(&model->tokens, &token->node);
+        timer_arm(model, &token->timer, expiry);
+        user->used[LIMIT_TOKENS]++;
+        user->n_other_bytes += cost_of_label(buffer->label);
+        count_token(token, 1);
+        return token;
+}
+
+void token_free(struct model *model, struct token *token) {
+        model_unsave(model, THING_TOKEN, token);
+        count_token(token, -1);
+        token->user->used[LIMIT_TOKENS]--;
+        token->user->n_other_bytes -= cost_of_label(token->buffer->label);
+        timer_disarm(model, &token->timer);
+        tree_remove(&model->tokens, &token->node);
+        *token->place = token->next;
+        if (token->next)
+                token->next->place = token->place;
+        free(token);
+}
+
+void token_set_spent(struct model *model, struct token *token, bool spent) {
+        count_token(token, -1);
+        token->spent = spent;
+        count_token(token, 1);
+        model_save(model, THING_TOKEN, token);
+}
+
+void token_remove(struct model *model, struct token *token) {
+        struct buffer *buffer = token->buffer;
+
+        token_free(model, token);
+        buffer_free_if_unused(model, buffer);
+}
+
+/* Frees the tokens of a buffer that nothing keeps. Returns false if some are left for later. */
+static bool free_tokens(struct model *model, struct buffer *buffer) {
+        for (size_t n = 0; buffer->first_token; n++) {
+                struct token *token = buffer->first_token;
+
+                if (n >= FEW_TOKENS && model->token_budget == 0) {
+                        /* Its expiry leads back here, after the timers that are due already. */
+                        timer_arm(model, &token->timer, now_usec());
+                        return false;
+                }
+                model->token_budget -= model->token_budget > 0;
+                token_free(model, token);
+        }
+        return true;
+}
+
+void buffer_free_if_unused(struct model *model, struct buffer *buffer) {
         struct segment *segment = buffer->segment;
         struct heap *heap = segment->heap;
 
-        if (buffer_is_kept(buffer) || !tokens_dispose(model, buffer))
+        if (buffer_is_kept(buffer) || !free_tokens(model, buffer))
                 return;
         buffer_free(model, buffer);
 
-        if (segment_settle(model, segment))
-                allocations_wake_device(model, heap->device);
+        if (segment_release_if_unused(model, segment))
+                waitlists_wake(model, heap->device);
         else
-                allocations_wake_heap(model, heap);
+                waitlist_wake(model, heap);
 }
 
 static struct hold *hold_find(const struct session *session, struct buffer *buffer) {
@@ -156,7 +248,7 @@ void hold_drop(struct model *model, struct hold *hold) {
                 hold_remove(model, hold);
         else
                 hold_free(model, hold);
-        buffer_settle(model, buffer);
+        buffer_free_if_unused(model, buffer);
 }
 
 int reference_take(struct model *model, struct session *session, struct buffer *buffer,
@@ -181,28 +273,6 @@ int reference_take(struct model *model, struct session *session, struct buffer *
         model_save(model, THING_HOLD, hold);
         if (writable && buffer->segment->guard)
                 guard_note_writer(model, buffer->segment, session);
-        return 0;
-}
-
-int reference_find(const struct model *model, const struct session *session,
-                   const struct msg_reference *reference, struct buffer **ret,
-                   struct error *error) {
-        const struct hold *hold = TREE_FIND(&session->holds, reference->buffer, struct hold);
-        struct buffer *buffer =
-                hold ? hold->buffer : TREE_FIND(&model->buffers, reference->buffer, struct buffer);
-        const struct version *version = buffer ? buffer->segment->member.version : NULL;
-        const struct opening *opening =
-                version ? TREE_FIND(&session->openings, version->node.key, struct opening) : NULL;
-
-        if (!hold && !opening)
-                return fail(error, -ESTALE,
-                            "this connection does not hold buffer %" PRIu64 " any more",
-                            reference->buffer);
-        if (reference->writable && !(hold && hold->n_references[true] > 0) &&
-            !(opening && opening->n_references[true] > 0 && buffer != version->table))
-                return fail(error, -EACCES, "this connection holds buffer %" PRIu64 " read-only",
-                            reference->buffer);
-        *ret = buffer;
         return 0;
 }
 

@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 #pragma once
 
+/* Buffers, and the holds and tokens that keep them. */
+
 #include "daemon/model/segment.h"
+#include "proto/token.h"
 
 /* All of one session's references to one buffer. */
 struct hold {
@@ -24,6 +27,18 @@ struct buffer {
         uint32_t n_tokens, n_keeping_tokens; /* those that can be imported; those that keep it */
         uint32_t allocator_pid;
         char label[];
+};
+
+struct token {
+        struct tree_node node; /* its key is never 0 */
+        uint8_t secret[TOKEN_SECRET_SIZE];
+        struct buffer *buffer;
+        struct token *next, **place; /* among its buffer's; what points to it */
+        struct user *user;           /* who exported it */
+        uint64_t expiry;             /* on CLOCK_MONOTONIC, or NEVER */
+        struct timer timer;
+        uint32_t flags; /* PROTO_EXPORT_FLAGS */
+        bool spent;     /* a one-time token whose import could still be undone */
 };
 
 #define RUN_MAX 256
@@ -87,7 +102,7 @@ void buffer_publish(struct model *model, struct buffer *buffer, uint64_t id,
 void buffer_free(struct model *model, struct buffer *buffer);
 /* Frees a published buffer if nothing keeps it: now, or over the next turns if it has many tokens.
  */
-void buffer_settle(struct model *model, struct buffer *buffer);
+void buffer_free_if_unused(struct model *model, struct buffer *buffer);
 
 /* Finds the hold or adds one without references. NULL without memory. */
 struct hold *hold_get(struct model *model, struct session *session, struct buffer *buffer);
@@ -97,8 +112,17 @@ void hold_drop(struct model *model, struct hold *hold);
 
 int reference_take(struct model *model, struct session *session, struct buffer *buffer,
                    bool writable, struct error *error);
-/* -ESTALE unless @session holds the buffer or has its set open, -EACCES if only read-only. */
-int reference_find(const struct model *model, const struct session *session,
-                   const struct msg_reference *reference, struct buffer **ret, struct error *error);
 /* A reference that the session does not have is ignored. */
 void reference_drop(struct model *model, struct session *session, uint64_t buffer, bool writable);
+
+static inline struct token *token_find(const struct model *model, uint64_t key) {
+        return TREE_FIND(&model->tokens, key, struct token);
+}
+
+/* NULL without memory. The caller fills in the secret and saves it. */
+struct token *token_new(struct model *model, uint64_t key, struct buffer *buffer, struct user *user,
+                        uint32_t flags, uint64_t expiry);
+void token_free(struct model *model, struct token *token);
+void token_set_spent(struct model *model, struct token *token, bool spent);
+/* Frees it, and its buffer if nothing else keeps that. */
+void token_remove(struct model *model, struct token *token);

@@ -1,34 +1,13 @@
 /* SPDX-License-Identifier: MIT */
+
+/* What forked children inherit, and finding one that holds memory. */
+
 #include "daemon/model/children.h"
 #include "daemon/model/set.h"
 
 #define NAME_SUFFIX " (forked)"
 #define SEARCHED_CHILDREN_MAX 64
 #define SEARCHED_HOLDS_MAX 128 /* of each */
-
-struct session *child_find(const struct model *model, uint64_t key) {
-        struct tree_node *node = tree_find(&model->children, key);
-
-        return node ? CONTAINER_OF(node, struct session, child.node) : NULL;
-}
-
-int child_link(struct model *model, struct session *session, uint64_t key, uint64_t lock) {
-        struct user *user = session->user;
-
-        if (key != 0 ? child_find(model, key) : user->overflow)
-                return -EEXIST;
-        session->is_child = true;
-        session->child.node.key = key;
-        session->child.lock = lock;
-        if (key != 0)
-                tree_insert(&model->children, &session->child.node);
-        else
-                user->overflow = session;
-        list_append(&user->children, &session->child.link);
-        user->n_sessions--;
-        user->used[LIMIT_CHILDREN]++;
-        return 0;
-}
 
 /* Until the child has told its own pid, it goes by its parent's. */
 static struct session *child_new(struct model *model, const struct session *sender, uint64_t key,

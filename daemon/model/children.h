@@ -10,11 +10,6 @@
 
 #include "daemon/model/buffer.h"
 
-/* NULL if no child has that key. */
-struct session *child_find(const struct model *model, uint64_t key);
-/* Makes a new session that of a child. Key 0 is the overflow's. -EEXIST if the key is taken. */
-int child_link(struct model *model, struct session *session, uint64_t key, uint64_t lock);
-
 /* The session for a child of @sender's process. NULL without memory. */
 struct session *child_get(struct model *model, const struct session *sender,
                           const struct msg_fork *fork);

@@ -2,7 +2,9 @@
 
 /* Bringing a model in line with a configuration, at the start and on each reload. */
 
-#include "daemon/model/allocation.h"
+#include "daemon/model/heap-rules.h"
+#include "daemon/model/lifecycle.h"
+#include "daemon/model/waitlist.h"
 
 /* Does the part that can fail: adds the device and the heap if they are missing. */
 static int prepare_heap(struct model *model, const struct config *config,
@@ -98,7 +100,7 @@ int model_configure(struct model *model, const struct config *config, bool start
         TREE_FOREACH (struct device, device, &model->devices)
                 device_configure(model, device);
         TREE_FOREACH (struct heap, heap, &model->heaps)
-                allocations_reconsider(model, heap);
+                waitlist_retry_all(model, heap);
         LIST_FOREACH (struct heap_config, wanted, &config->heaps, link) {
                 struct heap *heap = heap_find(model, wanted->name);
 

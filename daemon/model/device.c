@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Finding devices, their capacity, and who may use them. */
+
 #include <inttypes.h>
 #include <strings.h>
 
 #include "base/cgroup.h"
 #include "base/text.h"
-#include "daemon/model/bookkeeping.h"
 #include "daemon/model/device.h"
 
 /* Far above any device, and low enough that sums of sizes cannot wrap. */
@@ -50,7 +52,7 @@ struct device *device_get(struct model *model, struct hal_name name) {
         list_init(&device->idle_segments);
         list_init(&device->waiting_heaps);
         list_init(&device->preparing);
-        if (model->kinds[name.kind].settled)
+        if (model->kinds[name.kind].enumerated)
                 mark_absent(model, device);
         tree_insert(&model->devices, &device->node);
         return device;
@@ -93,8 +95,8 @@ void device_configure(struct model *model, struct device *device) {
         device->open_to_all = config.user_access == USER_ACCESS_ALL;
 }
 
-void devices_settle(struct model *model, size_t kind, const struct error *problem) {
-        model->kinds[kind] = (struct kind){ .settled = true, .problem = *problem };
+void devices_mark_enumerated(struct model *model, size_t kind, const struct error *problem) {
+        model->kinds[kind] = (struct kind){ .enumerated = true, .problem = *problem };
         TREE_FOREACH (struct device, device, &model->devices)
                 if (device->hal_name.kind == kind && !device->reported)
                         mark_absent(model, device);
@@ -115,7 +117,7 @@ int device_find(struct model *model, struct hal_name name, struct device **ret,
         struct device *device = TREE_FIND(&model->devices, key_of(name), struct device);
         int r;
 
-        if (!device && model->kinds[name.kind].settled)
+        if (!device && model->kinds[name.kind].enumerated)
                 return fail_absent(model, name, error);
         if (!device)
                 return fail(error, ERROR_DEVICE_OPENING, "its driver is being loaded");
@@ -130,7 +132,7 @@ int device_find(struct model *model, struct hal_name name, struct device **ret,
 static int find_by_identity(struct model *model, size_t kind, const char *identity,
                             struct device **ret, struct error *error) {
         const struct error *problem = &model->kinds[kind].problem;
-        bool opening = !model->kinds[kind].settled;
+        bool opening = !model->kinds[kind].enumerated;
 
         TREE_FOREACH (struct device, device, &model->devices) {
                 if (device->hal_name.kind != kind)

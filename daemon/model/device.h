@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #pragma once
 
+/* Devices, as the keeper has reported them. */
+
 #include "daemon/model/session.h"
 #include "proto/listings.h"
 
@@ -29,6 +31,7 @@ struct device {
         bool open_to_all;
         uint64_t reserved; /* by segments that are there or being made */
         uint64_t dying;    /* by those being destroyed */
+        uint64_t idle;     /* the part of what is reserved that idle_segments have */
 
         struct list idle_segments; /* empty, and kept for a moment */
         struct list waiting_heaps; /* with allocations that wait for room */
@@ -41,7 +44,7 @@ void device_free(struct model *model, struct device *device);
 /* Works out capacity and quota, after the configuration or the device's size has changed. */
 void device_configure(struct model *model, struct device *device);
 /* Every device of @kind has been reported. @problem is why there are none, or has code 0. */
-void devices_settle(struct model *model, size_t kind, const struct error *problem);
+void devices_mark_enumerated(struct model *model, size_t kind, const struct error *problem);
 
 /* -ENODEV or ERROR_DEVICE_OPENING unless it is ready. */
 int device_check_ready(const struct device *device, struct error *error);

@@ -1,9 +1,12 @@
 /* SPDX-License-Identifier: MIT */
+
+/* The writers of a guarded buffer, and the sentence about its damage. */
+
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/text.h"
-#include "daemon/model/segment.h"
+#include "daemon/model/guard.h"
 
 void guard_note_writer(struct model *model, struct segment *segment,
                        const struct session *session) {

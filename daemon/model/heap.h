@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 #pragma once
 
+/* Heaps: shares of a device, each with a size and an owner, group and mode. */
+
 #include "daemon/model/device.h"
 #include "daemon/model/pool.h"
-#include "daemon/model/waitlist.h"
 
 #define HEAP_NAME_SIZE 96 /* enough for "UID@DEVICE" too */
 
@@ -16,6 +17,25 @@ enum heap_origin {
         N_HEAP_ORIGINS
 };
 
+/* What an allocation cannot do without. It may still not fit with that. */
+struct needs {
+        uint64_t segments; /* bytes of new segments, ... */
+        uint64_t hole;     /* ... or else a hole of this size */
+        uint64_t total;    /* bytes in both together */
+};
+
+/* Only waitlist.c looks inside. */
+struct waitlist {
+        struct list waiting;
+        struct list cursor;      /* among them during a round, before the next to look at */
+        struct list yielding;    /* new allocations that wait for the round */
+        struct list device_link; /* on its device's waiting_heaps, unless it is woken */
+        struct turn turn;
+        bool is_woken;                  /* another round is due */
+        unsigned n_misses;              /* failed tries in this round */
+        struct needs least, least_seen; /* of all waiters; of those that this round has passed */
+};
+
 struct heap {
         char name[HEAP_NAME_SIZE]; /* first, so that a name can stand for a heap in a search */
         struct tree_node node;
@@ -26,7 +46,8 @@ struct heap {
 
         struct list segments;
         struct pool pool;
-        uint64_t reserved, dying, packed; /* bytes in segments; the last is part of the first */
+        uint64_t reserved, dying; /* bytes in segments, as for a device */
+        uint64_t packed, idle;    /* parts of what is reserved */
         uint64_t used, n_buffers, n_segments;
         uint64_t n_unclaimed, unclaimed; /* one-time tokens that can be imported; their sizes */
         struct heap_counters counters;
@@ -48,21 +69,6 @@ void heap_free(struct model *model, struct heap *heap);
 struct heap *heap_find(const struct model *model, const char *name);
 /* Frees the name for another heap. */
 void heap_unname(struct model *model, struct heap *heap);
-
-/* The heap that a client's argument means, with its device ready. An own heap is made on first use.
- * @name gets the full name as soon as that is known, for the log. */
-int heap_resolve(struct model *model, struct session *session, const char *argument,
-                 char name[HEAP_NAME_SIZE], struct heap **ret, struct error *error);
-int heap_create(struct model *model, const struct session *session,
-                const struct msg_heap_create *request, struct error *error);
-int heap_remove(struct model *model, const struct session *session, const char *argument,
-                struct error *error);
-
-/* For configure.c. @by is NULL for the configuration. */
-void heap_announce(struct model *model, const struct heap *heap, const struct session *by,
-                   const char *message_id, const char *verb);
-void heap_retire_segments(struct model *model, struct heap *heap);
-void heap_discard(struct model *model, struct heap *heap, const struct session *by);
 
 static inline bool heap_is_in_use(const struct heap *heap) {
         return heap->n_buffers > 0 || heap->n_allocations > 0 || heap->sets;

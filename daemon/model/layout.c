@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* The arithmetic of guards. */
+
 #include "daemon/model/layout.h"
 
 struct layout layout_guarded(const struct layout_request *request) {

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 
-/* The model as a whole: its life, its ids and the work that it does between requests. */
+/* What every object of the model may need: ids, random bytes and timers. */
 
 #include <assert.h>
 #include <fcntl.h>
@@ -8,10 +8,7 @@
 #include <sys/random.h>
 
 #include "base/clock.h"
-#include "daemon/model/allocation.h"
-#include "daemon/model/receipt.h"
-#include "daemon/model/set.h"
-#include "daemon/model/token.h"
+#include "daemon/model/model.h"
 
 #define ID_TICK_NSEC 100
 #define TIMERS_PER_TURN 256
@@ -47,33 +44,6 @@ void model_init(struct model *model, const struct model_hooks *hooks) {
         *model = (struct model){ .hooks = hooks, .token_budget = TOKENS_PER_TURN };
         turns_init(&model->turns);
         model->boot = read_boot_id(model);
-}
-
-/* In the order of their ids, which is about that of their addresses. */
-#define FREE_ALL(model, tree, type, function) \
-        while ((model)->tree.root)            \
-        function(model, TREE_FROM(&(model)->tree, 0, type))
-
-static void user_free(struct model *model, struct user *user) {
-        for (size_t i = 0; i < N_LIMITS; i++)
-                assert(user->used[i] == 0);
-        list_remove(&user->turns.link);
-        assert(user->n_service_bytes == 0 && user->n_other_bytes == 0);
-        tree_remove(&model->users, &user->node);
-        free(user);
-}
-
-void model_deinit(struct model *model) {
-        model->observe = NULL;
-        FREE_ALL(model, receipts, struct receipt, receipt_free);
-        FREE_ALL(model, versions, struct version, version_free);
-        FREE_ALL(model, tokens, struct token, token_free);
-        FREE_ALL(model, buffers, struct buffer, buffer_free);
-        FREE_ALL(model, segments, struct segment, segment_free);
-        FREE_ALL(model, sessions, struct session, session_free);
-        FREE_ALL(model, heaps, struct heap, heap_free);
-        FREE_ALL(model, devices, struct device, device_free);
-        FREE_ALL(model, users, struct user, user_free);
 }
 
 /* Even with no saved state left, no id may come again. An id takes longer than a tick to use, so

@@ -6,8 +6,13 @@
  * knows nothing of sockets. It asks for memory through hooks and is told later how that went, and
  * it reports every change that has to survive a restart to an observer.
  *
- * For each kind of object, *_new() and *_free() only link it and keep the accounts, which is all
- * that restoring a saved state and tearing a model down need. The other functions add the rules.
+ * Each module uses only those before it:
+ *   objects   model, user, session, device, heap, waitlist, segment, guard, buffer, set, receipt
+ *   rules     token, set-rules, heap-rules, children, allocation
+ *   the whole lifecycle
+ *
+ * An object's *_new() and *_free() only link it and keep the accounts, which is all that restoring
+ * a saved state and tearing a model down need.
  */
 
 #include "base/tree.h"
@@ -23,7 +28,8 @@ struct set;
 
 struct model_hooks {
         /* Each is answered, never from within the call, by the function named beside it. */
-        int (*create)(struct model *model, struct segment *segment);  /* segment_created() */
+        int (*create)(struct model *model,
+                      struct segment *segment); /* allocations_segment_created() */
         int (*destroy)(struct model *model, struct segment *segment); /* segment_destroyed() */
         int (*clear)(struct model *model, struct allocation *allocation,
                      const struct segment *segment, uint64_t offset,
@@ -56,26 +62,6 @@ struct timer {
         void (*expire)(struct model *model, struct timer *timer);
 };
 
-struct rate_limit {
-        uint64_t window_end, n_logged, n_suppressed;
-};
-
-/* One uid. It stays once seen, so that reconnecting does not reset its rate limits. */
-struct user {
-        struct tree_node node;
-        uint64_t used[N_LIMITS];
-        uint64_t n_sessions;  /* but for its children's; the connections' limit applies to these too
-                               */
-        struct list children; /* their sessions that have not ended, the oldest first */
-        struct session *overflow; /* one of those, or NULL */
-        /* Bookkeeping that follows from neither. The first is that of receipts, attachments and
-         * input, and the second that of labels, canaries and allocations. */
-        uint64_t n_service_bytes, n_other_bytes;
-        uint64_t n_counted_bytes; /* its part of the model's sum */
-        struct rate_limit ordinary_log, damage_log;
-        struct turn_queue turns;
-};
-
 struct model {
         const struct model_hooks *hooks;
         void (*observe)(void *observer, enum thing thing, const void *object, bool gone);
@@ -86,7 +72,7 @@ struct model {
                 timers;
         struct tree children; /* their sessions, by key */
         struct kind {
-                bool settled; /* all its devices are known */
+                bool enumerated; /* all its devices are known */
                 struct error problem;
         } kinds[HAL_N_KINDS];
         void *heaps_by_name; /* for tsearch() */
@@ -113,15 +99,8 @@ static inline struct model *model_of_turns(struct turns *turns) {
 
 #define TOKENS_PER_TURN 2048
 
-/* Nothing works until model_configure() has been called. */
+/* Nothing works until model_configure() has been called; see lifecycle.h. */
 void model_init(struct model *model, const struct model_hooks *hooks);
-/* Calls neither hooks nor the observer. All allocations have been cancelled. */
-void model_deinit(struct model *model);
-
-/* Applies @config, which must outlive its use, or fails and changes nothing. When @starting, a heap
- * that cannot be changed is left as it is instead, since refusing would help nobody. */
-int model_configure(struct model *model, const struct config *config, bool starting,
-                    struct error *error);
 
 /* When model_work() is next due on CLOCK_MONOTONIC, or NEVER. */
 uint64_t model_deadline(const struct model *model);
@@ -152,13 +131,3 @@ static inline void model_unsave(struct model *model, enum thing thing, const voi
 /* Expires within a millisecond after @deadline, which may be NEVER. */
 void timer_arm(struct model *model, struct timer *timer, uint64_t deadline);
 void timer_disarm(struct model *model, struct timer *timer);
-
-/* NULL without memory. */
-struct user *user_get(struct model *model, uint32_t uid);
-/* -EDQUOT, naming the limit, unless @user may have @n more. */
-int user_check(struct model *model, struct user *user, enum limit limit, uint64_t n,
-               struct error *error);
-int user_fail_limit(const struct model *model, const struct user *user, enum limit limit,
-                    struct error *error);
-/* Whether one more line that @user caused may be logged. */
-bool user_may_log(const struct model *model, const struct user *user, struct rate_limit *rate);

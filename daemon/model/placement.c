@@ -136,9 +136,8 @@ static int check_room(struct model *model, const struct allocation *allocation, 
             size <= room(device->capacity, device->reserved + device->dying))
                 return user_check(model, allocation->user, LIMIT_SEGMENTS, 1, error);
 
-        heap_can = size <= room(max_size, heap->reserved - segments_idle_size(device, heap));
-        device_can =
-                size <= room(device->capacity, device->reserved - segments_idle_size(device, NULL));
+        heap_can = size <= room(max_size, heap->reserved - heap->idle);
+        device_can = size <= room(device->capacity, device->reserved - device->idle);
         *shortage = (struct shortage){
                 .of_heap = !heap_can ||
                            (device_can && size > room(max_size, heap->reserved + heap->dying)),
@@ -160,7 +159,7 @@ static uint64_t choose_packed_size(const struct allocation *allocation, size_t i
                 if (allocation->items[i].size <= PACKED_BUFFER_MAX)
                         rest = align_up(rest, allocation->alignment) +
                                packed_size(device, allocation->items[i].size);
-        if (!allocation->frugal) {
+        if (!allocation->minimal) {
                 wanted = min_u64(heap->packed / PACKED_GROWTH_SHARE,
                                  heap_max_size(heap) / PACKED_LARGE_SHARE);
                 if (device_has(device, HAL_PADS_TAILS))
@@ -210,7 +209,7 @@ static int place_item(struct model *model, struct allocation *allocation, size_t
         struct guard guard;
         int r;
 
-        if (item->sampled && !allocation->frugal)
+        if (item->sampled && !allocation->minimal)
                 add_sampled_guard(model, allocation, item->size, &plan);
         if (plan.flags & PROTO_PACKED) {
                 r = take_extent(allocation, item, NULL, error);
@@ -250,7 +249,7 @@ static int place_item(struct model *model, struct allocation *allocation, size_t
                                           allocation->label);
                 r = item->buffer ? 0 : fail_oom(error);
         }
-        segment_settle(model, segment);
+        segment_release_if_unused(model, segment);
         return r;
 }
 
@@ -262,7 +261,7 @@ void placement_undo(struct model *model, struct allocation *allocation) {
                         struct segment *segment = buffer->segment;
 
                         buffer_free(model, buffer);
-                        segment_settle(model, segment);
+                        segment_release_if_unused(model, segment);
                 }
         }
         allocation->n_ready = 0;
@@ -299,17 +298,16 @@ int placement_try(struct model *model, struct allocation *allocation, bool *ret_
                                        error);
 
         r = place_all(model, allocation, &shortage, error);
-        if (r < 0 && !allocation->frugal &&
+        if (r < 0 && !allocation->minimal &&
             (allocation->n_items > 1 || allocation->items[0].sampled)) {
-                allocation->frugal = true;
+                allocation->minimal = true;
                 r = place_all(model, allocation, &shortage, error);
         }
         if (r != -ENOSPC)
                 return r;
 
         /* Idle segments that the batch would use are in the way too if they suit it badly. */
-        if (shortage.reclaimable ||
-            (allocation->n_items > 1 && segments_idle_size(heap->device, heap) > 0)) {
+        if (shortage.reclaimable || (allocation->n_items > 1 && heap->idle > 0)) {
                 segments_reclaim(model, heap->device, shortage.of_heap ? heap : NULL);
                 *ret_hopeless = false;
                 return -EAGAIN;
@@ -319,4 +317,23 @@ int placement_try(struct model *model, struct allocation *allocation, bool *ret_
                                          : heap->device->reserved + heap->device->dying == 0;
         return refuse_for_room(model, allocation, shortage.of_heap, max_u64(least, shortage.needed),
                                *ret_hopeless, error);
+}
+
+struct needs placement_needs(const struct allocation *allocation) {
+        const struct device *device = allocation->heap->device;
+        uint64_t own = 0, largest = 0, total = 0;
+
+        for (size_t i = 0; i < allocation->n_items; i++) {
+                uint64_t size = packed_size(device, allocation->items[i].size);
+
+                if (allocation->flags & (PROTO_DEDICATED | PROTO_GUARD) ||
+                    size > PACKED_SEGMENT_MAX)
+                        own = add_saturating(own, align_up(max_u64(allocation->items[i].size, 1),
+                                                           device->info.granularity));
+                else
+                        largest = max_u64(largest, size);
+                total = add_saturating(total, size);
+        }
+        return own > 0 ? (struct needs){ own, UINT64_MAX, total }
+                       : (struct needs){ largest, largest, total };
 }

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Size classes, and finding a hole in them. */
+
 #include "daemon/model/pool.h"
 
 #define SUBCLASS_BITS 4

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Keeping, retiring and undoing receipts. */
+
 #include "daemon/model/receipt.h"
-#include "daemon/model/bookkeeping.h"
-#include "daemon/model/set.h"
-#include "daemon/model/token.h"
 
 struct receipt *receipt_find(const struct model *model, const struct session *session,
                              uint16_t tag) {

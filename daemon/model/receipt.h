@@ -7,7 +7,7 @@
  * next request with that tag shows that the client has the answer, and retires the receipt.
  */
 
-#include "daemon/model/session.h"
+#include "daemon/model/set.h"
 
 struct receipt_item {
         uint64_t buffer; /* a reference that was made, or 0 */

@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: MIT */
+
+/* The life of a segment: planned, being created, ready, perhaps idle, and dying. */
+
+#include "daemon/model/segment.h"
 #include "base/clock.h"
-#include "daemon/model/allocation.h"
-#include "daemon/model/bookkeeping.h"
+#include "daemon/model/waitlist.h"
 
 /* Long enough that a steady allocate-and-release stays warm. */
 #define IDLE_USEC (2 * USEC_PER_SEC)
@@ -94,7 +97,7 @@ static void withdraw(struct model *model, struct segment *segment) {
         if (segment->state == SEGMENT_READY)
                 model_unsave(model, THING_SEGMENT, segment);
         pool_remove_span(&segment->heap->pool, &segment->span);
-        list_remove(&segment->idle_link);
+        segment_set_idle(segment, false);
         timer_disarm(model, &segment->timer);
 }
 
@@ -133,24 +136,9 @@ void segment_destroyed(struct model *model, struct segment *segment) {
         struct heap *heap = segment->heap;
 
         segment_free(model, segment);
-        allocations_wake_device(model, heap->device);
+        waitlists_wake(model, heap->device);
         if (heap->removed && list_is_empty(&heap->segments))
                 heap_free(model, heap);
-}
-
-void segment_created(struct model *model, struct segment *segment, const struct error *error) {
-        struct device *device = segment->heap->device;
-
-        if (error) {
-                allocations_segment_failed(model, segment, error);
-                segment_destroyed(model, segment);
-                return;
-        }
-        segment->state = SEGMENT_READY;
-        model_save(model, THING_SEGMENT, segment);
-        if (segment_settle(model, segment))
-                allocations_wake_device(model, device);
-        allocations_advance(model, segment);
 }
 
 static void on_timer(struct model *model, struct timer *timer) {
@@ -164,7 +152,7 @@ static void on_timer(struct model *model, struct timer *timer) {
                 timer_arm(model, timer, segment->idle_since + IDLE_USEC);
 }
 
-bool segment_settle(struct model *model, struct segment *segment) {
+bool segment_release_if_unused(struct model *model, struct segment *segment) {
         if (segment->n_buffers == 0 && segment->state == SEGMENT_PLANNED) {
                 segment_free(model, segment);
                 return false;
@@ -178,7 +166,7 @@ bool segment_settle(struct model *model, struct segment *segment) {
         }
 
         /* A running timer is left to catch up when it expires, which keeps the warm path short. */
-        list_append(&segment->heap->device->idle_segments, &segment->idle_link);
+        segment_set_idle(segment, true);
         segment->idle_since = now_usec();
         if (segment->timer.node.key == 0)
                 timer_arm(model, &segment->timer, segment->idle_since + IDLE_USEC);
@@ -191,16 +179,21 @@ void segment_retire(struct model *model, struct segment *segment) {
         pool_retire_span(&segment->heap->pool, &segment->span);
         if (segment->state == SEGMENT_READY)
                 model_save(model, THING_SEGMENT, segment);
-        segment_settle(model, segment);
+        segment_release_if_unused(model, segment);
 }
 
-uint64_t segments_idle_size(const struct device *device, const struct heap *heap) {
-        uint64_t size = 0;
+void segment_set_idle(struct segment *segment, bool idle) {
+        struct heap *heap = segment->heap;
+        uint64_t change = idle ? segment->size : -segment->size;
 
-        LIST_FOREACH (struct segment, segment, &device->idle_segments, idle_link)
-                if (!heap || segment->heap == heap)
-                        size += segment->size;
-        return size;
+        if (idle != list_is_empty(&segment->idle_link))
+                return;
+        if (idle)
+                list_append(&heap->device->idle_segments, &segment->idle_link);
+        else
+                list_remove(&segment->idle_link);
+        heap->idle += change;
+        heap->device->idle += change;
 }
 
 void segments_reclaim(struct model *model, struct device *device, const struct heap *heap) {
@@ -273,6 +266,6 @@ void attachment_drop(struct model *model, struct session *session, uint64_t id, 
 
         segment = attachment->segment;
         attachment_free(model, attachment);
-        if (segment_is_pinned_by_mappings(segment) && segment_settle(model, segment))
-                allocations_wake_device(model, segment->heap->device);
+        if (segment_is_pinned_by_mappings(segment) && segment_release_if_unused(model, segment))
+                waitlists_wake(model, segment->heap->device);
 }

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #pragma once
 
-#include "daemon/model/guard.h"
+/* Segments, the pieces of memory that the keeper makes, and sessions' mappings of them. */
+
 #include "daemon/model/heap.h"
 
 #define PACKED_SEGMENT_MAX (64 * MIB)
@@ -11,6 +12,28 @@ struct member {
         struct tree_node node;
         struct version *version; /* NULL if it has none */
         struct buffer *buffer;
+};
+
+#define GUARD_WRITERS_MAX 8
+
+struct suspect {
+        uint32_t pid, uid;
+        char name[32];
+};
+
+/* What is remembered about a guarded buffer, to name the suspects if its canary is damaged. It
+ * belongs to the segment, because the last check comes after the buffer has gone. */
+struct guard {
+        uint64_t seed;         /* of the canary */
+        uint64_t offset, size; /* of the buffer in its segment */
+        uint64_t guard_size;   /* of the inaccessible range on each side of the segment */
+
+        uint64_t buffer; /* 0 until a client has it */
+        char label[PROTO_LABEL_MAX + 1];
+        struct suspect writers[GUARD_WRITERS_MAX]; /* the one who allocated it, then the latest */
+        uint32_t n_writers;
+        bool has_more_writers;
+        bool counted, reported; /* its damage: by this front end; in the log */
 };
 
 struct segment {
@@ -61,18 +84,17 @@ struct segment *segment_new(struct model *model, uint64_t id, struct heap *heap,
 void segment_free(struct model *model, struct segment *segment);
 int segment_set_fabric_handle(struct segment *segment, const struct hal_handle *handle);
 
-/* The keeper's answers. @error is NULL on success. */
-void segment_created(struct model *model, struct segment *segment, const struct error *error);
+/* The keeper has given it back, or could not make it. */
 void segment_destroyed(struct model *model, struct segment *segment);
 /* The keeper could not even start on it. */
 void segment_destroy_later(struct model *model, struct segment *segment);
 
 /* Disposes of @segment if nothing needs it. Returns true if it is kept idle instead. */
-bool segment_settle(struct model *model, struct segment *segment);
+bool segment_release_if_unused(struct model *model, struct segment *segment);
 /* It takes no more buffers, and may be gone on return. */
 void segment_retire(struct model *model, struct segment *segment);
-/* The bytes in idle segments of @device, and only of @heap unless that is NULL. */
-uint64_t segments_idle_size(const struct device *device, const struct heap *heap);
+void segment_set_idle(struct segment *segment, bool idle);
+/* Destroys the idle segments of @device, and only those of @heap unless that is NULL. */
 void segments_reclaim(struct model *model, struct device *device, const struct heap *heap);
 
 /* Finds the attachment or adds one without grants. NULL without memory. */

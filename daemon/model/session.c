@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-#include "base/account.h"
-#include "daemon/model/set.h"
 
-static void reap(struct turns *turns, struct turn *turn);
+/* Sessions, and what their identities permit. */
+
+#include "daemon/model/session.h"
+#include "base/account.h"
 
 static bool in_group(const struct identity *identity, uint32_t gid) {
         return identity->gid == gid ||
@@ -40,14 +41,37 @@ struct session *session_new(struct model *model, uint64_t id, uint32_t uid) {
                                      .user = user,
                                      .identity = { .uid = uid, .gid = NO_ID } };
         list_init(&session->child.link);
-        turn_init(&session->reaping, reap);
+        turn_init(&session->reaping, NULL);
         user->n_sessions++;
         tree_insert(&model->sessions, &session->node);
         return session;
 }
 
-/* Nothing more is added to a child that has ended. */
-static void unlink_child(struct model *model, struct session *session) {
+struct session *child_find(const struct model *model, uint64_t key) {
+        struct tree_node *node = tree_find(&model->children, key);
+
+        return node ? CONTAINER_OF(node, struct session, child.node) : NULL;
+}
+
+int child_link(struct model *model, struct session *session, uint64_t key, uint64_t lock) {
+        struct user *user = session->user;
+
+        if (key != 0 ? child_find(model, key) : user->overflow)
+                return -EEXIST;
+        session->is_child = true;
+        session->child.node.key = key;
+        session->child.lock = lock;
+        if (key != 0)
+                tree_insert(&model->children, &session->child.node);
+        else
+                user->overflow = session;
+        list_append(&user->children, &session->child.link);
+        user->n_sessions--;
+        user->used[LIMIT_CHILDREN]++;
+        return 0;
+}
+
+void child_unlink(struct model *model, struct session *session) {
         if (list_is_empty(&session->child.link))
                 return;
         list_remove(&session->child.link);
@@ -61,60 +85,11 @@ void session_free(struct model *model, struct session *session) {
         model_unsave(model, THING_SESSION, session);
         tree_remove(&model->sessions, &session->node);
         turn_cancel(&session->reaping);
-        unlink_child(model, session);
+        child_unlink(model, session);
         if (session->is_child)
                 session->user->used[LIMIT_CHILDREN]--;
         else
                 session->user->n_sessions--;
         free(session->identity.groups);
         free(session);
-}
-
-void session_end(struct model *model, struct session *session) {
-        session->ended = true;
-        unlink_child(model, session);
-        turn_request(&model->turns, &session->user->turns, &session->reaping);
-        model_save(model, THING_SESSION, session);
-}
-
-/* Lets go of one thing, and returns how much work that was; 0 if nothing is left. */
-static size_t reap_one(struct model *model, struct session *session) {
-        struct receipt *receipt = receipt_first(model, session);
-
-        if (receipt) {
-                size_t effort = 1 + receipt->n_items;
-
-                receipt_retire(model, receipt);
-                return effort;
-        }
-        if (session->holds.root) {
-                hold_drop(model, TREE_FROM(&session->holds, 0, struct hold));
-                return 1;
-        }
-        if (session->openings.root) {
-                struct opening *opening = TREE_FROM(&session->openings, 0, struct opening);
-                size_t effort = 1 + opening->version->members.n_nodes;
-
-                opening_drop(model, opening);
-                return effort;
-        }
-        if (session->attachments.root) {
-                attachment_drop(model, session, session->attachments.root->key, UINT32_MAX);
-                return 1;
-        }
-        return 0;
-}
-
-static void reap(struct turns *turns, struct turn *turn) {
-        struct session *session = CONTAINER_OF(turn, struct session, reaping);
-        struct model *model = model_of_turns(turns);
-        size_t step = 1;
-
-        while (!turn_is_spent(turns) && (step = reap_one(model, session)) > 0)
-                turns_add_effort(turns, step * EFFORT_ITEM);
-
-        if (step == 0 && model->hooks->forget(model, session) >= 0)
-                session_free(model, session);
-        else
-                turn_request(turns, &session->user->turns, turn);
 }

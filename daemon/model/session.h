@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 #pragma once
 
-#include "daemon/model/model.h"
+/* Sessions, and who their clients are. */
+
+#include "daemon/model/user.h"
 
 enum {
         MAY_WRITE = 2,
@@ -53,8 +55,13 @@ struct session {
 struct session *session_new(struct model *model, uint64_t id, uint32_t uid);
 /* It holds nothing. */
 void session_free(struct model *model, struct session *session);
-/* What it holds is let go over the next turns. Its allocations have been cancelled. */
-void session_end(struct model *model, struct session *session);
+
+/* NULL if no child has that key. */
+struct session *child_find(const struct model *model, uint64_t key);
+/* Makes a new session that of a child. Key 0 is the overflow's. -EEXIST if the key is taken. */
+int child_link(struct model *model, struct session *session, uint64_t key, uint64_t lock);
+/* It can no longer be found, so nothing more is added to it. Does nothing to other sessions. */
+void child_unlink(struct model *model, struct session *session);
 
 bool session_is_administrator(const struct model *model, const struct session *session);
 struct log_subject session_log_subject(const struct session *session, const char *message_id);

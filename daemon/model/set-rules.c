@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "daemon/model/set.h"
+#include "daemon/model/set-rules.h"
 
 #define TABLE_HEAP "@tables"
 
@@ -82,7 +82,7 @@ static int open_draft(struct model *model, struct receipt *receipt, struct heap 
         draft->set->draft = draft;
         model_save(model, THING_VERSION, draft);
         r = take_reference(model, receipt, draft, draft->writable, error);
-        version_settle(model, draft);
+        version_free_if_unused(model, draft);
         return r;
 }
 
@@ -176,13 +176,13 @@ bool set_refusal_may_pass(const struct msg_set_open *request, int code) {
         return code == -ENOENT || code == -EBUSY;
 }
 
-static void dethrone(struct model *model, struct set *set) {
+static void drop_newest(struct model *model, struct set *set) {
         struct version *old = TAKE(set->newest);
 
         model->hooks->set_changed(model, set);
         if (old) {
                 model_save(model, THING_VERSION, old);
-                version_settle(model, old);
+                version_free_if_unused(model, old);
         }
 }
 
@@ -196,7 +196,7 @@ int set_unlink(struct model *model, const struct session *session, struct heap *
         if (!set || !set->newest)
                 return fail(error, -ENOENT, "heap %s has no set \"%.256s\": shmctl sets lists them",
                             heap->name, name);
-        dethrone(model, set);
+        drop_newest(model, set);
         return 0;
 }
 
@@ -232,7 +232,7 @@ void commit_apply(struct model *model, const struct commit *commit, struct sessi
         struct version *version = commit->draft;
         struct set *set = version->set;
 
-        dethrone(model, set);
+        drop_newest(model, set);
         set->draft = NULL;
         set->newest = version;
         version->is_sealing = false;

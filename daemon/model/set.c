@@ -112,12 +112,12 @@ void version_remove_member(struct model *model, struct version *version, struct 
         *member = (struct member){};
 }
 
-void version_settle(struct model *model, struct version *version) {
+void version_free_if_unused(struct model *model, struct version *version) {
         if (version == version->set->newest || !list_is_empty(&version->openings))
                 return;
         for (struct buffer *buffer; (buffer = first_member(version));) {
                 version_remove_member(model, version, buffer);
-                buffer_settle(model, buffer);
+                buffer_free_if_unused(model, buffer);
         }
         version_free(model, version);
 }
@@ -164,7 +164,7 @@ static void reduce(struct model *model, struct opening *opening, uint32_t n_read
         if (version == version->set->draft || n_writable < opening->n_references[true])
                 model->hooks->set_changed(model, version->set);
         opening_set(model, opening->session, version, n_read_only, n_writable);
-        version_settle(model, version);
+        version_free_if_unused(model, version);
 }
 
 void opening_close(struct model *model, struct session *session, uint64_t version, bool writable) {
@@ -188,5 +188,27 @@ int opening_find_version(const struct session *session, uint64_t id, struct vers
                             "the set is not open any more, because shmd was stopped or lost its "
                             "keeper: close it and open it again");
         *ret = opening->version;
+        return 0;
+}
+
+int reference_find(const struct model *model, const struct session *session,
+                   const struct msg_reference *reference, struct buffer **ret,
+                   struct error *error) {
+        const struct hold *hold = TREE_FIND(&session->holds, reference->buffer, struct hold);
+        struct buffer *buffer =
+                hold ? hold->buffer : TREE_FIND(&model->buffers, reference->buffer, struct buffer);
+        const struct version *version = buffer ? buffer->segment->member.version : NULL;
+        const struct opening *opening =
+                version ? TREE_FIND(&session->openings, version->node.key, struct opening) : NULL;
+
+        if (!hold && !opening)
+                return fail(error, -ESTALE,
+                            "this connection does not hold buffer %" PRIu64 " any more",
+                            reference->buffer);
+        if (reference->writable && !(hold && hold->n_references[true] > 0) &&
+            !(opening && opening->n_references[true] > 0 && buffer != version->table))
+                return fail(error, -EACCES, "this connection holds buffer %" PRIu64 " read-only",
+                            reference->buffer);
+        *ret = buffer;
         return 0;
 }

@@ -8,7 +8,6 @@
  */
 
 #include "daemon/model/buffer.h"
-#include "daemon/model/receipt.h"
 
 /* A name in a heap. It exists while it has a version or a draft. */
 struct set {
@@ -54,7 +53,7 @@ struct version *version_new(struct model *model, uint64_t id, struct heap *heap,
 /* Leaves its buffers alone. */
 void version_free(struct model *model, struct version *version);
 /* Frees it, and its buffers with it, unless it is the newest or is open. */
-void version_settle(struct model *model, struct version *version);
+void version_free_if_unused(struct model *model, struct version *version);
 void version_add_member(struct model *model, struct version *version, struct buffer *buffer);
 void version_remove_member(struct model *model, struct version *version, struct buffer *buffer);
 
@@ -72,30 +71,6 @@ void opening_drop(struct model *model, struct opening *opening);
 /* -ESTALE unless @session has that version open. */
 int opening_find_version(const struct session *session, uint64_t id, struct version **ret,
                          struct error *error);
-
-/* set-rules.c */
-
-/* Gives @receipt's session a version or a draft. @resume is all default unless the open is one. */
-int set_open(struct model *model, struct receipt *receipt, struct heap *heap,
-             const struct msg_set_open *request, const struct msg_resume *resume,
-             struct error *error);
-/* Whether waiting may help an open that failed with @code. */
-bool set_refusal_may_pass(const struct msg_set_open *request, int code);
-int set_unlink(struct model *model, const struct session *session, struct heap *heap,
-               const char *name, struct error *error);
-
-/* The heap that tables lie in, which no client sees or can name. NULL without memory. */
-struct heap *sets_table_heap(struct model *model);
-
-struct commit {
-        struct version *draft;
-        uint64_t n_entries;
-        size_t n_buffers; /* the table is the last */
-        struct buffer *buffers[PROTO_SET_BUFFERS_MAX + 1];
-};
-
-/* Appends a buffer of @session's, if it is fit for the draft. */
-int commit_add(const struct model *model, struct commit *commit, const struct session *session,
-               uint64_t id, bool is_table, struct error *error);
-/* Those of its buffers that can be sealed have been. */
-void commit_apply(struct model *model, const struct commit *commit, struct session *session);
+/* -ESTALE unless @session holds the buffer or has its set open, -EACCES if only read-only. */
+int reference_find(const struct model *model, const struct session *session,
+                   const struct msg_reference *reference, struct buffer **ret, struct error *error);

@@ -1,101 +1,16 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Exporting, importing and revoking tokens. */
+
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "daemon/model/bookkeeping.h"
 #include "daemon/model/token.h"
 
 #define ONCE_TTL_USEC (3600 * USEC_PER_SEC)
 #define UNCLAIMED_PER_PAGE 1024
-#define FEW_TOKENS 4 /* these go with their buffer however busy the turn is */
-
-/* @sign is 1 or -1. */
-static void account(struct token *token, int sign) {
-        struct heap *heap = token->buffer->segment->heap;
-
-        if (token->spent)
-                return;
-        token->buffer->n_tokens += (uint32_t)sign;
-        if (token->flags & (PROTO_HOLD | PROTO_ONCE))
-                token->buffer->n_keeping_tokens += (uint32_t)sign;
-        if (token->flags & PROTO_ONCE) {
-                heap->n_unclaimed += (uint64_t)sign;
-                heap->unclaimed += (uint64_t)sign * token->buffer->size;
-        }
-}
-
-static void on_expiry(struct model *model, struct timer *timer) {
-        token_remove(model, CONTAINER_OF(timer, struct token, timer));
-}
-
-struct token *token_new(struct model *model, uint64_t key, struct buffer *buffer, struct user *user,
-                        uint32_t flags, uint64_t expiry) {
-        struct token *token = malloc(sizeof(*token));
-
-        if (!token)
-                return NULL;
-        *token = (struct token){ .node.key = key,
-                                 .buffer = buffer,
-                                 .next = buffer->first_token,
-                                 .place = &buffer->first_token,
-                                 .user = user,
-                                 .expiry = expiry,
-                                 .timer.expire = on_expiry,
-                                 .flags = flags };
-        if (token->next)
-                token->next->place = &token->next;
-        buffer->first_token = token;
-        tree_insert(&model->tokens, &token->node);
-        timer_arm(model, &token->timer, expiry);
-        user->used[LIMIT_TOKENS]++;
-        user->n_other_bytes += cost_of_label(buffer->label);
-        account(token, 1);
-        return token;
-}
-
-void token_free(struct model *model, struct token *token) {
-        model_unsave(model, THING_TOKEN, token);
-        account(token, -1);
-        token->user->used[LIMIT_TOKENS]--;
-        token->user->n_other_bytes -= cost_of_label(token->buffer->label);
-        timer_disarm(model, &token->timer);
-        tree_remove(&model->tokens, &token->node);
-        *token->place = token->next;
-        if (token->next)
-                token->next->place = token->place;
-        free(token);
-}
-
-void token_set_spent(struct model *model, struct token *token, bool spent) {
-        account(token, -1);
-        token->spent = spent;
-        account(token, 1);
-        model_save(model, THING_TOKEN, token);
-}
-
-void token_remove(struct model *model, struct token *token) {
-        struct buffer *buffer = token->buffer;
-
-        token_free(model, token);
-        buffer_settle(model, buffer);
-}
-
-bool tokens_dispose(struct model *model, struct buffer *buffer) {
-        for (size_t n = 0; buffer->first_token; n++) {
-                struct token *token = buffer->first_token;
-
-                if (n >= FEW_TOKENS && model->token_budget == 0) {
-                        /* Its expiry leads back here, after the timers that are due already. */
-                        timer_arm(model, &token->timer, now_usec());
-                        return false;
-                }
-                model->token_budget -= model->token_budget > 0;
-                token_free(model, token);
-        }
-        return true;
-}
 
 static int check_export_flags(uint64_t flags, struct error *error) {
         if (flags & PROTO_HOLD && flags & PROTO_ONCE)
@@ -332,7 +247,7 @@ int tokens_drop(struct model *model, const struct session *session, struct buffe
                         token_free(model, token);
         }
         model->token_budget -= min_u64(model->token_budget, (size_t)n);
-        buffer_settle(model, buffer);
+        buffer_free_if_unused(model, buffer);
         return n;
 }
 

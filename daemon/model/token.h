@@ -1,39 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 #pragma once
 
-#include "daemon/model/buffer.h"
+/* What clients may do with tokens. The objects themselves belong to their buffers. */
+
 #include "daemon/model/receipt.h"
-#include "proto/token.h"
 
 /* Dropping them is all or nothing, and so takes one turn of the loop. */
 #define TOKENS_PER_BUFFER_MAX 65536
-
-struct token {
-        struct tree_node node; /* its key is never 0 */
-        uint8_t secret[TOKEN_SECRET_SIZE];
-        struct buffer *buffer;
-        struct token *next, **place; /* among its buffer's; what points to it */
-        struct user *user;           /* who exported it */
-        uint64_t expiry;             /* on CLOCK_MONOTONIC, or NEVER */
-        struct timer timer;
-        uint32_t flags; /* PROTO_EXPORT_FLAGS */
-        bool spent;     /* a one-time token whose import could still be undone */
-};
-
-static inline struct token *token_find(const struct model *model, uint64_t key) {
-        return TREE_FIND(&model->tokens, key, struct token);
-}
-
-/* NULL without memory. The caller fills in the secret and saves it. */
-struct token *token_new(struct model *model, uint64_t key, struct buffer *buffer, struct user *user,
-                        uint32_t flags, uint64_t expiry);
-void token_free(struct model *model, struct token *token);
-void token_set_spent(struct model *model, struct token *token, bool spent);
-/* Frees it, and its buffer if nothing else keeps that. */
-void token_remove(struct model *model, struct token *token);
-
-/* Frees the tokens of a buffer that nothing keeps. Returns false if some are left for later. */
-bool tokens_dispose(struct model *model, struct buffer *buffer);
 
 /* These two add one item to @receipt, or fail and change nothing. */
 int token_export(struct model *model, struct receipt *receipt, const struct msg_export *options,

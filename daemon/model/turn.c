@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Ordering users' queues by the effort that they have had. */
+
 #include "daemon/model/turn.h"
 
 void turn_queue_init(struct turn_queue *queue, uint32_t uid) {

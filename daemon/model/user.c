@@ -2,11 +2,12 @@
 
 /* Per-user limits. */
 
+#include <assert.h>
 #include <inttypes.h>
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "daemon/model/bookkeeping.h"
+#include "daemon/model/user.h"
 
 #define LOG_WINDOW_USEC (10 * USEC_PER_SEC)
 
@@ -20,6 +21,15 @@ struct user *user_get(struct model *model, uint32_t uid) {
                 tree_insert(&model->users, &user->node);
         }
         return user;
+}
+
+void user_free(struct model *model, struct user *user) {
+        for (size_t i = 0; i < N_LIMITS; i++)
+                assert(user->used[i] == 0);
+        list_remove(&user->turns.link);
+        assert(user->n_service_bytes == 0 && user->n_other_bytes == 0);
+        tree_remove(&model->users, &user->node);
+        free(user);
 }
 
 int user_fail_limit(const struct model *model, const struct user *user, enum limit limit,

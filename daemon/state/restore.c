@@ -8,6 +8,7 @@
 #include "base/account.h"
 #include "base/text.h"
 #include "daemon/model/children.h"
+#include "daemon/model/lifecycle.h"
 #include "daemon/state/state.h"
 
 #define SEGMENT_FLAGS                                                                       \

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "daemon/front/connection.h"
 #include "daemon/front/identity.h"
+#include "daemon/model/lifecycle.h"
 
 #define TURNS_MAX 200000
 #define START_USEC (1000 * USEC_PER_SEC)

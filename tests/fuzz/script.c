@@ -2,6 +2,7 @@
 #include <sys/socket.h>
 
 #include "base/clock.h"
+#include "daemon/model/set-rules.h"
 #include "tests/fuzz/script.h"
 
 #define STEPS_MAX 64

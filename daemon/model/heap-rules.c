@@ -1,0 +1,220 @@
+/* SPDX-License-Identifier: MIT */
+
+/* Naming, creating and removing heaps. */
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/account.h"
+#include "base/text.h"
+#include "daemon/model/heap-rules.h"
+#include "daemon/model/segment.h"
+
+void heap_announce(struct model *model, const struct heap *heap, const struct session *by,
+                   const char *message_id, const char *verb) {
+        struct log_subject subject = session_log_subject(by, message_id);
+        const struct heap_settings *settings = &heap->settings;
+        uint64_t size = heap_max_size(heap) ?: settings->max_size;
+        char author[64] = "the configuration";
+
+        if (by)
+                snprintf(author, sizeof(author), "pid %" PRIu32 " (user %" PRIu32 ")",
+                         by->identity.pid, by->identity.uid);
+        subject.heap = heap->name;
+        subject.device = heap->device->name;
+        log_entry(LOG_INFO, &subject,
+                  "%s heap %s on %s for %s: up to %s, owner %" PRIu32 ", group %" PRIu32
+                  ", mode %04" PRIo32 ".",
+                  verb, heap->name, heap->device->name, author,
+                  size ? SIZE_TEXT(size) : "the device's capacity", settings->uid, settings->gid,
+                  settings->mode);
+}
+
+static int add_heap(struct model *model, const struct session *session, const char *name,
+                    struct device *device, enum heap_origin origin,
+                    const struct heap_settings *settings, struct error *error) {
+        struct heap *heap = heap_new(model, model_new_id(model), name, device, false);
+
+        if (!heap)
+                return fail_oom(error);
+        heap->origin = origin;
+        heap->settings = *settings;
+        model_save(model, THING_HEAP, heap);
+        heap_announce(model, heap, session, MESSAGE_HEAP_CREATED, "Created");
+        return 0;
+}
+
+/* Makes sure that the own heap meant by "", "@DEVICE" or "UID@DEVICE" exists, if it is the
+ * caller's. */
+static int prepare_own(struct model *model, const struct session *session, const char *argument,
+                       char name[HEAP_NAME_SIZE], struct error *error) {
+        const struct identity *identity = &session->identity;
+        size_t n_digits = strspn(argument, "0123456789");
+        uint64_t uid = n_digits > 0 ? strtoull(argument, NULL, 10) : identity->uid;
+        struct device *device;
+        int r;
+
+        if (*argument && (argument[n_digits] != '@' || !argument[n_digits + 1] || uid >= NO_ID))
+                return fail(error, -EINVAL,
+                            "\"%.80s\" is not a heap: write a name, @DEVICE or UID@DEVICE",
+                            argument);
+        r = device_resolve(model, *argument ? argument + n_digits + 1 : "", &device, error);
+        if (r < 0)
+                return r;
+        snprintf(name, HEAP_NAME_SIZE, "%" PRIu64 "@%s", uid, device->name);
+
+        if (uid != identity->uid && !session_is_administrator(model, session))
+                return fail(error, -EACCES, "heap %s is another user's own heap", name);
+        if (uid != identity->uid)
+                return 0;
+        r = device_check_user(model, device, session, error);
+        if (r < 0 || heap_find(model, name))
+                return r;
+        return add_heap(model, session, name, device, HEAP_OWN,
+                        &(struct heap_settings){ .guard_sample = GUARD_SAMPLE_DEFAULT,
+                                                 .uid = identity->uid,
+                                                 .gid = identity->gid,
+                                                 .mode = 0600 },
+                        error);
+}
+
+static int find_existing(struct model *model, const char *name, struct heap **ret,
+                         struct error *error) {
+        *ret = heap_find(model, name);
+        if (!*ret)
+                return fail(error, -ENOENT,
+                            "there is no heap %s: shmctl heaps lists them, and an administrator "
+                            "makes one with shmctl create-heap",
+                            name);
+        return 0;
+}
+
+/* Whether @argument is the usual way to name the own heap that @session used last. */
+static bool means_last_own(const struct model *model, const struct session *session,
+                           const char *argument) {
+        const struct device *device = session->own_heap ? session->own_heap->device : NULL;
+        struct hal_name usual = model->config->default_device;
+
+        if (!device || *argument)
+                return device && *argument == '@' && strcmp(argument + 1, device->name) == 0;
+        return device->hal_name.kind == usual.kind && device->hal_name.number == usual.number;
+}
+
+int heap_resolve(struct model *model, struct session *session, const char *argument,
+                 char name[HEAP_NAME_SIZE], struct heap **ret, struct error *error) {
+        int r;
+
+        if (means_last_own(model, session, argument)) {
+                *ret = session->own_heap;
+                memcpy(name, (*ret)->name, HEAP_NAME_SIZE);
+                return device_check_ready((*ret)->device, error)
+                               ?: device_check_user(model, (*ret)->device, session, error);
+        }
+
+        if (!*argument || strchr(argument, '@')) {
+                r = prepare_own(model, session, argument, name, error);
+        } else {
+                r = heap_name_check(argument, error);
+                text_copy(name, HEAP_NAME_SIZE, r < 0 ? "" : argument);
+        }
+        if (r >= 0)
+                r = find_existing(model, name, ret, error);
+        if (r < 0)
+                return r;
+        if ((*ret)->origin == HEAP_OWN && (*ret)->settings.uid == session->identity.uid)
+                session->own_heap = *ret;
+        return device_check_ready((*ret)->device, error);
+}
+
+static int check_administrator(const struct model *model, const struct session *session,
+                               const char *name, struct error *error) {
+        int r = heap_name_check(name, error);
+
+        if (r < 0 || session_is_administrator(model, session))
+                return r;
+        return fail(error, -EACCES,
+                    "only administrators create and remove heaps: members of AdminGroup=, and root "
+                    "and the daemon's user outside containers");
+}
+
+int heap_create(struct model *model, const struct session *session,
+                const struct msg_heap_create *request, struct error *error) {
+        struct heap_settings settings = {
+                .flags = request->flags,
+                .max_size = request->max_size,
+                .guard_sample = GUARD_SAMPLE_DEFAULT,
+                .uid = request->uid == NO_ID ? session->identity.uid : request->uid,
+                .gid = request->gid == NO_ID ? session->identity.gid : request->gid,
+                .mode = (uint32_t)request->mode ?: 0600,
+        };
+        struct device *device;
+        int r;
+
+        r = proto_check_flags(request->flags, PROTO_HEAP_FLAGS, "a heap", error);
+        if (r < 0)
+                return r;
+        if (request->mode > 0777)
+                return fail(error, -EINVAL, "the mode %#" PRIo64 " has bits beyond 0777",
+                            request->mode);
+        r = check_administrator(model, session, request->name, error);
+        if (r < 0)
+                return r;
+        if (heap_find(model, request->name))
+                return fail(error, -EEXIST, "heap %s exists already", request->name);
+        if (model->n_named_heaps >= NAMED_HEAPS_MAX)
+                return fail(error, -E2BIG, "there can be at most %d named heaps", NAMED_HEAPS_MAX);
+
+        r = device_resolve(model, request->device, &device, error);
+        if (r < 0)
+                return r;
+        r = heap_settings_check(&settings, device->hal_name, device_has(device, HAL_FABRIC), error);
+        if (r < 0)
+                return r;
+        return add_heap(model, session, request->name, device, HEAP_REQUESTED, &settings, error);
+}
+
+void heap_retire_segments(struct model *model, struct heap *heap) {
+        LIST_FOREACH (struct segment, segment, &heap->segments, heap_link)
+                segment_retire(model, segment);
+}
+
+void heap_discard(struct model *model, struct heap *heap, const struct session *by) {
+        heap_announce(model, heap, by, MESSAGE_HEAP_REMOVED, "Removed");
+        heap_retire_segments(model, heap);
+        heap_unname(model, heap);
+        if (list_is_empty(&heap->segments))
+                heap_free(model, heap);
+        else
+                model_save(model, THING_HEAP, heap);
+}
+
+int heap_remove(struct model *model, const struct session *session, const char *argument,
+                struct error *error) {
+        const struct heap_config *configured;
+        struct heap *heap;
+        int r;
+
+        r = check_administrator(model, session, argument, error);
+        if (r < 0)
+                return r;
+        r = find_existing(model, argument, &heap, error);
+        if (r < 0)
+                return r;
+        if (heap->sets)
+                return fail(error, -EBUSY, "heap %s has sets: shmctl sets --heap=%s shows them",
+                            heap->name, heap->name);
+        if (heap_is_in_use(heap))
+                return fail(error, -EBUSY,
+                            "heap %s has %" PRIu64 " buffer%s and %zu allocation%s under way: "
+                            "shmctl buffers --heap=%s shows what keeps them",
+                            heap->name, heap->n_buffers, plural(heap->n_buffers),
+                            heap->n_allocations, plural(heap->n_allocations), heap->name);
+        configured = config_find_heap(model->config, heap->name);
+        if (configured)
+                return fail(
+                        error, -EBUSY,
+                        "heap %s would come back at the next start: remove it from %s, and reload",
+                        heap->name, configured->path);
+        heap_discard(model, heap, session);
+        return 0;
+}

@@ -1,0 +1,21 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/* What clients and the configuration may do with heaps. */
+
+#include "daemon/model/heap.h"
+
+/* The heap that a client's argument means, with its device ready. An own heap is made on first use.
+ * @name gets the full name as soon as that is known, for the log. */
+int heap_resolve(struct model *model, struct session *session, const char *argument,
+                 char name[HEAP_NAME_SIZE], struct heap **ret, struct error *error);
+int heap_create(struct model *model, const struct session *session,
+                const struct msg_heap_create *request, struct error *error);
+int heap_remove(struct model *model, const struct session *session, const char *argument,
+                struct error *error);
+
+/* For configure.c. @by is NULL for the configuration. */
+void heap_announce(struct model *model, const struct heap *heap, const struct session *by,
+                   const char *message_id, const char *verb);
+void heap_retire_segments(struct model *model, struct heap *heap);
+void heap_discard(struct model *model, struct heap *heap, const struct session *by);

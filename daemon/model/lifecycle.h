@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/* What reaches across all kinds of object: configuring, ending a session, and freeing a model. */
+
+#include "daemon/model/session.h"
+
+/* Calls neither hooks nor the observer. All allocations have been cancelled. */
+void model_deinit(struct model *model);
+
+/* Applies @config, which must outlive its use, or fails and changes nothing. When @starting, a heap
+ * that cannot be changed is left as it is instead, since refusing would help nobody. */
+int model_configure(struct model *model, const struct config *config, bool starting,
+                    struct error *error);
+
+/* What it holds is let go over the next turns. Its allocations have been cancelled. */
+void session_end(struct model *model, struct session *session);

@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+/* What clients may do with sets. */
+
+#include "daemon/model/receipt.h"
+
+/* Gives @receipt's session a version or a draft. @resume is all default unless the open is one. */
+int set_open(struct model *model, struct receipt *receipt, struct heap *heap,
+             const struct msg_set_open *request, const struct msg_resume *resume,
+             struct error *error);
+/* Whether waiting may help an open that failed with @code. */
+bool set_refusal_may_pass(const struct msg_set_open *request, int code);
+int set_unlink(struct model *model, const struct session *session, struct heap *heap,
+               const char *name, struct error *error);
+
+/* The heap that tables lie in, which no client sees or can name. NULL without memory. */
+struct heap *sets_table_heap(struct model *model);
+
+struct commit {
+        struct version *draft;
+        uint64_t n_entries;
+        size_t n_buffers; /* the table is the last */
+        struct buffer *buffers[PROTO_SET_BUFFERS_MAX + 1];
+};
+
+/* Appends a buffer of @session's, if it is fit for the draft. */
+int commit_add(const struct model *model, struct commit *commit, const struct session *session,
+               uint64_t id, bool is_table, struct error *error);
+/* Those of its buffers that can be sealed have been. */
+void commit_apply(struct model *model, const struct commit *commit, struct session *session);
