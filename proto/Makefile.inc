@@ -3,9 +3,10 @@ noinst_LTLIBRARIES += proto/libproto.la
 proto_libproto_la_SOURCES = \
 	proto/checks.c \
 	proto/greeting.c \
-	proto/listings.c proto/listings.h \
+	proto/listings.h \
 	proto/messages.c proto/messages.h \
 	proto/packet.c proto/packet.h \
+	proto/record.h proto/records.c \
 	proto/stream.c proto/stream.h \
 	proto/token.c proto/token.h \
 	proto/wire.c proto/wire.h

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* The checks of arguments that the library and the daemon both make. */
+
 #include <inttypes.h>
 #include <string.h>
 

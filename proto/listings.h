@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* The requests that only look: what shmctl shows. The notation is that of messages.h. */
+
+#pragma once
 
 #include "proto/messages.h"
 
@@ -18,24 +19,21 @@ enum {
         PACKET_LIST_HOLDERS = PACKET_TYPE(4, 7), /* msg_holder* */
 };
 
-struct msg_status {
-        const char *version, *default_device;
-        uint32_t pid, keeper_pid;
-        uint64_t uptime_usec;                                   /* of this front end */
-        uint64_t state_size;                                    /* bytes of saved state */
-        uint64_t n_clients, n_heaps, n_buffers, reserved, used; /* that the caller may see */
-        bool is_administrator;                                  /* the caller is */
-        uint32_t caller_pid;                   /* in the daemon's namespace, like every pid here */
-        uint64_t n_restarts;                   /* front ends that this keeper had before */
-        uint64_t n_refusals[PROTO_N_REFUSALS]; /* of all requests; 0 except to administrators */
-};
-DECLARE_RECORD(msg_status);
+/* clang-format off */
+RECORD(msg_status,
+       (const char *, version, default_device)
+       (uint32_t, pid, keeper_pid)
+       (uint64_t, uptime_usec) /* of this front end */
+       (uint64_t, state_size) /* bytes of saved state */
+       (uint64_t, n_clients, n_heaps, n_buffers, reserved, used) /* that the caller may see */
+       (bool, is_administrator) /* the caller is */
+       (uint32_t, caller_pid) /* in the daemon's namespace, like every pid here */
+       (uint64_t, n_restarts) /* front ends that this keeper had before */
+       (uint64_t[PROTO_N_REFUSALS], n_refusals)); /* of all requests; 0 except to administrators */
 
-struct msg_list {
-        uint64_t cursor;  /* 0 at first */
-        const char *heap; /* only this heap's rows; ignored for devices and clients */
-};
-DECLARE_RECORD(msg_list);
+RECORD(msg_list,
+       (uint64_t, cursor)     /* 0 at first */
+       (const char *, heap)); /* only this heap's rows; ignored for devices and clients */
 
 enum {
         PROTO_DEVICE_OPENING,
@@ -43,50 +41,42 @@ enum {
         PROTO_DEVICE_FAILED,
 };
 
-struct msg_device {
-        const char *name, *model, *driver, *route;
-        const char *problem;  /* why it failed */
-        uint32_t state;       /* PROTO_DEVICE_* */
-        uint64_t features;    /* HAL_* */
-        uint64_t total, free; /* the whole device's, as the driver last told */
-        uint64_t capacity, reserved, granularity;
-        uint64_t dying;       /* no longer reserved, and not given back yet */
-        const char *identity; /* such as a UUID, or "" */
-};
-DECLARE_RECORD(msg_device);
+RECORD(msg_device,
+       (const char *, name, model, driver, route)
+       (const char *, problem) /* why it failed */
+       (uint32_t, state)       /* PROTO_DEVICE_* */
+       (uint64_t, features)    /* HAL_* */
+       (uint64_t, total, free) /* the whole device's, as the driver last told */
+       (uint64_t, capacity, reserved, granularity)
+       (uint64_t, dying)          /* no longer reserved, and not given back yet */
+       (const char *, identity)); /* such as a UUID, or "" */
 
 #define PROTO_HOLDERS_LISTED_MAX 64
 
-struct msg_buffer_row {
-        uint64_t id, segment, offset, size, flags;
-        uint32_t allocator_pid;
-        const char *device, *heap, *label;
-        uint32_t n_tokens, n_holding_tokens; /* all valid ones; those that keep it alive */
-        uint32_t n_holders, n_listed;        /* connections; how many of them follow */
-        const char *set;                     /* the set whose version keeps it alive, or "" */
-        uint64_t version;                    /* that version's id, or 0 */
-        uint64_t footprint;                  /* how much of its segment it keeps from others */
-        uint64_t age_usec;
-};
-DECLARE_RECORD(msg_buffer_row);
+RECORD(msg_buffer_row,
+       (uint64_t, id, segment, offset, size, flags)
+       (uint32_t, allocator_pid)
+       (const char *, device, heap, label)
+       (uint32_t, n_tokens, n_holding_tokens) /* all valid ones; those that keep it alive */
+       (uint32_t, n_holders, n_listed)        /* connections; how many of them follow */
+       (const char *, set)                    /* the set whose version keeps it alive, or "" */
+       (uint64_t, version)                    /* that version's id, or 0 */
+       (uint64_t, footprint)                  /* how much of its segment it keeps from others */
+       (uint64_t, age_usec));
 
-struct msg_holder {
-        uint32_t pid, uid;
-        const char *name;
-        uint32_t n_writable, n_read_only;
-        uint64_t client; /* its id */
-};
-DECLARE_RECORD(msg_holder);
+RECORD(msg_holder,
+       (uint32_t, pid, uid)
+       (const char *, name)
+       (uint32_t, n_writable, n_read_only)
+       (uint64_t, client)); /* its id */
 
-struct msg_client {
-        uint64_t id;
-        uint32_t pid, uid;
-        const char *name;
-        uint64_t n_buffers, n_bytes; /* distinct buffers held, and their sizes' sum */
-        bool connected;              /* false while it has not come back after a restart */
-        uint64_t age_usec;
-};
-DECLARE_RECORD(msg_client);
+RECORD(msg_client,
+       (uint64_t, id)
+       (uint32_t, pid, uid)
+       (const char *, name)
+       (uint64_t, n_buffers, n_bytes) /* distinct buffers held, and their sizes' sum */
+       (bool, connected)              /* false while it has not come back after a restart */
+       (uint64_t, age_usec));
 
 enum {
         PROTO_VERSION_DRAFT,
@@ -95,17 +85,15 @@ enum {
 };
 
 /* One version of a set. A holder's counts are of its openings. */
-struct msg_set_row {
-        const char *name, *heap, *device, *fingerprint;
-        uint64_t version; /* 0 for a draft, as are the next three */
-        uint64_t size;    /* the sum of its buffers' */
-        uint64_t n_buffers, n_entries;
-        uint32_t state; /* PROTO_VERSION_* */
-        bool writable;
-        uint32_t n_holders, n_listed;
-        uint64_t id;
-};
-DECLARE_RECORD(msg_set_row);
+RECORD(msg_set_row,
+       (const char *, name, heap, device, fingerprint)
+       (uint64_t, version) /* 0 for a draft, as are the next three */
+       (uint64_t, size)    /* the sum of its buffers' */
+       (uint64_t, n_buffers, n_entries)
+       (uint32_t, state) /* PROTO_VERSION_* */
+       (bool, writable)
+       (uint32_t, n_holders, n_listed)
+       (uint64_t, id));
 
 enum {
         PROTO_SEGMENT_CREATING,
@@ -117,12 +105,11 @@ enum {
 };
 
 /* Only a cached one has holders: those who map it. Their counts are 1 for each kind of access. */
-struct msg_segment_row {
-        uint64_t id, size, flags, n_buffers;
-        const char *device, *heap;
-        uint32_t state;    /* PROTO_SEGMENT_* */
-        bool retired;      /* it takes no more buffers, though it is packed */
-        bool heap_removed; /* so another may have its name by now */
-        uint32_t n_holders, n_listed;
-};
-DECLARE_RECORD(msg_segment_row);
+RECORD(msg_segment_row,
+       (uint64_t, id, size, flags, n_buffers)
+       (const char *, device, heap)
+       (uint32_t, state)    /* PROTO_SEGMENT_* */
+       (bool, retired)      /* it takes no more buffers, though it is packed */
+       (bool, heap_removed) /* so another may have its name by now */
+       (uint32_t, n_holders, n_listed));
+/* clang-format on */

@@ -1,5 +1,4 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
  * What clients and the front end say to each other; see shmd-protocol(7).
@@ -9,8 +8,11 @@
  * that repeats to the end of the payload.
  */
 
+#pragma once
+
 #include "hal/hal.h"
 #include "proto/packet.h"
+#include "proto/record.h"
 
 #define PROTO_MAGIC 0x646d6873 /* "shmd" */
 #define PROTO_VERSION 1
@@ -113,55 +115,6 @@ enum {
         (PROTO_POPULATE | PROTO_NO_MAP | PROTO_BUILD | PROTO_REPLACE | PROTO_WRITABLE)
 #define PROTO_IMPORT_FLAGS (PROTO_POPULATE | PROTO_NO_MAP | PROTO_READ_ONLY)
 
-#define DECLARE_RECORD(name) void name##_fields(struct wire *wire, struct name *record)
-
-struct msg_versions {
-        uint32_t magic, oldest, newest;
-};
-DECLARE_RECORD(msg_versions);
-
-struct msg_hello {
-        uint64_t session, secret; /* to resume; 0 for a new session */
-        const char *name;
-};
-DECLARE_RECORD(msg_hello);
-
-/* A new session's lifeline comes with it, and then its user's lock file if that was asked for. */
-struct msg_welcome {
-        uint64_t session, secret;
-};
-DECLARE_RECORD(msg_welcome);
-
-struct msg_request {
-        uint64_t sequence;  /* grows with each request, and stays the same when one is repeated */
-        uint64_t n_notices; /* handle this many of the session's notices first */
-        uint64_t wait_usec;
-};
-DECLARE_RECORD(msg_request);
-
-struct msg_result {
-        int32_t code; /* 0 or a negative errno */
-        const char *text;
-};
-DECLARE_RECORD(msg_result);
-
-struct msg_number {
-        uint64_t value;
-};
-DECLARE_RECORD(msg_number);
-
-struct msg_text {
-        const char *value;
-};
-DECLARE_RECORD(msg_text);
-
-struct msg_heap_create {
-        const char *name, *device;
-        uint64_t flags, max_size, mode;
-        uint32_t uid, gid; /* UINT32_MAX for the caller's */
-};
-DECLARE_RECORD(msg_heap_create);
-
 enum {
         PROTO_REFUSAL_QUOTA, /* a heap's or a user's limit */
         PROTO_REFUSAL_FULL,  /* the device, or the daemon, has no memory */
@@ -177,162 +130,155 @@ struct heap_counters {
         uint64_t n_refusals[PROTO_N_REFUSALS];
 };
 
-struct msg_heap {
-        const char *name, *device;
-        uint64_t flags, max_size, reserved, used, n_buffers, n_segments;
-        uint32_t uid, gid, mode;
-        struct heap_counters counters;
-};
-DECLARE_RECORD(msg_heap);
+/* The members of records that wire.h has no function for. */
+void hal_handle_fields(struct wire *wire, struct hal_handle *handle);
+void heap_counters_fields(struct wire *wire, struct heap_counters *counters);
+void refusals_fields(struct wire *wire, uint64_t (*counts)[PROTO_N_REFUSALS]);
 
-struct msg_alloc {
-        const char *heap, *label;
-        uint64_t flags, alignment, guard_size;
-};
-DECLARE_RECORD(msg_alloc);
+/* clang-format off */
+RECORD(msg_versions,
+       (uint32_t, magic, oldest, newest));
+
+RECORD(msg_hello,
+       (uint64_t, session, secret) /* to resume; 0 for a new session */
+       (const char *, name));
+
+/* A new session's lifeline comes with it, and then its user's lock file if that was asked for. */
+RECORD(msg_welcome,
+       (uint64_t, session, secret));
+
+RECORD(msg_request,
+       (uint64_t, sequence)  /* grows with each request, and stays the same when one is repeated */
+       (uint64_t, n_notices) /* handle this many of the session's notices first */
+       (uint64_t, wait_usec));
+
+RECORD(msg_result,
+       (int32_t, code) /* 0 or a negative errno */
+       (const char *, text));
+
+RECORD(msg_number,
+       (uint64_t, value));
+
+RECORD(msg_text,
+       (const char *, value));
+
+RECORD(msg_heap_create,
+       (const char *, name, device)
+       (uint64_t, flags, max_size, mode)
+       (uint32_t, uid, gid)); /* UINT32_MAX for the caller's */
+
+RECORD(msg_heap,
+       (const char *, name, device)
+       (uint64_t, flags, max_size, reserved, used, n_buffers, n_segments)
+       (uint32_t, uid, gid, mode)
+       (struct heap_counters, counters));
+
+RECORD(msg_alloc,
+       (const char *, heap, label)
+       (uint64_t, flags, alignment, guard_size));
 
 /* The means to map one segment. The session is taken to map it until it has given every grant for
  * it back in a msg_release. */
-struct msg_grant {
-        uint64_t segment; /* 0 if there is no grant */
-        uint64_t heap;    /* tells heaps apart, no more */
-        uint64_t size, alignment, guard_size;
-        uint32_t home; /* the number of the segment's device */
-        bool writable;
-        bool has_fd;
-        struct hal_handle handle; /* its descriptor travels beside the packet */
-};
-DECLARE_RECORD(msg_grant);
+RECORD(msg_grant,
+       (uint64_t, segment) /* 0 if there is no grant */
+       (uint64_t, heap)    /* tells heaps apart, no more */
+       (uint64_t, size, alignment, guard_size)
+       (uint32_t, home) /* the number of the segment's device */
+       (bool, writable)
+       (bool, has_fd)
+       (struct hal_handle, handle)); /* its descriptor travels beside the packet */
 
-struct msg_buffer {
-        uint64_t id, segment, offset, size, flags;
-        uint64_t features; /* HAL_* */
-        uint32_t allocator_pid;
-        const char *device, *heap, *label;
-        const char *identity; /* of that device, if it has one */
-};
-DECLARE_RECORD(msg_buffer);
+RECORD(msg_buffer,
+       (uint64_t, id, segment, offset, size, flags)
+       (uint64_t, features) /* HAL_* */
+       (uint32_t, allocator_pid)
+       (const char *, device, heap, label)
+       (const char *, identity)); /* of that device, if it has one */
 /* Up to its size, and the rest, which in a batch is mostly the same as in the record before. */
 void msg_buffer_head_fields(struct wire *wire, struct msg_buffer *record);
 void msg_buffer_tail_fields(struct wire *wire, struct msg_buffer *record);
 
-struct msg_reference {
-        uint64_t buffer;
-        bool writable;
-};
-DECLARE_RECORD(msg_reference);
+RECORD(msg_reference,
+       (uint64_t, buffer)
+       (bool, writable));
 
-struct msg_damage {
-        uint64_t n_bytes;     /* 0 if the canary is whole */
-        int64_t first, last;  /* offsets from the buffer's first byte */
-        const char *sentence; /* the same, for people */
-};
-DECLARE_RECORD(msg_damage);
+RECORD(msg_damage,
+       (uint64_t, n_bytes)        /* 0 if the canary is whole */
+       (int64_t, first, last)     /* offsets from the buffer's first byte */
+       (const char *, sentence)); /* the same, for people */
 
-struct msg_export {
-        uint64_t flags, ttl_usec;
-};
-DECLARE_RECORD(msg_export);
+RECORD(msg_export,
+       (uint64_t, flags, ttl_usec));
 
-struct msg_import {
-        uint64_t flags;
-        const char *device;
-};
-DECLARE_RECORD(msg_import);
+RECORD(msg_import,
+       (uint64_t, flags)
+       (const char *, device));
 
-struct msg_dropped {
-        uint64_t cursor; /* to go on from; 0 at the end */
-        uint64_t n_revoked;
-        uint64_t n_left; /* that the caller may not revoke */
-};
-DECLARE_RECORD(msg_dropped);
+RECORD(msg_dropped,
+       (uint64_t, cursor) /* to go on from; 0 at the end */
+       (uint64_t, n_revoked)
+       (uint64_t, n_left)); /* that the caller may not revoke */
 
-struct msg_set_open {
-        const char *heap, *name, *fingerprint;
-        uint64_t flags, newer_than;
-        uint64_t
-                writer_of; /* a version that this is to take the place of as its one writer, or 0 */
-};
-DECLARE_RECORD(msg_set_open);
+RECORD(msg_set_open,
+       (const char *, heap, name, fingerprint)
+       (uint64_t, flags, newer_than)
+       (uint64_t, writer_of)); /* a version whose one writer this is to replace, or 0 */
 
-struct msg_resume {
-        const char *opened_with; /* the fingerprint that the open asked for */
-        uint64_t number;         /* of the version that the set has or had */
-};
-DECLARE_RECORD(msg_resume);
+RECORD(msg_resume,
+       (const char *, opened_with) /* the fingerprint that the open asked for */
+       (uint64_t, number));        /* of the version that the set has or had */
 
-struct msg_version {
-        uint64_t id;
-        uint64_t number; /* 0 for a draft */
-        const char *heap, *fingerprint;
-        uint64_t features; /* HAL_* */
-};
-DECLARE_RECORD(msg_version);
+RECORD(msg_version,
+       (uint64_t, id)
+       (uint64_t, number) /* 0 for a draft */
+       (const char *, heap, fingerprint)
+       (uint64_t, features)); /* HAL_* */
 
-struct msg_set_alloc {
-        uint64_t version, size, flags;
-};
-DECLARE_RECORD(msg_set_alloc);
+RECORD(msg_set_alloc,
+       (uint64_t, version, size, flags));
 
-struct msg_commit {
-        uint64_t version, table, n_entries;
-};
-DECLARE_RECORD(msg_commit);
+RECORD(msg_commit,
+       (uint64_t, version, table, n_entries));
 
-struct msg_set_name {
-        const char *heap, *name;
-};
-DECLARE_RECORD(msg_set_name);
+RECORD(msg_set_name,
+       (const char *, heap, name));
 
 /* A table is a row of these. It outlives the library that wrote it, so it is a stored format. */
-struct msg_entry {
-        const char *key, *meta;
-        uint32_t buffer;
-        uint64_t offset, size;
-};
-DECLARE_RECORD(msg_entry);
+RECORD(msg_entry,
+       (const char *, key, meta)
+       (uint32_t, buffer)
+       (uint64_t, offset, size));
 
-struct msg_release {
-        uint64_t buffer; /* 0 to give back only grants */
-        bool writable;
-        uint64_t segment; /* 0 to give back only the reference */
-        uint32_t n_grants;
-};
-DECLARE_RECORD(msg_release);
+RECORD(msg_release,
+       (uint64_t, buffer) /* 0 to give back only grants */
+       (bool, writable)
+       (uint64_t, segment) /* 0 to give back only the reference */
+       (uint32_t, n_grants));
 
 /* Undoes an allocation, import, export, mapping or open, or keeps it from happening. */
-struct msg_cancel {
-        uint16_t tag;
-        uint64_t sequence;
-        bool keep_grant; /* the reply was read, and its grant will be given back separately */
-};
-DECLARE_RECORD(msg_cancel);
+RECORD(msg_cancel,
+       (uint16_t, tag)
+       (uint64_t, sequence)
+       (bool, keep_grant)); /* the reply was read, and its grant will be given back separately */
 
-struct msg_fork {
-        uint64_t key;        /* a secret that names the child */
-        uint64_t lock;       /* the byte of the lock file that is locked while it lives */
-        uint64_t parent_key; /* 0 if it inherits from the session itself */
-};
-DECLARE_RECORD(msg_fork);
+RECORD(msg_fork,
+       (uint64_t, key)          /* a secret that names the child */
+       (uint64_t, lock)         /* the byte of the lock file that is locked while it lives */
+       (uint64_t, parent_key)); /* 0 if it inherits from the session itself */
 
 /* One reference of a child. */
-struct msg_inherited {
-        uint64_t id;
-        bool is_version, writable;
-};
-DECLARE_RECORD(msg_inherited);
+RECORD(msg_inherited,
+       (uint64_t, id)
+       (bool, is_version, writable));
 
-struct msg_child {
-        uint64_t key;
-        uint64_t session, n_notices; /* what has to be handled before this connection's notices */
-};
-DECLARE_RECORD(msg_child);
+RECORD(msg_child,
+       (uint64_t, key)
+       (uint64_t, session, n_notices)); /* to be handled before this connection's notices */
+/* clang-format on */
 
 static inline bool proto_tag_is_valid(uint16_t tag) {
         return tag >= 1 && tag <= PROTO_TAG_MAX;
 }
-
-void hal_handle_fields(struct wire *wire, struct hal_handle *handle);
 
 /* The start of the first packet in either direction. An answer also has a result, a request
  * (@code > 0) does not. Returns NULL without memory. */

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Builds packets, and looks after the descriptors that they carry. */
+
 #include <assert.h>
 #include <endian.h>
 #include <fcntl.h>

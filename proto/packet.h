@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Packets with the 8-byte header of Arm's MIPE protocol; see shmd-protocol(7). */
+
+#pragma once
 
 #include "base/list.h"
 #include "proto/wire.h"

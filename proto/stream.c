@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Reads and writes packets, with their descriptors, on a non-blocking socket. */
+
 #include <string.h>
 #include <sys/socket.h>
 

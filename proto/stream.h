@@ -1,5 +1,4 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
  * Packets over a non-blocking Unix stream socket.
@@ -7,6 +6,8 @@
  * A packet with descriptors is sent by a sendmsg() of its own. The kernel ends a read after such a
  * message, so descriptors always belong to the packet that holds the last byte read with them.
  */
+
+#pragma once
 
 #include <sys/types.h>
 

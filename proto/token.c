@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Formats and parses the text of tokens. */
+
 #include <string.h>
 
 #include "proto/messages.h"

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* The text of a token: a prefix that holds the format's version, and fields in base 32. */
+
+#pragma once
 
 #include "hal/hal.h"
 

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* The parts of reading and writing fields that are not inlined: growing, varints and text. */
+
 #include "proto/wire.h"
 
 #define FIRST_CAPACITY 256

@@ -1,5 +1,4 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
  * Little-endian fields in length-prefixed records.
@@ -8,6 +7,8 @@
  * its layout for both sides. The first failure sticks, and later reads give zeroes and empty
  * strings. A reader skips what it does not know at the end of a record, which is how records grow.
  */
+
+#pragma once
 
 #include <endian.h>
 #include <string.h>
@@ -111,6 +112,7 @@ WIRE_DEFINE_INTEGER(u16, uint16_t, 2)
 WIRE_DEFINE_INTEGER(u32, uint32_t, 4)
 WIRE_DEFINE_INTEGER(i32, int32_t, 4)
 WIRE_DEFINE_INTEGER(u64, uint64_t, 8)
+WIRE_DEFINE_INTEGER(i64, int64_t, 8)
 
 /* Seven bits to a byte, the lowest first; the top bit says that more follow. */
 void wire_varint(struct wire *wire, uint64_t *value);

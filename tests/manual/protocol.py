@@ -36,8 +36,21 @@ class ThePage(unittest.TestCase):
     source = "".join(path.read_text() for path in TOP.glob("proto/*.h"))
 
     def test_has_every_record(self):
-        records = set(re.findall(r"DECLARE_RECORD\(msg_(\w+)\)", self.source))
+        records = set(re.findall(r"^(?:DECLARE_)?RECORD\(msg_(\w+)", self.source, re.M))
         self.assertEqual(set(LAYOUTS), records)
+
+    def test_has_every_field_in_its_place(self):
+        kinds = {"const char *": "string", "bool": "bool"}
+        for record, rows in re.findall(r"^RECORD\(msg_(\w+),(.*?\)\);)", self.source, re.M | re.S):
+            fields = []
+            for kind, names in re.findall(r"^ +\(([^,]+), ([^)]+)\)", rows, re.M):
+                if "struct" in kind or "[" in kind:  # these come last, and the page spells them out
+                    self.assertGreater(len(LAYOUTS[record]), len(fields), record)
+                    fields += LAYOUTS[record][len(fields) :]
+                    break
+                kind = kinds.get(kind) or re.sub(r"^(.)i?nt(\d+)_t$", r"\1\2", kind)
+                fields += [(kind, name) for name in names.split(", ")]
+            self.assertEqual(LAYOUTS[record], fields, record)
 
     def test_has_every_packet(self):
         types = re.findall(r"= PACKET_TYPE\((\d+), (\d+)\)", self.source)
