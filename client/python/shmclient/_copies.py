@@ -39,10 +39,10 @@ class Dependants:
 
     def stale(self) -> list[str]:
         """The weights that would not follow. A deleted model may still wait to be collected."""
-        if not self._stale():
+        if not self._stale() and not self._other_weights():
             return []
         gc.collect()
-        return self._stale()
+        return self._stale() or self._replacements()
 
     def _stale(self) -> list[str]:
         found = {}
@@ -56,23 +56,19 @@ class Dependants:
             for name, tensor in _tensors_of(thing) if issubclass(type(thing), Module) else ():
                 if id(tensor) in parameters or self.has_copy(storage_of(tensor)):
                     found[id(tensor)] = f"{type(thing).__name__}.{name}"
-        unowned = ("a Parameter" for key in parameters if key not in found)
-        return [*found.values(), *unowned, *self._replacements()]
+        return [*found.values(), *("a Parameter" for key in parameters if key not in found)]
 
     def _replacements(self) -> list[str]:
         """Quantising puts new layers in the place of those that took the weights, past any hook.
 
         So other layers' weights count once some that were taken have left every module.
         """
-        others = self._other_weights() if self.slots else []
-        if others:
-            gc.collect()
         held = {_address(w) for module in list(self.slots) for _, w in _tensors_of(module)}
-        return [] if self.taken <= held else others
+        return [] if self.taken <= held else self._other_weights()
 
     def _other_weights(self) -> list[str]:
         found = {}
-        for model in gc.get_objects():
+        for model in gc.get_objects() if self.slots else ():
             is_module = issubclass(type(model), Module) and "_modules" in vars(model)
             layers = list(model.modules()) if is_module else []
             if any(layer in self.slots for layer in layers):
