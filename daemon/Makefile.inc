@@ -67,7 +67,10 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/model/waitlist.c daemon/model/waitlist.h \
 	daemon/state/entries.c daemon/state/entries.h \
 	daemon/state/file.c daemon/state/file.h \
-	daemon/state/restore.c \
+	daemon/state/saved-buffers.c \
+	daemon/state/saved-heaps.c \
+	daemon/state/saved-sessions.c \
+	daemon/state/saved-sets.c \
 	daemon/state/state.c daemon/state/state.h
 daemon_libdaemon_la_CPPFLAGS = $(DAEMON_CPPFLAGS)
 daemon_libdaemon_la_LIBADD = hal/libowner.la hal/libhal.la proto/libproto.la base/libbase.la \

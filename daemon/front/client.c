@@ -108,7 +108,7 @@ static ssize_t handle_notice(struct client *client) {
                 if (apply_notice(client, header.type, &wire) < 0)
                         return 0;
                 session->n_notices = number.value;
-                model_save(&client->server->model, THING_PROGRESS, session);
+                model_mark(&client->server->model, OBJECT_PROGRESS, &session->node);
         }
         if (!server_commit(client->server))
                 return 0;
@@ -213,7 +213,7 @@ static void take_identity(struct session *session, struct connection *connection
         session->identity.uid = (uint32_t)session->user->node.key;
         connection->identity.groups = NULL;
         connection->identity.n_groups = 0;
-        model_save(&connection->server->model, THING_SESSION, session);
+        model_mark(&connection->server->model, OBJECT_SESSION, &session->node);
 }
 
 static void on_client_added(struct server *server, struct keeper_reply *reply) {

@@ -61,7 +61,7 @@ void forks_apply_pid(struct client *client, struct wire *payload) {
                 return;
         memcpy(&sender, control.bytes + CMSG_LEN(0), sizeof(sender));
         child->identity.pid = (uint32_t)sender.pid;
-        model_save(&client->server->model, THING_SESSION, child);
+        model_mark(&client->server->model, OBJECT_SESSION, &child->node);
 }
 
 int handle_child(struct request *request, struct error *error) {
@@ -79,7 +79,7 @@ int handle_child(struct request *request, struct error *error) {
         if (child && !is_behind) {
                 child->child.connection = request->session->node.key;
                 child->identity.pid = request->session->identity.pid;
-                model_save(model, THING_SESSION, child);
+                model_mark(model, OBJECT_SESSION, &child->node);
         }
         wire_put(request_out(request), msg_number, !is_behind);
         return 0;

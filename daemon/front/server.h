@@ -11,6 +11,8 @@
 
 #include "daemon/front/loop.h"
 #include "daemon/keeper/protocol.h"
+#include "daemon/model/set.h"
+#include "daemon/model/token.h"
 #include "daemon/state/state.h"
 #include "proto/stream.h"
 

@@ -172,7 +172,7 @@ static int read_commit(struct request *request, const struct msg_commit *message
 
 static void set_sealing(struct model *model, struct version *draft, bool is_sealing) {
         draft->is_sealing = is_sealing;
-        model_save(model, THING_VERSION, draft);
+        model_mark(model, OBJECT_VERSION, &draft->node);
 }
 
 static void on_sealed(struct server *server, struct keeper_reply *reply) {

@@ -123,7 +123,6 @@ static void commit(struct model *model, struct allocation *allocation) {
         struct session *session = receipt->session;
         struct heap_counters *counters = &allocation->heap->counters;
         struct error error;
-        struct run run;
         uint64_t id;
 
         if (check_admitted(model, allocation, &error) < 0) {
@@ -131,7 +130,6 @@ static void commit(struct model *model, struct allocation *allocation) {
                 return;
         }
 
-        run.n = 0;
         id = model_new_ids(model, allocation->n_items);
         for (size_t i = 0; i < allocation->n_items; i++, id++) {
                 struct buffer *buffer = TAKE(allocation->items[i].buffer);
@@ -142,15 +140,10 @@ static void commit(struct model *model, struct allocation *allocation) {
                         guard_note_writer(model, buffer->segment, session);
                 }
                 buffer_publish(model, buffer, id, session);
-                while (!run_add(&run, buffer)) {
-                        model_save(model, THING_RUN, &run);
-                        run.n = 0;
-                }
                 receipt->items[receipt->n_items++] =
                         (struct receipt_item){ .buffer = id, .writable = true, .fresh = buffer };
                 counters->n_allocated_bytes += buffer->size;
         }
-        model_save(model, THING_RUN, &run);
         counters->n_allocations += allocation->n_items;
         finish(model, allocation, NULL);
 }
@@ -333,7 +326,7 @@ void allocations_segment_created(struct model *model, struct segment *segment,
 
         if (!error) {
                 segment->state = SEGMENT_READY;
-                model_save(model, THING_SEGMENT, segment);
+                model_mark(model, OBJECT_SEGMENT, &segment->node);
                 if (segment_release_if_unused(model, segment))
                         waitlists_wake(model, device);
         }

@@ -12,20 +12,6 @@
 
 #define FEW_TOKENS 4 /* these go with their buffer however busy the turn is */
 
-bool run_add(struct run *run, const struct buffer *buffer) {
-        const struct buffer *first = run->n > 0 ? run->buffers[0] : buffer;
-        const struct hold *hold = &buffer->first_hold;
-
-        if (run->n == RUN_MAX || !hold->session || !list_is_empty(&hold->buffer_link) ||
-            hold->n_references[false] != 0 || hold->n_references[true] != 1 ||
-            buffer->segment->member.version)
-                return false;
-        if (!buffers_are_alike(first, buffer) || hold->session != first->first_hold.session)
-                return false;
-        run->buffers[run->n++] = buffer;
-        return true;
-}
-
 struct buffer *buffer_new(struct segment *segment, uint32_t offset, uint64_t size,
                           const char *label) {
         size_t length = *label ? strlen(label) : 0;
@@ -64,23 +50,21 @@ static struct hold *hold_new(struct model *model, struct session *session, struc
         hold->session = session;
         hold->buffer = buffer;
         hold->n_references[false] = hold->n_references[true] = 0;
-        tree_insert(&session->holds, &hold->node);
+        model_add(model, OBJECT_HOLD, &session->holds, &hold->node);
         session->n_bytes += buffer->size;
         session->user->used[LIMIT_BUFFERS]++;
         session->user->n_other_bytes += cost_of_label(buffer->label);
-        model->n_holds++;
         return hold;
 }
 
-/* Leaves the saved state to the caller. */
-static void hold_remove(struct model *model, struct hold *hold) {
-        struct session *session = TAKE(hold->session);
+void hold_free(struct model *model, struct hold *hold) {
+        struct session *session = hold->session;
 
-        tree_remove(&session->holds, &hold->node);
+        model_remove(model, OBJECT_HOLD, &session->holds, &hold->node);
+        hold->session = NULL;
         session->n_bytes -= hold->buffer->size;
         session->user->used[LIMIT_BUFFERS]--;
         session->user->n_other_bytes -= cost_of_label(hold->buffer->label);
-        model->n_holds--;
         if (hold != &hold->buffer->first_hold) {
                 list_remove(&hold->buffer_link);
                 free(hold);
@@ -92,7 +76,7 @@ void buffer_publish(struct model *model, struct buffer *buffer, uint64_t id,
         struct heap *heap = buffer->segment->heap;
 
         buffer->node.key = id;
-        tree_insert(&model->buffers, &buffer->node);
+        model_add(model, OBJECT_BUFFER, &model->buffers, &buffer->node);
         heap->used += buffer->size;
         heap->n_buffers++;
         if (holder) {
@@ -101,17 +85,15 @@ void buffer_publish(struct model *model, struct buffer *buffer, uint64_t id,
         }
 }
 
-/* In the saved state too, its holds go with it. */
 void buffer_free(struct model *model, struct buffer *buffer) {
         struct heap *heap = buffer->segment->heap;
 
         LIST_FOREACH (struct hold, hold, &buffer->first_hold.buffer_link, buffer_link)
-                hold_remove(model, hold);
+                hold_free(model, hold);
         if (buffer->first_hold.session)
-                hold_remove(model, &buffer->first_hold);
+                hold_free(model, &buffer->first_hold);
         if (buffer->node.key != 0) {
-                model_unsave(model, THING_BUFFER, buffer);
-                tree_remove(&model->buffers, &buffer->node);
+                model_remove(model, OBJECT_BUFFER, &model->buffers, &buffer->node);
                 heap->used -= buffer->size;
                 heap->n_buffers--;
         }
@@ -157,7 +139,7 @@ struct token *token_new(struct model *model, uint64_t key, struct buffer *buffer
         if (token->next)
                 token->next->place = &token->next;
         buffer->first_token = token;
-        tree_insert(&model->tokens, &token->node);
+        model_add(model, OBJECT_TOKEN, &model->tokens, &token->node);
         timer_arm(model, &token->timer, expiry);
         user->used[LIMIT_TOKENS]++;
         user->n_other_bytes += cost_of_label(buffer->label);
@@ -166,12 +148,11 @@ struct token *token_new(struct model *model, uint64_t key, struct buffer *buffer
 }
 
 void token_free(struct model *model, struct token *token) {
-        model_unsave(model, THING_TOKEN, token);
+        model_remove(model, OBJECT_TOKEN, &model->tokens, &token->node);
         count_token(token, -1);
         token->user->used[LIMIT_TOKENS]--;
         token->user->n_other_bytes -= cost_of_label(token->buffer->label);
         timer_disarm(model, &token->timer);
-        tree_remove(&model->tokens, &token->node);
         *token->place = token->next;
         if (token->next)
                 token->next->place = token->place;
@@ -182,7 +163,7 @@ void token_set_spent(struct model *model, struct token *token, bool spent) {
         count_token(token, -1);
         token->spent = spent;
         count_token(token, 1);
-        model_save(model, THING_TOKEN, token);
+        model_mark(model, OBJECT_TOKEN, &token->node);
 }
 
 void token_remove(struct model *model, struct token *token) {
@@ -234,20 +215,10 @@ struct hold *hold_get(struct model *model, struct session *session, struct buffe
         return hold_find(session, buffer) ?: hold_new(model, session, buffer);
 }
 
-void hold_free(struct model *model, struct hold *hold) {
-        model_unsave(model, THING_HOLD, hold);
-        hold_remove(model, hold);
-}
-
 void hold_drop(struct model *model, struct hold *hold) {
         struct buffer *buffer = hold->buffer;
 
-        /* The commonest case needs no entry of its own, since the buffer's follows at once. */
-        if (list_is_empty(&buffer->first_hold.buffer_link) && !buffer->first_token &&
-            !buffer->segment->member.version)
-                hold_remove(model, hold);
-        else
-                hold_free(model, hold);
+        hold_free(model, hold);
         buffer_free_if_unused(model, buffer);
 }
 
@@ -270,7 +241,7 @@ int reference_take(struct model *model, struct session *session, struct buffer *
                             UINT32_MAX);
 
         hold->n_references[writable]++;
-        model_save(model, THING_HOLD, hold);
+        model_mark(model, OBJECT_HOLD, &hold->node);
         if (writable && buffer->segment->guard)
                 guard_note_writer(model, buffer->segment, session);
         return 0;
@@ -282,7 +253,7 @@ void reference_drop(struct model *model, struct session *session, uint64_t buffe
         if (!hold || hold->n_references[writable] == 0)
                 return;
         if (--hold->n_references[writable] > 0 || hold->n_references[!writable] > 0)
-                model_save(model, THING_HOLD, hold);
+                model_mark(model, OBJECT_HOLD, &hold->node);
         else
                 hold_drop(model, hold);
 }

@@ -30,7 +30,7 @@ struct buffer {
 };
 
 struct token {
-        struct tree_node node; /* its key is never 0 */
+        struct tree_node node;
         uint8_t secret[TOKEN_SECRET_SIZE];
         struct buffer *buffer;
         struct token *next, **place; /* among its buffer's; what points to it */
@@ -39,15 +39,6 @@ struct token {
         struct timer timer;
         uint32_t flags; /* PROTO_EXPORT_FLAGS */
         bool spent;     /* a one-time token whose import could still be undone */
-};
-
-#define RUN_MAX 256
-
-/* Buffers in the order of their ids, alike in all but their ranges, and each held by nothing but
- * one writable reference of the same session. They are saved together, in a few bytes each. */
-struct run {
-        size_t n;
-        const struct buffer *buffers[RUN_MAX];
 };
 
 static inline uint64_t padded_size(const struct device *device, uint64_t size) {
@@ -88,14 +79,10 @@ static inline bool buffers_are_alike(const struct buffer *a, const struct buffer
                *a->label == *b->label && (!*a->label || strcmp(a->label, b->label) == 0);
 }
 
-/* Returns false if @buffer cannot continue @run, or start it if that is empty. */
-bool run_add(struct run *run, const struct buffer *buffer);
-
 /* NULL without memory. The caller places the extent of a packed one. */
 struct buffer *buffer_new(struct segment *segment, uint32_t offset, uint64_t size,
                           const char *label);
-/* Gives it its id, and so makes it visible. @holder gets a writable reference, unless it is NULL.
- * The caller saves it. */
+/* Gives it its id, and so makes it visible. @holder, unless NULL, gets a writable reference. */
 void buffer_publish(struct model *model, struct buffer *buffer, uint64_t id,
                     struct session *holder);
 /* It has no tokens. */
@@ -119,7 +106,7 @@ static inline struct token *token_find(const struct model *model, uint64_t key) 
         return TREE_FIND(&model->tokens, key, struct token);
 }
 
-/* NULL without memory. The caller fills in the secret and saves it. */
+/* NULL without memory. The caller fills in the secret. */
 struct token *token_new(struct model *model, uint64_t key, struct buffer *buffer, struct user *user,
                         uint32_t flags, uint64_t expiry);
 void token_free(struct model *model, struct token *token);

@@ -23,7 +23,6 @@ static struct session *child_new(struct model *model, const struct session *send
                 strcpy(child->name, "forked children past a limit");
         else
                 stpcpy(stpcpy(child->name, sender->name), name_fits ? NAME_SUFFIX : "");
-        model_save(model, THING_SESSION, child);
         return child;
 }
 
@@ -59,7 +58,7 @@ static int inherit_buffer(struct model *model, struct session *child, const stru
         if (!hold)
                 return -ENOMEM;
         hold->n_references[writable] += hold->n_references[writable] < UINT32_MAX;
-        model_save(model, THING_HOLD, hold);
+        model_mark(model, OBJECT_HOLD, &hold->node);
         return 0;
 }
 

@@ -59,7 +59,7 @@ static void apply_heap(struct model *model, struct heap *heap, const struct heap
         heap->device = device;
         heap->origin = HEAP_CONFIGURED;
         heap->settings = wanted->settings;
-        model_save(model, THING_HEAP, heap);
+        model_mark(model, OBJECT_HEAP, &heap->node);
         heap_announce(model, heap, NULL, is_new ? MESSAGE_HEAP_CREATED : MESSAGE_HEAP_CHANGED,
                       is_new ? "Created" : "Changed");
 }
@@ -88,11 +88,8 @@ int model_configure(struct model *model, const struct config *config, bool start
         LIST_FOREACH (struct heap_config, wanted, &config->heaps, link)
                 r = r < 0 ? r : prepare_heap(model, config, wanted, starting, error);
         if (r < 0) {
-                for (struct heap *heap; (heap = TREE_FROM(&model->heaps, first_id, struct heap));) {
-                        /* The saved state may only lose what it has. */
-                        model_save(model, THING_HEAP, heap);
+                for (struct heap *heap; (heap = TREE_FROM(&model->heaps, first_id, struct heap));)
                         heap_free(model, heap);
-                }
                 return r;
         }
 

@@ -28,7 +28,7 @@ void guard_note_writer(struct model *model, struct segment *segment,
         *suspect = (struct suspect){ .pid = session->identity.pid, .uid = session->identity.uid };
         text_copy(suspect->name, sizeof(suspect->name), session->name);
         text_sanitize(suspect->name); /* the cut may have split a character */
-        model_save(model, THING_SEGMENT, segment);
+        model_mark(model, OBJECT_SEGMENT, &segment->node);
 }
 
 static void describe_place(const struct guard *guard, const struct msg_damage *damage, char *text,
@@ -85,8 +85,7 @@ struct msg_damage guard_report(struct model *model, struct segment *segment, uin
         if (guard->reported || !user_may_log(model, segment->user, &segment->user->damage_log))
                 return damage;
         guard->reported = true;
-        if (segment->state == SEGMENT_READY)
-                model_save(model, THING_SEGMENT, segment);
+        model_mark(model, OBJECT_SEGMENT, &segment->node);
         log_entry(LOG_ERR,
                   &(struct log_subject){ .message_id = MESSAGE_GUARD_DAMAGED,
                                          .heap = segment->heap->name,

@@ -39,7 +39,6 @@ static int add_heap(struct model *model, const struct session *session, const ch
                 return fail_oom(error);
         heap->origin = origin;
         heap->settings = *settings;
-        model_save(model, THING_HEAP, heap);
         heap_announce(model, heap, session, MESSAGE_HEAP_CREATED, "Created");
         return 0;
 }
@@ -185,7 +184,7 @@ void heap_discard(struct model *model, struct heap *heap, const struct session *
         if (list_is_empty(&heap->segments))
                 heap_free(model, heap);
         else
-                model_save(model, THING_HEAP, heap);
+                model_mark(model, OBJECT_HEAP, &heap->node);
 }
 
 int heap_remove(struct model *model, const struct session *session, const char *argument,

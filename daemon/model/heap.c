@@ -43,7 +43,7 @@ struct heap *heap_new(struct model *model, uint64_t id, const char *name, struct
         list_init(&heap->waitlist.yielding);
         list_init(&heap->waitlist.device_link);
         list_init(&heap->waitlist.turn.link);
-        tree_insert(&model->heaps, &heap->node);
+        model_add(model, OBJECT_HEAP, &model->heaps, &heap->node);
         model->n_named_heaps += !removed && !strchr(name, '@');
         return heap;
 }
@@ -57,9 +57,8 @@ void heap_unname(struct model *model, struct heap *heap) {
 }
 
 void heap_free(struct model *model, struct heap *heap) {
-        model_unsave(model, THING_HEAP, heap);
+        model_remove(model, OBJECT_HEAP, &model->heaps, &heap->node);
         heap_unname(model, heap);
-        tree_remove(&model->heaps, &heap->node);
         list_remove(&heap->waitlist.device_link);
         turn_cancel(&heap->waitlist.turn);
         free(heap);

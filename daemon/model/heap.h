@@ -61,7 +61,7 @@ struct heap {
         struct waitlist waitlist;
 };
 
-/* NULL without memory. The name is free unless @removed. The caller saves the heap. */
+/* NULL without memory. The name is free unless @removed. */
 struct heap *heap_new(struct model *model, uint64_t id, const char *name, struct device *device,
                       bool removed);
 /* It has no segments. */

@@ -52,7 +52,7 @@ void session_end(struct model *model, struct session *session) {
         session->reaping.take = reap;
         child_unlink(model, session);
         turn_request(&model->turns, &session->user->turns, &session->reaping);
-        model_save(model, THING_SESSION, session);
+        model_mark(model, OBJECT_SESSION, &session->node);
 }
 
 /* In the order of their ids, which is about that of their addresses. */

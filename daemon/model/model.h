@@ -40,21 +40,25 @@ struct model_hooks {
         void (*set_changed)(struct model *model, const struct set *set);
 };
 
-/* What is saved. Each depends only on those before it. */
-enum thing {
-        THING_HEAP,
-        THING_SESSION,
-        THING_PROGRESS, /* a session's count of notices */
-        THING_VERSION,
-        THING_OPENING,
-        THING_SEGMENT,
-        THING_ATTACHMENT,
-        THING_RUN, /* of new buffers, with their holds */
-        THING_BUFFER,
-        THING_HOLD,
-        THING_MEMBER,
-        THING_TOKEN,
-        THING_RECEIPT,
+/* The kinds of object that survive a restart. Each refers only to those before it, and is described
+ * by a saved_kind_NAME in daemon/state/. */
+#define OBJECT_KINDS(X)                                          \
+        X(HEAP, heap)                                            \
+        X(SESSION, session)                                      \
+        X(PROGRESS, progress) /* a session's count of notices */ \
+        X(VERSION, version)                                      \
+        X(OPENING, opening)                                      \
+        X(SEGMENT, segment)                                      \
+        X(ATTACHMENT, attachment)                                \
+        X(BUFFER, buffer)                                        \
+        X(HOLD, hold)                                            \
+        X(MEMBER, member)                                        \
+        X(TOKEN, token)                                          \
+        X(RECEIPT, receipt)
+
+#define NAME_OBJECT_KIND(NAME, name) OBJECT_##NAME,
+enum object_kind {
+        OBJECT_KINDS(NAME_OBJECT_KIND) N_OBJECT_KINDS
 };
 
 struct timer {
@@ -64,7 +68,8 @@ struct timer {
 
 struct model {
         const struct model_hooks *hooks;
-        void (*observe)(void *observer, enum thing thing, const void *object, bool gone);
+        void (*observe)(void *observer, enum object_kind kind, const struct tree_node *node,
+                        bool gone);
         void *observer;
         const struct config *config;
 
@@ -77,7 +82,7 @@ struct model {
         } kinds[HAL_N_KINDS];
         void *heaps_by_name; /* for tsearch() */
         size_t n_named_heaps;
-        size_t n_holds, n_attachments, n_openings, n_members;
+        size_t n_objects; /* that model_add() has linked */
 
         struct {
                 uint64_t size, max_size;
@@ -118,14 +123,35 @@ uint64_t model_id_age(uint64_t id);
 
 void model_random(struct model *model, void *bytes, size_t size);
 
-static inline void model_save(struct model *model, enum thing thing, const void *object) {
+/* Has the next commit save the object. Every change to a saved field needs this, except in a new
+ * object that is filled in before any other is marked or removed. */
+static inline void model_mark(struct model *model, enum object_kind kind,
+                              const struct tree_node *node) {
         if (model->observe)
-                model->observe(model->observer, thing, object, false);
+                model->observe(model->observer, kind, node, false);
 }
 
-static inline void model_unsave(struct model *model, enum thing thing, const void *object) {
+/* Has the next commit drop the object, which is still whole. */
+static inline void model_mark_gone(struct model *model, enum object_kind kind,
+                                   const struct tree_node *node) {
         if (model->observe)
-                model->observe(model->observer, thing, object, true);
+                model->observe(model->observer, kind, node, true);
+}
+
+/* Puts a new object into @tree, and so into the saved state. */
+static inline void model_add(struct model *model, enum object_kind kind, struct tree *tree,
+                             struct tree_node *node) {
+        tree_insert(tree, node);
+        model->n_objects++;
+        model_mark(model, kind, node);
+}
+
+/* Takes it out of both, before it is taken apart. */
+static inline void model_remove(struct model *model, enum object_kind kind, struct tree *tree,
+                                struct tree_node *node) {
+        model_mark_gone(model, kind, node);
+        model->n_objects--;
+        tree_remove(tree, node);
 }
 
 /* Expires within a millisecond after @deadline, which may be NEVER. */

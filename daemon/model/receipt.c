@@ -26,16 +26,14 @@ struct receipt *receipt_new(struct model *model, struct session *session, uint16
                                      .session = session,
                                      .sequence = sequence,
                                      .capacity = capacity };
-        tree_insert(&model->receipts, &receipt->node);
+        model_add(model, OBJECT_RECEIPT, &model->receipts, &receipt->node);
         session->user->used[LIMIT_RESULTS] += capacity;
         session->user->n_service_bytes += COST_RECEIPT;
         return receipt;
 }
 
 void receipt_free(struct model *model, struct receipt *receipt) {
-        if (receipt->complete)
-                model_unsave(model, THING_RECEIPT, receipt);
-        tree_remove(&model->receipts, &receipt->node);
+        model_remove(model, OBJECT_RECEIPT, &model->receipts, &receipt->node);
         receipt->session->user->used[LIMIT_RESULTS] -= receipt->capacity;
         receipt->session->user->n_service_bytes -= COST_RECEIPT;
         free(receipt);
@@ -45,12 +43,13 @@ void receipt_complete(struct model *model, struct receipt *receipt) {
         for (size_t i = 0; i < receipt->n_items; i++)
                 receipt->items[i].fresh = NULL;
         receipt->complete = true;
-        model_save(model, THING_RECEIPT, receipt);
+        model_mark(model, OBJECT_RECEIPT, &receipt->node);
 }
 
 /* The saved one is left for the tag's next to replace. If it comes back after a restart instead,
  * its tokens are gone, and the client is past its sequence number. A batch's must not come back,
- * since it would count against its user. */
+ * since it would count against its user; nor may a cancelled one, which may be saved only as it was
+ * before. */
 void receipt_retire(struct model *model, struct receipt *receipt) {
         for (size_t i = 0; i < receipt->n_items; i++) {
                 const struct receipt_item *item = &receipt->items[i];
@@ -60,7 +59,7 @@ void receipt_retire(struct model *model, struct receipt *receipt) {
                 if (token)
                         token_remove(model, token);
         }
-        receipt->complete &= receipt->capacity > 1;
+        receipt->complete &= receipt->capacity > 1 || receipt->cancelled;
         receipt_free(model, receipt);
 }
 

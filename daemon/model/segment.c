@@ -85,7 +85,7 @@ struct segment *segment_new(struct model *model, uint64_t id, struct heap *heap,
         list_init(&segment->idle_link);
         list_init(&segment->heap_link);
         list_append(&heap->segments, &segment->heap_link);
-        tree_insert(&model->segments, &segment->node);
+        model_add(model, OBJECT_SEGMENT, &model->segments, &segment->node);
         account(segment, 1);
         return TAKE(segment);
 }
@@ -94,8 +94,6 @@ struct segment *segment_new(struct model *model, uint64_t id, struct heap *heap,
 static void withdraw(struct model *model, struct segment *segment) {
         LIST_FOREACH (struct attachment, attachment, &segment->attachments, segment_link)
                 attachment_free(model, attachment);
-        if (segment->state == SEGMENT_READY)
-                model_unsave(model, THING_SEGMENT, segment);
         pool_remove_span(&segment->heap->pool, &segment->span);
         segment_set_idle(segment, false);
         timer_disarm(model, &segment->timer);
@@ -103,9 +101,9 @@ static void withdraw(struct model *model, struct segment *segment) {
 
 void segment_free(struct model *model, struct segment *segment) {
         withdraw(model, segment);
+        model_remove(model, OBJECT_SEGMENT, &model->segments, &segment->node);
         account(segment, -1);
         list_remove(&segment->heap_link);
-        tree_remove(&model->segments, &segment->node);
         free(segment->guard);
         free(segment->fabric_handle);
         free(segment);
@@ -125,6 +123,7 @@ void segment_destroy_later(struct model *model, struct segment *segment) {
 /* Its memory stays on the accounts, as dying, until the keeper has really given it back. */
 static void destroy(struct model *model, struct segment *segment) {
         withdraw(model, segment);
+        model_mark_gone(model, OBJECT_SEGMENT, &segment->node);
         account(segment, -1);
         segment->state = SEGMENT_DYING;
         account(segment, 1);
@@ -177,8 +176,7 @@ void segment_retire(struct model *model, struct segment *segment) {
         if (!extent_is_placed(&segment->span.start) || segment->span.retired)
                 return;
         pool_retire_span(&segment->heap->pool, &segment->span);
-        if (segment->state == SEGMENT_READY)
-                model_save(model, THING_SEGMENT, segment);
+        model_mark(model, OBJECT_SEGMENT, &segment->node);
         segment_release_if_unused(model, segment);
 }
 
@@ -217,26 +215,17 @@ struct attachment *attachment_get(struct model *model, struct session *session,
                                            .segment = segment };
         list_init(&attachment->segment_link);
         list_append(&segment->attachments, &attachment->segment_link);
-        tree_insert(&session->attachments, &attachment->node);
+        model_add(model, OBJECT_ATTACHMENT, &session->attachments, &attachment->node);
         session->user->n_service_bytes += COST_ATTACHMENT;
-        model->n_attachments += segment_is_pinned_by_mappings(segment);
         return attachment;
 }
 
 void attachment_free(struct model *model, struct attachment *attachment) {
-        if (segment_is_pinned_by_mappings(attachment->segment)) {
-                model_unsave(model, THING_ATTACHMENT, attachment);
-                model->n_attachments--;
-        }
-        tree_remove(&attachment->session->attachments, &attachment->node);
+        model_remove(model, OBJECT_ATTACHMENT, &attachment->session->attachments,
+                     &attachment->node);
         attachment->session->user->n_service_bytes -= COST_ATTACHMENT;
         list_remove(&attachment->segment_link);
         free(attachment);
-}
-
-static void save_attachment(struct model *model, const struct attachment *attachment) {
-        if (segment_is_pinned_by_mappings(attachment->segment))
-                model_save(model, THING_ATTACHMENT, attachment);
 }
 
 int attachment_grant(struct model *model, struct session *session, struct segment *segment,
@@ -247,7 +236,7 @@ int attachment_grant(struct model *model, struct session *session, struct segmen
                 return -ENOMEM;
         attachment->n_grants += attachment->n_grants < UINT32_MAX;
         attachment->has_access[writable] = true;
-        save_attachment(model, attachment);
+        model_mark(model, OBJECT_ATTACHMENT, &attachment->node);
         return 0;
 }
 
@@ -260,7 +249,7 @@ void attachment_drop(struct model *model, struct session *session, uint64_t id, 
         if (n_grants < attachment->n_grants) {
                 attachment->n_grants -= n_grants;
                 attachment->has_access[false] = attachment->has_access[true] = false;
-                save_attachment(model, attachment);
+                model_mark(model, OBJECT_ATTACHMENT, &attachment->node);
                 return;
         }
 

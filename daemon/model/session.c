@@ -43,7 +43,7 @@ struct session *session_new(struct model *model, uint64_t id, uint32_t uid) {
         list_init(&session->child.link);
         turn_init(&session->reaping, NULL);
         user->n_sessions++;
-        tree_insert(&model->sessions, &session->node);
+        model_add(model, OBJECT_SESSION, &model->sessions, &session->node);
         return session;
 }
 
@@ -82,8 +82,7 @@ void child_unlink(struct model *model, struct session *session) {
 }
 
 void session_free(struct model *model, struct session *session) {
-        model_unsave(model, THING_SESSION, session);
-        tree_remove(&model->sessions, &session->node);
+        model_remove(model, OBJECT_SESSION, &model->sessions, &session->node);
         turn_cancel(&session->reaping);
         child_unlink(model, session);
         if (session->is_child)

@@ -51,7 +51,7 @@ struct session {
         void *front; /* the front end's own */
 };
 
-/* NULL without memory. The caller fills in the rest and saves it. */
+/* NULL without memory. The caller fills in the rest. */
 struct session *session_new(struct model *model, uint64_t id, uint32_t uid);
 /* It holds nothing. */
 void session_free(struct model *model, struct session *session);

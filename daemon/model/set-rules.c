@@ -13,11 +13,8 @@ struct heap *sets_table_heap(struct model *model) {
         struct device *host = device_get(model, (struct hal_name){ .kind = HAL_KIND_HOST });
         struct heap *heap = heap_find(model, TABLE_HEAP);
 
-        if (!heap && host &&
-            (heap = heap_new(model, model_new_id(model), TABLE_HEAP, host, false))) {
+        if (!heap && host && (heap = heap_new(model, model_new_id(model), TABLE_HEAP, host, false)))
                 heap->origin = HEAP_TABLES;
-                model_save(model, THING_HEAP, heap);
-        }
         return heap;
 }
 
@@ -80,7 +77,6 @@ static int open_draft(struct model *model, struct receipt *receipt, struct heap 
                 return fail_oom(error);
         draft->writable = request->flags & PROTO_WRITABLE;
         draft->set->draft = draft;
-        model_save(model, THING_VERSION, draft);
         r = take_reference(model, receipt, draft, draft->writable, error);
         version_free_if_unused(model, draft);
         return r;
@@ -181,7 +177,7 @@ static void drop_newest(struct model *model, struct set *set) {
 
         model->hooks->set_changed(model, set);
         if (old) {
-                model_save(model, THING_VERSION, old);
+                model_mark(model, OBJECT_VERSION, &old->node);
                 version_free_if_unused(model, old);
         }
 }
@@ -238,13 +234,13 @@ void commit_apply(struct model *model, const struct commit *commit, struct sessi
         version->is_sealing = false;
         version->number = model_new_id(model);
         version->n_entries = commit->n_entries;
-        model_save(model, THING_VERSION, version);
+        model_mark(model, OBJECT_VERSION, &version->node);
 
         for (size_t i = 0; i < commit->n_buffers; i++) {
                 struct buffer *buffer = commit->buffers[i];
 
                 buffer->segment->flags &= ~PROTO_DRAFT;
-                model_save(model, THING_SEGMENT, buffer->segment);
+                model_mark(model, OBJECT_SEGMENT, &buffer->segment->node);
                 version_add_member(model, version, buffer);
                 reference_drop(model, session, buffer->node.key, true);
         }

@@ -48,7 +48,7 @@ struct version *version_new(struct model *model, uint64_t id, struct heap *heap,
                 version->follows =
                         memcpy(version->fingerprint + fingerprint_size, follows, follows_size);
         list_init(&version->openings);
-        tree_insert(&model->versions, &version->node);
+        model_add(model, OBJECT_VERSION, &model->versions, &version->node);
         set->n_versions++;
         user->used[LIMIT_SETS]++;
         return TAKE(version);
@@ -67,7 +67,7 @@ void version_free(struct model *model, struct version *version) {
                 opening_set(model, opening->session, version, 0, 0);
         for (struct buffer *buffer; (buffer = first_member(version));)
                 version_remove_member(model, version, buffer);
-        model_unsave(model, THING_VERSION, version);
+        model_remove(model, OBJECT_VERSION, &model->versions, &version->node);
 
         if (set->draft == version)
                 set->draft = NULL;
@@ -78,7 +78,6 @@ void version_free(struct model *model, struct version *version) {
                 free(set);
         }
         version->user->used[LIMIT_SETS]--;
-        tree_remove(&model->versions, &version->node);
         free(version);
 }
 
@@ -94,21 +93,19 @@ void version_add_member(struct model *model, struct version *version, struct buf
                 tree_insert(&version->members, &member->node);
                 version->size += buffer->size;
         }
-        model->n_members++;
-        model_save(model, THING_MEMBER, member);
+        model_mark(model, OBJECT_MEMBER, &member->node);
 }
 
 void version_remove_member(struct model *model, struct version *version, struct buffer *buffer) {
         struct member *member = &buffer->segment->member;
 
-        model_unsave(model, THING_MEMBER, member);
+        model_mark_gone(model, OBJECT_MEMBER, &member->node);
         if (buffer == version->table) {
                 version->table = NULL;
         } else {
                 tree_remove(&version->members, &member->node);
                 version->size -= buffer->size;
         }
-        model->n_members--;
         *member = (struct member){};
 }
 
@@ -135,24 +132,21 @@ int opening_set(struct model *model, struct session *session, struct version *ve
                                              .version = version };
                 list_init(&opening->version_link);
                 list_append(&version->openings, &opening->version_link);
-                tree_insert(&session->openings, &opening->node);
+                model_add(model, OBJECT_OPENING, &session->openings, &opening->node);
                 session->user->used[LIMIT_BUFFERS]++;
-                model->n_openings++;
         }
 
         version->n_writers += (uint64_t)n_writable - opening->n_references[true];
         opening->n_references[false] = n_read_only;
         opening->n_references[true] = n_writable;
         if (n_read_only > 0 || n_writable > 0) {
-                model_save(model, THING_OPENING, opening);
+                model_mark(model, OBJECT_OPENING, &opening->node);
                 return 0;
         }
 
-        model_unsave(model, THING_OPENING, opening);
+        model_remove(model, OBJECT_OPENING, &session->openings, &opening->node);
         list_remove(&opening->version_link);
-        tree_remove(&session->openings, &opening->node);
         session->user->used[LIMIT_BUFFERS]--;
-        model->n_openings--;
         free(opening);
         return 0;
 }

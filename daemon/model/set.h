@@ -47,7 +47,7 @@ struct opening {
 
 struct set *set_find(const struct heap *heap, const char *name);
 
-/* NULL without memory. The caller makes it the set's draft or newest version, and saves it. */
+/* NULL without memory. The caller makes it the set's draft or newest version. */
 struct version *version_new(struct model *model, uint64_t id, struct heap *heap, const char *name,
                             const char *fingerprint, const char *follows, struct user *user);
 /* Leaves its buffers alone. */

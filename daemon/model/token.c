@@ -71,7 +71,7 @@ static int check_token_count(struct model *model, const struct session *session,
 
 int token_export(struct model *model, struct receipt *receipt, const struct msg_export *options,
                  const struct msg_reference *reference, struct error *error) {
-        uint64_t flags = options->flags | (reference->writable ? 0 : PROTO_READ_ONLY), key;
+        uint64_t flags = options->flags | (reference->writable ? 0 : PROTO_READ_ONLY);
         uint64_t ttl = options->ttl_usec ?: flags & PROTO_ONCE ? ONCE_TTL_USEC : NEVER;
         struct session *session = receipt->session;
         struct buffer *buffer;
@@ -91,17 +91,13 @@ int token_export(struct model *model, struct receipt *receipt, const struct msg_
         if (r < 0)
                 return r;
 
-        /* A saved state may have tokens with any keys. */
-        do
-                key = model_new_id(model);
-        while (token_find(model, key));
-        token = token_new(model, key, buffer, session->user, (uint32_t)flags,
+        token = token_new(model, model_new_id(model), buffer, session->user, (uint32_t)flags,
                           ttl == NEVER ? NEVER : add_saturating(now_usec(), ttl));
         if (!token)
                 return fail_oom(error);
         model_random(model, token->secret, sizeof(token->secret));
-        model_save(model, THING_TOKEN, token);
-        receipt->items[receipt->n_items++] = (struct receipt_item){ .token = key, .fresh = token };
+        receipt->items[receipt->n_items++] =
+                (struct receipt_item){ .token = token->node.key, .fresh = token };
         return 0;
 }
 
@@ -269,7 +265,7 @@ void tokens_drop_unclaimed(struct model *model, const struct session *session,
                         }
                 }
                 turns_add_effort(&model->turns, EFFORT_ITEM);
-                token = key == UINT64_MAX ? NULL : TREE_FROM(&model->tokens, key + 1, struct token);
+                token = TREE_FROM(&model->tokens, key + 1, struct token);
         }
         progress->cursor = token && heap->n_unclaimed > 0 ? token->node.key : 0;
 }

@@ -2,152 +2,93 @@
 #pragma once
 
 /*
- * The saved state's entries. This is a stored format: every later release must read what any
- * earlier one wrote.
+ * The saved state's entries, and the description that each kind of object has in a saved-*.c. This
+ * is a stored format: every later release must read what any earlier one wrote.
  *
- * An entry is a saved_name. If that does not say that the thing is gone, the thing's record
+ * An entry is a saved_name. If that does not say that the object is gone, the object's record
  * follows, and replaces any earlier one. A buffer takes its holds with it when it goes, and a
  * session its receipts.
  */
 
-#include "daemon/model/set.h"
-#include "daemon/model/token.h"
+#include "daemon/model/model.h"
+#include "proto/messages.h"
 
 /* Room for the longest entry, which is a full receipt. */
 #define ENTRY_SIZE_MAX (32 * KIB)
 
 struct saved_name {
-        uint16_t type; /* SAVED_* */
+        uint16_t type;
         bool gone;
-        uint64_t id;      /* for a token its key, and for a receipt its tag */
-        uint64_t session; /* only for attachments, holds, openings and receipts */
+        uint64_t id;
+        uint64_t session; /* 0, and left out, unless the object belongs to one */
 };
 DECLARE_RECORD(saved_name);
 
-enum {
-        SAVED_HEAP = 1,
-        SAVED_SESSION = 2,
-        SAVED_PROGRESS = 3, /* a msg_number */
-        SAVED_SEGMENT = 4,
-        SAVED_ATTACHMENT = 5, /* a msg_number: its grants */
-        SAVED_BUFFER = 6,
-        SAVED_HOLD = 7,
-        SAVED_TOKEN = 8,
-        SAVED_RECEIPT = 9,
-        SAVED_VERSION = 10,
-        SAVED_OPENING = 11, /* a saved_hold */
-        SAVED_MEMBER = 12,  /* named by its buffer; a msg_number: its version */
-        SAVED_RUN = 13,     /* named by its first buffer */
+/* An entry that is being restored. */
+struct entry {
+        uint64_t id;
+        bool gone;
+        struct session *session; /* if the kind has a name() */
+        struct tree_node *node;  /* the parent; without one the object, or NULL if it is new */
+        struct wire *wire;       /* at the record */
 };
 
-struct saved_heap {
-        const char *name, *device;
-        uint32_t origin;
-        bool removed;
-        struct heap_settings settings;
+/* An object stands for itself by its tree_node, whose key is its id. */
+struct saved_kind {
+        uint16_t type;           /* its number in the format */
+        const char *description; /* for messages */
+
+        /* Compaction walks the model's tree at this offset. A kind without one shares the id of
+         * its @parent, and is written behind that: next() gives the first for NULL. */
+        size_t tree;
+        enum object_kind parent;
+        const struct tree_node *(*next)(const struct tree_node *parent,
+                                        const struct tree_node *node);
+
+        /* Only if some objects are not saved. */
+        bool (*is_saved)(const struct tree_node *node);
+        /* Only for objects that belong to a session: fills that in. */
+        void (*name)(const struct tree_node *node, struct saved_name *name);
+        void (*write)(struct wire *wire, const struct tree_node *node);
+        /* Adds, changes or frees the object, and trusts nothing in the record. Returns -EUCLEAN or
+         * -ENOMEM. */
+        int (*restore)(struct model *model, const struct entry *entry);
 };
-DECLARE_RECORD(saved_heap);
 
-struct saved_session {
-        uint64_t secret, n_notices;
-        uint32_t pid, uid;
-        const char *name;
-        bool ended;
-        /* The rest is left out unless it is a child's. */
-        bool is_child;
-        uint64_t key, lock, connection;
-};
-DECLARE_RECORD(saved_session);
+#define DECLARE_SAVED_KIND(NAME, name) extern const struct saved_kind saved_kind_##name;
+OBJECT_KINDS(DECLARE_SAVED_KIND)
+extern const struct saved_kind saved_kind_run;
+extern const struct saved_kind *const saved_kinds[N_OBJECT_KINDS];
 
-#define SAVED_GROUPS_MAX 2048
+static inline const struct tree *saved_tree(const struct model *model,
+                                            const struct saved_kind *kind) {
+        return (const struct tree *)((const char *)model + kind->tree);
+}
 
-/* May follow a saved_session. Its supplementary groups follow in turn, as bare 32-bit fields. */
-struct saved_identity {
-        uint32_t gid;
-        bool privileged;
-};
-DECLARE_RECORD(saved_identity);
+/* Returns false if the object is not one that is saved. */
+bool entry_name(enum object_kind kind, const struct tree_node *node, struct saved_name *ret);
+/* For state_file_replay(), with the model as @userdata. */
+int entry_restore(struct wire *wire, void *userdata, struct error *error);
+/* Sees to it that @id is not given out again. Returns false if it cannot be an id. */
+bool entry_note_id(struct model *model, uint64_t id);
+/* The pools are not saved. Taking each buffer's range again, in order, also finds any overlap. */
+int entries_rebuild_pools(struct model *model, struct error *error);
 
-struct saved_version {
-        uint64_t heap, number, n_entries;
-        const char *name, *fingerprint;
-        uint32_t uid;
-        bool writable, newest;
-        /* Where these are missing, a build made it. */
-        bool is_sealing, was_published;
-        const char *follows;
-};
-DECLARE_RECORD(saved_version);
-
-struct saved_segment {
-        uint64_t heap, size, alignment, flags;
-        uint32_t uid;
-        bool retired;
-        struct guard guard; /* with PROTO_GUARD */
-        bool has_fabric_handle;
-        struct hal_handle fabric_handle;
-};
-DECLARE_RECORD(saved_segment);
-
-struct saved_buffer {
-        uint64_t segment, offset, size;
-        uint32_t allocator_pid;
-        const char *label;
-};
-DECLARE_RECORD(saved_buffer);
-
-/* Stands for a SAVED_BUFFER and a SAVED_HOLD with one writable reference, for each of the
- * saved_run_items that follow it. Those are bare fields, not records. */
-struct saved_run {
-        uint64_t segment, session;
-        uint32_t allocator_pid;
-        const char *label;
-};
-DECLARE_RECORD(saved_run);
-
-struct saved_run_item {
-        uint64_t step; /* from the id before, and for the first from the entry's */
-        uint64_t offset, size;
-};
-DECLARE_RECORD(saved_run_item);
-
+/* The record of a hold, and of an opening. */
 struct saved_hold {
         uint32_t n_read_only, n_writable;
 };
 DECLARE_RECORD(saved_hold);
 
-struct saved_token {
-        uint8_t secret[TOKEN_SECRET_SIZE];
-        uint64_t buffer, expiry;
-        uint32_t uid, flags;
-        bool spent;
-};
-DECLARE_RECORD(saved_token);
+#define RUN_MAX 256
 
-/* Its items follow, as receipt_item records. */
-struct saved_receipt {
-        uint64_t sequence, granted, value;
-        bool cancelled;
-        struct msg_reference opened;
-};
-DECLARE_RECORD(saved_receipt);
-DECLARE_RECORD(receipt_item);
-
-/* Where an entry stands in a freshly written state: behind everything that it refers to. */
-enum stage {
-        STAGE_HEAPS,
-        STAGE_SESSIONS,
-        STAGE_VERSIONS, /* each with its openings */
-        STAGE_SEGMENTS, /* each with its attachments */
-        STAGE_BUFFERS,  /* each with its holds and its membership */
-        STAGE_TOKENS,
-        STAGE_RECEIPTS,
-        N_STAGES,
+/* Buffers in the order of their ids, alike in all but their ranges, and each held by nothing but
+ * one writable reference of the same session. They share an entry, with a few bytes each. */
+struct run {
+        size_t n;
+        const struct buffer *buffers[RUN_MAX];
 };
 
-struct place {
-        enum stage stage;
-        uint64_t key; /* in that stage's tree */
-};
-
-struct place entry_write(struct wire *wire, enum thing thing, const void *object, bool gone);
+/* Returns false if @buffer cannot continue @run, or start it if that is empty. */
+bool run_add(struct run *run, const struct buffer *buffer);
+void run_write(struct wire *wire, const struct run *run);

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* The saved state's file: its header, and appending, committing and replaying entries. */
+
 #include <endian.h>
 #include <inttypes.h>
 #include <string.h>

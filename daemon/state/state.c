@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 
-/* Saving changes, and compaction. */
+/* Writing what the model has marked, and compaction. */
 
 #include "daemon/state/state.h"
 #include "base/clock.h"
+#include "daemon/model/buffer.h"
 
-/* How much may be outdated: as much as is not, or else this much for each thing, so that a file of
+/* How much may be outdated: as much as is not, or else this much for each object, so that a file of
  * tiny entries is not rewritten all the time; and some more, so that a small one is not. */
 #define SPARE_BYTES_EACH 24
 #define SPARE_BYTES MIB
@@ -28,16 +29,12 @@ void state_deinit(struct state *state) {
         state_file_close(&state->outdated);
 }
 
-/* Never allocates, since the scratch space holds any entry. */
-static struct wire encode(struct state *state, enum thing thing, const void *object, bool gone,
-                          struct place *ret_place) {
-        struct wire wire = wire_writer(state->scratch, sizeof(state->scratch));
+int state_restore(struct state *state, int fd, struct error *error) {
+        int r = state_file_open(fd, &state->current, error);
 
-        _Static_assert(ENTRY_SIZE_MAX >=
-                               128 + PROTO_BATCH_MAX * (4 + offsetof(struct receipt_item, fresh)),
-                       "a full receipt fits");
-        *ret_place = entry_write(&wire, thing, object, gone);
-        return wire;
+        if (r >= 0)
+                r = state_file_replay(&state->current, entry_restore, state->model, error);
+        return r < 0 ? r : entries_rebuild_pools(state->model, error);
 }
 
 static void give_up(struct state *state) {
@@ -57,23 +54,105 @@ static void append_to_successor(struct state *state, const struct wire *entry) {
                 give_up(state);
 }
 
-static void observe(void *userdata, enum thing thing, const void *object, bool gone) {
-        struct state *state = userdata;
-        struct place place;
-        struct wire entry = encode(state, thing, object, gone, &place);
+/* Never allocates, since the scratch space holds any entry. @node is unused if it is gone. */
+static struct wire encode(struct state *state, enum object_kind kind, struct saved_name *name,
+                          const struct tree_node *node) {
+        struct wire wire = wire_writer(state->scratch, sizeof(state->scratch));
 
+        wire_record(&wire, saved_name, name);
+        if (!name->gone)
+                saved_kinds[kind]->write(&wire, node);
+        return wire;
+}
+
+/* Also ends the run. */
+static struct wire encode_run(struct state *state) {
+        struct wire wire = wire_writer(state->scratch, sizeof(state->scratch));
+
+        run_write(&wire, &state->run);
+        state->run.n = 0;
+        return wire;
+}
+
+/* A change goes to the successor too if compaction has passed the object. */
+static void append(struct state *state, enum object_kind kind, uint64_t key, struct wire entry) {
         state->error =
                 state->error ?: state_file_append(&state->current, entry.data, entry.position);
-        if (place.stage < state->cursor.stage ||
-            (place.stage == state->cursor.stage && place.key < state->cursor.key))
+        if (!saved_kinds[kind]->tree)
+                kind = saved_kinds[kind]->parent;
+        if (kind < state->cursor.kind || (kind == state->cursor.kind && key < state->cursor.key))
                 append_to_successor(state, &entry);
 }
 
-static uint64_t count_things(const struct model *model) {
-        return model->heaps.n_nodes + model->sessions.n_nodes + model->segments.n_nodes +
-               model->n_attachments + model->buffers.n_nodes + model->n_holds +
-               model->versions.n_nodes + model->n_openings + model->n_members +
-               model->tokens.n_nodes + model->receipts.n_nodes;
+/* Moves the marked buffer and its marked hold into the run, if they fit in. */
+static void extend_run(struct state *state) {
+        const struct buffer *buffer =
+                CONTAINER_OF(state->marked[OBJECT_BUFFER], struct buffer, node);
+
+        if (buffer && state->marked[OBJECT_HOLD] == &buffer->first_hold.node &&
+            run_add(&state->run, buffer))
+                state->marked[OBJECT_BUFFER] = state->marked[OBJECT_HOLD] = NULL;
+}
+
+/* New ids are above all others, so compaction has passed all of a run or none of it. */
+static void write_runs(struct state *state) {
+        for (extend_run(state); state->run.n > 0; extend_run(state)) {
+                uint64_t key = state->run.buffers[0]->node.key;
+
+                append(state, OBJECT_BUFFER, key, encode_run(state));
+        }
+}
+
+static void write_marked(struct state *state) {
+        struct saved_name name = state->ended_hold;
+
+        state->ended_hold.gone = false;
+        if (name.gone)
+                append(state, OBJECT_HOLD, name.id, encode(state, OBJECT_HOLD, &name, NULL));
+
+        for (; state->marked_kinds != 0; state->marked_kinds &= state->marked_kinds - 1) {
+                enum object_kind kind = (enum object_kind)__builtin_ctz(state->marked_kinds);
+                const struct tree_node *node;
+
+                if (kind == OBJECT_BUFFER)
+                        write_runs(state);
+                node = TAKE(state->marked[kind]);
+                if (node && entry_name(kind, node, &name))
+                        append(state, kind, node->key, encode(state, kind, &name, node));
+        }
+}
+
+/* Two objects of a kind keep their order, since one may take over the other's name. */
+static void mark(struct state *state, enum object_kind kind, const struct tree_node *node) {
+        if (kind == OBJECT_BUFFER)
+                extend_run(state);
+        if (state->marked[kind] && state->marked[kind] != node)
+                write_marked(state);
+        state->marked[kind] = node;
+        state->marked_kinds |= 1U << kind;
+}
+
+/* What is marked comes first, since it may refer to the object. */
+static void write_gone(struct state *state, enum object_kind kind, const struct tree_node *node) {
+        struct saved_name name;
+
+        if (kind == OBJECT_BUFFER && state->ended_hold.id == node->key)
+                state->ended_hold.gone = false;
+        write_marked(state);
+        if (!entry_name(kind, node, &name))
+                return;
+        name.gone = true;
+        if (kind == OBJECT_HOLD)
+                state->ended_hold = name;
+        else
+                append(state, kind, node->key, encode(state, kind, &name, node));
+}
+
+static void observe(void *state, enum object_kind kind, const struct tree_node *node, bool gone) {
+        if (gone)
+                write_gone(state, kind, node);
+        else
+                mark(state, kind, node);
 }
 
 int state_start(struct state *state, struct error *error) {
@@ -90,6 +169,7 @@ int state_start(struct state *state, struct error *error) {
 }
 
 int state_commit(struct state *state) {
+        write_marked(state);
         if (state->error < 0)
                 return state->error;
         state_file_commit(&state->current);
@@ -98,95 +178,65 @@ int state_commit(struct state *state) {
         return 0;
 }
 
-static void copy(struct state *state, enum thing thing, const void *object) {
-        struct place place;
-        struct wire entry = encode(state, thing, object, false, &place);
+static void copy(struct state *state, struct wire entry) {
         size_t before = state->successor.length;
 
         append_to_successor(state, &entry);
         state->copied.length += state->successor.length - before; /* unused if it was given up */
 }
 
-static void copy_version(struct state *state, struct version *version) {
-        copy(state, THING_VERSION, version);
-        LIST_FOREACH (struct opening, opening, &version->openings, version_link)
-                copy(state, THING_OPENING, opening);
-}
+/* With the objects that have it as their parent. */
+static void copy_object(struct state *state, enum object_kind kind, const struct tree_node *node) {
+        struct saved_name name;
 
-static void copy_segment(struct state *state, struct segment *segment) {
-        if (segment->state != SEGMENT_READY)
+        if (!entry_name(kind, node, &name))
                 return;
-        copy(state, THING_SEGMENT, segment);
-        if (segment_is_pinned_by_mappings(segment))
-                LIST_FOREACH (struct attachment, attachment, &segment->attachments, segment_link)
-                        copy(state, THING_ATTACHMENT, attachment);
+        copy(state, encode(state, kind, &name, node));
+        for (enum object_kind other = kind + 1; other < N_OBJECT_KINDS; other++) {
+                const struct saved_kind *saved = saved_kinds[other];
+                const struct tree_node *child = NULL;
+
+                while (saved->next && saved->parent == kind && (child = saved->next(node, child)))
+                        if (entry_name(other, child, &name))
+                                copy(state, encode(state, other, &name, child));
+        }
 }
 
-/* Takes along as many of the next ones as make a run. Returns the effort beyond the bytes. */
-static size_t copy_buffers(struct state *state, const struct buffer *buffer) {
-        struct run run;
-
-        run.n = 0;
-        for (const struct buffer *next = buffer; next && run_add(&run, next);) {
-                state->cursor.key = next->node.key + 1;
-                next = TREE_FROM(&state->model->buffers, state->cursor.key, struct buffer);
-        }
-        if (run.n > 0) {
-                copy(state, THING_RUN, &run);
-                return run.n * RUN_ITEM_EFFORT;
-        }
-
-        copy(state, THING_BUFFER, buffer);
-        if (buffer->segment->member.version)
-                copy(state, THING_MEMBER, &buffer->segment->member);
-        BUFFER_FOREACH_HOLD (hold, buffer)
-                copy(state, THING_HOLD, hold);
-        return 0;
-}
-
-/* Returns the effort beyond the bytes. */
+/* Copies the object at the cursor, or a run of buffers. Returns the effort beyond the bytes. */
 static size_t copy_next(struct state *state) {
-        const struct model *model = state->model;
-        const struct tree *trees[N_STAGES] = { &model->heaps,    &model->sessions, &model->versions,
-                                               &model->segments, &model->buffers,  &model->tokens,
-                                               &model->receipts };
-        enum stage stage = state->cursor.stage;
-        struct tree_node *node = tree_from(trees[stage], state->cursor.key);
+        enum object_kind kind = state->cursor.kind;
+        const struct tree *tree = saved_tree(state->model, saved_kinds[kind]);
+        const struct tree_node *node =
+                saved_kinds[kind]->tree ? tree_from(tree, state->cursor.key) : NULL;
+        size_t n;
 
-        if (!node || node->key == UINT64_MAX)
-                state->cursor = (struct place){ .stage = stage + 1 };
-        else
+        while (kind == OBJECT_BUFFER && node &&
+               run_add(&state->run, CONTAINER_OF(node, struct buffer, node))) {
                 state->cursor.key = node->key + 1;
-        if (!node)
-                return 0;
-
-        if (stage == STAGE_HEAPS)
-                copy(state, THING_HEAP, CONTAINER_OF(node, struct heap, node));
-        else if (stage == STAGE_SESSIONS)
-                copy(state, THING_SESSION, CONTAINER_OF(node, struct session, node));
-        else if (stage == STAGE_VERSIONS)
-                copy_version(state, CONTAINER_OF(node, struct version, node));
-        else if (stage == STAGE_SEGMENTS)
-                copy_segment(state, CONTAINER_OF(node, struct segment, node));
-        else if (stage == STAGE_BUFFERS)
-                return copy_buffers(state, CONTAINER_OF(node, struct buffer, node));
-        else if (stage == STAGE_TOKENS)
-                copy(state, THING_TOKEN, CONTAINER_OF(node, struct token, node));
-        else if (CONTAINER_OF(node, struct receipt, node)->complete)
-                copy(state, THING_RECEIPT, CONTAINER_OF(node, struct receipt, node));
-        return 0;
+                node = tree_from(tree, state->cursor.key);
+        }
+        n = state->run.n;
+        if (n > 0) {
+                copy(state, encode_run(state));
+        } else if (node) {
+                state->cursor.key = node->key + 1;
+                copy_object(state, kind, node);
+        } else {
+                state->cursor = (struct cursor){ .kind = kind + 1 };
+        }
+        return n * RUN_ITEM_EFFORT;
 }
 
 static bool is_outgrown(const struct state *state) {
-        uint64_t n_things, needed = state->fresh.length;
+        uint64_t n_objects, needed = state->fresh.length;
 
         if (state->current.length <= SPARE_BYTES)
                 return false;
-        n_things = count_things(state->model);
-        if (n_things < state->fresh.n_things)
-                needed = (uint64_t)((unsigned __int128)needed * n_things / state->fresh.n_things);
+        n_objects = state->model->n_objects;
+        if (n_objects < state->fresh.n_objects)
+                needed = (uint64_t)((unsigned __int128)needed * n_objects / state->fresh.n_objects);
         return state->current.length >
-               needed + max_u64(needed, n_things * SPARE_BYTES_EACH) + SPARE_BYTES;
+               needed + max_u64(needed, n_objects * SPARE_BYTES_EACH) + SPARE_BYTES;
 }
 
 bool state_has_work(const struct state *state) {
@@ -200,17 +250,18 @@ bool state_has_work(const struct state *state) {
 void state_begin_successor(struct state *state) {
         if (state->successor.fd >= 0)
                 return;
-        state->cursor = (struct place){};
-        state->copied = (struct state_measure){ .n_things = count_things(state->model) };
+        state->cursor = (struct cursor){};
+        state->copied = (struct state_measure){ .n_objects = state->model->n_objects };
         if (state_file_create(&state->successor) < 0)
                 give_up(state);
 }
 
 int state_work(struct state *state) {
-        /* Faster than the model changes, so that it ends under any load. */
-        size_t goal, effort = 0,
-                     step = STEP_EFFORT + 4 * (state->current.length - state->seen_length);
+        size_t goal, step, effort = 0;
 
+        write_marked(state); /* or compaction would copy a new object, and then its mark too */
+        /* Faster than the model changes, so that it ends under any load. */
+        step = STEP_EFFORT + 4 * (state->current.length - state->seen_length);
         state->seen_length = state->current.length;
         if (!state_has_work(state))
                 return -1;
@@ -222,9 +273,9 @@ int state_work(struct state *state) {
 
         goal = state->successor.length + step;
         while (state->successor.fd >= 0 && state->successor.length + effort < goal &&
-               state->cursor.stage < N_STAGES)
+               state->cursor.kind < N_OBJECT_KINDS)
                 effort += copy_next(state);
-        state->offered = state->successor.fd >= 0 && state->cursor.stage == N_STAGES;
+        state->offered = state->successor.fd >= 0 && state->cursor.kind == N_OBJECT_KINDS;
         state->offered_length = state->successor.length;
         return state->offered ? state->successor.fd : -1;
 }

@@ -4,19 +4,27 @@
 /*
  * The saved state: every change to the model is appended to a file that the keeper holds.
  *
+ * One object of each kind can be marked, and a run of new buffers, so marking needs no memory. The
+ * commit writes them in the order of their kinds. They are written sooner, but do not count yet,
+ * when an object goes or a second one of a kind is marked.
+ *
  * When most of the file is outdated, a successor is written beside it, a few entries per turn. A
- * change goes to the successor too if the writing has passed that thing already, so both files are
+ * change goes to the successor too if the writing has passed that object already, so both files are
  * right from the moment the successor is complete until the keeper confirms that it holds it.
  */
 
 #include "daemon/state/entries.h"
 #include "daemon/state/file.h"
 
-/* The bytes that a compaction copied, without what changed meanwhile, and the things at its start.
- */
+/* The bytes that a compaction copied, less the changes meanwhile; the objects at its start. */
 struct state_measure {
         size_t length;
-        uint64_t n_things;
+        uint64_t n_objects;
+};
+
+struct cursor {
+        enum object_kind kind;
+        uint64_t key; /* in that kind's tree */
 };
 
 struct state {
@@ -24,8 +32,15 @@ struct state {
         struct state_file current, successor, outdated;
         int error; /* the current file lacks a change, so nothing more may be committed */
 
-        struct place cursor; /* what lies before it is in the successor */
-        bool offered;        /* the keeper has been sent the successor */
+        const struct tree_node *marked[N_OBJECT_KINDS];
+        unsigned marked_kinds; /* a bit for each */
+        struct run run;
+        /* Yet to be written while it says "gone", since it needs no entry if its buffer goes next.
+         */
+        struct saved_name ended_hold;
+
+        struct cursor cursor; /* what lies before it is in the successor */
+        bool offered;         /* the keeper has been sent the successor */
         size_t offered_length;
         struct state_measure fresh, copied; /* of the current file; of the successor */
         size_t seen_length;                 /* of the current file at the last turn */

@@ -81,7 +81,8 @@ static struct state_file forge(struct stand_in *keeper, struct input *input) {
 
                 if (entry->position > 0)
                         REQUIRE(state_file_append(&file, entry->data, entry->position) == 0);
-                if (wire_record(&reader, saved_name, &name) == 0 && name.type == SAVED_SEGMENT)
+                if (wire_record(&reader, saved_name, &name) == 0 &&
+                    name.type == saved_kind_segment.type)
                         stand_in_assume_segment(keeper, name.id);
                 wire_deinit(entry);
         }

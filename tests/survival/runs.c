@@ -3,6 +3,7 @@
 /* Runs of buffers in the saved state, which is a stored format. */
 
 #include "base/text.h"
+#include "daemon/model/buffer.h"
 #include "daemon/state/entries.h"
 #include "tests/support/asserts.h"
 
@@ -31,7 +32,7 @@ TEST(run_of_buffers_keeps_its_bytes) {
                                   .first_hold.session = &session,
                                   .allocator_pid = 4 };
         text_copy(first->label, 2, "a");
-        entry_write(&wire, THING_RUN, &(struct run){ 2, { first, &second } }, false);
+        run_write(&wire, &(struct run){ 2, { first, &second } });
         ASSERT_EQ(wire.position, sizeof(golden) - 1);
         ck_assert_mem_eq(wire.data, golden, wire.position);
 }
