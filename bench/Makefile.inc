@@ -31,6 +31,7 @@ TESTS += bench/quick.sh
 endif
 
 EXTRA_DIST += \
+	bench/README.md \
 	bench/driver/__init__.py \
 	bench/driver/__main__.py \
 	bench/driver/chart.py \

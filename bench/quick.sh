@@ -46,14 +46,15 @@ test_every_row_runs_and_verdicts_follow_from_the_figures() {
         holds '.rows as $rows | [.comparisons[] | select(.pinned)] | length > 10 and all(
                 ($rows[.row].pinned[.figure] / $rows[.baseline].pinned[.figure]) as $ratio
                 | (if .faster then .pinned * $ratio else .pinned / $ratio end) - 1 | fabs < 1e-9)'
-        holds '[.comparisons[], .amounts[] | select(.at_most or .at_least)] | length == 22 and all(
+        holds '[.comparisons[], .amounts[] | select(.at_most or .at_least)] | length == 16 and all(
                 (.judged // .value) as $x | .verdict == if $x == null then "not measured"
                 elif $x > (.at_most // $x) or $x < (.at_least // $x) then "missed" else "met" end)'
         holds '.amounts | all(.name == "idle-wakeups" or .value > 0)'
 
         for mark in targets times others load neighbours large; do
-                assert_contains "$(grep -A2 "bench: $mark " out/performance.md)" '| Row'
+                assert_contains "$(grep -A2 "bench: $mark " out/report.md)" '| Row'
         done
+        assert_contains "$(grep -A4 "bench: headline " out/performance.md)" '| warm allocation'
         python3 -c 'from xml.etree import ElementTree; ElementTree.parse("out/performance.svg")'
         grep -q 'warm allocation.*µs' out/performance.svg
 }

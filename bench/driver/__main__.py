@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Measures shmd beside a bare socket and its peers. docs/performance.md says how."""
+"""Measures shmd beside a bare socket and its peers. bench/README.md says how."""
 
 from __future__ import annotations
 
@@ -163,6 +163,7 @@ def report(options: argparse.Namespace, run: Document) -> None:
     if options.quick:
         print("\nWith --quick, these figures mean nothing.")
     (options.output / "bench.json").write_text(json.dumps(run, indent=1, allow_nan=False) + "\n")
+    (options.output / "report.md").write_text(page.report(sections), encoding="utf-8")
 
     old_page = (TOP / "docs/performance.md").read_text(encoding="utf-8")
     files = {"performance.md": page.fill(old_page, sections)}
@@ -171,7 +172,7 @@ def report(options: argparse.Namespace, run: Document) -> None:
     for folder in [options.output] + [TOP / "docs"] * options.write_docs:
         for name, text in files.items():
             (folder / name).write_text(text, encoding="utf-8")
-    print(f"\nWrote bench.json, {', '.join(files)} in {options.output}", file=sys.stderr)
+    print(f"\nWrote bench.json, report.md, {', '.join(files)} in {options.output}", file=sys.stderr)
 
 
 def main() -> None:

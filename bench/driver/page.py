@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Puts a run's tables between the page's marks. Tables that the run lacks stay as they are."""
+"""Puts a run's tables between marks: all of them in the report, and a few on the manual's page."""
 
 from __future__ import annotations
 
@@ -7,11 +7,22 @@ import re
 
 from .tools import BenchError
 
+ON_THE_PAGE = ("machine", "headline", "model", "restart")
+
+
+def marked(name: str, text: str) -> str:
+    return f"<!-- bench: {name} -->\n\n{text}\n\n<!-- end -->"
+
+
+def report(sections: dict[str, str]) -> str:
+    return "\n\n".join(marked(name, text) for name, text in sections.items()) + "\n"
+
 
 def fill(page: str, sections: dict[str, str]) -> str:
-    for name, text in sections.items():
-        found = re.search(f"<!-- bench: {name} -->\n(.*?)<!-- end -->", page, re.DOTALL)
+    """Tables that the run lacks stay as they are."""
+    for name in sections.keys() & ON_THE_PAGE:
+        found = re.search(f"<!-- bench: {name} -->\n.*?<!-- end -->", page, re.DOTALL)
         if not found:
             raise BenchError(f'the page has no place for "{name}"')
-        page = f"{page[: found.start(1)]}\n{text}\n\n{page[found.end(1) :]}"
+        page = page[: found.start()] + marked(name, sections[name]) + page[found.end() :]
     return page

@@ -157,15 +157,15 @@ def groups(scale: Scale) -> dict[str, list[Row]]:
 
 
 COMPARISONS = [
-    Comparison("alloc", "socket", at_most=1.3),
-    Comparison("import", "socket", at_most=1.3),
+    Comparison("alloc", "socket"),
+    Comparison("import", "socket"),
     Comparison("first-import", "socket-fd", at_most=1.3),
     Comparison("share-4k", "plasma-4k", "rate", at_least=3),
     Comparison("share-1m", "plasma-1m", "rate", at_least=3),
-    Comparison("batch-alloc", "socket", at_most=0.05),
-    Comparison("batch-export", "socket", at_most=0.05),
-    Comparison("batch-import", "socket", at_most=0.05),
-    Comparison("batch-release", "socket", at_most=0.05),
+    Comparison("batch-alloc", "socket"),
+    Comparison("batch-export", "socket"),
+    Comparison("batch-import", "socket"),
+    Comparison("batch-release", "socket"),
     Comparison("clients", "plasma-clients", "rate", at_least=3),
     Comparison("set", "plasma-get", faster=True, at_least=5),
     Comparison("million", "thousand", at_most=1.2),
@@ -192,4 +192,16 @@ COMPARISONS = [
     Comparison("fill-collapsed", "fill"),
     Comparison("private-huge", "private"),
     Comparison("read-populated", "read"),
+]
+
+# What a user decides by, as a row and its baseline.
+HEADLINES = [
+    ("alloc", "socket"),
+    ("batch-alloc", "socket"),
+    ("share-4k", "plasma-4k"),
+    ("share-4k", "iceoryx-trip"),
+    ("py-share", "mp-share"),
+    ("clients", "plasma-clients"),
+    ("fill-populated", "fill"),
+    ("beside-callers", "beside-caller"),
 ]

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""A run as text. The same Markdown serves the terminal and the page."""
+"""A run as text. The same Markdown serves the terminal, the report and the page."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from .results import MODES, Document
-from .rows import MIB
+from .rows import HEADLINES, MIB
 
 
 def number(value: float | None) -> str:
@@ -122,6 +122,32 @@ def missing(run: Document) -> str:
     )
 
 
+def headline(run: Document) -> str:
+    """Unpinned, as programs run."""
+    lines = []
+    for names in HEADLINES:
+        rows = [run["rows"].get(name, {}) for name in names]
+        if all("unpinned" in row for row in rows):
+            figure = "p99" if rows[0]["group"] == "neighbours" else "median"
+            titles = [rows[0]["title"] + ", p99" * (figure == "p99"), rows[1]["title"]]
+            times = [number(row["unpinned"][figure]) for row in rows]
+            lines.append([titles[0], times[0], titles[1], times[1]])
+    return table(["Work", "µs:", "Beside", "µs:"], lines)
+
+
+def missed(run: Document) -> str:
+    entries = [
+        f"`{entry['row']}` is {number(entry['judged'])} times `{entry['baseline']}` ({goal(entry)})"
+        for entry in run["comparisons"]
+        if entry["verdict"] == "missed"
+    ] + [
+        f"`{amount['name']}` is {number(amount['value'])} {amount['unit']} ({goal(amount)})"
+        for amount in run["amounts"]
+        if amount["verdict"] == "missed"
+    ]
+    return paragraph(f"Targets that are missed: {'; '.join(entries)}.") if entries else ""
+
+
 def flagged(value: float, outcome: str | None) -> str:
     return number(value) + ", **missed**" * (outcome == "missed")
 
@@ -163,9 +189,10 @@ def guards(lines: list[Document]) -> str:
 
 
 def sections(run: Document) -> dict[str, str]:
-    """By the names that they have on the page. Those that the run lacks are left out."""
+    """By the names of their marks. Those that the run lacks are left out."""
     parts = {
         "machine": [machine(run)] if run["rows"] else [],
+        "headline": [headline(run), missed(run)],
         "times": [times(run, ["calls", "sharing", "batches", "python"], ["p99", "cpu"])],
         "load": [times(run, ["load"], ["p99", "cpu", "rate"])],
         "neighbours": [times(run, ["neighbours"], ["p99", "worst"])],
