@@ -50,6 +50,8 @@ static void gather(size_t n_buffers) {
                 errno = pthread_create(&thread, &attributes, churn, connection);
                 require(errno == 0, "pthread_create");
         }
+        /* The connections stay the other user's. LeakSanitizer cannot work with mixed ids. */
+        require(seteuid(0) == 0, "seteuid");
 }
 
 static void gather_for_batches(void) {
