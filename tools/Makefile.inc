@@ -10,4 +10,5 @@ EXTRA_DIST += \
 	tools/shipping.sh \
 	tools/stages.sh \
 	tools/tally.awk \
+	tools/tidy.sh \
 	tools/with-python.sh

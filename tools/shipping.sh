@@ -13,18 +13,16 @@ start_preparing() {
         ((${#wanted[@]} > 0)) || return 0
         # Here, so that two trees never bring the generated files up to date at once.
         build release Makefile config.h
-
-        # With a process group of its own, it can be ended whole.
-        set -m
-        (
-                renice -n 19 "$BASHPID" >/dev/null
-                for stage in "${wanted[@]}"; do
-                        "prepare_$stage"
-                done
-        ) </dev/null &
+        in_background prepare "${wanted[@]}"
         preparer=$!
-        set +m
-        trap '[[ -z $preparer ]] || kill -- "-$preparer" 2>/dev/null' EXIT
+}
+
+prepare() {
+        local stage
+
+        for stage; do
+                "prepare_$stage"
+        done
 }
 
 wait_until_prepared() {
@@ -115,23 +113,19 @@ stage_package() {
         step packages tests/systemd/boot.sh packages build/package
 }
 
-# As the README has it, but for the optimization.
-build_tarball() {
-        rm -rf build/tarball && mkdir build/tarball && make_tarball dist &&
-                tar -xf build/release/shmd-*.tar.xz -C build/tarball --strip-components=1 &&
-                env -C build/tarball ./configure --sysconfdir=/etc CFLAGS=-O0 &&
-                make -s -C build/tarball -j "$jobs" &&
-                make -s -C build/tarball tests/tools/holder
-}
-
 prepare_systemd() {
         fill_container_root
-        record tarball build_tarball
 }
 
 stage_systemd() {
-        wait_until_prepared
-        report tarball && step systemd tests/systemd/boot.sh inside build/tarball
+        build plain check TESTS= && step systemd tests/systemd/boot.sh inside build/plain
+}
+
+# This is also where the tarball is built among its sources, as the README has it.
+cross_compile() {
+        rm -rf build/arm && mkdir build/arm && make_tarball dist &&
+                tar -xf build/release/shmd-*.tar.xz -C build/arm --strip-components=1 &&
+                build/arm/tests/compat/arm-build.sh build/arm
 }
 
 can_cross_compile() {
@@ -139,7 +133,7 @@ can_cross_compile() {
 }
 
 prepare_arm() {
-        ! can_cross_compile || record arm-build tests/compat/arm-build.sh build/arm
+        ! can_cross_compile || record arm-build cross_compile
 }
 
 stage_arm() {

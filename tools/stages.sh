@@ -7,8 +7,8 @@ set -uo pipefail
 top=$(cd "$(dirname "$0")/.." && pwd)
 logs=$top/build/logs
 jobs=${JOBS:-$(nproc)}
-all_stages=(lint plain asan python tsan compat dist package systemd arm)
-n_passed=0 n_failed=0 n_skipped=0 failures=()
+all_stages=(lint plain systemd python asan tsan compat dist package arm)
+n_passed=0 n_failed=0 n_skipped=0 failures=() late_steps=()
 
 # tally NAME LOG STATUS: counts a program's tests from its output. STATUS is as for automake.
 tally() {
@@ -50,6 +50,22 @@ step() {
         report "$1"
 }
 
+# in_background COMMAND...: uses the time that the stages leave idle. With a process group of its
+# own, it can be ended whole.
+in_background() {
+        set -m
+        (renice -n 19 "$BASHPID" >/dev/null && "$@") </dev/null &
+        set +m
+}
+
+end_background() {
+        local pid
+
+        for pid in $(jobs -p); do
+                kill -- "-$pid" "$pid"
+        done 2>/dev/null
+}
+
 # skip NAME REASON
 skip() {
         step "$1" printf 'ok 1 - %s # SKIP %s\n' "$@"
@@ -88,13 +104,6 @@ each_c_file() {
                         -include "build/$1/config.h" -I. -Iclient "${flags[@]}" "${paths[@]}"
 }
 
-# The analyzer's own budget, 225000 states for each function, takes four times as long.
-check_tidy() {
-        each_c_file plain clang-tidy --quiet {} -- -Xclang -analyzer-config \
-                -Xclang "max-nodes=${ANALYZER_NODES:-25000}" 2>&1 |
-                sed '/^[0-9]* warnings\? generated\.$/d'
-}
-
 check_shell() {
         sources \( -name '*.sh' -o -name run -o -path '*/completion/*' -o -path 'debian/*.p*' \) |
                 xargs -0 shellcheck --external-sources
@@ -113,8 +122,10 @@ stage_lint() {
         step clang-format check_format
         step shellcheck check_shell
         step mandoc check_manual
-        build plain config.h && step clang-tidy check_tidy
         step peers bench/lint.sh
+        build plain config.h || return
+        in_background record clang-tidy each_c_file plain tools/tidy.sh {}
+        late_steps+=(clang-tidy)
 }
 
 # make_check TREE [WRAPPER...]
@@ -122,7 +133,7 @@ make_check() {
         local tree=$top/build/$1 before=$n_failed counted=$((n_passed + n_failed)) result status
 
         build "$1" check TESTS= || return
-        if [[ -f /etc/debian_version ]] && ! command -v promtool >/dev/null; then
+        if [[ $1 != quick && -f /etc/debian_version ]] && ! command -v promtool >/dev/null; then
                 PATH+=:$(tools/cache.sh promtool 2>"$logs/promtool.log") ||
                         tally promtool "$logs/promtool.log" 1
         fi
@@ -156,6 +167,11 @@ make_check_sanitized() {
         fi
 }
 
+stage_quick() {
+        step clang-format check_format
+        make_check quick
+}
+
 stage_plain() {
         SHMD_TEST_KILLS=${SHMD_TEST_KILLS:-100} make_check plain
 }
@@ -172,7 +188,7 @@ stage_tsan() {
 stage_python() {
         build plain check TESTS= || return
         record python tests/tools/python-stage.sh build/plain &
-        python_stage=$!
+        late_steps+=(python)
 }
 
 # shellcheck source=tools/shipping.sh
@@ -180,23 +196,26 @@ stage_python() {
 
 (($# > 0)) || set -- "${all_stages[@]}"
 for stage; do
-        if [[ " ${all_stages[*]} " != *" $stage "* ]]; then
-                echo "run: there is no stage \"$stage\": choose from ${all_stages[*]}" >&2
+        if [[ " quick ${all_stages[*]} " != *" $stage "* ]]; then
+                echo "run: there is no stage \"$stage\": choose from quick ${all_stages[*]}" >&2
                 exit 2
         fi
 done
 
 cd "$top" && mkdir -p "$logs" && rm -f "$logs"/*.status || exit
+trap end_background EXIT
 start_preparing "$@"
-for stage; do
+# In this order, since "systemd" relinks the libraries that "python" goes on using.
+for stage in quick "${all_stages[@]}"; do
+        [[ " $* " == *" $stage "* ]] || continue
         echo "== $stage (at $SECONDS s)"
         "stage_$stage"
 done
-if [[ -n ${python_stage-} ]]; then
-        echo "== python's results (at $SECONDS s)"
-        wait "$python_stage"
-        report python
-fi
+((${#late_steps[@]} == 0)) || echo "== waiting for ${late_steps[*]} (at $SECONDS s)"
+wait
+for name in "${late_steps[@]}"; do
+        report "$name"
+done
 
 echo "== done (at $SECONDS s)${failures[*]:+; failed: ${failures[*]}}"
 summary="$n_passed passed, $n_failed failed"

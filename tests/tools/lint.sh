@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: MIT
-# The lint stage's checks of the sources' structure pass what is sound and refuse the rest.
+# The lint stage's own scripts pass what is sound and refuse the rest.
 
 tools=$(cd "$(dirname "$0")/../../tools" && pwd)
 # shellcheck source=tests/tools/tap.sh
@@ -61,6 +61,23 @@ test_file_without_an_opening() {
         printf '%s\n' '/* SPDX-License-Identifier: MIT */' '' '#include <errno.h>' >base/low.c
         run 1 "$tools/openings.sh"
         assert_contains "$out" base/low.c
+}
+
+test_tidy_remembers_only_what_passed_unchanged() {
+        command -v clang-tidy >/dev/null || skip "this needs clang-tidy"
+        export XDG_CACHE_HOME=$PWD/cache
+        echo "{ Checks: '-*,clang-analyzer-*', WarningsAsErrors: '*' }" >.clang-tidy
+        write base/low.c '#include "low.h"' 'int low(void) { int n = DIVISOR; return 1 / n; }'
+        write base/low.h '#define DIVISOR 1'
+        run 0 "$tools/tidy.sh" base/low.c
+        write base/low.h '#define DIVISOR 0'
+        run 1 "$tools/tidy.sh" base/low.c
+        run 1 "$tools/tidy.sh" base/low.c
+        assert_contains "$out" "Division by zero"
+        sed -i s/clang-analyzer/cert/ .clang-tidy
+        run 0 "$tools/tidy.sh" base/low.c
+        sed -i s/cert/clang-analyzer/ .clang-tidy
+        run 1 "$tools/tidy.sh" base/low.c
 }
 
 run_tests
