@@ -13,18 +13,20 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/config/parse.c \
 	daemon/config/syntax.c daemon/config/syntax.h \
 	daemon/config/values.c daemon/config/values.h \
-	daemon/front/attach.c \
+	daemon/front/attach.c daemon/front/attach.h \
 	daemon/front/buffers.c \
 	daemon/front/client.c daemon/front/client.h \
 	daemon/front/connection.c daemon/front/connection.h \
 	daemon/front/descriptors.c daemon/front/descriptors.h \
+	daemon/front/devices.c daemon/front/devices.h \
+	daemon/front/dispatch.c daemon/front/dispatch.h \
 	daemon/front/forks.c \
 	daemon/front/front.c daemon/front/front.h \
 	daemon/front/grants.c daemon/front/grants.h \
+	daemon/front/handlers.h \
 	daemon/front/heaps.c \
-	daemon/front/hooks.c \
+	daemon/front/hooks.c daemon/front/hooks.h \
 	daemon/front/identity.c daemon/front/identity.h \
-	daemon/front/keeper-events.c \
 	daemon/front/keeper-link.c daemon/front/keeper-link.h \
 	daemon/front/listings.c \
 	daemon/front/lock-file.c daemon/front/lock-file.h \
@@ -32,14 +34,17 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/front/reload.c daemon/front/reload.h \
 	daemon/front/request.c daemon/front/request.h \
 	daemon/front/server.c daemon/front/server.h \
+	daemon/front/service.c daemon/front/service.h \
 	daemon/front/sets.c \
 	daemon/front/tokens.c \
 	daemon/keeper/canary.c daemon/keeper/canary.h \
-	daemon/keeper/devices.c \
-	daemon/keeper/keeper.c daemon/keeper/keeper.h \
-	daemon/keeper/link.c \
+	daemon/keeper/devices.c daemon/keeper/devices.h \
+	daemon/keeper/keeper.h \
+	daemon/keeper/link.c daemon/keeper/link.h \
+	daemon/keeper/main.c daemon/keeper/main.h \
 	daemon/keeper/protocol.c daemon/keeper/protocol.h \
-	daemon/keeper/segments.c \
+	daemon/keeper/requests.c daemon/keeper/requests.h \
+	daemon/keeper/segments.c daemon/keeper/segments.h \
 	daemon/keeper/task.c daemon/keeper/task.h \
 	daemon/model/allocation.c daemon/model/allocation.h \
 	daemon/model/bookkeeping.c \

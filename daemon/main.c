@@ -1,11 +1,14 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Reads shmd's arguments and configuration, and starts the front end or the keeper. */
+
 #include <getopt.h>
 #include <sysexits.h>
 
 #include "daemon/common/log.h"
 #include "daemon/common/process.h"
 #include "daemon/front/front.h"
-#include "daemon/keeper/keeper.h"
+#include "daemon/keeper/main.h"
 
 #define EXIT_USAGE 2
 #define CARRY_ON (-1)

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Opens or inherits a listening socket, and accepts connections on it. */
+
 #include <fcntl.h>
 #include <inttypes.h>
 #include <libgen.h>
@@ -15,20 +18,9 @@
 
 #define PAUSE_USEC (50 * USEC_PER_MSEC)
 #define WARNING_INTERVAL_USEC (60 * USEC_PER_SEC)
-/* The kernel queues all users' connections as one, so the queue is kept short. */
+/* All users' connections wait in one backlog, so it is emptied quickly. */
 #define ACCEPTS_PER_EVENT 8
 #define LOCK_ATTEMPTS 100
-
-struct listener {
-        int fd;
-        char address[sizeof(((struct sockaddr_un *)NULL)->sun_path) + 1];
-        struct stat file; /* the one that was bound; st_ino is 0 if there is none to remove */
-
-        sd_event_source *source, *pause;
-        void (*accepted)(int fd, void *userdata);
-        void *userdata;
-        uint64_t next_warning;
-};
 
 /* Makes the socket's directory and locks it, so that two daemons that start at once do not both
  * take the other's file for a dead one. Anyone may hold the lock, so it is not waited for long. */
@@ -80,7 +72,6 @@ static int bind_socket(struct listener *listener, const struct socket_address *a
         int r;
 
         if (name[0] != '@') {
-                umask(022);
                 lock = lock_directory(name, mode);
                 (void)lock; /* held until this returns */
                 r = remove_dead_socket(name, address, error);
@@ -90,7 +81,6 @@ static int bind_socket(struct listener *listener, const struct socket_address *a
 
         umask(~mode & 0777);
         r = bind(listener->fd, (const struct sockaddr *)&address->un, address->length);
-        umask(022);
         if (r == 0 && name[0] != '@')
                 lstat(name, &listener->file);
         if (r < 0 || listen(listener->fd, SOMAXCONN) < 0)
@@ -98,8 +88,7 @@ static int bind_socket(struct listener *listener, const struct socket_address *a
         return 0;
 }
 
-int listener_open(const char *text, mode_t mode, struct listener **ret, struct error *error) {
-        CLEANUP(listener_freep) struct listener *listener = NULL;
+int listener_open(struct listener *listener, const char *text, mode_t mode, struct error *error) {
         struct socket_address address;
         mode_t old_mask;
         int r;
@@ -107,28 +96,21 @@ int listener_open(const char *text, mode_t mode, struct listener **ret, struct e
         r = socket_address_parse(text, &address, error);
         if (r < 0)
                 return r;
-        listener = calloc(1, sizeof(*listener));
-        if (!listener)
-                return fail_oom(error);
         text_copy(listener->address, sizeof(listener->address), text);
         listener->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
         if (listener->fd < 0)
                 return fail_errno(error, "cannot make a socket: %m");
 
-        old_mask = umask(0);
+        old_mask = umask(022);
         r = bind_socket(listener, &address, mode, error);
         umask(old_mask);
-        if (r < 0)
-                return r;
-        *ret = TAKE(listener);
-        return 0;
+        return r;
 }
 
-int listener_inherit(struct listener **ret, struct error *error) {
+int listener_inherit(struct listener *listener, struct error *error) {
         struct sockaddr_un address = {};
         socklen_t length = sizeof(address);
         int fd = SD_LISTEN_FDS_START, n = sd_listen_fds(true);
-        struct listener *listener;
 
         if (n == 0)
                 return 0;
@@ -139,37 +121,21 @@ int listener_inherit(struct listener **ret, struct error *error) {
             getsockname(fd, (struct sockaddr *)&address, &length) < 0)
                 return fail_errno(error, "cannot use the passed socket: %m");
 
-        listener = calloc(1, sizeof(*listener));
-        if (!listener)
-                return fail_oom(error);
         listener->fd = fd;
         memcpy(listener->address, address.sun_path, sizeof(address.sun_path));
         if (listener->address[0] == '\0')
                 listener->address[0] = '@';
-        *ret = listener;
         return 1;
 }
 
-struct listener *listener_free(struct listener *listener) {
+void listener_close(struct listener *listener) {
         struct stat status;
 
-        if (!listener)
-                return NULL;
         listener_stop(listener);
         if (listener->file.st_ino != 0 && lstat(listener->address, &status) == 0 &&
             status.st_dev == listener->file.st_dev && status.st_ino == listener->file.st_ino)
                 unlink(listener->address);
         closep(&listener->fd);
-        free(listener);
-        return NULL;
-}
-
-void listener_refuse_fds(struct listener *listener) {
-        socket_refuse_fds(listener->fd);
-}
-
-const char *listener_address(const struct listener *listener) {
-        return listener->address;
 }
 
 static void start_pause(struct listener *listener) {

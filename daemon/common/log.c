@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Formats log entries, and writes them to the journal or to stderr without waiting. */
+
 #include <inttypes.h>
 #include <limits.h>
 #include <poll.h>

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Logging to the journal under systemd, and to stderr otherwise. It never blocks: what cannot be
  * written at once is counted, and the count is reported later. For the main thread only. */
+
+#pragma once
 
 #include <syslog.h>
 

@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: MIT */
-#include <dirent.h>
+
+/* Sets up the process's limits, signals and event loop. */
+
 #include <inttypes.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/resource.h>
 
-#include "base/clock.h"
 #include "base/socket.h"
-#include "base/text.h"
 #include "daemon/common/process.h"
 
 void process_prepare(void) {
@@ -57,19 +57,6 @@ void process_notify(const char *message) {
         if (fd >= 0)
                 sendto(fd, message, strlen(message), MSG_NOSIGNAL, (struct sockaddr *)&address.un,
                        address.length);
-}
-
-void process_close_fds(int keep) {
-        DIR *directory = opendir("/proc/self/fd");
-        uint64_t fd;
-
-        if (!directory)
-                return;
-        for (struct dirent *entry; (entry = readdir(directory));)
-                if (parse_u64(entry->d_name, &fd) >= 0 && fd > STDERR_FILENO && (int)fd != keep &&
-                    (int)fd != dirfd(directory))
-                        close((int)fd);
-        closedir(directory);
 }
 
 static int add_exit_signal(sd_event *event, int number) {

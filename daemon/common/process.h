@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* What both roles need as processes: limits, signals and an event loop. */
+
+#pragma once
 
 #include <systemd/sd-event.h>
 
@@ -15,8 +16,6 @@ int process_fail(struct error *error, int code, const char *doing);
 int process_fail_fd_limit(struct error *error);
 /* Like sd_notify(), but drops @message rather than wait for the service manager. */
 void process_notify(const char *message);
-/* Closes every descriptor above stderr but @keep. */
-void process_close_fds(int keep);
 
 /* An event loop that exits with 0 on SIGTERM, and on SIGINT if @interruptible. */
 int process_event_new(bool interruptible, sd_event **ret, struct error *error);

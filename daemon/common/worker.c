@@ -1,19 +1,22 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Queues jobs by user, runs them on threads, and hands them back to the event loop. */
+
 #include <poll.h>
 #include <sys/eventfd.h>
 
 #include "base/clock.h"
 #include "daemon/common/worker.h"
 
-static void finish_jobs(struct workshop *workshop) {
+static void finish_jobs(struct completions *completions) {
         struct list done;
         eventfd_t count;
 
-        eventfd_read(workshop->wake_fd, &count);
+        eventfd_read(completions->wake_fd, &count);
         list_init(&done);
-        pthread_mutex_lock(&workshop->lock);
-        list_splice(&done, &workshop->done);
-        pthread_mutex_unlock(&workshop->lock);
+        pthread_mutex_lock(&completions->lock);
+        list_splice(&done, &completions->done);
+        pthread_mutex_unlock(&completions->lock);
 
         LIST_FOREACH (struct job, job, &done, link) {
                 list_remove(&job->link);
@@ -26,30 +29,30 @@ static int on_done(sd_event_source *source, int fd, uint32_t events, void *userd
         return 0;
 }
 
-int workshop_init(struct workshop *workshop, sd_event *event) {
-        pthread_mutex_init(&workshop->lock, NULL);
-        list_init(&workshop->done);
-        workshop->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-        if (workshop->wake_fd < 0)
+int completions_init(struct completions *completions, sd_event *event) {
+        pthread_mutex_init(&completions->lock, NULL);
+        list_init(&completions->done);
+        completions->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+        if (completions->wake_fd < 0)
                 return negative_errno();
-        return sd_event_add_io(event, &workshop->source, workshop->wake_fd, EPOLLIN, on_done,
-                               workshop);
+        return sd_event_add_io(event, NULL, completions->wake_fd, EPOLLIN, on_done, completions);
 }
 
-void workshop_wait(struct workshop *workshop, uint64_t deadline) {
+void completions_wait(struct completions *completions, uint64_t deadline) {
         struct timespec timeout = usec_to_timespec(usec_until(deadline, now_usec()));
 
-        ppoll(&(struct pollfd){ .fd = workshop->wake_fd, .events = POLLIN }, 1, &timeout, NULL);
-        finish_jobs(workshop);
+        ppoll(&(struct pollfd){ .fd = completions->wake_fd, .events = POLLIN }, 1, &timeout, NULL);
+        finish_jobs(completions);
 }
 
-static void retire(struct worker *worker, struct job *job) {
-        struct job *next = LIST_FIRST(&job->behind, struct job, link);
+/* The user's next job goes to the back of the queue. */
+static void mark_done(struct worker *worker, struct job *job) {
+        struct job *next = LIST_FIRST(&job->later, struct job, link);
 
-        list_append(&worker->workshop->done, &job->link);
+        list_append(&worker->completions->done, &job->link);
         if (next) {
                 list_append(&worker->queue, &next->link);
-                list_splice(&next->behind, &job->behind);
+                list_splice(&next->later, &job->later);
         } else {
                 worker->n_users--;
         }
@@ -64,29 +67,29 @@ static struct job *find_user(struct list *jobs, uint32_t uid) {
 
 static void *work(void *userdata) {
         struct worker *worker = userdata;
-        struct workshop *workshop = worker->workshop;
+        struct completions *completions = worker->completions;
 
         for (;;) {
                 struct job *job;
 
-                pthread_mutex_lock(&workshop->lock);
+                pthread_mutex_lock(&completions->lock);
                 while (!(job = LIST_FIRST(&worker->queue, struct job, link)))
-                        pthread_cond_wait(&worker->wake, &workshop->lock);
+                        pthread_cond_wait(&worker->wake, &completions->lock);
                 list_append(&worker->running, &job->link);
-                pthread_mutex_unlock(&workshop->lock);
+                pthread_mutex_unlock(&completions->lock);
 
                 job->run(job);
 
-                pthread_mutex_lock(&workshop->lock);
-                retire(worker, job);
-                pthread_mutex_unlock(&workshop->lock);
-                eventfd_write(workshop->wake_fd, 1);
+                pthread_mutex_lock(&completions->lock);
+                mark_done(worker, job);
+                pthread_mutex_unlock(&completions->lock);
+                eventfd_write(completions->wake_fd, 1);
         }
         return NULL;
 }
 
-void worker_init(struct worker *worker, struct workshop *workshop) {
-        *worker = (struct worker){ .workshop = workshop, .max_threads = 1 };
+void worker_init(struct worker *worker, struct completions *completions) {
+        *worker = (struct worker){ .completions = completions, .max_threads = 1 };
         pthread_cond_init(&worker->wake, NULL);
         list_init(&worker->queue);
         list_init(&worker->running);
@@ -103,8 +106,10 @@ static int add_thread(struct worker *worker) {
         return 0;
 }
 
-int worker_start(struct worker *worker) {
-        return worker->n_threads > 0 ? 0 : add_thread(worker);
+int worker_start(struct worker *worker, const char *who, struct error *error) {
+        int r = worker->n_threads > 0 ? 0 : add_thread(worker);
+
+        return r < 0 ? fail(error, r, "%s cannot start a thread: %m", who) : 0;
 }
 
 void worker_submit(struct worker *worker, struct job *job) {
@@ -112,12 +117,12 @@ void worker_submit(struct worker *worker, struct job *job) {
         size_t n_users;
 
         list_init(&job->link);
-        list_init(&job->behind);
-        pthread_mutex_lock(&worker->workshop->lock);
+        list_init(&job->later);
+        pthread_mutex_lock(&worker->completions->lock);
         first = find_user(&worker->running, job->uid) ?: find_user(&worker->queue, job->uid);
-        list_append(first ? &first->behind : &worker->queue, &job->link);
+        list_append(first ? &first->later : &worker->queue, &job->link);
         n_users = worker->n_users += !first;
-        pthread_mutex_unlock(&worker->workshop->lock);
+        pthread_mutex_unlock(&worker->completions->lock);
         pthread_cond_signal(&worker->wake);
 
         /* If this fails, the job waits for one of the others. */

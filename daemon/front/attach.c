@@ -7,8 +7,10 @@
 #include <poll.h>
 
 #include "daemon/common/process.h"
+#include "daemon/front/attach.h"
 #include "daemon/front/client.h"
-#include "daemon/front/keeper-link.h"
+#include "daemon/front/devices.h"
+#include "daemon/front/hooks.h"
 #include "daemon/front/lock-file.h"
 #include "daemon/model/lifecycle.h"
 
@@ -107,7 +109,7 @@ static int take_item(struct server *server, struct inventory *inventory, struct 
                         return -ENOMEM;
                 held->busy = segment.busy;
         }
-        return packet->payload.error ?: keeper_handle_event(server, packet);
+        return packet->payload.error ?: devices_handle_event(server, packet);
 }
 
 static int take_inventory(struct server *server, struct inventory *inventory, struct error *error) {
@@ -194,7 +196,7 @@ static int adopt_segments(struct server *server, struct inventory *inventory) {
 
                 model->next_id = max_u64(model->next_id, held->node.key + 1);
                 if (!segment && r >= 0)
-                        r = keeper_destroy_stray(server, held->node.key);
+                        r = keeper_destroy_orphan(server, held->node.key);
                 if (segment && held->busy)
                         segment_retire(model, segment);
                 if (segment)
@@ -241,6 +243,6 @@ int server_attach(struct server *server, const struct config *config, struct err
         r = model_configure(&server->model, config, true, error);
         if (r < 0)
                 return r;
-        r = keeper_link_watch(server);
+        r = keeper_link_watch(server, devices_handle_event);
         return r < 0 ? fail(error, r, "cannot watch the keeper: %m") : 0;
 }

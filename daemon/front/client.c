@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Opens and resumes sessions, and takes their notices and requests in the order they were sent. */
+
 #include <inttypes.h>
 #include <poll.h>
 #include <sys/socket.h>
@@ -7,10 +10,11 @@
 #include "base/socket.h"
 #include "base/text.h"
 #include "daemon/common/process.h"
+#include "daemon/front/client.h"
 #include "daemon/front/descriptors.h"
-#include "daemon/front/keeper-link.h"
+#include "daemon/front/dispatch.h"
+#include "daemon/front/handlers.h"
 #include "daemon/front/lock-file.h"
-#include "daemon/front/request.h"
 #include "daemon/model/lifecycle.h"
 
 struct client *client_free(struct client *client) {
@@ -24,11 +28,6 @@ struct client *client_free(struct client *client) {
         closep(&client->far_end);
         free(client);
         return NULL;
-}
-
-void client_disconnect(struct client *client) {
-        client->connection = NULL;
-        closep(&client->far_end);
 }
 
 static void log_leftovers(struct server *server, struct session *session) {
@@ -72,11 +71,8 @@ static int apply_notice(struct client *client, uint16_t type, struct wire *paylo
                 opening_close(model, client->session, version.buffer, version.writable);
 
         if (type == PACKET_CANCEL && wire_record(payload, msg_cancel, &cancel) >= 0 &&
-            proto_tag_is_valid(cancel.tag)) {
-                if (client->connection)
-                        request_cancel(client->connection, cancel.tag, cancel.sequence);
-                return receipt_cancel(model, client->session, &cancel);
-        }
+            proto_tag_is_valid(cancel.tag))
+                return dispatch_cancel(client, &cancel);
         while (type == PACKET_RELEASE && wire_has_more(payload) &&
                wire_record(payload, msg_release, &release) >= 0) {
                 attachment_drop(model, client->session, release.segment, release.n_grants);
@@ -126,11 +122,6 @@ static ssize_t handle_notices(struct client *client, uint64_t last) {
         return n;
 }
 
-bool client_catch_up(struct client *client, uint64_t n) {
-        handle_notices(client, n);
-        return client->session->n_notices >= n;
-}
-
 static void on_lifeline(struct watch *watch, uint32_t events) {
         struct client *client = CONTAINER_OF(watch, struct client, lifeline_watch);
         /* There is usually just one, and the loop comes back if there are more. */
@@ -142,7 +133,7 @@ static void on_lifeline(struct watch *watch, uint32_t events) {
                 client_end(client);
         } else if (client->connection && client->connection->awaits_notices) {
                 client->connection->awaits_notices = false;
-                connection_touch(client->connection);
+                connection_schedule_flush(client->connection);
         }
 }
 
@@ -358,9 +349,50 @@ static int greet(struct connection *connection, struct received *packet, struct 
         return 0;
 }
 
-void client_greet(struct connection *connection, struct received *packet) {
+/* Whether the notices that were sent before @packet have been handled; if not, the connection is
+ * held until more arrive. */
+static bool catch_up(struct connection *connection, const struct received *packet) {
+        uint64_t n_notices = dispatch_notices_before(packet);
+
+        handle_notices(connection->client, n_notices);
+        connection->awaits_notices = connection->client->session->n_notices < n_notices;
+        return !connection->awaits_notices;
+}
+
+static void serve(struct connection *connection) {
+        struct model *model = &connection->server->model;
+        struct received packet;
         struct error error;
 
-        if (greet(connection, packet, &error) < 0)
-                connection_refuse(connection, &error);
+        dispatch_woken(connection);
+        while (!turn_is_spent(&model->turns) && connection_peek(connection, &packet)) {
+                if (connection->state == CONNECTION_SERVING && !catch_up(connection, &packet))
+                        break;
+                stream_next(&connection->stream, &packet);
+                turns_add_effort(&model->turns, EFFORT_STEP + packet.header.length);
+                if (connection->state != CONNECTION_GREETING)
+                        dispatch_packet(connection, &packet);
+                else if (greet(connection, &packet, &error) < 0)
+                        connection_refuse(connection, &error);
+                if (model->token_budget == 0)
+                        break;
+        }
+        stream_shrink(&connection->stream);
+}
+
+static void on_abandoned(struct connection *connection) {
+        struct client *client = connection->client;
+
+        dispatch_abort(connection);
+        connection->client = NULL;
+        if (client) {
+                client->connection = NULL;
+                closep(&client->far_end);
+        }
+}
+
+void client_accept(int fd, void *userdata) {
+        static const struct connection_hooks hooks = { .serve = serve, .abandoned = on_abandoned };
+
+        connection_accept(userdata, fd, &hooks);
 }

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Reads and writes a client's socket, within its user's limits on bytes and descriptors. */
+
 #include <inttypes.h>
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
@@ -6,14 +9,14 @@
 
 #include "base/socket.h"
 #include "daemon/common/process.h"
+#include "daemon/front/connection.h"
 #include "daemon/front/descriptors.h"
 #include "daemon/front/identity.h"
-#include "daemon/front/request.h"
 
 #define OUTPUT_MAX (64 * KIB) /* beyond this, no further request is read */
 #define FDS_UNASKED 16        /* taken to be unread before the kernel is asked */
 
-void connection_touch(struct connection *connection) {
+void connection_schedule_flush(struct connection *connection) {
         if (list_is_empty(&connection->dirty_link))
                 list_append(&connection->server->dirty, &connection->dirty_link);
 }
@@ -21,7 +24,7 @@ void connection_touch(struct connection *connection) {
 static void start_closing(struct connection *connection) {
         if (connection->state < CONNECTION_CLOSING)
                 connection->state = CONNECTION_CLOSING;
-        connection_touch(connection);
+        connection_schedule_flush(connection);
 }
 
 static void charge_output(struct connection *connection) {
@@ -62,40 +65,21 @@ void connection_send(struct connection *connection, struct packet *packet) {
         turns_add_effort(&connection->server->model.turns, packet->wire.position);
         stream_queue(&connection->stream, packet);
         charge_output(connection);
-        connection_touch(connection);
+        connection_schedule_flush(connection);
+}
+
+void connection_send_failure(struct connection *connection, uint16_t type, uint16_t tag,
+                             const struct error *error) {
+        struct packet *packet = packet_new(type, tag);
+
+        if (packet)
+                wire_put(&packet->wire, msg_result, error->code, error->text);
+        connection_send(connection, packet);
 }
 
 void connection_abandon(struct connection *connection) {
-        requests_abort(connection);
-        list_remove(&connection->ping_link);
-        if (connection->client)
-                client_disconnect(TAKE(connection->client));
+        connection->hooks->abandoned(connection);
         start_closing(connection);
-}
-
-static void on_probed(struct server *server, struct keeper_reply *reply) {
-        server->keeper.is_probed = false;
-        LIST_FOREACH (struct connection, connection, &server->keeper.pinged, ping_link) {
-                list_remove(&connection->ping_link);
-                connection_send(connection, packet_new(PACKET_PING, connection->ping_tag));
-        }
-}
-
-/* A client goes on waiting for its requests for as long as its pings are answered. They may depend
- * on the keeper, so that has to answer too. */
-void connection_ping(struct connection *connection, uint16_t tag) {
-        struct server *server = connection->server;
-        bool waits = connection->requests.root && list_is_empty(&connection->ping_link);
-
-        if (waits && !server->keeper.is_probed)
-                server->keeper.is_probed =
-                        keeper_call(server, keeper_probe_packet(server), on_probed, 0, NULL) >= 0;
-        if (waits && server->keeper.is_probed) {
-                connection->ping_tag = tag;
-                list_append(&server->keeper.pinged, &connection->ping_link);
-        } else {
-                connection_send(connection, packet_new(PACKET_PING, tag));
-        }
 }
 
 static void log_dropped(struct server *server, struct user *user, const struct identity *identity,
@@ -140,43 +124,25 @@ static void reject_length(struct connection *connection, const struct packet_hea
                 return;
         }
         log_dropped(connection->server, connection->user, &connection->identity, &error);
-        request_reject(connection, header, &error);
+        connection_send_failure(connection, header->type, header->tag, &error);
         connection_abandon(connection);
 }
 
-static void work(struct connection *connection) {
-        struct turns *turns = &connection->server->model.turns;
-        struct stream *stream = &connection->stream;
+bool connection_peek(struct connection *connection, struct received *ret) {
+        int r = stream_has_input(&connection->stream) && takes_requests(connection)
+                        ? stream_peek(&connection->stream, ret)
+                        : 0;
 
-        requests_run_woken(connection);
-        while (stream_has_input(stream) && !turn_is_spent(turns) && takes_requests(connection)) {
-                struct received packet;
-                int r = stream_peek(stream, &packet);
-
-                if (r < 0)
-                        reject_length(connection, &packet.header);
-                if (r <= 0)
-                        break;
-                if (connection->state == CONNECTION_SERVING && !request_is_due(connection, &packet))
-                        break;
-
-                stream_next(stream, &packet);
-                turns_add_effort(turns, EFFORT_STEP + packet.header.length);
-                if (connection->state == CONNECTION_GREETING)
-                        client_greet(connection, &packet);
-                else
-                        request_start(connection, &packet);
-                if (connection->server->model.token_budget == 0)
-                        break;
-        }
-        stream_shrink(stream);
+        if (r < 0)
+                reject_length(connection, &ret->header);
+        return r > 0;
 }
 
 static void on_event(struct watch *watch, uint32_t events) {
         struct connection *connection = CONTAINER_OF(watch, struct connection, watch);
         int r = 0;
 
-        connection_touch(connection);
+        connection_schedule_flush(connection);
         if (watch->events & EPOLLIN && events & (EPOLLIN | EPOLLHUP | EPOLLERR))
                 r = stream_fill(&connection->stream);
         else if (events & (EPOLLHUP | EPOLLERR))
@@ -185,7 +151,7 @@ static void on_event(struct watch *watch, uint32_t events) {
         if (r < 0)
                 start_closing(connection);
         else
-                work(connection);
+                connection->hooks->serve(connection);
 }
 
 /* Until a client has read them, descriptors count against this process's limit. */
@@ -272,7 +238,7 @@ static void limit_buffers(struct connection *connection) {
         connection_abandon(connection);
 }
 
-void connection_settle(struct connection *connection) {
+void connection_flush(struct connection *connection) {
         struct stream *stream = &connection->stream;
         struct received next;
         uint32_t events = 0;
@@ -342,9 +308,8 @@ static int admit(struct server *server, struct connection *connection, int fd,
         return r < 0 ? fail(error, r, "shmd cannot watch another connection: %m") : 0;
 }
 
-void connection_accept(int fd, void *userdata) {
+void connection_accept(struct server *server, int fd, const struct connection_hooks *hooks) {
         struct connection *connection = calloc(1, sizeof(*connection));
-        struct server *server = userdata;
         struct error error;
 
         if (!connection) {
@@ -364,6 +329,7 @@ void connection_accept(int fd, void *userdata) {
                 return;
         }
 
+        connection->hooks = hooks;
         connection->server = server;
         connection->watch.queue = &connection->user->turns;
         connection->user->used[LIMIT_CONNECTIONS]++;

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Divides the descriptor limit, and refuses clients for whom it has no room. */
+
 #include <inttypes.h>
 
 #include "daemon/common/process.h"

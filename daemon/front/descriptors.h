@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
  * How the descriptor limit is divided. Users together cannot take all of it, so that some is left
  * for administrators, for clients that come back after a restart, and for talking to the keeper.
  */
+
+#pragma once
 
 #include "daemon/front/server.h"
 

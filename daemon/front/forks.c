@@ -5,8 +5,8 @@
 #include <sys/socket.h>
 
 #include "daemon/common/process.h"
+#include "daemon/front/handlers.h"
 #include "daemon/front/lock-file.h"
-#include "daemon/front/request.h"
 #include "daemon/model/children.h"
 
 /* It is repeated if it fails, and then only makes the child hold some things twice. */
@@ -64,45 +64,52 @@ void forks_apply_pid(struct client *client, struct wire *payload) {
         model_mark(&client->server->model, OBJECT_SESSION, &child->node);
 }
 
-int handle_child(struct request *request, struct error *error) {
-        struct model *model = &request->server->model;
-        const struct session *before;
-        struct msg_child message;
-        struct session *child;
-        bool is_behind;
+DEFINE_DECODER(msg_child);
 
-        if (wire_record(&request->in, msg_child, &message) < 0)
-                return request_fail_malformed(error);
-        before = TREE_FIND(&model->sessions, message.session, struct session);
-        is_behind = before && !before->ended && before->n_notices < message.n_notices;
-        child = child_find(model, message.key);
-        if (child && !is_behind) {
+/* Whether the child's earlier connection still has notices that must be handled first. */
+static bool is_behind(const struct request *request) {
+        const struct msg_child *message = request->arguments;
+        const struct session *before =
+                TREE_FIND(&request->model->sessions, message->session, struct session);
+
+        return before && !before->ended && before->n_notices < message->n_notices;
+}
+
+static int apply_child(struct request *request, struct error *error) {
+        const struct msg_child *message = request->arguments;
+        struct model *model = request->model;
+        struct session *child = child_find(model, message->key);
+
+        if (child && !is_behind(request)) {
                 child->child.connection = request->session->node.key;
                 child->identity.pid = request->session->identity.pid;
                 model_mark(model, OBJECT_SESSION, &child->node);
         }
-        wire_put(request_out(request), msg_number, !is_behind);
+        return 0;
+}
+
+static int reply_child(struct request *request, struct error *error) {
+        wire_put(request_out(request), msg_number, !is_behind(request));
         return 0;
 }
 
 static void on_lock_file_stored(struct server *server, struct keeper_reply *reply) {
-        struct request *request = reply->pointer;
-        struct packet_fds *fds = &request->reply->fds;
+        struct request *request = request_take_answer(reply);
         struct error error;
         int fd;
 
-        if (!request_resume(request))
+        if (!request)
                 return;
         fd = lock_file_open(server, request->user);
         if (fd < 0)
                 process_fail(&error, fd, "cannot open the lock file");
         else
-                fds->fds[fds->n_fds++] = fd;
-        request_finish(request, fd < 0 ? &error : NULL);
+                request->reply->fds.fds[request->reply->fds.n_fds++] = fd;
+        request_continue(request, fd < 0 ? &error : NULL);
 }
 
 /* The reply waits for a word from the keeper, which holds the file by then even if it is new. */
-int handle_lock_file(struct request *request, struct error *error) {
+static int reply_lock_file(struct request *request, struct error *error) {
         int r = lock_file_provide(request->server, request->user,
                                   request->connection->client->lifeline);
 
@@ -111,3 +118,10 @@ int handle_lock_file(struct request *request, struct error *error) {
         return request_ask_keeper(request, keeper_probe_packet(request->server),
                                   on_lock_file_stored, 0, error);
 }
+
+const struct request_type fork_requests[] = {
+        { PACKET_CHILD, "take up a forked child", &msg_child_decoder, apply_child, reply_child,
+          NO_RECEIPT },
+        { PACKET_LOCK_FILE, "open the lock file", NULL, NULL, reply_lock_file, NO_RECEIPT },
+        {},
+};

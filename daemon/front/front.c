@@ -2,7 +2,7 @@
 
 /* The front end's life as a process: its socket, its keeper, its signals and its reports. */
 
-#include <inttypes.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <malloc.h>
 #include <signal.h>
@@ -17,14 +17,17 @@
 #include "base/text.h"
 #include "daemon/common/listener.h"
 #include "daemon/common/process.h"
+#include "daemon/front/client.h"
+#include "daemon/front/devices.h"
 #include "daemon/front/front.h"
 #include "daemon/front/reload.h"
-#include "daemon/front/request.h"
-#include "daemon/keeper/keeper.h"
+#include "daemon/front/service.h"
+#include "daemon/keeper/main.h"
 #include "daemon/model/lifecycle.h"
 
 #define STATUS_INTERVAL_USEC USEC_PER_SEC
 #define REATTACH_USEC (100 * USEC_PER_MSEC)
+#define KEEPER_FD (STDERR_FILENO + 1)
 #define KEEPER_EXIT_USEC (5 * USEC_PER_SEC)
 
 struct front {
@@ -32,7 +35,7 @@ struct front {
         struct config *config;
         sd_event *event;
         struct loop loop;
-        struct listener *listener;
+        struct listener listener;
         struct server *server; /* NULL while there is no keeper */
         pid_t private_keeper;
         int attach_result; /* of the last try, so that each reason is logged once */
@@ -46,15 +49,17 @@ static int spawn_keeper(struct front *front, struct error *error) {
 
         if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) < 0)
                 return fail_errno(error, "cannot make a socket for the keeper: %m");
-        /* A keeper that a driver holds up may end at any time after its successor has begun. */
+        /* A keeper that is stuck in a driver may end long after its successor began. */
         sigaction(SIGCHLD, &(struct sigaction){ .sa_flags = SA_NOCLDWAIT }, NULL);
         front->private_keeper = fork();
         if (front->private_keeper == 0) {
                 signal(SIGCHLD, SIG_DFL);
-                process_close_fds(pair[1]);
+                dup2(pair[1], KEEPER_FD);
+                fcntl(KEEPER_FD, F_SETFD, FD_CLOEXEC);
+                closefrom(KEEPER_FD + 1);
                 prctl(PR_SET_NAME, "shmd-keeper");
                 log_open("shmd-keeper");
-                _exit(keeper_main_private(front->config, pair[1]));
+                _exit(keeper_main_private(front->config, KEEPER_FD));
         }
 
         closep(&pair[1]);
@@ -76,7 +81,7 @@ static bool ends_in_time(pid_t keeper) {
         return true;
 }
 
-/* It ends when its socket does. Its memory should be free before anyone asks for it again. */
+/* A private keeper ends when its socket does. Waiting sees to it that its memory is free again. */
 static void reap_keeper(struct front *front) {
         pid_t keeper = front->private_keeper;
 
@@ -84,8 +89,8 @@ static void reap_keeper(struct front *front) {
         if (keeper <= 0 || ends_in_time(keeper))
                 return;
         kill(keeper, SIGKILL);
-        /* With a listener there are clients to get back to. */
-        if (front->listener)
+        /* Unless this process is stopping, its clients must not wait for a stuck driver. */
+        if (front->listener.fd >= 0)
                 ends_in_time(keeper);
         else
                 waitpid(keeper, NULL, 0);
@@ -116,8 +121,7 @@ static int connect_keeper(const char *path, pid_t *ret_pid, struct error *error)
 }
 
 static void detach(struct front *front) {
-        if (front->listener)
-                listener_stop(front->listener);
+        listener_stop(&front->listener);
         front->server = server_free(front->server);
         reap_keeper(front);
 }
@@ -132,7 +136,7 @@ static int attach(struct front *front, struct error *error) {
                 r = server_new(&front->loop, front->config, r, pid ?: front->private_keeper,
                                &front->server, error);
         if (r >= 0) {
-                r = listener_start(front->listener, front->event, connection_accept, front->server);
+                r = listener_start(&front->listener, front->event, client_accept, front->server);
                 if (r < 0)
                         fail(error, r, "cannot watch the socket: %m");
         }
@@ -153,7 +157,7 @@ static int open_listener(struct front *front, struct error *error) {
                 snprintf(path, sizeof(path), "%s/" USER_SOCKET, runtime);
                 address = path;
         }
-        return listener_open(address ?: SYSTEM_SOCKET, 0666, &front->listener, error);
+        return listener_open(&front->listener, address ?: SYSTEM_SOCKET, 0666, error);
 }
 
 static int on_reload(struct config *config, struct error *error, void *userdata) {
@@ -168,8 +172,7 @@ static int on_reload(struct config *config, struct error *error, void *userdata)
         }
         /* The answers bring their nodes' permissions up to date. */
         if (front->server)
-                TREE_FOREACH (struct device, device, &front->server->model.devices)
-                        listings_query_device(front->server, device);
+                devices_query(front->server);
         config_free(front->config);
         front->config = config;
         log_message(LOG_INFO, MESSAGE_RELOADED, "Reloaded %s.", front->config->path);
@@ -199,12 +202,8 @@ static void describe(const struct front *front, char *text, size_t size) {
 /* Returns when to look again. An idle daemon's status does not change, so it never wakes for it. */
 static uint64_t update_status(struct front *front) {
         char status[sizeof(front->status)];
-        uint64_t now;
+        uint64_t now = now_usec();
 
-        /* While the loop's timer is set for that time or before, the clock need not be read. */
-        if (front->loop.deadline <= front->next_status && !front->loop.has_expired)
-                return front->next_status;
-        now = now_usec();
         if (now < front->next_status)
                 return front->next_status;
         describe(front, status, sizeof(status));
@@ -216,8 +215,8 @@ static uint64_t update_status(struct front *front) {
         return NEVER;
 }
 
-/* Between two events. @ret_deadline is when this has to be called again at the latest. */
-static int take_turn(struct front *front, uint64_t *ret_deadline, struct error *error) {
+/* @ret_deadline is when this has to be called again at the latest. */
+static int between_events(struct front *front, uint64_t *ret_deadline, struct error *error) {
         if (!front->server) {
                 int r = attach(front, error);
 
@@ -232,7 +231,7 @@ static int take_turn(struct front *front, uint64_t *ret_deadline, struct error *
                             front->server->keeper.pid);
         }
 
-        *ret_deadline = server_settle(front->server);
+        *ret_deadline = server_flush(front->server);
         if (front->server->failure.code < 0) {
                 *error = front->server->failure;
                 return error->code;
@@ -249,7 +248,7 @@ static int take_turn(struct front *front, uint64_t *ret_deadline, struct error *
         return 0;
 }
 
-/* Only what sd-event dispatches can ask for that. */
+/* Only a signal, which sd-event dispatches, asks for that. */
 static bool is_to_stop(struct front *front) {
         int code;
 
@@ -259,7 +258,7 @@ static bool is_to_stop(struct front *front) {
 static int run(struct front *front, struct error *error) {
         while (!is_to_stop(front)) {
                 uint64_t deadline;
-                int r = take_turn(front, &deadline, error);
+                int r = between_events(front, &deadline, error);
 
                 if (r < 0)
                         return r;
@@ -278,7 +277,7 @@ static int start(struct front *front, struct error *error) {
                 r = process_event_new(true, &front->event, error);
         if (r < 0)
                 return r;
-        listener_refuse_fds(front->listener);
+        socket_refuse_fds(front->listener.fd);
         r = reload_watch(front->event, front->options->config_path, on_reload, front);
         if (r >= 0)
                 r = sd_event_set_watchdog(front->event, true);
@@ -293,7 +292,7 @@ static int start(struct front *front, struct error *error) {
         log_message(LOG_INFO, MESSAGE_STARTED,
                     "shmd " PACKAGE_VERSION
                     " is listening on %s, with keeper %d, %zu client%s and %zu buffer%s.",
-                    listener_address(front->listener), front->server->keeper.pid,
+                    front->listener.address, front->server->keeper.pid,
                     front->server->model.sessions.n_nodes,
                     plural(front->server->model.sessions.n_nodes),
                     front->server->model.buffers.n_nodes,
@@ -304,12 +303,11 @@ static int start(struct front *front, struct error *error) {
 }
 
 int front_main(const struct front_options *options, struct config *config) {
-        struct front front = { .options = options, .config = config };
+        struct front front = { .options = options, .config = config, .listener.fd = -1 };
         struct error error;
         int r;
 
-        /* Otherwise the room for a batch goes back to the kernel, and is faulted in again, each
-         * time. */
+        /* Otherwise malloc() gives a batch's memory back each time, and faults it in again. */
         mallopt(M_MMAP_THRESHOLD, (int)(MIB / 2));
         mallopt(M_TRIM_THRESHOLD, (int)MIB);
 
@@ -325,7 +323,7 @@ int front_main(const struct front_options *options, struct config *config) {
                         log_message(LOG_INFO, MESSAGE_STOPPED, "Stopping.");
         }
 
-        front.listener = listener_free(front.listener);
+        listener_close(&front.listener);
         detach(&front);
         loop_deinit(&front.loop);
         sd_event_unref(front.event);

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Running as the front end. */
+
 #pragma once
 
 #include "daemon/config/config.h"

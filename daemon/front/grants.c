@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Caches the handles of segments, and writes them into replies as grants. */
+
 #include "daemon/front/grants.h"
 #include "daemon/common/process.h"
 
@@ -71,13 +74,13 @@ static int put(struct request *request, struct segment *segment, bool writable,
         else if (handle->fd >= 0)
                 r = packet_add_fd(request->reply, handle->fd);
         if (r >= 0)
-                r = attachment_grant(&request->server->model, request->session, segment, writable);
+                r = attachment_grant(request->model, request->session, segment, writable);
         if (r < 0) {
                 packet_drop_fds(request->reply);
                 return process_fail(error, r, "cannot hand over a segment");
         }
 
-        request->receipt->granted = segment->node.key;
+        request->granted = segment->node.key;
         wire_put(request_out(request), msg_grant, .segment = segment->node.key,
                  .heap = segment->heap->node.key, .size = segment->size,
                  .alignment = segment->alignment,
@@ -100,4 +103,18 @@ int grant_put_remembered(struct request *request, struct segment *segment, bool 
                 return 0;
         list_append(&request->server->handle_age, &cached->link);
         return put(request, segment, writable, &cached->handle, cached->shared, error) ?: 1;
+}
+
+bool grant_put_if_lacking(struct request *request, struct segment *segment, bool writable) {
+        const struct attachment *attachment =
+                TREE_FIND(&request->session->attachments, segment->node.key, struct attachment);
+        struct error ignored;
+
+        return !(attachment && attachment->has_access[writable]) &&
+               grant_put_remembered(request, segment, writable, &ignored) > 0;
+}
+
+void grants_note_answer(struct server *server) {
+        if (--server->n_handles_asked <= server->queued_fds_max / 2)
+                requests_wake(&server->handle_waiters);
 }

@@ -3,37 +3,29 @@
 /* Requests about heaps. */
 
 #include "base/text.h"
-#include "daemon/front/request.h"
+#include "daemon/front/handlers.h"
 #include "daemon/model/heap-rules.h"
 
-static int begin_change(struct request *request, const char *name, struct error *error) {
-        if (request->in.error)
-                return request_fail_malformed(error);
-        if (heap_name_check(name, error) >= 0)
+DEFINE_DECODER(msg_heap_create);
+DEFINE_DECODER(msg_text);
+
+static void note_name(struct request *request, const char *name, struct error *scratch) {
+        if (heap_name_check(name, scratch) >= 0)
                 text_copy(request->heap, sizeof(request->heap), name);
-        return request_take_receipt(request, 0, error);
 }
 
-int handle_heap_create(struct request *request, struct error *error) {
-        struct msg_heap_create heap;
-        int r;
+static int apply_create(struct request *request, struct error *error) {
+        const struct msg_heap_create *heap = request->arguments;
 
-        wire_record(&request->in, msg_heap_create, &heap);
-        r = begin_change(request, heap.name, error);
-        if (r < 0 || request->repeated)
-                return r;
-        return heap_create(&request->server->model, request->session, &heap, error);
+        note_name(request, heap->name, error);
+        return heap_create(request->model, request->session, heap, error);
 }
 
-int handle_heap_remove(struct request *request, struct error *error) {
-        struct msg_text name;
-        int r;
+static int apply_remove(struct request *request, struct error *error) {
+        const struct msg_text *name = request->arguments;
 
-        wire_record(&request->in, msg_text, &name);
-        r = begin_change(request, name.value, error);
-        if (r < 0 || request->repeated)
-                return r;
-        return heap_remove(&request->server->model, request->session, name.value, error);
+        note_name(request, name->value, error);
+        return heap_remove(request->model, request->session, name->value, error);
 }
 
 void put_heap(struct wire *out, const struct heap *heap) {
@@ -45,20 +37,24 @@ void put_heap(struct wire *out, const struct heap *heap) {
                  .counters = heap->counters);
 }
 
-int handle_heap_info(struct request *request, struct error *error) {
-        struct msg_text name;
+static int reply_info(struct request *request, struct error *error) {
+        const struct msg_text *name = request->arguments;
         struct heap *heap;
         int r;
 
-        if (wire_record(&request->in, msg_text, &name) < 0)
-                return request_fail_malformed(error);
-        r = request_resolve_heap(request, name.value, &heap, error);
-        if (r < 0)
-                return r;
-        r = heap_check_access(&request->server->model, heap, request->session, MAY_READ, "look at",
-                              error);
-        if (r < 0)
-                return r;
-        put_heap(request_out(request), heap);
-        return 0;
+        r = request_resolve_heap(request, name->value, &heap, error);
+        if (r >= 0)
+                r = heap_check_access(request->model, heap, request->session, MAY_READ, "look at",
+                                      error);
+        if (r >= 0)
+                put_heap(request_out(request), heap);
+        return r;
 }
+
+const struct request_type heap_requests[] = {
+        { PACKET_HEAP_CREATE, "create a heap", &msg_heap_create_decoder, apply_create, NULL,
+          RECEIPT },
+        { PACKET_HEAP_REMOVE, "remove a heap", &msg_text_decoder, apply_remove, NULL, RECEIPT },
+        { PACKET_HEAP_INFO, "describe a heap", &msg_text_decoder, NULL, reply_info, NO_RECEIPT },
+        {},
+};

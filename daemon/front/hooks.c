@@ -4,14 +4,14 @@
 
 #include <inttypes.h>
 
-#include "daemon/front/client.h"
 #include "daemon/front/grants.h"
-#include "daemon/front/keeper-link.h"
+#include "daemon/front/handlers.h"
+#include "daemon/front/hooks.h"
 #include "daemon/front/lock-file.h"
 #include "daemon/model/allocation.h"
 #include "daemon/model/guard.h"
 
-#define STRAY_TRIES_MAX 100
+#define ORPHAN_TRIES_MAX 100
 
 /* An answer to a destroy has this record unless the keeper could not even start on it. */
 static bool destroy_was_tried(struct keeper_reply *reply, struct keeper_damage *ret) {
@@ -19,17 +19,17 @@ static bool destroy_was_tried(struct keeper_reply *reply, struct keeper_damage *
                reply->error->code == -ESTALE;
 }
 
-static void on_stray_destroyed(struct server *server, struct keeper_reply *reply) {
+static void on_orphan_destroyed(struct server *server, struct keeper_reply *reply) {
         uintptr_t n_tries = (uintptr_t)reply->pointer + 1;
         struct keeper_damage damage;
 
-        if (reply->packet && !destroy_was_tried(reply, &damage) && n_tries < STRAY_TRIES_MAX)
-                keeper_call_number(server, KEEPER_DESTROY, reply->id, on_stray_destroyed,
+        if (reply->packet && !destroy_was_tried(reply, &damage) && n_tries < ORPHAN_TRIES_MAX)
+                keeper_call_number(server, KEEPER_DESTROY, reply->id, on_orphan_destroyed,
                                    (void *)n_tries);
 }
 
-int keeper_destroy_stray(struct server *server, uint64_t segment) {
-        return keeper_call_number(server, KEEPER_DESTROY, segment, on_stray_destroyed, NULL);
+int keeper_destroy_orphan(struct server *server, uint64_t segment) {
+        return keeper_call_number(server, KEEPER_DESTROY, segment, on_orphan_destroyed, NULL);
 }
 
 static int keep_handles(struct server *server, struct segment *segment, struct received *packet,
@@ -45,31 +45,37 @@ static int keep_handles(struct server *server, struct segment *segment, struct r
         return r;
 }
 
+/* The id tells whether a handle was asked for. */
 static void on_created(struct server *server, struct keeper_reply *reply) {
         struct segment *segment = reply->pointer;
         struct error error;
 
+        if (reply->id)
+                grants_note_answer(server);
         if (!reply->packet)
                 return;
         if (!reply->error && keep_handles(server, segment, reply->packet, &error) < 0) {
                 grants_forget(server, segment);
-                keeper_destroy_stray(server, segment->node.key);
+                keeper_destroy_orphan(server, segment->node.key);
                 reply->error = &error;
         }
         allocations_segment_created(&server->model, segment, reply->error);
 }
 
 static int create_segment(struct model *model, struct segment *segment) {
-        struct packet *packet = keeper_packet(server_of(model), KEEPER_CREATE);
+        struct server *server = server_of(model);
+        struct packet *packet = keeper_packet(server, KEEPER_CREATE);
         struct keeper_create request = { .segment = segment->node.key,
                                          .size = segment->size,
                                          .device = segment->heap->device->name,
-                                         .wants_handle = segment->wants_handle,
+                                         .wants_handle = segment->wants_handle &&
+                                                         grants_may_ask_early(server),
                                          .sealable = segment->flags & PROTO_SEALABLE,
                                          .fabric = segment_wants_fabric(segment),
                                          .backed = segment_is_backed(segment),
                                          .uid = (uint32_t)segment->user->node.key,
                                          .spare = model->bookkeeping.max_size };
+        int r;
 
         if (segment->guard)
                 request.canary =
@@ -77,7 +83,9 @@ static int create_segment(struct model *model, struct segment *segment) {
                                                 segment->guard->size };
         if (packet)
                 wire_record(&packet->wire, keeper_create, &request);
-        return keeper_call(server_of(model), packet, on_created, 0, segment);
+        r = keeper_call(server, packet, on_created, request.wants_handle, segment);
+        server->n_handles_asked += r >= 0 && request.wants_handle;
+        return r;
 }
 
 static void on_destroyed(struct server *server, struct keeper_reply *reply) {
@@ -119,10 +127,9 @@ static void on_cleared(struct server *server, struct keeper_reply *reply) {
 
 static int clear_range(struct model *model, struct allocation *allocation,
                        const struct segment *segment, uint64_t offset, uint64_t size) {
-        struct packet *packet = keeper_packet(server_of(model), KEEPER_CLEAR);
+        struct packet *packet = KEEPER_PACKET(server_of(model), KEEPER_CLEAR, keeper_range,
+                                              segment->node.key, offset, size);
 
-        if (packet)
-                wire_put(&packet->wire, keeper_range, segment->node.key, offset, size);
         return keeper_call(server_of(model), packet, on_cleared, 0, allocation);
 }
 

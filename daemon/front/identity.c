@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Asks the kernel for a peer's pid, user, groups and pid namespace. */
+
 #include <string.h>
 #include <sys/syscall.h>
 

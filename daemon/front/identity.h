@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Who is at the other end of a connection. */
+
 #pragma once
 
 #include "daemon/model/session.h"

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Sends requests to the keeper, and hands each reply to the callback that waits for it. */
+
 #include <inttypes.h>
 
 #include "base/clock.h"
@@ -49,20 +52,13 @@ int keeper_call(struct server *server, struct packet *packet, keeper_reply_fn *d
 
 int keeper_call_number(struct server *server, uint16_t type, uint64_t number, keeper_reply_fn *done,
                        void *pointer) {
-        struct packet *packet = keeper_packet(server, type);
-
-        if (packet)
-                wire_put(&packet->wire, msg_number, number);
-        return keeper_call(server, packet, done, number, pointer);
+        return keeper_call(server, KEEPER_PACKET(server, type, msg_number, number), done, number,
+                           pointer);
 }
 
 /* No client has this number, and every version of the keeper answers all the same. */
 struct packet *keeper_probe_packet(struct server *server) {
-        struct packet *packet = keeper_packet(server, KEEPER_REMOVE_CLIENT);
-
-        if (packet)
-                wire_put(&packet->wire, msg_number, 0);
-        return packet;
+        return KEEPER_PACKET(server, KEEPER_REMOVE_CLIENT, msg_number, 0);
 }
 
 int keeper_store_state(struct server *server, int fd, keeper_reply_fn *done) {
@@ -123,7 +119,7 @@ static int handle_packets(struct server *server) {
                         return r;
                 if (!KEEPER_IS_EVENT(packet.header.type))
                         handle_reply(server, &packet);
-                else if ((r = keeper_handle_event(server, &packet)) < 0)
+                else if ((r = server->keeper.on_event(server, &packet)) < 0)
                         fail(&server->failure, r, "cannot take in a device: %m");
         }
 }
@@ -140,10 +136,11 @@ static void on_keeper(struct watch *watch, uint32_t events) {
                 server->keeper.lost = true;
 }
 
-int keeper_link_watch(struct server *server) {
+int keeper_link_watch(struct server *server, keeper_event_fn *on_event) {
         int r = loop_watch(server->loop, &server->keeper.watch, server->keeper.stream.fd, EPOLLIN,
                            on_keeper);
 
+        server->keeper.on_event = on_event;
         return r < 0 ? r : handle_packets(server);
 }
 

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* The front end's side of its connection to the keeper. */
+
+#pragma once
 
 #include "daemon/front/server.h"
 
@@ -16,6 +17,14 @@ typedef void keeper_reply_fn(struct server *server, struct keeper_reply *reply);
 
 /* A request to fill in. NULL without memory. */
 struct packet *keeper_packet(struct server *server, uint16_t type);
+/* The same with one record, given as for wire_put(). */
+#define KEEPER_PACKET(server, type, ...)                              \
+        ({                                                            \
+                struct packet *packet_ = keeper_packet(server, type); \
+                if (packet_)                                          \
+                        wire_put(&packet_->wire, __VA_ARGS__);        \
+                packet_;                                              \
+        })
 /* Takes over the packet that was made last. @done may be NULL. */
 int keeper_call(struct server *server, struct packet *packet, keeper_reply_fn *done, uint64_t id,
                 void *pointer);
@@ -29,19 +38,7 @@ int keeper_store_state(struct server *server, int fd, keeper_reply_fn *done);
  */
 int keeper_read_handle(struct received *packet, struct hal_handle *ret, struct error *error);
 
-/* Starts to handle what the keeper sends. */
-int keeper_link_watch(struct server *server);
+/* Starts to handle what the keeper sends. @on_event gets what is no reply. */
+int keeper_link_watch(struct server *server, keeper_event_fn *on_event);
 void keeper_flush(struct server *server);
 void keeper_link_close(struct server *server);
-
-/* keeper-events.c: applies a KEEPER_DEVICE or KEEPER_KIND event, and ignores others */
-int keeper_handle_event(struct server *server, struct received *packet);
-
-/* hooks.c: the model's requests */
-extern const struct model_hooks keeper_hooks;
-/* For a segment that the model does not have. If this comes to nothing, the next front end tries.
- */
-int keeper_destroy_stray(struct server *server, uint64_t segment);
-
-/* attach.c */
-int server_attach(struct server *server, const struct config *config, struct error *error);

@@ -3,16 +3,16 @@
 /* Requests that only look. A list comes in pages, and shows what the caller's heaps admit it to. */
 
 #include "base/clock.h"
-#include "daemon/front/keeper-link.h"
-#include "daemon/front/request.h"
+#include "daemon/front/devices.h"
+#include "daemon/front/handlers.h"
 
 #define PAGE_BYTES (32 * KIB)
 #define PAGE_SCANNED_MAX 1024
-/* How long a listing waits for the drivers before it shows what they said last. */
-#define DEVICES_WAIT_USEC (500 * USEC_PER_MSEC)
+
+DEFINE_DECODER(msg_list);
 
 static bool may_read_heap(const struct request *request, const struct heap *heap) {
-        return heap_permissions(&request->server->model, heap, request->session) & MAY_READ;
+        return heap_permissions(request->model, heap, request->session) & MAY_READ;
 }
 
 /* @only_heap is NULL for any. */
@@ -22,12 +22,11 @@ static bool shows_heap(const struct request *request, const struct heap *heap,
 }
 
 static bool may_see_session(const struct request *request, const struct session *session) {
-        return !session->ended &&
-               (session->user == request->user ||
-                session_is_administrator(&request->server->model, request->session));
+        return !session->ended && (session->user == request->user ||
+                                   session_is_administrator(request->model, request->session));
 }
 
-int handle_status(struct request *request, struct error *error) {
+static int reply_status(struct request *request, struct error *error) {
         struct server *server = request->server;
         struct model *model = &server->model;
         char default_device[HAL_NAME_MAX];
@@ -62,9 +61,10 @@ int handle_status(struct request *request, struct error *error) {
 
 typedef void put_row_fn(struct request *request, struct tree_node *node, const void *filter);
 
-static void put_page(struct request *request, const struct tree *tree, uint64_t cursor,
-                     put_row_fn *put_row, const void *filter) {
-        struct tree_node *node = tree_from(tree, cursor);
+static int put_page(struct request *request, const struct tree *tree, put_row_fn *put_row,
+                    const void *filter) {
+        const struct msg_list *options = request->arguments;
+        struct tree_node *node = tree_from(tree, options->cursor);
         struct wire *out = request_out(request);
         size_t start = out->position, end;
 
@@ -78,15 +78,6 @@ static void put_page(struct request *request, const struct tree *tree, uint64_t 
         out->position = start;
         wire_put(out, msg_number, node ? node->key : 0);
         out->position = end;
-}
-
-static int list(struct request *request, const struct tree *tree, put_row_fn *put_row,
-                struct error *error) {
-        struct msg_list options;
-
-        if (wire_record(&request->in, msg_list, &options) < 0)
-                return request_fail_malformed(error);
-        put_page(request, tree, options.cursor, put_row, NULL);
         return 0;
 }
 
@@ -110,8 +101,8 @@ static void put_client_row(struct request *request, struct tree_node *node, cons
                          .age_usec = model_id_age(session->node.key));
 }
 
-int handle_list_clients(struct request *request, struct error *error) {
-        return list(request, &request->server->model.sessions, put_client_row, error);
+static int list_clients(struct request *request, struct error *error) {
+        return put_page(request, &request->model->sessions, put_client_row, NULL);
 }
 
 static void put_holder(struct request *request, const struct session *session,
@@ -234,50 +225,41 @@ static void put_holder_row(struct request *request, struct tree_node *node, cons
 }
 
 /* By session, because a place in a list of holders would not last from one page to the next. */
-int handle_list_holders(struct request *request, struct error *error) {
-        struct msg_list options;
+static int list_holders(struct request *request, struct error *error) {
         struct msg_number id;
 
-        wire_record(&request->in, msg_list, &options);
         if (wire_record(&request->in, msg_number, &id) < 0)
                 return request_fail_malformed(error);
-        put_page(request, &request->server->model.sessions, options.cursor, put_holder_row,
-                 &id.value);
-        return 0;
+        return put_page(request, &request->model->sessions, put_holder_row, &id.value);
 }
 
 static int list_by_heap(struct request *request, const struct tree *tree, put_row_fn *put_row,
                         struct error *error) {
-        struct model *model = &request->server->model;
+        const struct msg_list *options = request->arguments;
         struct heap *heap = NULL;
-        struct msg_list options;
         int r;
 
-        if (wire_record(&request->in, msg_list, &options) < 0)
-                return request_fail_malformed(error);
-        r = *options.heap ? request_resolve_heap(request, options.heap, &heap, error) : 0;
+        r = *options->heap ? request_resolve_heap(request, options->heap, &heap, error) : 0;
         if (r >= 0 && heap)
-                r = heap_check_access(model, heap, request->session, MAY_READ, "look at", error);
-        if (r < 0)
-                return r;
-        put_page(request, tree, options.cursor, put_row, heap);
-        return 0;
+                r = heap_check_access(request->model, heap, request->session, MAY_READ, "look at",
+                                      error);
+        return r < 0 ? r : put_page(request, tree, put_row, heap);
 }
 
-int handle_list_heaps(struct request *request, struct error *error) {
-        return list_by_heap(request, &request->server->model.heaps, put_heap_row, error);
+static int list_heaps(struct request *request, struct error *error) {
+        return list_by_heap(request, &request->model->heaps, put_heap_row, error);
 }
 
-int handle_list_segments(struct request *request, struct error *error) {
-        return list_by_heap(request, &request->server->model.segments, put_segment_row, error);
+static int list_segments(struct request *request, struct error *error) {
+        return list_by_heap(request, &request->model->segments, put_segment_row, error);
 }
 
-int handle_list_buffers(struct request *request, struct error *error) {
-        return list_by_heap(request, &request->server->model.buffers, put_buffer_row, error);
+static int list_buffers(struct request *request, struct error *error) {
+        return list_by_heap(request, &request->model->buffers, put_buffer_row, error);
 }
 
-int handle_list_sets(struct request *request, struct error *error) {
-        return list_by_heap(request, &request->server->model.versions, put_set_row, error);
+static int list_sets(struct request *request, struct error *error) {
+        return list_by_heap(request, &request->model->versions, put_set_row, error);
 }
 
 static void put_device_row(struct request *request, struct tree_node *node, const void *filter) {
@@ -292,63 +274,29 @@ static void put_device_row(struct request *request, struct tree_node *node, cons
                  .identity = device->info.identity);
 }
 
-static void answer_devices(struct model *model, struct timer *timer) {
-        struct request *request = CONTAINER_OF(timer, struct request, timer);
+/* The first page waits for fresh figures, unless its user may not wait. */
+static int refresh_devices(struct request *request, struct error *error) {
+        const struct msg_list *options = request->arguments;
 
-        put_page(request, &model->devices, 0, put_device_row, NULL);
-        request_finish(request, NULL);
+        if (options->cursor != 0 || request_check_may_wait(request, error) < 0)
+                return 0;
+        return devices_query_for(request);
 }
 
-static bool devices_are_at_rest(const struct model *model) {
-        for (size_t i = 0; i < HAL_N_KINDS; i++)
-                if (!model->kinds[i].enumerated)
-                        return false;
-        TREE_FOREACH (struct device, device, &model->devices)
-                if (device->querying || device->state == PROTO_DEVICE_OPENING)
-                        return false;
-        return true;
+static int list_devices(struct request *request, struct error *error) {
+        return put_page(request, &request->model->devices, put_device_row, NULL);
 }
 
-static void on_queried(struct server *server, struct keeper_reply *reply) {
-        struct device *device = reply->pointer;
-        struct msg_number free_bytes;
-
-        device->querying = false;
-        if (!reply->error && wire_record(&reply->packet->payload, msg_number, &free_bytes) >= 0)
-                device->free = free_bytes.value;
-        listings_check_devices(server);
-}
-
-void listings_query_device(struct server *server, struct device *device) {
-        struct packet *packet;
-
-        if (device->state != PROTO_DEVICE_READY || device->querying)
-                return;
-        packet = keeper_packet(server, KEEPER_QUERY);
-        if (packet)
-                wire_put(&packet->wire, msg_text, device->name);
-        device->querying = keeper_call(server, packet, on_queried, 0, device) >= 0;
-}
-
-void listings_check_devices(struct server *server) {
-        if (devices_are_at_rest(&server->model))
-                LIST_FOREACH (struct request, request, &server->polling, link)
-                        answer_devices(&server->model, &request->timer);
-}
-
-int handle_list_devices(struct request *request, struct error *error) {
-        struct server *server = request->server;
-        struct wire options_wire = request->in;
-        struct msg_list options;
-
-        wire_record(&options_wire, msg_list, &options);
-        if (options_wire.error || options.cursor != 0 || request_check_may_wait(request, error) < 0)
-                return list(request, &server->model.devices, put_device_row, error);
-
-        TREE_FOREACH (struct device, device, &server->model.devices)
-                listings_query_device(server, device);
-        list_append(&server->polling, &request->link);
-        request->timer.expire = answer_devices;
-        timer_arm(&server->model, &request->timer, now_usec() + DEVICES_WAIT_USEC);
-        return REQUEST_PENDING;
-}
+const struct request_type listing_requests[] = {
+        { PACKET_STATUS, "report", NULL, NULL, reply_status, NO_RECEIPT },
+        { PACKET_LIST_DEVICES, "list devices", &msg_list_decoder, refresh_devices, list_devices,
+          NO_RECEIPT },
+        { PACKET_LIST_HEAPS, "list heaps", &msg_list_decoder, NULL, list_heaps, NO_RECEIPT },
+        { PACKET_LIST_BUFFERS, "list buffers", &msg_list_decoder, NULL, list_buffers, NO_RECEIPT },
+        { PACKET_LIST_CLIENTS, "list clients", &msg_list_decoder, NULL, list_clients, NO_RECEIPT },
+        { PACKET_LIST_SETS, "list sets", &msg_list_decoder, NULL, list_sets, NO_RECEIPT },
+        { PACKET_LIST_SEGMENTS, "list segments", &msg_list_decoder, NULL, list_segments,
+          NO_RECEIPT },
+        { PACKET_LIST_HOLDERS, "list holders", &msg_list_decoder, NULL, list_holders, NO_RECEIPT },
+        {},
+};

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Keeps each user's lock file, and ends the sessions of children whose lock has gone. */
+
 #include <fcntl.h>
 #include <sys/inotify.h>
 #include <sys/mman.h>

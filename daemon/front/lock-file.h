@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
  * Tells when a forked child has gone. Each user has an empty lock file, which the keeper holds too.
  * Before a fork the library opens it anew, locks one byte and maps it. Only the child keeps that
  * mapping, so the lock lasts until it exits or calls exec, whatever descriptors it closes.
  */
+
+#pragma once
 
 #include "daemon/front/server.h"
 

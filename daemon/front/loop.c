@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-#include <sys/timerfd.h>
 
-#include "base/clock.h"
+/* Polls the clients' sockets, gives them their turns, and runs sd-event when that has work. */
+
 #include "daemon/front/loop.h"
+#include "base/clock.h"
 
 /* A user who has just become ready waits for this much more than the turn in progress. */
 #define EFFORT_PER_POLL (2 * KIB)
@@ -13,41 +14,39 @@ static int control(struct loop *loop, int operation, int fd, uint32_t events, vo
         return epoll_ctl(loop->fd, operation, fd, &event) < 0 ? negative_errno() : 0;
 }
 
-static void on_timer(struct watch *watch, uint32_t events) {
-        CONTAINER_OF(watch, struct loop, timer)->has_expired = true;
+static int on_deadline(sd_event_source *source, uint64_t usec, void *userdata) {
+        struct loop *loop = userdata;
+
+        loop->deadline = NEVER;
+        return 0;
 }
 
 int loop_init(struct loop *loop, sd_event *event) {
         *loop = (struct loop){ .event = event,
                                .fd = epoll_create1(EPOLL_CLOEXEC),
-                               .timer.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC),
                                .deadline = NEVER,
                                .event_is_due = true };
-        if (loop->fd < 0 || loop->timer.fd < 0)
+        if (loop->fd < 0)
                 return negative_errno();
-        return loop_watch(loop, &loop->timer, loop->timer.fd, EPOLLIN | EPOLLET, on_timer)
-                       ?: control(loop, EPOLL_CTL_ADD, sd_event_get_fd(event), EPOLLIN, NULL);
+        return control(loop, EPOLL_CTL_ADD, sd_event_get_fd(event), EPOLLIN, NULL)
+                       ?: sd_event_add_time(event, &loop->timer, CLOCK_MONOTONIC, NEVER, 1,
+                                            on_deadline, loop);
 }
 
 void loop_deinit(struct loop *loop) {
-        if (!loop->event)
-                return;
-        closep(&loop->fd);
-        closep(&loop->timer.fd);
+        loop->timer = sd_event_source_disable_unref(loop->timer);
+        if (loop->event)
+                closep(&loop->fd);
 }
 
 /* A time-out on each wait would cost more, since the deadline seldom changes. */
-static int set_timer(struct loop *loop, uint64_t deadline) {
-        struct itimerspec setting = { .it_value =
-                                              usec_to_timespec(deadline == NEVER ? 0 : deadline) };
-
-        if (deadline == loop->deadline && !loop->has_expired)
-                return 0;
-        if (timerfd_settime(loop->timer.fd, TFD_TIMER_ABSTIME, &setting, NULL) < 0)
-                return negative_errno();
+static void set_deadline(struct loop *loop, uint64_t deadline) {
+        if (deadline == loop->deadline)
+                return;
+        sd_event_source_set_time(loop->timer, deadline);
+        sd_event_source_set_enabled(loop->timer, SD_EVENT_ONESHOT);
         loop->deadline = deadline;
-        loop->has_expired = false;
-        return 0;
+        loop->event_is_due = true; /* it sets the kernel's timer only when it runs */
 }
 
 static void take_turn(struct turns *turns, struct turn *turn) {
@@ -75,13 +74,9 @@ static void queue_turn(struct loop *loop, struct watch *watch, uint32_t events, 
         loop_request_turn(loop, watch);
 }
 
-static int gather(struct loop *loop, uint64_t deadline) {
-        bool waits = deadline > 0 && !loop->event_is_due;
-        int n = deadline > 0 ? set_timer(loop, deadline) : 0;
+static int gather(struct loop *loop, bool waits) {
+        int n = epoll_wait(loop->fd, loop->ready, LOOP_BATCH, waits ? -1 : 0);
 
-        if (n < 0)
-                return n;
-        n = epoll_wait(loop->fd, loop->ready, LOOP_BATCH, waits ? -1 : 0);
         loop->next = 0;
         loop->n_ready = 0;
         if (n < 0)
@@ -123,17 +118,24 @@ static bool dispatch(struct loop *loop) {
 }
 
 int loop_run(struct loop *loop, uint64_t deadline) {
+        bool waits;
         int r;
 
         if (dispatch(loop))
                 return 1;
-        r = gather(loop, has_turn(loop) ? 0 : deadline);
-        /* First, so that a signal to the whole group is seen before the keeper's exit is. */
-        if (r >= 0 && loop->event_is_due) {
-                r = sd_event_run(loop->event, 0);
-                loop->event_is_due = r != 0;
-        }
-        return r ?: dispatch(loop) || has_turn(loop);
+        waits = deadline > 0 && !has_turn(loop);
+        if (waits)
+                set_deadline(loop, deadline);
+        do {
+                r = gather(loop, waits && !loop->event_is_due);
+                /* First, so that a signal to the whole group is seen before the keeper's exit. */
+                if (r >= 0 && loop->event_is_due) {
+                        r = sd_event_run(loop->event, 0);
+                        loop->event_is_due = r != 0;
+                }
+                r = r ?: dispatch(loop) || has_turn(loop);
+        } while (r == 0 && waits);
+        return r;
 }
 
 int loop_watch(struct loop *loop, struct watch *watch, int fd, uint32_t events,

@@ -1,13 +1,14 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
- * The front end's event loop. sd-event serves what is rare: signals, the watchdog and new
- * connections. The sockets that carry requests are watched beside it, because sd-event polls again
- * for every event that it dispatches, which costs as much as handling a request.
+ * The front end's event loop. sd-event serves what is rare: signals, the watchdog, new connections
+ * and the next deadline. The sockets that carry requests are watched beside it, because sd-event
+ * polls again for every event that it dispatches, which costs as much as handling a request.
  *
  * A user's socket that is ready is not served at once, but gets a turn in that user's queue.
  */
+
+#pragma once
 
 #include <sys/epoll.h>
 #include <systemd/sd-event.h>
@@ -35,9 +36,8 @@ struct watch {
 struct loop {
         sd_event *event;
         int fd;
-        struct watch timer;
+        sd_event_source *timer;
         uint64_t deadline; /* that the timer is set to */
-        bool has_expired;
         bool event_is_due; /* sd-event may have work that its descriptor does not show */
         struct epoll_event ready[LOOP_BATCH];
         int next, n_ready;

@@ -1,10 +1,13 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Reads the configuration again on a worker, and answers the requests that asked for that. */
+
 #include <signal.h>
 
 #include "base/clock.h"
 #include "daemon/common/worker.h"
+#include "daemon/front/handlers.h"
 #include "daemon/front/reload.h"
-#include "daemon/front/request.h"
 
 /* Local files take far less, so a request that follows the signal finds the new settings. */
 #define GRACE_USEC (20 * USEC_PER_MSEC)
@@ -14,7 +17,7 @@ static struct {
         const char *path;
         reload_fn *done;
         void *userdata;
-        struct workshop workshop;
+        struct completions completions;
         struct worker worker;
         bool is_running, is_outdated;
         struct list requests, next_requests; /* that wait for this one, and for the next */
@@ -40,7 +43,7 @@ static void finish(struct job *job) {
         int r = reload.done(TAKE(reload.config), &reload.error, reload.userdata);
 
         LIST_FOREACH (struct request, request, &reload.requests, link)
-                request_finish(request, r < 0 ? &reload.error : NULL);
+                request_continue(request, r < 0 ? &reload.error : NULL);
         reload.is_running = false;
         if (reload.is_outdated)
                 begin();
@@ -54,35 +57,29 @@ static void ask(void) {
                 begin();
 }
 
-static int start_worker(struct error *error) {
-        int r = worker_start(&reload.worker);
-
-        return r < 0 ? fail(error, r, "shmd cannot start a thread: %m") : 0;
-}
-
 static int on_signal(sd_event_source *source, const struct signalfd_siginfo *info, void *userdata) {
         struct error error;
 
-        if (start_worker(&error) < 0) {
+        if (worker_start(&reload.worker, "shmd", &error) < 0) {
                 reload.done(NULL, &error, reload.userdata);
                 return 0;
         }
         ask();
         if (!reload.is_outdated)
-                workshop_wait(&reload.workshop, now_usec() + GRACE_USEC);
+                completions_wait(&reload.completions, now_usec() + GRACE_USEC);
         return 0;
 }
 
-int handle_reload(struct request *request, struct error *error) {
+static int apply_reload(struct request *request, struct error *error) {
         int r;
 
         if (!reload.done)
                 return fail(error, -EOPNOTSUPP, "this server reads no configuration file");
-        if (!session_is_administrator(&request->server->model, request->session))
+        if (!session_is_administrator(request->model, request->session))
                 return fail(
                         error, -EACCES,
                         "only administrators may reload shmd: root, or a member of AdminGroup=");
-        r = request_check_may_wait(request, error) ?: start_worker(error);
+        r = request_check_may_wait(request, error) ?: worker_start(&reload.worker, "shmd", error);
         if (r < 0)
                 return r;
         list_append(&reload.next_requests, &request->link);
@@ -90,8 +87,13 @@ int handle_reload(struct request *request, struct error *error) {
         return REQUEST_PENDING;
 }
 
+const struct request_type reload_requests[] = {
+        { PACKET_RELOAD, "reload", NULL, apply_reload, NULL, NO_RECEIPT },
+        {},
+};
+
 int reload_watch(sd_event *event, const char *path, reload_fn *done, void *userdata) {
-        int r = workshop_init(&reload.workshop, event);
+        int r = completions_init(&reload.completions, event);
 
         if (r < 0)
                 return r;
@@ -101,6 +103,6 @@ int reload_watch(sd_event *event, const char *path, reload_fn *done, void *userd
         reload.job = (struct job){ .run = load, .finish = finish };
         list_init(&reload.requests);
         list_init(&reload.next_requests);
-        worker_init(&reload.worker, &reload.workshop);
+        worker_init(&reload.worker, &reload.completions);
         return sd_event_add_signal(event, NULL, SIGHUP, on_signal, NULL);
 }

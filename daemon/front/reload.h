@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Reading the configuration again, on SIGHUP or a request. A worker does it, since looking up a
  * user may wait for a directory service without limit. */
+
+#pragma once
 
 #include <systemd/sd-event.h>
 

@@ -1,134 +1,127 @@
 /* SPDX-License-Identifier: MIT */
+
+/*
+ * A request in progress, as its handlers see it.
+ *
+ * Each kind of request is a row in a table. The dispatcher decodes the request, calls the row's
+ * apply() to change the model, and then its reply(). A request that the client repeats after a
+ * restart skips apply(), and one that fails or is cancelled is undone. Handlers see none of that.
+ */
+
 #pragma once
 
-/* A request, from its arrival to its reply. */
-
-#include "daemon/front/client.h"
+#include "daemon/front/connection.h"
 #include "daemon/front/keeper-link.h"
 
+struct request;
+
+/* A handler returns 0, fails, or returns this and calls request_continue() with its outcome. */
+#define REQUEST_PENDING 1
+/* Or this, to be called again with the same payload after request_wake(). */
+#define REQUEST_AGAIN 2
+typedef int request_fn(struct request *request, struct error *error);
+
+/* Reads the start of a payload into @size bytes of arguments. */
+struct decoder {
+        size_t size;
+        void (*read)(struct wire *in, void *arguments);
+};
+
+/* Defines NAME_decoder, for requests that start with the record NAME. */
+#define DEFINE_DECODER(name)                                        \
+        static void name##_read(struct wire *in, void *arguments) { \
+                wire_record(in, name, arguments);                   \
+        }                                                           \
+        static const struct decoder name##_decoder = { sizeof(struct name), name##_read }
+
+/* The decoder and either handler may be NULL. A table ends with an empty row. */
+struct request_type {
+        uint16_t packet;
+        const char *action; /* completes "Refused to ..." */
+        const struct decoder *decoder;
+        request_fn *apply, *reply;
+        enum {
+                NO_RECEIPT,       /* applying it twice does no harm */
+                RECEIPT,          /* it is applied once, and reply() goes by its receipt */
+                RECEIPT_ONE_ITEM, /* likewise, and it makes a reference or a token */
+                RECEIPT_PER_ITEM, /* likewise, one for each record after the decoder's */
+        } receipt;
+};
+
 struct request {
-        struct tree_node node; /* by tag, in its connection */
         struct server *server;
+        struct model *model;
         struct user *user;
         struct connection *connection; /* both NULL once nobody wants the answer */
         struct session *session;
-        const struct request_type *type;
-        uint64_t sequence, deadline;
+        uint64_t deadline;
 
-        /* Valid only while the handler runs, unless it is kept. */
-        struct wire payload, in; /* past the msg_request; what the handler has yet to read */
+        /* @in, and the strings among the arguments, are invalid after REQUEST_PENDING. */
+        void *arguments;
+        struct wire in; /* what follows the arguments */
+        size_t n_items;
+        struct receipt *receipt; /* where the model notes what apply() did */
         struct packet *reply;
-
-        struct receipt *receipt;
-        bool repeated; /* it has been carried out before, as the receipt tells */
+        uint64_t granted; /* the segment whose grant is in the reply, or 0 */
 
         /* What it waits for, if anything. */
         struct allocation *allocation;
-        bool awaits_keeper;
+        bool awaits_keeper, keeper_has_answered;
         struct list link;
         struct timer timer;
         uint64_t topic;
-        void *parked_payload;
-        size_t n_parked_items;
-
-        uint64_t flags; /* the handler's own */
 
         /* For the log, as far as they are known. */
         char heap[HEAP_NAME_SIZE];
         uint64_t buffer;
+
+        /* The dispatcher's own. */
+        struct tree_node node; /* by tag, in its connection */
+        const struct request_type *type;
+        uint64_t sequence;
+        bool is_applied;
+        struct wire payload; /* past the msg_request */
+        void *kept_payload;
+        size_t n_kept_items;
+        void (*on_continue)(struct request *request, const struct error *error);
 };
 
-/* A handler writes the reply and returns 0, fails, or returns this and calls request_finish(). */
-#define REQUEST_PENDING 1
-/* Or this, to be called again with the same payload after request_run_again(). */
-#define REQUEST_AGAIN 2
-typedef int request_fn(struct request *request, struct error *error);
+/* For the dispatcher. NULL without memory. */
+struct request *request_new(struct connection *connection, const struct request_type *type,
+                            uint16_t tag);
+/* One that waits for the keeper stays until that has answered. */
+void request_free(struct request *request);
 
 static inline struct wire *request_out(struct request *request) {
         return &request->reply->wire;
 }
 
-/* Whether the notices that were sent before @packet have been handled; if not, the connection is
- * held until more arrive. */
-bool request_is_due(struct connection *connection, const struct received *packet);
-void request_start(struct connection *connection, const struct received *packet);
-void request_reject(struct connection *connection, const struct packet_header *header,
-                    const struct error *error);
-/* Answers and frees it. A failure undoes what its receipt lists. @error is NULL on success. */
-void request_finish(struct request *request, const struct error *error);
-/* The keeper has answered. Returns false, having freed it, if nobody wants it any more. */
-bool request_resume(struct request *request);
-void request_cancel(struct connection *connection, uint16_t tag, uint64_t sequence);
-void requests_abort(struct connection *connection);
-void request_run_again(struct request *request);
-/* Runs one of those that are due to run again. */
-void requests_run_woken(struct connection *connection);
-
-/* For handlers. */
-
 static inline int request_fail_malformed(struct error *error) {
         return fail(error, -EINVAL, "the request is cut short or malformed: see shmd-protocol(7)");
 }
 
-/* The number of records that are left, or an error if that is no valid batch. */
-int request_count_items(struct request *request, struct error *error);
+/* Ends a handler that returned REQUEST_PENDING, and may free @request. @error is NULL on success.
+ */
+static inline void request_continue(struct request *request, const struct error *error) {
+        request->on_continue(request, error);
+}
+
 /* -EDQUOT unless the user may have this request wait. */
 int request_check_may_wait(const struct request *request, struct error *error);
-/* Lets the handler run again. REQUEST_AGAIN does this too, but may then still refuse. */
+/* Puts it among @waiters until request_wake() or @deadline, and returns REQUEST_AGAIN. */
+int request_wait(struct request *request, struct list *waiters, uint64_t deadline);
+void request_wake(struct request *request);
+void requests_wake(struct list *waiters);
+/* Lets request_wake() follow REQUEST_PENDING. REQUEST_AGAIN does this too, but may then fail. */
 int request_keep_payload(struct request *request, struct error *error);
-/* Takes over @packet. @done gets the request as its pointer, and starts with request_resume(). */
+
+/* Takes over @packet, and returns REQUEST_PENDING. @done starts with request_take_answer(). */
 int request_ask_keeper(struct request *request, struct packet *packet, keeper_reply_fn *done,
                        uint64_t id, struct error *error);
-/* Sees to it that the request has a receipt for @n items. */
-int request_take_receipt(struct request *request, size_t n, struct error *error);
+/* The request that @reply is for, or NULL if that has ended: cancelled, or failed by @reply. */
+struct request *request_take_answer(const struct keeper_reply *reply);
+
+/* These also note what the request is about, for the log. */
 int request_resolve_heap(struct request *request, const char *argument, struct heap **ret,
                          struct error *error);
-/* Notes what the request is about, for the log. */
 void request_note_buffer(struct request *request, const struct buffer *buffer);
-
-/* heaps.c */
-request_fn handle_heap_create, handle_heap_remove, handle_heap_info;
-void put_heap(struct wire *out, const struct heap *heap);
-
-/* buffers.c */
-request_fn handle_alloc, handle_map, handle_check;
-/* References on their way into a reply. */
-struct buffer_list {
-        struct request *request;
-        const struct device *device; /* where the client will map them, or NULL */
-
-        /* The last whose tail was written out, and where that lies in the reply. */
-        const struct buffer *pattern;
-        bool writable;
-        size_t tail_start, tail_size;
-};
-/* Writes the reference that @item stands for. */
-int put_buffer(struct buffer_list *list, const struct receipt_item *item, struct error *error);
-/* Writes the grant that starts a list of buffers: one that the client lacks, if one is at hand. */
-void put_first_grant(struct request *request, const struct receipt_item items[], size_t n);
-/* The rest of a handler, whose request has a receipt for @n buffers. */
-int start_allocation(struct request *request, struct heap *heap, const struct msg_alloc *options,
-                     const uint64_t sizes[], size_t n, struct error *error);
-/* -EACCES, with nothing about it, unless the caller holds it, or owns or may read its heap. */
-int find_buffer(struct request *request, uint64_t id, struct buffer **ret, struct error *error);
-
-/* tokens.c */
-request_fn handle_export, handle_import, handle_revoke, handle_drop, handle_drop_unclaimed;
-
-/* sets.c */
-request_fn handle_set_open, handle_set_alloc, handle_set_commit, handle_set_unlink;
-void sets_wake_waiters(struct model *model, const struct set *set);
-
-/* reload.c */
-request_fn handle_reload;
-
-/* forks.c */
-request_fn handle_child, handle_lock_file;
-
-/* listings.c */
-request_fn handle_status, handle_list_devices, handle_list_heaps, handle_list_buffers,
-        handle_list_clients, handle_list_sets, handle_list_segments, handle_list_holders;
-/* Has the keeper ask the driver how much memory is free. */
-void listings_query_device(struct server *server, struct device *device);
-/* Answers the device listings if the devices have. */
-void listings_check_devices(struct server *server);

@@ -1,73 +1,10 @@
 /* SPDX-License-Identifier: MIT */
+
+/* What every layer of the front end may call. */
+
 #include <stdarg.h>
 
-#include "base/clock.h"
-#include "daemon/front/descriptors.h"
-#include "daemon/front/grants.h"
-#include "daemon/front/keeper-link.h"
-#include "daemon/front/lock-file.h"
-#include "daemon/front/request.h"
-#include "daemon/model/allocation.h"
-#include "daemon/model/lifecycle.h"
-
-#define HANDLES_MAX 1024
-
-int server_new(struct loop *loop, const struct config *config, int keeper_fd, pid_t keeper_pid,
-               struct server **ret, struct error *error) {
-        CLEANUP(server_freep) struct server *server = calloc(1, sizeof(*server));
-        int r;
-
-        if (!server) {
-                close(keeper_fd);
-                return fail_oom(error);
-        }
-        server->loop = loop;
-        server->started = now_usec();
-        server->handles_max = min_u64(HANDLES_MAX, descriptors_for_handles());
-        server->queued_fds_max = descriptors_for_handles();
-        server->unread_fds_max = descriptors_for_sockets();
-        server->keeper.pid = keeper_pid;
-        stream_init(&server->keeper.stream, keeper_fd, true);
-        list_init(&server->keeper.pinged);
-        model_init(&server->model, &keeper_hooks);
-        loop->turns = &server->model.turns;
-        state_init(&server->state, &server->model);
-        list_init(&server->connections);
-        list_init(&server->dirty);
-        list_init(&server->parked);
-        list_init(&server->share_waiters);
-        for (size_t i = 0; i < ARRAY_SIZE(server->set_waiters); i++)
-                list_init(&server->set_waiters[i]);
-        model_random(&server->model, &server->topic_seed, sizeof(server->topic_seed));
-        list_init(&server->polling);
-        list_init(&server->handle_age);
-
-        r = server_attach(server, config, error);
-        if (r < 0)
-                return r;
-        *ret = TAKE(server);
-        return 0;
-}
-
-struct server *server_free(struct server *server) {
-        if (!server)
-                return NULL;
-
-        /* From here on nothing is saved, and nothing reaches the keeper. */
-        state_deinit(&server->state);
-        LIST_FOREACH (struct connection, connection, &server->connections, link)
-                connection_free(connection);
-        allocations_abandon(&server->model);
-        keeper_link_close(server);
-        TREE_FOREACH (struct session, session, &server->model.sessions)
-                client_free(session->front);
-        lock_files_free(server);
-        grants_forget_all(server);
-        model_deinit(&server->model);
-        server->loop->turns = NULL;
-        free(server);
-        return NULL;
-}
+#include "daemon/front/server.h"
 
 bool server_commit(struct server *server) {
         int r = state_commit(&server->state);
@@ -75,35 +12,6 @@ bool server_commit(struct server *server) {
         if (r < 0)
                 fail(&server->failure, r, "cannot extend the saved state: %m");
         return r >= 0;
-}
-
-static void on_successor_stored(struct server *server, struct keeper_reply *reply) {
-        state_handed_over(&server->state, !reply->error);
-}
-
-static void compact(struct server *server) {
-        int fd = state_work(&server->state);
-
-        if (fd >= 0 && keeper_store_state(server, fd, on_successor_stored) < 0)
-                state_handed_over(&server->state, false);
-}
-
-uint64_t server_settle(struct server *server) {
-        struct connection *connection;
-
-        model_work(&server->model);
-        compact(server);
-
-        while (server_commit(server) &&
-               (connection = LIST_FIRST(&server->dirty, struct connection, dirty_link)))
-                connection_settle(connection);
-        if (server->failure.code == 0)
-                keeper_flush(server);
-
-        server->model.turns.are_held = state_is_backed_up(&server->state);
-        if (state_has_work(&server->state))
-                return 0;
-        return min_u64(model_deadline(&server->model), server->keeper.retry ?: NEVER);
 }
 
 void server_log(struct server *server, struct user *user, int level,

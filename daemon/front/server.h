@@ -1,13 +1,14 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
- * The front end, for as long as it is attached to one keeper.
+ * What all layers of the front end share, for as long as it is attached to one keeper.
  *
- * Event handlers change the model and queue packets, but write to no socket. server_settle() runs
+ * Event handlers change the model and queue packets, but write to no socket. server_flush() runs
  * after each, commits the saved state, and only then lets the packets out. So nobody hears of
  * anything that a restart would forget.
  */
+
+#pragma once
 
 #include "daemon/front/loop.h"
 #include "daemon/keeper/protocol.h"
@@ -15,6 +16,20 @@
 #include "daemon/model/token.h"
 #include "daemon/state/state.h"
 #include "proto/stream.h"
+
+struct server;
+typedef int keeper_event_fn(struct server *server, struct received *packet);
+
+/* The sockets of a session; see client.h. */
+struct client {
+        struct server *server;
+        struct session *session;
+        struct connection *connection; /* NULL until it is back after a restart */
+        int lifeline, pidfd;
+        int far_end; /* of a new lifeline, until it goes to the client */
+        bool wants_lock_file;
+        struct watch lifeline_watch, exit_watch;
+};
 
 struct server {
         struct loop *loop;
@@ -29,6 +44,7 @@ struct server {
                 struct stream stream;
                 struct watch watch;
                 struct tree calls;
+                keeper_event_fn *on_event;
                 uint64_t next_serial;
                 uint64_t retry; /* when to write again after the kernel was short of something */
                 pid_t pid;
@@ -47,11 +63,11 @@ struct server {
         size_t n_queued_fds, queued_fds_max; /* in replies, beyond each connection's first */
         size_t n_unread_fds, unread_fds_max; /* in clients' sockets, likewise */
         struct list dirty;                   /* connections to flush or close */
-        struct list parked;                  /* requests that wait for a device to open */
-        struct list polling;                 /* requests that wait for the devices' free memory */
+        struct list device_waiters;          /* requests that wait for a device to open */
+        struct list query_waiters;           /* requests that wait for the devices' free memory */
 
-        size_t n_shares;           /* that the keeper has been asked for */
-        struct list share_waiters; /* requests that wait until those are fewer */
+        size_t n_handles_asked;     /* of the keeper, which has yet to answer */
+        struct list handle_waiters; /* requests that wait until those are fewer */
 
         struct list set_waiters[256]; /* requests that wait for a set to change, by their topic */
         uint64_t topic_seed;
@@ -65,16 +81,6 @@ static inline struct server *server_of(struct model *model) {
         return CONTAINER_OF(model, struct server, model);
 }
 
-/* Attaches to the keeper at the other end of @keeper_fd, which is taken over, and carries on from
- * the state that it holds. -EUCLEAN if that cannot be read, which leaves it as it is. */
-int server_new(struct loop *loop, const struct config *config, int keeper_fd, pid_t keeper_pid,
-               struct server **ret, struct error *error);
-/* Leaves the keeper with everything that it holds. */
-struct server *server_free(struct server *server);
-DEFINE_CLEANUP(struct server *, server_free)
-
-/* Ends a turn of the event loop. Returns when the next is due even without an event. */
-uint64_t server_settle(struct server *server);
 /* Returns false, and ends the front end, if the changes so far cannot be saved. */
 bool server_commit(struct server *server);
 

@@ -5,9 +5,14 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "daemon/front/grants.h"
-#include "daemon/front/keeper-link.h"
+#include "daemon/front/handlers.h"
 #include "daemon/model/allocation.h"
 #include "daemon/model/set-rules.h"
+
+DEFINE_DECODER(msg_commit);
+DEFINE_DECODER(msg_set_alloc);
+DEFINE_DECODER(msg_set_name);
+DEFINE_DECODER(msg_set_open);
 
 /* Waiters are matched by this, so that a name needs no object before it has a version. The seed
  * keeps a user from choosing names that fall in with another's. */
@@ -25,11 +30,7 @@ void sets_wake_waiters(struct model *model, const struct set *set) {
 
         LIST_FOREACH (struct request, request, waiters_for(server, topic), link)
                 if (request->topic == topic)
-                        request_run_again(request);
-}
-
-static void on_deadline(struct model *model, struct timer *timer) {
-        request_run_again(CONTAINER_OF(timer, struct request, timer));
+                        request_wake(request);
 }
 
 static int check_open(const struct msg_set_open *open, struct error *error) {
@@ -44,112 +45,88 @@ static int check_open(const struct msg_set_open *open, struct error *error) {
         return r;
 }
 
-static int open_or_wait(struct request *request, const struct msg_set_open *open,
-                        const struct msg_resume *resume, struct error *error) {
-        struct server *server = request->server;
+static int apply_open(struct request *request, struct error *error) {
+        const struct msg_set_open *open = request->arguments;
+        struct msg_resume resume = { .opened_with = "" };
         struct heap *heap;
         int r;
 
-        r = request_resolve_heap(request, open->heap, &heap, error);
+        if (wire_has_more(&request->in) && wire_record(&request->in, msg_resume, &resume) < 0)
+                return request_fail_malformed(error);
+        r = check_open(open, error);
+        if (r >= 0)
+                r = request_resolve_heap(request, open->heap, &heap, error);
         if (r < 0)
                 return r;
-        r = set_open(&server->model, request->receipt, heap, open, resume, error);
+        r = set_open(request->model, request->receipt, heap, open, &resume, error);
         if (!set_refusal_may_pass(open, r) || now_usec() >= request->deadline)
                 return r;
-
-        request->topic = topic_of(server, heap, open->name);
-        list_append(waiters_for(server, request->topic), &request->link);
-        request->timer.expire = on_deadline;
-        timer_arm(&server->model, &request->timer, request->deadline);
-        return REQUEST_AGAIN;
+        request->topic = topic_of(request->server, heap, open->name);
+        return request_wait(request, waiters_for(request->server, request->topic),
+                            request->deadline);
 }
 
-static int put_version(struct request *request, struct error *error) {
+static int reply_open(struct request *request, struct error *error) {
         const struct msg_reference *opened = &request->receipt->opened;
-        struct buffer_list list = { .request = request };
-        struct receipt_item table = {};
+        struct wire *out = request_out(request);
         struct version *version;
         int r;
 
         r = opening_find_version(request->session, opened->buffer, &version, error);
         if (r < 0)
                 return r;
-        if (version->table)
-                table.buffer = version->table->node.key;
-
-        put_first_grant(request, &table, 1);
-        wire_put(request_out(request), msg_version, .id = version->node.key,
-                 .number = version->number, .heap = version->set->heap->name,
-                 .fingerprint = version->fingerprint,
+        if (!version->table || !grant_put_if_lacking(request, version->table->segment, false))
+                wire_put(out, msg_grant, .segment = 0);
+        wire_put(out, msg_version, .id = version->node.key, .number = version->number,
+                 .heap = version->set->heap->name, .fingerprint = version->fingerprint,
                  .features = version->set->heap->device->info.features);
         if (version->table)
-                r = put_buffer(&list, &table, error);
+                put_buffer(out, version->table, false, NULL);
         TREE_FOREACH (struct member, member, &version->members)
-                if (r >= 0)
-                        r = put_buffer(&list,
-                                       &(struct receipt_item){ .buffer = member->node.key,
-                                                               .writable = opened->writable },
-                                       error);
-        return r;
-}
-
-int handle_set_open(struct request *request, struct error *error) {
-        struct msg_resume resume = { .opened_with = "" };
-        struct msg_set_open open;
-        int r;
-
-        wire_record(&request->in, msg_set_open, &open);
-        if (wire_has_more(&request->in))
-                wire_record(&request->in, msg_resume, &resume);
-        if (request->in.error)
-                return request_fail_malformed(error);
-        r = check_open(&open, error);
-        if (r >= 0)
-                r = request_take_receipt(request, 0, error);
-        if (r >= 0 && !request->repeated)
-                r = open_or_wait(request, &open, &resume, error);
-        return r != 0 ? r : put_version(request, error);
+                put_buffer(out, member->buffer, opened->writable, NULL);
+        return 0;
 }
 
 static int find_version(struct request *request, uint64_t id, struct version **ret,
                         struct error *error) {
-        int r = request->in.error ? request_fail_malformed(error)
-                                  : opening_find_version(request->session, id, ret, error);
+        int r = opening_find_version(request->session, id, ret, error);
 
         if (r >= 0)
                 text_copy(request->heap, sizeof(request->heap), (*ret)->set->heap->name);
         return r;
 }
 
-int handle_set_alloc(struct request *request, struct error *error) {
+static int apply_alloc(struct request *request, struct error *error) {
+        const struct msg_set_alloc *wanted = request->arguments;
         struct msg_alloc options = { .label = "",
                                      .flags = PROTO_DEDICATED | PROTO_DRAFT | PROTO_NO_SAMPLE };
-        struct msg_set_alloc wanted;
         struct version *draft;
         struct heap *heap;
         int r;
 
-        wire_record(&request->in, msg_set_alloc, &wanted);
-        r = find_version(request, wanted.version, &draft, error);
+        r = find_version(request, wanted->version, &draft, error);
         if (r >= 0)
-                r = proto_check_flags(wanted.flags, PROTO_NO_MAP | PROTO_TABLE, "a draft's buffer",
+                r = proto_check_flags(wanted->flags, PROTO_NO_MAP | PROTO_TABLE, "a draft's buffer",
                                       error);
-        if (r >= 0 && draft->number != 0)
-                r = fail(error, -EINVAL, "the set has been committed, and takes no more buffers");
-        if (r >= 0)
-                r = request_take_receipt(request, 1, error);
         if (r < 0)
                 return r;
+        if (draft->number != 0)
+                return fail(error, -EINVAL,
+                            "the set has been committed, and takes no more buffers");
 
-        heap = wanted.flags & PROTO_TABLE ? sets_table_heap(&request->server->model)
-                                          : draft->set->heap;
+        heap = wanted->flags & PROTO_TABLE ? sets_table_heap(request->model) : draft->set->heap;
         if (!heap)
                 return fail_oom(error);
-        options.flags |= wanted.flags;
-        if (wanted.flags & PROTO_TABLE || version_gets_sealed(draft))
+        options.flags |= wanted->flags;
+        if (wanted->flags & PROTO_TABLE || version_gets_sealed(draft))
                 options.flags |= PROTO_SEALABLE;
-        request->flags = options.flags;
-        return start_allocation(request, heap, &options, &wanted.size, 1, error);
+        return start_allocation(request, heap, &options, &wanted->size, error);
+}
+
+static int reply_alloc(struct request *request, struct error *error) {
+        const struct msg_set_alloc *wanted = request->arguments;
+
+        return put_allocated(request, wanted->flags, error);
 }
 
 static int read_commit(struct request *request, const struct msg_commit *message,
@@ -158,16 +135,16 @@ static int read_commit(struct request *request, const struct msg_commit *message
         int r = 0;
 
         if (!commit->draft->is_sealing)
-                r = heap_check_access(&request->server->model, commit->draft->set->heap,
-                                      request->session, MAY_WRITE, "commit a set in", error);
+                r = heap_check_access(request->model, commit->draft->set->heap, request->session,
+                                      MAY_WRITE, "commit a set in", error);
         while (r >= 0 && wire_has_more(&request->in))
                 r = wire_record(&request->in, msg_number, &id) < 0
                             ? request_fail_malformed(error)
-                            : commit_add(&request->server->model, commit, request->session,
-                                         id.value, false, error);
+                            : commit_add(request->model, commit, request->session, id.value, false,
+                                         error);
         return r < 0 ? r
-                     : commit_add(&request->server->model, commit, request->session, message->table,
-                                  true, error);
+                     : commit_add(request->model, commit, request->session, message->table, true,
+                                  error);
 }
 
 static void set_sealing(struct model *model, struct version *draft, bool is_sealing) {
@@ -177,75 +154,74 @@ static void set_sealing(struct model *model, struct version *draft, bool is_seal
 
 static void on_sealed(struct server *server, struct keeper_reply *reply) {
         struct version *draft = TREE_FIND(&server->model.versions, reply->id, struct version);
-        struct request *request = reply->pointer;
+        struct request *request;
 
         if (draft && reply->error)
                 set_sealing(&server->model, draft, false);
-        if (!request_resume(request))
-                return;
-        if (reply->error)
-                request_finish(request, reply->error);
-        else
-                request_run_again(request);
+        request = request_take_answer(reply);
+        if (request)
+                request_wake(request);
 }
 
-/* Runs twice. Seals cannot be undone, so whatever could refuse the commit comes before them. */
-static int commit_draft(struct request *request, const struct msg_commit *message,
-                        struct version *draft, struct error *error) {
-        struct commit commit = { .draft = draft, .n_entries = message->n_entries };
+/* Runs twice: before and after the keeper seals the segments. Seals cannot be undone, so whatever
+ * could refuse the commit comes before them. */
+static int apply_commit(struct request *request, struct error *error) {
+        const struct msg_commit *message = request->arguments;
+        struct commit commit = { .n_entries = message->n_entries };
         struct packet *packet;
         int r;
 
+        r = find_version(request, message->version, &commit.draft, error);
+        if (r < 0 || commit.draft->number != 0)
+                return r;
         r = read_commit(request, message, &commit, error);
         if (r < 0)
                 return r;
-        if (request->flags & PROTO_SEALABLE) {
-                commit_apply(&request->server->model, &commit, request->session);
+        if (request->keeper_has_answered) {
+                commit_apply(request->model, &commit, request->session);
                 return 0;
         }
         r = request_keep_payload(request, error);
         if (r < 0)
                 return r;
 
-        request->flags |= PROTO_SEALABLE;
         packet = keeper_packet(request->server, KEEPER_SEAL);
         for (size_t i = 0; packet && i < commit.n_buffers; i++)
                 if (commit.buffers[i]->segment->flags & PROTO_SEALABLE)
                         wire_put(&packet->wire, msg_number, commit.buffers[i]->segment->node.key);
-        r = request_ask_keeper(request, packet, on_sealed, draft->node.key, error);
+        r = request_ask_keeper(request, packet, on_sealed, commit.draft->node.key, error);
         if (r >= 0)
-                set_sealing(&request->server->model, draft, true);
+                set_sealing(request->model, commit.draft, true);
         return r;
 }
 
-/* It needs no receipt: committing what has been committed just tells the number again. */
-int handle_set_commit(struct request *request, struct error *error) {
-        struct msg_commit message;
+static int reply_commit(struct request *request, struct error *error) {
+        const struct msg_commit *message = request->arguments;
         struct version *version;
-        int r;
+        int r = find_version(request, message->version, &version, error);
 
-        wire_record(&request->in, msg_commit, &message);
-        r = find_version(request, message.version, &version, error);
-        if (r >= 0 && version->number == 0)
-                r = commit_draft(request, &message, version, error);
-        if (r == 0)
+        if (r >= 0)
                 wire_put(request_out(request), msg_number, version->number);
         return r;
 }
 
-int handle_set_unlink(struct request *request, struct error *error) {
-        struct msg_set_name set;
+static int apply_unlink(struct request *request, struct error *error) {
+        const struct msg_set_name *set = request->arguments;
         struct heap *heap;
         int r;
 
-        if (wire_record(&request->in, msg_set_name, &set) < 0)
-                return request_fail_malformed(error);
-        r = proto_check_set_text(set.name, "set's name", error);
+        r = proto_check_set_text(set->name, "set's name", error);
         if (r >= 0)
-                r = request_take_receipt(request, 0, error);
-        if (r < 0 || request->repeated)
-                return r;
-        r = request_resolve_heap(request, set.heap, &heap, error);
-        return r < 0 ? r
-                     : set_unlink(&request->server->model, request->session, heap, set.name, error);
+                r = request_resolve_heap(request, set->heap, &heap, error);
+        return r < 0 ? r : set_unlink(request->model, request->session, heap, set->name, error);
 }
+
+const struct request_type set_requests[] = {
+        { PACKET_SET_OPEN, "open a set", &msg_set_open_decoder, apply_open, reply_open, RECEIPT },
+        { PACKET_SET_ALLOC, "allocate for a set", &msg_set_alloc_decoder, apply_alloc, reply_alloc,
+          RECEIPT_ONE_ITEM },
+        { PACKET_SET_COMMIT, "commit a set", &msg_commit_decoder, apply_commit, reply_commit,
+          NO_RECEIPT },
+        { PACKET_SET_UNLINK, "unlink a set", &msg_set_name_decoder, apply_unlink, NULL, RECEIPT },
+        {},
+};

@@ -4,62 +4,61 @@
 
 #include <string.h>
 
-#include "daemon/front/request.h"
+#include "daemon/front/handlers.h"
+
+DEFINE_DECODER(msg_export);
+DEFINE_DECODER(msg_import);
+DEFINE_DECODER(msg_number);
+DEFINE_DECODER(msg_text);
 
 /* Says which item of a batch was at fault. */
-static int blame(int r, int index, int n, struct error *error) {
-        if (r < 0 && n > 1 && r != ERROR_DEVICE_OPENING)
-                fail(error, r, "item %d of the batch: %s", index, error->text);
+static int fail_item(const struct request *request, size_t index, int r, struct error *error) {
+        if (request->n_items > 1 && r != ERROR_DEVICE_OPENING)
+                fail(error, r, "item %zu of the batch: %s", index, error->text);
         return r;
 }
 
-static int export_one(struct request *request, const struct msg_export *options,
-                      struct error *error) {
+static int export_one(struct request *request, struct error *error) {
         struct msg_reference reference;
         struct buffer *buffer;
         int r;
 
         if (wire_record(&request->in, msg_reference, &reference) < 0)
                 return request_fail_malformed(error);
-        r = token_export(&request->server->model, request->receipt, options, &reference, error);
+        r = token_export(request->model, request->receipt, request->arguments, &reference, error);
         if (r < 0)
-                find_buffer(request, reference.buffer, &buffer, &(struct error){});
+                find_buffer(request, reference.buffer, &buffer,
+                            &(struct error){}); /* for the log */
         return r;
 }
 
-int handle_export(struct request *request, struct error *error) {
-        const struct model *model = &request->server->model;
-        struct msg_export options;
-        int n, r;
+static int apply_export(struct request *request, struct error *error) {
+        const struct msg_export *options = request->arguments;
+        int r = proto_check_flags(options->flags, PROTO_EXPORT_FLAGS, "an export", error);
 
-        wire_record(&request->in, msg_export, &options);
-        n = request_count_items(request, error);
-        r = n < 0 ? n : proto_check_flags(options.flags, PROTO_EXPORT_FLAGS, "an export", error);
-        if (r >= 0)
-                r = request_take_receipt(request, (size_t)n, error);
-        for (int i = 0; r >= 0 && !request->repeated && i < n; i++)
-                r = blame(export_one(request, &options, error), i, n, error);
+        for (size_t i = 0; r >= 0 && i < request->n_items; i++)
+                if ((r = export_one(request, error)) < 0)
+                        return fail_item(request, i, r, error);
+        return r;
+}
 
-        for (int i = 0; r >= 0 && i < n; i++) {
-                const struct receipt_item *item = &request->receipt->items[i];
+static int reply_export(struct request *request, struct error *error) {
+        for (size_t i = 0; i < request->n_items; i++) {
+                struct token_text token =
+                        token_describe(request->model, request->receipt->items[i].token);
                 char text[TOKEN_TEXT_MAX];
-                struct token_text token;
 
-                if (item->fresh)
-                        token_to_text(model, item->fresh, &token);
-                else
-                        token = token_describe(model, item->token);
                 if (token_format(&token, text) < 0)
                         return fail_oom(error);
                 wire_put(request_out(request), msg_text, text);
         }
-        return r;
+        return 0;
 }
 
-static int read_token(struct request *request, struct token_text *ret, struct error *error) {
+static int read_token(struct wire *in, struct token_text *ret, struct error *error) {
         struct msg_text text;
 
-        if (wire_record(&request->in, msg_text, &text) < 0)
+        if (wire_record(in, msg_text, &text) < 0)
                 return request_fail_malformed(error);
         return token_parse(text.value, ret, error);
 }
@@ -94,7 +93,7 @@ static int choose_fabric_device(struct model *model, size_t kind, struct device 
  */
 static int place_remote(struct request *request, const struct token_text *token,
                         struct device **device, struct error *error) {
-        struct model *model = &request->server->model;
+        struct model *model = request->model;
         int r, kind;
 
         if (!token_is_remote(model, token))
@@ -114,15 +113,17 @@ static int place_remote(struct request *request, const struct token_text *token,
         return device_check_node(model, *device, request->session, error) ?: 1;
 }
 
-static int import_one(struct request *request, struct device *target, struct error *error) {
-        struct model *model = &request->server->model;
+static int import_one(struct request *request, struct wire *in, struct device *target,
+                      struct error *error) {
+        const struct msg_import *options = request->arguments;
+        struct model *model = request->model;
         struct receipt *receipt = request->receipt;
         const struct device *home;
         struct token_text token;
         struct token *found;
         int r;
 
-        r = read_token(request, &token, error);
+        r = read_token(in, &token, error);
         if (r >= 0)
                 r = place_remote(request, &token, &target, error);
         if (r > 0)
@@ -136,152 +137,159 @@ static int import_one(struct request *request, struct device *target, struct err
         home = found->buffer->segment->heap->device;
         r = target && target->hal_name.kind != home->hal_name.kind
                     ? fail_other_kind(target, hal_kind_name(home->hal_name.kind), error)
-                    : token_import(model, receipt, found, request->flags & PROTO_READ_ONLY, error);
+                    : token_import(model, receipt, found, options->flags & PROTO_READ_ONLY, error);
         if (r < 0)
                 request_note_buffer(request, found->buffer);
         return r;
 }
 
 /* Nothing is kept about a remote import: the client finds what it needs in the token. */
-static int put_remote(struct request *request, struct wire *item, struct device *target,
-                      struct error *error) {
-        struct model *model = &request->server->model;
+static int put_remote(struct request *request, struct device *target, struct error *error) {
+        const struct msg_import *options = request->arguments;
         struct token_text token;
-        struct msg_text text;
         uint64_t id;
         int r;
 
-        wire_record(item, msg_text, &text);
-        r = token_parse(text.value, &token, error);
+        r = read_token(&request->in, &token, error);
         if (r >= 0)
                 r = place_remote(request, &token, &target, error);
         if (r <= 0)
                 return r ?: request_fail_malformed(error);
 
-        id = model_new_id(model);
+        id = model_new_id(request->model);
         wire_put(request_out(request), msg_buffer, .id = id, .segment = id, .offset = token.offset,
                  .size = token.size,
-                 .flags = PROTO_REMOTE | PROTO_DEDICATED | (request->flags & PROTO_READ_ONLY),
+                 .flags = PROTO_REMOTE | PROTO_DEDICATED | (options->flags & PROTO_READ_ONLY),
                  .features = target->info.features, .device = target->name,
                  .identity = target->info.identity);
         return 0;
 }
 
-static int put_imported(struct request *request, struct wire tokens, struct device *target,
-                        struct error *error) {
-        struct buffer_list list = { .request = request, .device = target };
-        int r = 0;
+/* NULL for each buffer's own device. */
+static int find_target(struct request *request, struct device **ret, struct error *error) {
+        const struct msg_import *options = request->arguments;
 
-        put_first_grant(request, request->receipt->items, request->receipt->n_items);
-        for (size_t i = 0; r >= 0 && i < request->receipt->n_items; i++) {
-                const struct receipt_item *item = &request->receipt->items[i];
-
-                if (item->buffer == 0) {
-                        r = put_remote(request, &tokens, target, error);
-                } else {
-                        wire_record_close(&tokens, wire_record_open(&tokens));
-                        r = put_buffer(&list, item, error);
-                }
-        }
-        return r;
+        *ret = NULL;
+        return *options->device ? device_resolve(request->model, options->device, ret, error) : 0;
 }
 
-int handle_import(struct request *request, struct error *error) {
-        struct model *model = &request->server->model;
-        struct device *target = NULL;
-        struct msg_import options;
-        struct wire tokens;
-        int n, r;
+static int apply_import(struct request *request, struct error *error) {
+        const struct msg_import *options = request->arguments;
+        struct wire tokens = request->in; /* the reply reads them again */
+        struct device *target;
+        int r;
 
-        wire_record(&request->in, msg_import, &options);
-        tokens = request->in;
-        request->flags = options.flags;
-        n = request_count_items(request, error);
-        r = n < 0 ? n : proto_check_flags(options.flags, PROTO_IMPORT_FLAGS, "an import", error);
+        r = proto_check_flags(options->flags, PROTO_IMPORT_FLAGS, "an import", error);
         if (r >= 0)
-                r = request_take_receipt(request, (size_t)n, error);
-        if (r >= 0 && *options.device)
-                r = device_resolve(model, options.device, &target, error);
-        for (int i = 0; r >= 0 && !request->repeated && i < n; i++)
-                r = blame(import_one(request, target, error), i, n, error);
+                r = find_target(request, &target, error);
+        for (size_t i = 0; r >= 0 && i < request->n_items; i++)
+                if ((r = import_one(request, &tokens, target, error)) < 0)
+                        return fail_item(request, i, r, error);
+        return r < 0 ? r : 0;
+}
 
-        if (r == ERROR_DEVICE_OPENING && !request->repeated)
-                receipt_undo(model, request->receipt);
-        if (r < 0)
-                return r;
-        r = put_imported(request, tokens, target, error);
-        /* Only a forged repeat gets here, and the reply has been begun. */
+static int reply_import(struct request *request, struct error *error) {
+        const struct msg_import *options = request->arguments;
+        struct buffer *buffers[PROTO_BATCH_MAX];
+        struct device *target;
+        int r;
+
+        r = find_target(request, &target, error);
+        if (r >= 0)
+                r = start_buffer_list(request, options->flags, buffers, error);
+        for (size_t i = 0; r >= 0 && i < request->n_items; i++) {
+                if (!buffers[i]) {
+                        r = put_remote(request, target, error);
+                        continue;
+                }
+                wire_record_close(&request->in, wire_record_open(&request->in));
+                put_buffer(request_out(request), buffers[i], request->receipt->items[i].writable,
+                           target);
+        }
+        /* A reply that has been begun cannot wait. The devices that apply() found are open. */
         return r == ERROR_DEVICE_OPENING ? request_fail_malformed(error) : r;
 }
 
-int handle_revoke(struct request *request, struct error *error) {
-        struct model *model = &request->server->model;
+static int apply_revoke(struct request *request, struct error *error) {
+        const struct msg_text *text = request->arguments;
         struct token_text token;
         struct token *found;
         int r;
 
-        r = read_token(request, &token, error);
-        if (r >= 0)
-                r = request_take_receipt(request, 0, error);
-        if (r < 0 || request->repeated)
+        r = token_parse(text->value, &token, error);
+        if (r < 0)
                 return r;
-        if (token_find_valid(model, &token, &found, error) >= 0)
+        if (token_find_valid(request->model, &token, &found, error) >= 0)
                 request_note_buffer(request, found->buffer);
-        return token_revoke(model, request->session, &token, error);
+        return token_revoke(request->model, request->session, &token, error);
 }
 
-static int drop(struct request *request, uint64_t id, struct error *error) {
+static int apply_drop(struct request *request, struct error *error) {
+        const struct msg_number *id = request->arguments;
         struct buffer *buffer;
         int r;
 
-        r = find_buffer(request, id, &buffer, error);
+        r = find_buffer(request, id->value, &buffer, error);
         if (r >= 0)
-                r = tokens_drop(&request->server->model, request->session, buffer, error);
-        if (r >= 0)
-                request->receipt->value = (uint64_t)r;
-        return r;
-}
-
-int handle_drop(struct request *request, struct error *error) {
-        struct msg_number id;
-        int r;
-
-        if (wire_record(&request->in, msg_number, &id) < 0)
-                return request_fail_malformed(error);
-        r = request_take_receipt(request, 0, error);
-        if (r >= 0 && !request->repeated)
-                r = drop(request, id.value, error);
+                r = tokens_drop(request->model, request->session, buffer, error);
         if (r < 0)
                 return r;
+        request->receipt->value = (uint64_t)r;
+        return 0;
+}
+
+static int reply_drop(struct request *request, struct error *error) {
         wire_put(request_out(request), msg_number, request->receipt->value);
         return 0;
 }
 
-int handle_drop_unclaimed(struct request *request, struct error *error) {
-        struct model *model = &request->server->model;
+/* One page of a heap's tokens. Until apply() has moved on, the reply asks for this page again. */
+struct page {
+        struct msg_list list;
         struct msg_dropped progress;
-        struct msg_list options;
+};
+
+static void read_page(struct wire *in, void *arguments) {
+        struct page *page = arguments;
+
+        wire_record(in, msg_list, &page->list);
+        page->progress.cursor = page->list.cursor ?: 1;
+}
+
+static const struct decoder page_decoder = { sizeof(struct page), read_page };
+
+static int apply_drop_unclaimed(struct request *request, struct error *error) {
+        struct page *page = request->arguments;
         struct heap *heap;
         int r;
 
-        if (wire_record(&request->in, msg_list, &options) < 0)
-                return request_fail_malformed(error);
-        r = request_take_receipt(request, 0, error);
-        if (r >= 0)
-                r = request_resolve_heap(request, options.heap, &heap, error);
+        r = request_resolve_heap(request, page->list.heap, &heap, error);
         if (r >= 0 && heap->settings.uid != request->session->identity.uid)
-                r = heap_check_access(model, heap, request->session, MAY_READ, "drop tokens in",
-                                      error);
+                r = heap_check_access(request->model, heap, request->session, MAY_READ,
+                                      "drop tokens in", error);
         if (r < 0)
                 return r;
-
-        progress = (struct msg_dropped){ .cursor = options.cursor ?: 1 };
-        /* A repeat only tells the count again, and has the client ask for the same page anew. */
-        if (!request->repeated) {
-                tokens_drop_unclaimed(model, request->session, heap, &progress);
-                request->receipt->value = progress.n_revoked;
-        }
-        progress.n_revoked = request->receipt->value;
-        wire_record(request_out(request), msg_dropped, &progress);
+        tokens_drop_unclaimed(request->model, request->session, heap, &page->progress);
+        request->receipt->value = page->progress.n_revoked;
         return 0;
 }
+
+static int reply_drop_unclaimed(struct request *request, struct error *error) {
+        struct page *page = request->arguments;
+
+        page->progress.n_revoked = request->receipt->value;
+        wire_record(request_out(request), msg_dropped, &page->progress);
+        return 0;
+}
+
+const struct request_type token_requests[] = {
+        { PACKET_IMPORT, "import", &msg_import_decoder, apply_import, reply_import,
+          RECEIPT_PER_ITEM },
+        { PACKET_EXPORT, "export", &msg_export_decoder, apply_export, reply_export,
+          RECEIPT_PER_ITEM },
+        { PACKET_REVOKE, "revoke a token", &msg_text_decoder, apply_revoke, NULL, RECEIPT },
+        { PACKET_DROP, "drop tokens", &msg_number_decoder, apply_drop, reply_drop, RECEIPT },
+        { PACKET_DROP_UNCLAIMED, "drop unclaimed tokens", &page_decoder, apply_drop_unclaimed,
+          reply_drop_unclaimed, RECEIPT },
+        {},
+};

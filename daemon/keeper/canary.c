@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Writes and checks the pattern around a guarded buffer. */
+
 #include <string.h>
 
 #include "daemon/keeper/canary.h"

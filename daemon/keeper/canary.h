@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* The pattern in a guarded segment's slack. These block on the device. */
+
+#pragma once
 
 #include "daemon/keeper/protocol.h"
 

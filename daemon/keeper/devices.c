@@ -7,13 +7,13 @@
 
 #include "base/cgroup.h"
 #include "base/text.h"
-#include "daemon/keeper/keeper.h"
+#include "daemon/keeper/devices.h"
 
 #define HOST_THREADS_MAX 64
 
-void device_announce(struct kept_device *device) {
+void kept_device_announce(struct kept_device *device) {
         struct keeper_device record = { .name = device->name, .state = device->state };
-        struct packet *packet = link_event(device->keeper, KEEPER_DEVICE);
+        struct packet *packet = link_event(&device->keeper->link, KEEPER_DEVICE);
         struct stat node = {};
 
         if (!packet)
@@ -34,11 +34,11 @@ void device_announce(struct kept_device *device) {
                                                             .path = record.node.path };
         }
         wire_record(&packet->wire, keeper_device, &record);
-        link_send(device->keeper, packet);
+        link_send(&device->keeper->link, packet);
 }
 
 static void announce_kind(struct kept_kind *kind) {
-        struct packet *packet = link_event(kind->keeper, KEEPER_KIND);
+        struct packet *packet = link_event(&kind->keeper->link, KEEPER_KIND);
         struct keeper_kind record = { .name = hal_kind_name(kind->config.name.kind) };
 
         if (!packet)
@@ -46,29 +46,26 @@ static void announce_kind(struct kept_kind *kind) {
         if (kind->result < 0)
                 record.result = (struct msg_result){ kind->result, kind->error.text };
         wire_record(&packet->wire, keeper_kind, &record);
-        link_send(kind->keeper, packet);
+        link_send(&kind->keeper->link, packet);
 }
 
-void devices_announce(struct keeper *keeper) {
+void kept_devices_announce(struct keeper *keeper) {
         LIST_FOREACH (struct kept_device, device, &keeper->devices, link)
-                device_announce(device);
+                kept_device_announce(device);
         for (size_t i = 0; i < HAL_N_KINDS; i++)
-                if (keeper->kinds[i].settled)
+                if (keeper->kinds[i].is_enumerated)
                         announce_kind(&keeper->kinds[i]);
 }
 
-/* The host is ready before the first client is, and cannot block. */
-static int dispatch(size_t kind, struct worker *worker, struct job *job, struct error *error) {
-        int r;
-
+/* The host's jobs cannot block, and run at once, so that it is ready for the first client. */
+static int start_job(size_t kind, struct worker *worker, struct job *job, struct error *error) {
         if (kind == HAL_KIND_HOST) {
                 job->run(job);
                 job->finish(job);
                 return 0;
         }
-        r = worker_start(worker);
-        if (r < 0)
-                return fail(error, r, "the keeper cannot start a thread: %m");
+        if (worker_start(worker, "the keeper", error) < 0)
+                return error->code;
         worker_submit(worker, job);
         return 0;
 }
@@ -84,7 +81,7 @@ static void finish_open(struct job *job) {
         struct kept_device *device = CONTAINER_OF(job, struct kept_device, opening);
 
         device->state = device->result < 0 ? PROTO_DEVICE_FAILED : PROTO_DEVICE_READY;
-        device_announce(device);
+        kept_device_announce(device);
 }
 
 static int add_device(struct keeper *keeper, struct hal_name name, struct error *error) {
@@ -99,7 +96,7 @@ static int add_device(struct keeper *keeper, struct hal_name name, struct error 
                                         .opening = { .run = run_open, .finish = finish_open } };
         hal_name_format(name, device->name);
         for (size_t i = 0; i < N_LANES; i++)
-                worker_init(&device->workers[i], &keeper->workshop);
+                worker_init(&device->workers[i], &keeper->completions);
         /* A client can hold the lock of its segment's file for as long as it likes. */
         if (name.kind == HAL_KIND_HOST) {
                 device->workers[LANE_SMALL].max_threads = HOST_THREADS_MAX;
@@ -108,8 +105,8 @@ static int add_device(struct keeper *keeper, struct hal_name name, struct error 
         list_init(&device->link);
         list_append(&keeper->devices, &device->link);
 
-        device_announce(device);
-        if (dispatch(name.kind, &device->workers[LANE_SMALL], &device->opening, &device->error) <
+        kept_device_announce(device);
+        if (start_job(name.kind, &device->workers[LANE_SMALL], &device->opening, &device->error) <
             0) {
                 device->result = device->error.code;
                 finish_open(&device->opening);
@@ -133,11 +130,11 @@ static void finish_enumerate(struct job *job) {
                 if (add_device(kind->keeper, name, &kind->error) < 0)
                         kind->result = kind->error.code;
         }
-        kind->settled = true;
+        kind->is_enumerated = true;
         announce_kind(kind);
 }
 
-int devices_discover(struct keeper *keeper, struct error *error) {
+int kept_devices_discover(struct keeper *keeper, struct error *error) {
         for (size_t i = 0; i < HAL_N_KINDS; i++) {
                 struct device_config config = config_for_kind(keeper->config, i);
 
@@ -154,8 +151,8 @@ int devices_discover(struct keeper *keeper, struct error *error) {
                 kind->config = config_for_kind(keeper->config, i);
                 kind->enumerating =
                         (struct job){ .run = run_enumerate, .finish = finish_enumerate };
-                worker_init(&kind->worker, &keeper->workshop);
-                r = dispatch(i, &kind->worker, &kind->enumerating, error);
+                worker_init(&kind->worker, &keeper->completions);
+                r = start_job(i, &kind->worker, &kind->enumerating, error);
                 if (r < 0)
                         return r;
                 if (i == HAL_KIND_HOST && kind->result < 0)
@@ -164,8 +161,8 @@ int devices_discover(struct keeper *keeper, struct error *error) {
         return 0;
 }
 
-int devices_find_ready(struct keeper *keeper, const char *name, struct kept_device **ret,
-                       struct error *error) {
+int kept_device_find(struct keeper *keeper, const char *name, struct kept_device **ret,
+                     struct error *error) {
         LIST_FOREACH (struct kept_device, device, &keeper->devices, link)
                 if (device->state == PROTO_DEVICE_READY && strcmp(device->name, name) == 0) {
                         *ret = device;

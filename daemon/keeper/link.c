@@ -1,51 +1,41 @@
 /* SPDX-License-Identifier: MIT */
 
-/* The keeper's connection to its front end, and the requests that need no device. */
+/* Makes and queues the keeper's replies and events. */
 
-#include <poll.h>
-#include <string.h>
-
+#include "daemon/keeper/link.h"
 #include "base/clock.h"
-#include "base/socket.h"
-#include "daemon/common/log.h"
-#include "daemon/common/process.h"
-#include "daemon/keeper/keeper.h"
 
-#define RETRY_USEC (10 * USEC_PER_MSEC)
-
-static void detach(struct keeper *keeper) {
-        keeper->source = sd_event_source_disable_unref(keeper->source);
-        stream_deinit(&keeper->stream);
-        keeper->generation++;
-        keeper->phase = FRONT_GREETING;
-        keeper->broken = false;
-        if (keeper->is_private)
-                sd_event_exit(keeper->event, 0);
+void link_close(struct link *link) {
+        link->source = sd_event_source_disable_unref(link->source);
+        stream_deinit(&link->stream);
+        link->generation++;
+        link->phase = LINK_GREETING;
+        link->broken = false;
 }
 
 /* Waits for memory if it must: a lost reply would cost far more than a pause. */
-static struct packet *start_packet(struct keeper *keeper, uint16_t type, uint16_t tag) {
+static struct packet *start_packet(struct link *link, uint16_t type, uint16_t tag) {
         struct packet *packet = NULL;
 
-        if (keeper->stream.fd < 0 || keeper->phase == FRONT_GREETING)
+        if (link->stream.fd < 0 || link->phase == LINK_GREETING)
                 return NULL;
         while (!(packet = packet ?: packet_new(type, tag)) ||
                !wire_reserve(&packet->wire, LINK_PAYLOAD_MAX))
-                usleep(RETRY_USEC);
+                usleep(LINK_RETRY_USEC);
         return packet;
 }
 
-struct packet *link_event(struct keeper *keeper, uint16_t type) {
-        return start_packet(keeper, type, 0);
+struct packet *link_event(struct link *link, uint16_t type) {
+        return start_packet(link, type, 0);
 }
 
-struct packet *link_reply(struct keeper *keeper, const struct ticket *ticket, int code,
+struct packet *link_reply(struct link *link, const struct ticket *ticket, int code,
                           const struct error *error) {
         struct packet *packet;
 
-        if (ticket->generation != keeper->generation)
+        if (ticket->generation != link->generation)
                 return NULL;
-        packet = start_packet(keeper, ticket->type, ticket->tag);
+        packet = start_packet(link, ticket->type, ticket->tag);
         if (packet) {
                 wire_put(&packet->wire, msg_number, ticket->serial);
                 wire_put(&packet->wire, msg_result, code < 0 ? code : 0,
@@ -55,220 +45,11 @@ struct packet *link_reply(struct keeper *keeper, const struct ticket *ticket, in
 }
 
 /* A front end that would miss a packet is dropped instead, and starts again from the state. */
-void link_send(struct keeper *keeper, struct packet *packet) {
+void link_send(struct link *link, struct packet *packet) {
         if (packet && packet_seal(packet) < 0) {
-                keeper->broken = true;
+                link->broken = true;
                 packet = packet_free(packet);
         }
         if (packet)
-                stream_queue(&keeper->stream, packet);
-}
-
-static struct packet *make_greeting(int code, const struct error *error) {
-        return proto_greeting(KEEPER_MAGIC, KEEPER_VERSION, code, error);
-}
-
-static void refuse(int fd, const struct error *error) {
-        log_message(LOG_WARNING, MESSAGE_ATTACH_REFUSED, "Refused a front end: %s.", error->text);
-        stream_send_last(fd, make_greeting(error->code, error));
-}
-
-static int greet(struct keeper *keeper, struct received *packet) {
-        struct packet *reply;
-        struct error error;
-        int r;
-
-        r = proto_check_greeting(packet, KEEPER_MAGIC, KEEPER_VERSION, "shmd's keeper", &error);
-        if (r < 0) {
-                refuse(keeper->stream.fd, &error);
-                return r;
-        }
-
-        reply = make_greeting(0, NULL);
-        if (!reply || (keeper->state_fd >= 0 && packet_add_fd(reply, keeper->state_fd) < 0)) {
-                packet_free(reply);
-                return -ENOMEM;
-        }
-        link_send(keeper, reply);
-        keeper->phase = FRONT_TAKING_INVENTORY;
-        keeper->next_client = 0;
-        devices_announce(keeper);
-        segments_announce(keeper);
-        return 0;
-}
-
-/* Clients go out one by one as the socket drains, so that few descriptors are duplicated. */
-static void continue_inventory(struct keeper *keeper) {
-        struct kept_client *client =
-                TREE_FROM(&keeper->clients, keeper->next_client, struct kept_client);
-        struct packet *packet = link_event(keeper, client ? KEEPER_CLIENT : KEEPER_READY);
-
-        if (!client) {
-                keeper->phase = FRONT_ATTACHED;
-                if (packet)
-                        wire_put(&packet->wire, msg_number, keeper->n_front_ends++);
-        } else if (packet) {
-                keeper->next_client = client->node.key + 1;
-                wire_put(&packet->wire, msg_number, client->node.key);
-                if (packet_add_fd(packet, client->lifeline) < 0 ||
-                    (client->pidfd >= 0 && packet_add_fd(packet, client->pidfd) < 0))
-                        keeper->broken = true;
-        }
-        link_send(keeper, packet);
-}
-
-static int store_state(struct keeper *keeper, struct received *packet, struct error *error) {
-        if (packet->fds.n_fds != 1)
-                return process_fail_fd_limit(error);
-        closep(&keeper->state_fd);
-        keeper->state_fd = packet_fds_take(&packet->fds, 0);
-        return 0;
-}
-
-static int add_client(struct keeper *keeper, struct received *packet, struct error *error) {
-        struct kept_client *client;
-        struct msg_number id;
-        struct ucred peer;
-
-        if (packet->fds.lost)
-                return process_fail_fd_limit(error);
-        if (wire_record(&packet->payload, msg_number, &id) < 0 || packet->fds.n_fds < 2 ||
-            tree_find(&keeper->clients, id.value) || socket_peer(packet->fds.fds[0], &peer) < 0)
-                return fail(error, -EINVAL, "the keeper was given a malformed client");
-
-        client = malloc(sizeof(*client));
-        if (!client)
-                return fail_oom(error);
-        *client = (struct kept_client){ .node.key = id.value,
-                                        .pid = peer.pid,
-                                        .lifeline = packet_fds_take(&packet->fds, 1),
-                                        .pidfd = packet_fds_take(&packet->fds, 2) };
-        tree_insert(&keeper->clients, &client->node);
-        return 0;
-}
-
-static int remove_client(struct keeper *keeper, struct received *packet) {
-        struct kept_client *client;
-        struct msg_number id;
-
-        wire_record(&packet->payload, msg_number, &id);
-        client = TREE_FIND(&keeper->clients, id.value, struct kept_client);
-        if (client) {
-                tree_remove(&keeper->clients, &client->node);
-                closep(&client->lifeline);
-                closep(&client->pidfd);
-                free(client);
-        }
-        return 0;
-}
-
-static void handle_request(struct keeper *keeper, struct received *packet) {
-        struct ticket ticket = { .generation = keeper->generation,
-                                 .type = packet->header.type,
-                                 .tag = packet->header.tag };
-        struct keeper_request request = {};
-        struct error error;
-        int r;
-
-        wire_record(&packet->payload, keeper_request, &request);
-        ticket.serial = request.serial;
-        ticket.uid = request.uid;
-
-        if (ticket.type == KEEPER_STORE_STATE) {
-                r = store_state(keeper, packet, &error);
-        } else if (ticket.type == KEEPER_ADD_CLIENT) {
-                r = add_client(keeper, packet, &error);
-        } else if (ticket.type == KEEPER_REMOVE_CLIENT) {
-                r = remove_client(keeper, packet);
-        } else {
-                r = segments_request(keeper, &ticket, &packet->payload, &error);
-                if (r >= 0)
-                        return;
-        }
-        link_send(keeper, link_reply(keeper, &ticket, r, &error));
-}
-
-static int handle_packets(struct keeper *keeper) {
-        for (;;) {
-                CLEANUP(received_deinit) struct received packet = {};
-                int r = stream_next(&keeper->stream, &packet);
-
-                if (r <= 0)
-                        return r;
-                if (keeper->phase != FRONT_GREETING)
-                        handle_request(keeper, &packet);
-                else if ((r = greet(keeper, &packet)) < 0)
-                        return r;
-        }
-}
-
-static int on_front_end(sd_event_source *source, int fd, uint32_t events, void *userdata) {
-        struct keeper *keeper = userdata;
-        int r = stream_fill(&keeper->stream);
-
-        if (r > 0 ? handle_packets(keeper) < 0 : r < 0 && !stream_error_passes(r))
-                detach(keeper);
-        return 0;
-}
-
-uint64_t link_flush(struct keeper *keeper) {
-        struct stream *stream = &keeper->stream;
-        int r = 0;
-
-        if (stream->fd < 0)
-                return NEVER;
-        while (!keeper->broken && (r = stream_flush(stream, SIZE_MAX)) >= 0 &&
-               keeper->phase == FRONT_TAKING_INVENTORY && !stream_has_output(stream))
-                continue_inventory(keeper);
-
-        if (keeper->broken)
-                log_message(LOG_ERR, MESSAGE_OUT_OF_RESOURCES,
-                            "Dropping the front end for lack of descriptors or memory.");
-        if (keeper->broken || (r < 0 && !stream_error_passes(r))) {
-                detach(keeper);
-                return NEVER;
-        }
-        sd_event_source_set_io_events(
-                keeper->source, EPOLLIN | (r >= 0 && stream_has_output(stream) ? EPOLLOUT : 0));
-        return r < 0 ? RETRY_USEC : NEVER;
-}
-
-int link_adopt(struct keeper *keeper, int fd) {
-        int r = sd_event_add_io(keeper->event, &keeper->source, fd, EPOLLIN, on_front_end, keeper);
-
-        if (r < 0)
-                close(fd);
-        else
-                stream_init(&keeper->stream, fd, true);
-        return r;
-}
-
-/* A successor may connect before the loop has noticed that its predecessor died. What that one
- * left unread can be dropped: it told no client of anything that the keeper had not confirmed. */
-static bool is_taken(struct keeper *keeper) {
-        struct pollfd old = { .fd = keeper->stream.fd };
-
-        if (old.fd >= 0 && poll(&old, 1, 0) > 0)
-                detach(keeper);
-        return keeper->stream.fd >= 0;
-}
-
-void link_accept(int fd, void *userdata) {
-        struct keeper *keeper = userdata;
-        struct error error;
-        struct ucred peer;
-        int r;
-
-        r = socket_peer(fd, &peer);
-        if (r < 0 || (peer.uid != 0 && peer.uid != geteuid()))
-                r = fail(&error, -EACCES, "only root and the keeper's own user may attach");
-        else if (is_taken(keeper))
-                r = fail(&error, -EBUSY, "the keeper already serves another front end");
-
-        if (r < 0) {
-                refuse(fd, &error);
-                close(fd);
-        } else {
-                link_adopt(keeper, fd);
-        }
+                stream_queue(&link->stream, packet);
 }

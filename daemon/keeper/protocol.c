@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* The layouts of the keeper's records. A field is only ever added at the end. */
+
 #include "daemon/keeper/protocol.h"
 
 void keeper_request_fields(struct wire *wire, struct keeper_request *record) {

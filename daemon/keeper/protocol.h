@@ -1,5 +1,4 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
  * What the front end and the keeper say to each other.
@@ -10,6 +9,8 @@
  * A request starts with a keeper_request. The reply has the same type, and starts with its serial
  * as a msg_number, and a msg_result. Events are sent unasked and have neither.
  */
+
+#pragma once
 
 #include "hal/owner.h"
 #include "proto/listings.h"

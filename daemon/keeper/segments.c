@@ -7,12 +7,18 @@
 
 #include "base/clock.h"
 #include "daemon/common/process.h"
+#include "daemon/keeper/devices.h"
+#include "daemon/keeper/segments.h"
 #include "daemon/keeper/task.h"
 
 /* Up to these sizes, work counts as small. Making memory is much cheaper than wiping it. */
 #define SMALL_CREATE_MAX (64 * MIB)
 #define SMALL_WIPE_MAX (8 * MIB)
 #define SEGMENTS_PER_EVENT (LINK_PAYLOAD_MAX / 16)
+
+static enum lane lane_to_create(uint64_t size) {
+        return size > SMALL_CREATE_MAX ? LANE_LARGE : LANE_SMALL;
+}
 
 static enum lane lane_to_wipe(uint64_t size) {
         return size > SMALL_WIPE_MAX ? LANE_LARGE : LANE_SMALL;
@@ -51,18 +57,15 @@ static int request_create(struct keeper *keeper, const struct ticket *ticket, st
             tree_find(&keeper->segments, request.segment) ||
             !range_within(request.canary.offset, request.canary.size, request.size))
                 return fail_malformed(error);
-        r = devices_find_ready(keeper, request.device, &device, error);
-        if (r < 0)
-                return r;
-        r = check_descriptors(keeper, device, error);
+        r = kept_device_find(keeper, request.device, &device, error);
+        if (r >= 0)
+                r = check_descriptors(keeper, device, error);
         if (r < 0)
                 return r;
         request.backed &= device->owner->back != NULL;
-        r = request.backed ? worker_start(&device->workers[LANE_BACK]) : 0;
-        if (r < 0)
-                return fail(error, r, "the keeper cannot start a thread: %m");
-        r = task_new(ticket, device, request.size > SMALL_CREATE_MAX ? LANE_LARGE : LANE_SMALL,
-                     &task, error);
+        r = request.backed ? worker_start(&device->workers[LANE_BACK], "the keeper", error) : 0;
+        if (r >= 0)
+                r = task_new(ticket, device, lane_to_create(request.size), &task, error);
         if (r < 0)
                 return r;
 
@@ -78,7 +81,6 @@ static int request_create(struct keeper *keeper, const struct ticket *ticket, st
         task->fabric = request.fabric;
         task->sealable = request.sealable;
         task->backed = request.backed;
-        task->uid = request.uid;
         task->spare = request.spare;
         task_submit(task);
         return 0;
@@ -98,9 +100,8 @@ static int request_share(struct keeper *keeper, const struct ticket *ticket, str
         if (!client)
                 return fail(error, -ESTALE, "the keeper does not know this client");
         r = kept_segment_find(keeper, request.segment, true, &segment, error);
-        if (r < 0)
-                return r;
-        r = task_new(ticket, segment->device, LANE_ADMIT, &task, error);
+        if (r >= 0)
+                r = task_new(ticket, segment->device, LANE_ADMIT, &task, error);
         if (r < 0)
                 return r;
 
@@ -144,10 +145,9 @@ static int request_destroy(struct keeper *keeper, const struct ticket *ticket, u
         int r;
 
         r = kept_segment_find(keeper, id, false, &segment, error);
-        if (r < 0)
-                return r;
-        r = task_new(ticket, segment->device, lane_to_wipe(segment->target.segment_size), &task,
-                     error);
+        if (r >= 0)
+                r = task_new(ticket, segment->device, lane_to_wipe(segment->target.segment_size),
+                             &task, error);
         if (r < 0)
                 return r;
 
@@ -184,8 +184,7 @@ static int request_seal(struct keeper *keeper, const struct ticket *ticket, stru
                 ids[i] = id.value;
         }
 
-        r = task_new(ticket, device, size > SMALL_CREATE_MAX ? LANE_LARGE : LANE_SMALL, &task,
-                     error);
+        r = task_new(ticket, device, lane_to_create(size), &task, error);
         if (r < 0)
                 return r;
         task->to_seal = TAKE(ids);
@@ -201,10 +200,9 @@ static int request_query(struct keeper *keeper, const struct ticket *ticket, str
         int r;
 
         wire_record(payload, msg_text, &name);
-        r = devices_find_ready(keeper, name.value, &device, error);
-        if (r < 0)
-                return r;
-        r = task_new(ticket, device, LANE_QUERY, &task, error);
+        r = kept_device_find(keeper, name.value, &device, error);
+        if (r >= 0)
+                r = task_new(ticket, device, LANE_QUERY, &task, error);
         if (r < 0)
                 return r;
         task_submit(task);
@@ -252,14 +250,14 @@ void segments_announce(struct keeper *keeper) {
                 if (segment->destroying)
                         continue;
                 if (n++ % SEGMENTS_PER_EVENT == 0) {
-                        link_send(keeper, packet);
-                        packet = link_event(keeper, KEEPER_SEGMENTS);
+                        link_send(&keeper->link, packet);
+                        packet = link_event(&keeper->link, KEEPER_SEGMENTS);
                 }
                 if (packet)
                         wire_put(&packet->wire, keeper_segment, segment->node.key,
                                  segment->n_clears > 0);
         }
-        link_send(keeper, packet);
+        link_send(&keeper->link, packet);
 }
 
 void segments_destroy_all(struct keeper *keeper, uint64_t deadline) {
@@ -269,5 +267,5 @@ void segments_destroy_all(struct keeper *keeper, uint64_t deadline) {
         TREE_FOREACH (struct kept_segment, segment, &keeper->segments)
                 request_destroy(keeper, &ticket, segment->node.key, true, &ignored);
         while (keeper->segments.n_nodes > 0 && now_usec() < deadline)
-                workshop_wait(&keeper->workshop, deadline);
+                completions_wait(&keeper->completions, deadline);
 }

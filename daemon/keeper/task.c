@@ -1,7 +1,11 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Carries out a task on a worker, and answers it back on the event loop. */
+
 #include <inttypes.h>
 #include <poll.h>
 
+#include "daemon/keeper/devices.h"
 #include "daemon/keeper/task.h"
 
 static int share(struct task *task, struct hal_segment *segment, const struct hal_peer *peer,
@@ -102,8 +106,8 @@ static void answer(struct task *task) {
         struct packet *packet;
 
         if (type == KEEPER_QUERY)
-                device_announce(task->device); /* its node's permissions may have changed */
-        packet = link_reply(keeper, &task->ticket, task->result, &task->error);
+                kept_device_announce(task->device); /* its node's permissions may have changed */
+        packet = link_reply(&keeper->link, &task->ticket, task->result, &task->error);
         if (!packet)
                 return;
 
@@ -117,7 +121,7 @@ static void answer(struct task *task) {
                 wire_put(&packet->wire, msg_number, task->size);
         if (task->handle.has_fd)
                 packet->fds.fds[packet->fds.n_fds++] = take_fd(&task->handle.handle.fd);
-        link_send(keeper, packet);
+        link_send(&keeper->link, packet);
 }
 
 void task_submit(struct task *task) {
@@ -171,8 +175,8 @@ static bool seal_next(struct task *task) {
         return true;
 }
 
-/* A step at a time, for each user in turn, and among a user's segments likewise. So a small one
- * waits neither for a large one nor for another user's many. */
+/* Backing gives a segment its pages. It goes a step at a time, for each user in turn and among a
+ * user's segments likewise, so that a small one waits neither for a large one nor for many. */
 static void back_next(struct kept_device *device) {
         struct tree *waiting = &device->backing.waiting;
         uint64_t last = (uint64_t)device->backing.last_uid << 32 | UINT32_MAX;
@@ -183,7 +187,7 @@ static void back_next(struct kept_device *device) {
                 return;
         tree_remove(waiting, &task->node);
         device->backing.running = task;
-        device->backing.last_uid = task->uid;
+        device->backing.last_uid = task->segment->uid;
         task->job.run = run_backing;
         worker_submit(&device->workers[LANE_BACK], &task->job);
 }
@@ -200,7 +204,8 @@ static bool continue_backing(struct task *task) {
                !task->segment->destroying;
         if (more) {
                 do
-                        task->node.key = (uint64_t)task->uid << 32 | device->backing.serial++;
+                        task->node.key =
+                                (uint64_t)task->segment->uid << 32 | device->backing.serial++;
                 while (tree_find(&device->backing.waiting, task->node.key));
                 tree_insert(&device->backing.waiting, &task->node);
         }
@@ -230,9 +235,9 @@ int task_new(const struct ticket *ticket, struct kept_device *device, enum lane 
         struct task *task;
         int r;
 
-        r = worker_start(&device->workers[lane]);
+        r = worker_start(&device->workers[lane], "the keeper", error);
         if (r < 0)
-                return fail(error, r, "the keeper cannot start a thread: %m");
+                return r;
         task = malloc(sizeof(*task));
         if (!task)
                 return fail_oom(error);

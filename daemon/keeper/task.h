@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* The keeper's segments, and the work that a device's workers do on them. */
+
+#pragma once
 
 #include "daemon/keeper/canary.h"
 #include "daemon/keeper/keeper.h"
@@ -28,7 +29,6 @@ struct task {
         struct hal_peer peer;
         int pidfd;             /* the peer's, or -1 */
         uint64_t offset, size; /* the first is also how far a new segment is backed */
-        uint32_t uid;
         uint64_t spare;
         uint64_t *to_seal; /* segments, up to a 0 */
         size_t n_sealed;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "tests/fuzz/rig.h"
 #include "base/clock.h"
-#include "daemon/front/connection.h"
+#include "daemon/front/client.h"
 #include "daemon/front/identity.h"
 #include "daemon/model/lifecycle.h"
 
@@ -97,12 +97,12 @@ void rig_deinit(struct rig *rig) {
 
 void rig_accept(struct rig *rig, int fd, unsigned user) {
         connecting_user = user % RIG_N_USERS;
-        connection_accept(fd, rig->server);
+        client_accept(fd, rig->server);
 }
 
 void rig_run(struct rig *rig) {
         for (size_t n_turns = 0; rig->server; n_turns++) {
-                bool is_due = server_settle(rig->server) <= now_usec();
+                bool is_due = server_flush(rig->server) <= now_usec();
                 bool keeper_worked = stand_in_serve(&rig->keeper);
                 int n_events = loop_run(&rig->loop, 0);
 

@@ -6,7 +6,7 @@
  * identities are made up, so that an input does the same every time. Link with $(RIG_WRAPS).
  */
 
-#include "daemon/front/server.h"
+#include "daemon/front/service.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/stand-in.h"
 

@@ -1,12 +1,67 @@
 /* SPDX-License-Identifier: MIT */
 
-/* What the keeper tells about devices. */
+/* Keeps the model's devices up to date with what the keeper knows. */
 
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/text.h"
-#include "daemon/front/keeper-link.h"
-#include "daemon/front/request.h"
+#include "daemon/front/devices.h"
+
+/* How long a listing waits for the drivers before it shows what they said last. */
+#define QUERY_WAIT_USEC (500 * USEC_PER_MSEC)
+
+static bool devices_have_answered(const struct model *model) {
+        for (size_t i = 0; i < HAL_N_KINDS; i++)
+                if (!model->kinds[i].enumerated)
+                        return false;
+        TREE_FOREACH (struct device, device, &model->devices)
+                if (device->querying || device->state == PROTO_DEVICE_OPENING)
+                        return false;
+        return true;
+}
+
+static void continue_listings(struct server *server) {
+        if (devices_have_answered(&server->model))
+                LIST_FOREACH (struct request, request, &server->query_waiters, link)
+                        request_continue(request, NULL);
+}
+
+static void on_queried(struct server *server, struct keeper_reply *reply) {
+        struct device *device = reply->pointer;
+        struct msg_number free_bytes;
+
+        device->querying = false;
+        if (!reply->error && wire_record(&reply->packet->payload, msg_number, &free_bytes) >= 0)
+                device->free = free_bytes.value;
+        continue_listings(server);
+}
+
+static void query_device(struct server *server, struct device *device) {
+        struct packet *packet;
+
+        if (device->state != PROTO_DEVICE_READY || device->querying)
+                return;
+        packet = KEEPER_PACKET(server, KEEPER_QUERY, msg_text, device->name);
+        device->querying = keeper_call(server, packet, on_queried, 0, device) >= 0;
+}
+
+void devices_query(struct server *server) {
+        TREE_FOREACH (struct device, device, &server->model.devices)
+                query_device(server, device);
+}
+
+static void on_query_timeout(struct model *model, struct timer *timer) {
+        request_continue(CONTAINER_OF(timer, struct request, timer), NULL);
+}
+
+int devices_query_for(struct request *request) {
+        devices_query(request->server);
+        list_append(&request->server->query_waiters, &request->link);
+        request->timer.expire = on_query_timeout;
+        timer_arm(request->model, &request->timer, now_usec() + QUERY_WAIT_USEC);
+        return REQUEST_PENDING;
+}
 
 static void log_device(const struct device *device) {
         struct log_subject subject = { .device = device->name };
@@ -60,8 +115,8 @@ static int handle_device(struct server *server, struct wire *payload) {
         device_configure(&server->model, device);
         if (changed)
                 log_device(device);
-        if (changed && !list_is_empty(&server->polling))
-                listings_query_device(server, device);
+        if (changed && !list_is_empty(&server->query_waiters))
+                query_device(server, device);
         return changed;
 }
 
@@ -85,7 +140,7 @@ static int handle_kind(struct server *server, struct wire *payload) {
         return 1;
 }
 
-int keeper_handle_event(struct server *server, struct received *packet) {
+int devices_handle_event(struct server *server, struct received *packet) {
         int r = 0;
 
         if (packet->header.type == KEEPER_DEVICE)
@@ -93,9 +148,8 @@ int keeper_handle_event(struct server *server, struct received *packet) {
         else if (packet->header.type == KEEPER_KIND)
                 r = handle_kind(server, &packet->payload);
         if (r > 0) {
-                LIST_FOREACH (struct request, request, &server->parked, link)
-                        request_run_again(request);
-                listings_check_devices(server);
+                requests_wake(&server->device_waiters);
+                continue_listings(server);
         }
         return r;
 }

@@ -9,7 +9,10 @@
 #include "daemon/common/listener.h"
 #include "daemon/common/log.h"
 #include "daemon/common/process.h"
-#include "daemon/keeper/keeper.h"
+#include "daemon/keeper/devices.h"
+#include "daemon/keeper/main.h"
+#include "daemon/keeper/requests.h"
+#include "daemon/keeper/segments.h"
 
 #define SHUTDOWN_USEC (3 * USEC_PER_SEC)
 
@@ -21,29 +24,28 @@ static int keeper_init(struct keeper *keeper, const struct config *config, bool 
 
         *keeper = (struct keeper){ .config = config, .is_private = is_private, .state_fd = -1 };
         list_init(&keeper->devices);
-        stream_init(&keeper->stream, -1, true);
+        stream_init(&keeper->link.stream, -1, true);
 
         /* Ctrl-C reaches both processes, and the front end should be the one to react. */
         r = process_event_new(!is_private, &keeper->event, error);
         if (r < 0)
                 return r;
-        r = workshop_init(&keeper->workshop, keeper->event);
+        r = completions_init(&keeper->completions, keeper->event);
         if (r < 0)
                 return fail(error, r, "cannot set up the workers: %m");
-        return devices_discover(keeper, error);
+        return kept_devices_discover(keeper, error);
 }
 
 static int keeper_run(struct keeper *keeper) {
         int r = 0;
 
         while ((r >= 0 || r == -ENOMEM) && sd_event_get_state(keeper->event) != SD_EVENT_FINISHED)
-                r = sd_event_run(keeper->event, link_flush(keeper));
+                r = sd_event_run(keeper->event, keeper_write(keeper));
         if (r < 0)
                 log_message(LOG_ERR, MESSAGE_STOPPED, "The event loop failed: %s.", strerror(-r));
 
         /* The front end and the clients learn at once, not when a slow driver is done. */
-        keeper->source = sd_event_source_disable_unref(keeper->source);
-        stream_deinit(&keeper->stream);
+        link_close(&keeper->link);
         TREE_FOREACH (struct kept_client, client, &keeper->clients)
                 closep(&client->lifeline);
         segments_destroy_all(keeper, now_usec() + SHUTDOWN_USEC);
@@ -56,15 +58,15 @@ static int refuse_to_start(const struct error *error) {
 }
 
 int keeper_main(const struct config *config, const char *socket_path) {
-        CLEANUP(listener_freep) struct listener *listener = NULL;
+        CLEANUP(listener_close) struct listener listener = { .fd = -1 };
         struct keeper *keeper = &the_keeper;
         struct error error;
         int r;
 
-        if (listener_open(socket_path, 0600, &listener, &error) < 0 ||
+        if (listener_open(&listener, socket_path, 0600, &error) < 0 ||
             keeper_init(keeper, config, false, &error) < 0)
                 return refuse_to_start(&error);
-        r = listener_start(listener, keeper->event, link_accept, keeper);
+        r = listener_start(&listener, keeper->event, keeper_accept, keeper);
         if (r < 0) {
                 fail(&error, r, "cannot watch %s: %m", socket_path);
                 return refuse_to_start(&error);
@@ -85,7 +87,7 @@ int keeper_main_private(const struct config *config, int fd) {
 
         if (keeper_init(keeper, config, true, &error) < 0)
                 return refuse_to_start(&error);
-        r = link_adopt(keeper, fd);
+        r = keeper_serve(keeper, fd);
         if (r < 0) {
                 fail(&error, r, "cannot watch the front end: %m");
                 return refuse_to_start(&error);
