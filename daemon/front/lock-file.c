@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "daemon/front/keeper-link.h"
 #include "daemon/front/lock-file.h"
+#include "daemon/model/children.h"
 #include "daemon/model/lifecycle.h"
 
 /* The kernel reports a close just before it takes the lock away, so the test is repeated. */
@@ -62,10 +63,9 @@ static void test_soon(struct lock_file *file) {
 }
 
 static bool is_locked(const struct lock_file *file, const struct session *child) {
-        bool is_overflow = child == file->user->overflow;
         struct flock lock = { .l_type = F_WRLCK,
-                              .l_start = is_overflow ? 1 : (off_t)child->child.lock,
-                              .l_len = !is_overflow };
+                              .l_start = (off_t)child->child.lock,
+                              .l_len = !session_is_overflow(child) }; /* 0 is to the end */
         uint64_t start = clock_nsec(CLOCK_MONOTONIC);
         int r = fcntl(file->fd, F_OFD_GETLK, &lock);
 
@@ -80,7 +80,7 @@ static void test_child(struct lock_file *file, struct session *child) {
         const struct session *link;
 
         turns_add_effort(&model->turns, EFFORT_ITEM);
-        if (is_locked(file, child))
+        if (child->child.lock == 0 ? overflow_is_used(child) : is_locked(file, child))
                 return;
         /* Its last notices may pass on what it holds to a child of its own. */
         link = TREE_FIND(&model->sessions, child->child.connection, struct session);

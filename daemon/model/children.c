@@ -6,6 +6,7 @@
 #include "daemon/model/set.h"
 
 #define NAME_SUFFIX " (forked)"
+#define OVERFLOWS_MAX 4 /* each may hold as much as its user */
 #define SEARCHED_CHILDREN_MAX 64
 #define SEARCHED_HOLDS_MAX 128 /* of each */
 
@@ -26,8 +27,50 @@ static struct session *child_new(struct model *model, const struct session *send
         return child;
 }
 
-static struct session *overflow_get(struct model *model, const struct session *sender) {
-        return sender->user->overflow ?: child_new(model, sender, 0, 0);
+static size_t count_users(const struct session *overflow) {
+        size_t n = 0;
+
+        LIST_FOREACH (struct session, child, &overflow->user->children, child.link)
+                n += child->child.overflow == overflow->node.key;
+        return n;
+}
+
+bool overflow_is_used(const struct session *overflow) {
+        return count_users(overflow) > 0;
+}
+
+/* For children past Children=. Nothing is known of them, so it lasts as long as any lock does. */
+static struct session *overflow_for_unknown(struct model *model, const struct session *sender) {
+        LIST_FOREACH (struct session, child, &sender->user->children, child.link)
+                if (session_is_overflow(child) && child->child.lock == ANY_LOCK)
+                        return child;
+        return child_new(model, sender, 0, ANY_LOCK);
+}
+
+static struct session *overflow_of(const struct model *model, const struct session *child) {
+        return TREE_FIND(&model->sessions, child->child.overflow, struct session);
+}
+
+/* Once a child has left the newest, later ones get another, or it might never end. */
+static struct session *overflow_get(struct model *model, struct session *child) {
+        struct session *overflow = session_is_overflow(child) ? child : overflow_of(model, child);
+        size_t n = 0;
+
+        if (overflow)
+                return overflow;
+        LIST_FOREACH (struct session, other, &child->user->children, child.link)
+                if (session_is_overflow(other) && other->child.lock != ANY_LOCK) {
+                        overflow = other;
+                        n++;
+                }
+        if (!overflow || (n < OVERFLOWS_MAX && count_users(overflow) != overflow->child.n_joined))
+                overflow = child_new(model, child, 0, 0);
+        if (overflow) {
+                overflow->child.n_joined++;
+                child->child.overflow = overflow->node.key;
+                model_mark(model, OBJECT_SESSION, &child->node);
+        }
+        return overflow;
 }
 
 struct session *child_get(struct model *model, const struct session *sender,
@@ -39,7 +82,7 @@ struct session *child_get(struct model *model, const struct session *sender,
                 return child;
         if (child || fork->key == 0 ||
             user_check(model, sender->user, LIMIT_CHILDREN, 1, &ignored) < 0)
-                return overflow_get(model, sender);
+                return overflow_for_unknown(model, sender);
         return child_new(model, sender, fork->key, fork->lock);
 }
 
@@ -77,8 +120,11 @@ static int inherit_version(struct model *model, struct session *child,
 
 int child_inherit(struct model *model, struct session *child, const struct session *parent,
                   const struct msg_inherited *item) {
+        const struct session *shared = overflow_of(model, parent);
         struct error ignored;
 
+        if (shared && !tree_find(item->is_version ? &parent->openings : &parent->holds, item->id))
+                parent = shared;
         if (user_check(model, child->user, LIMIT_BUFFERS, 1, &ignored) < 0)
                 child = overflow_get(model, child);
         if (!child)

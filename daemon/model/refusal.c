@@ -10,7 +10,9 @@
 #include "daemon/model/children.h"
 
 static const char *limit_key(const struct heap *heap) {
-        return heap->origin == HEAP_OWN ? "UserQuota=" : "MaxSize=";
+        return heap->origin == HEAP_OWN         ? "UserQuota="
+               : heap->origin == HEAP_REQUESTED ? "--max-size="
+                                                : "MaxSize=";
 }
 
 /* For when the buffers' sizes add up to no more than the heap's. */
@@ -51,9 +53,9 @@ static const struct heap *most_unclaimed(const struct model *model, const struct
 }
 
 static void add_child(const struct session *child, struct error *error) {
-        if (child && child == child->user->overflow)
+        if (child && session_is_overflow(child))
                 fail(error, error->code,
-                     "%s. Forked children hold memory there until the user's last one has gone, "
+                     "%s. Forked children hold memory there until the last of them has gone, "
                      "because they passed a limit",
                      error->text);
         else if (child)
@@ -74,10 +76,11 @@ int refuse_for_room(const struct model *model, const struct allocation *allocati
         if (heap_is_full)
                 fail(error, -EDQUOT,
                      "heap %s %s room for %s%s: its max_size is %s, and it has %s in segments and "
-                     "%s in buffers; %sraise %s",
+                     "%s in buffers; %s%s %s",
                      heap->name, ever ? "can never have" : "has no", more, SIZE_TEXT(needed),
                      SIZE_TEXT(heap_max_size(heap)), SIZE_TEXT(heap->reserved),
                      SIZE_TEXT(heap->used), ever ? "" : "release buffers, set wait_usec or ",
+                     heap->origin == HEAP_REQUESTED ? "make it anew with a larger" : "raise",
                      limit_key(heap));
         else
                 fail(error, -ENOMEM,

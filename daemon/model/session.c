@@ -56,15 +56,13 @@ struct session *child_find(const struct model *model, uint64_t key) {
 int child_link(struct model *model, struct session *session, uint64_t key, uint64_t lock) {
         struct user *user = session->user;
 
-        if (key != 0 ? child_find(model, key) : user->overflow)
+        if (child_find(model, key))
                 return -EEXIST;
         session->is_child = true;
         session->child.node.key = key;
         session->child.lock = lock;
         if (key != 0)
                 tree_insert(&model->children, &session->child.node);
-        else
-                user->overflow = session;
         list_append(&user->children, &session->child.link);
         user->n_sessions--;
         user->used[LIMIT_CHILDREN]++;
@@ -75,9 +73,7 @@ void child_unlink(struct model *model, struct session *session) {
         if (list_is_empty(&session->child.link))
                 return;
         list_remove(&session->child.link);
-        if (session == session->user->overflow)
-                session->user->overflow = NULL;
-        else
+        if (!session_is_overflow(session))
                 tree_remove(&model->children, &session->child.node);
 }
 

@@ -40,10 +40,12 @@ struct session {
 
         bool is_child;
         struct {
-                struct tree_node node; /* its key is a secret, and 0 for the overflow */
+                struct tree_node node; /* its key is a secret, and 0 for an overflow */
                 struct list link;      /* in its user */
                 uint64_t lock;
                 uint64_t connection; /* the session that it has opened for its notices, or 0 */
+                uint64_t overflow;   /* the session that holds what passed a limit, or 0 */
+                size_t n_joined;     /* an overflow's children so far; not saved */
         } child;
 
         bool ended;
@@ -58,7 +60,14 @@ void session_free(struct model *model, struct session *session);
 
 /* NULL if no child has that key. */
 struct session *child_find(const struct model *model, uint64_t key);
-/* Makes a new session that of a child. Key 0 is the overflow's. -EEXIST if the key is taken. */
+/* An overflow with this for its lock lasts while its user's lock file has any. */
+#define ANY_LOCK 1
+
+static inline bool session_is_overflow(const struct session *session) {
+        return session->is_child && session->child.node.key == 0;
+}
+
+/* Makes a new session that of a child. Key 0 is an overflow's. -EEXIST if the key is taken. */
 int child_link(struct model *model, struct session *session, uint64_t key, uint64_t lock);
 /* It can no longer be found, so nothing more is added to it. Does nothing to other sessions. */
 void child_unlink(struct model *model, struct session *session);

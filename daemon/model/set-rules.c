@@ -97,8 +97,8 @@ static int check_fingerprint(const struct version *newest, const struct msg_set_
         if (is_build && newest->follows)
                 return fail(error, -EMEDIUMTYPE,
                             "set \"%.256s\" was published on purpose, and not after a build for "
-                            "\"%.256s\", so that build does not displace it: unlink the set, or "
-                            "replace it",
+                            "\"%.256s\", so that build does not displace it: open it without a "
+                            "fingerprint, publish it with that one, or unlink it to build anew",
                             request->name, wanted);
         return fail(error, -EMEDIUMTYPE,
                     "set \"%.256s\" has the fingerprint \"%.256s\", not \"%.256s\": %s",

@@ -18,7 +18,6 @@ struct user {
         uint64_t n_sessions;  /* but for its children's; the connections' limit applies to these too
                                */
         struct list children; /* their sessions that have not ended, the oldest first */
-        struct session *overflow; /* one of those, or NULL */
         /* Bookkeeping that follows from neither. The first is that of receipts, attachments and
          * input, and the second that of labels, canaries and allocations. */
         uint64_t n_service_bytes, n_other_bytes;

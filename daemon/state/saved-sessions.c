@@ -20,7 +20,7 @@ struct saved_session {
         bool ended;
         /* The rest is left out unless it is a child's. */
         bool is_child;
-        uint64_t key, lock, connection;
+        uint64_t key, lock, connection, overflow;
 };
 
 static void saved_session_fields(struct wire *restrict wire, struct saved_session *record) {
@@ -36,6 +36,7 @@ static void saved_session_fields(struct wire *restrict wire, struct saved_sessio
         wire_u64(wire, &record->key);
         wire_u64(wire, &record->lock);
         wire_u64(wire, &record->connection);
+        wire_u64(wire, &record->overflow);
 }
 
 /* May follow a saved_session. Its supplementary groups follow in turn, as bare 32-bit fields. */
@@ -62,7 +63,7 @@ static void write_session(struct wire *wire, const struct tree_node *node) {
                  .pid = session->identity.pid, .uid = session->identity.uid, .name = session->name,
                  .ended = session->ended, .is_child = session->is_child,
                  .key = session->child.node.key, .lock = session->child.lock,
-                 .connection = session->child.connection);
+                 .connection = session->child.connection, .overflow = session->child.overflow);
         if (session->identity.n_groups <= SAVED_GROUPS_MAX)
                 write_identity(wire, &session->identity);
 }
@@ -110,6 +111,7 @@ static int restore_session(struct model *model, const struct entry *entry) {
         session->identity.pid = record.pid;
         text_copy(session->name, sizeof(session->name), record.name);
         session->child.connection = record.connection;
+        session->child.overflow = record.overflow;
         /* One that has ended needs no link, and its successor may have its key. */
         if (record.is_child && !record.ended && !session->is_child &&
             (session->ended || record.lock >= PROTO_LOCK_LIMIT ||

@@ -275,6 +275,32 @@ TEST(children_past_a_limit_hold_together, .n_loops = ARRAY_SIZE(tight_limits)) {
         shmc_disconnect(c);
 }
 
+TEST(holds_past_a_limit_end_although_other_children_go_on, .n_loops = 2) {
+        shmc *c = daemon_connect(DAEMON_START(.config = "[Limits]\nBuffers=100\n"));
+        static const uint64_t sizes[60];
+        shmc_buffer *buffers[ARRAY_SIZE(sizes)];
+        struct child *idle, *worker;
+
+        /* In the second loop, the one that stays is past the limit itself. */
+        ASSERT_OK(shmc_alloc_many(c, _i ? 55 : 1, sizes, NULL, buffers));
+        idle = child_start(hold, buffers);
+        shmc_release_many(_i ? 55 : 1, buffers);
+        for (int round = 0; round < 10; round++) {
+                size_t n = _i ? 25 : ARRAY_SIZE(sizes);
+
+                ASSERT_OK(shmc_alloc_many(c, n, sizes, NULL, buffers));
+                worker = child_start(hold, buffers);
+                shmc_release_many(n, buffers);
+                ASSERT_OK(shmc_sync(c));
+                child_kill(worker);
+                /* The first shares the overflow of the one that stays. */
+                WAIT_UNTIL(count_buffers(c) <= (_i ? 55 + 5 : 1));
+        }
+        child_kill(idle);
+        WAIT_UNTIL(count_buffers(c) == 0);
+        shmc_disconnect(c);
+}
+
 TEST(child_holds_more_than_the_lifeline_has_room_for) {
         static shmc_buffer *buffers[32 * SHMC_BATCH_MAX];
         static const uint64_t sizes[SHMC_BATCH_MAX];
