@@ -21,6 +21,7 @@ tests_fuzz_libreplay_la_SOURCES = tests/fuzz/fuzz.h tests/fuzz/replay.c
 tests_fuzz_libreplay_la_CPPFLAGS = $(AM_CPPFLAGS) \
 	-DCORPUS_FOLDER='"$(abs_top_srcdir)/tests/fuzz/corpus"'
 tests_fuzz_librig_la_SOURCES = \
+	tests/fuzz/marks.c \
 	tests/fuzz/rig.c tests/fuzz/rig.h \
 	tests/fuzz/script.c tests/fuzz/script.h \
 	tests/fuzz/shapes.c \

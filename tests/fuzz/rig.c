@@ -176,6 +176,8 @@ void rig_restart(struct rig *rig) {
         uint64_t before;
 
         rig_run(rig);
+        if (!rig->state_is_forged)
+                rig_require_saved(rig);
         before = digest(&rig->server->model);
         rig_kill(rig);
         if (rig_start(rig) && !rig->state_is_forged)

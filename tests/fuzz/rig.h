@@ -42,3 +42,5 @@ void rig_kill(struct rig *rig);
 bool rig_start(struct rig *rig);
 /* Both, and nothing may be lost by it. */
 void rig_restart(struct rig *rig);
+/* The saved state must restore to the very model. Everything has been committed. */
+void rig_require_saved(struct rig *rig);

@@ -201,6 +201,8 @@ void script_play(struct script *script, struct input input) {
                         settle(script);
         }
         settle(script);
+        if (script->rig.server && !script->rig.state_is_forged)
+                rig_require_saved(&script->rig);
 }
 
 void script_init(struct script *script, const struct config *config) {
