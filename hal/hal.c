@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Parses and formats the names of devices. */
+
 #include <stdio.h>
 #include <string.h>
 

@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
  * What both halves of a device kind share. The owner's half (owner.h) runs in the keeper and the
  * user's half (user.h) in libshmclient. They talk to each other only through a hal_handle.
  */
+
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>

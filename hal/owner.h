@@ -1,15 +1,17 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
  * The owner's half of a device kind: what the keeper calls.
  *
  * Every function may block for as long as the driver likes, and runs on a worker thread. Several
- * run at once, on any thread, for one device and for one segment; only destroy() is alone with its
- * segment. A function that fails leaves nothing behind and fills in @error. A device that is full
+ * run at once, on any thread, for one device and for one segment; only destroy() has its segment to
+ * itself. A function that fails leaves nothing behind and fills in @error. A device that is full
  * answers -ENOMEM.
  */
 
+#pragma once
+
+#include <string.h>
 #include <sys/types.h>
 
 #include "hal/hal.h"
@@ -38,6 +40,11 @@ struct hal_settings {
         const char *values[HAL_KEYS_MAX];
 };
 
+static inline bool hal_setting_is(const struct hal_settings *settings, size_t key,
+                                  const char *value) {
+        return settings->values[key] && strcmp(settings->values[key], value) == 0;
+}
+
 struct hal_device_info {
         uint64_t total;       /* bytes of memory */
         uint64_t granularity; /* of a segment's size; a power of two */
@@ -49,7 +56,7 @@ struct hal_device_info {
         char route[HAL_NAME_MAX];        /* which of the driver's interfaces is in use */
         char node[HAL_NAME_MAX];         /* the device node that a user needs to open, if any */
         char identity[HAL_IDENTITY_MAX]; /* "" if every process knows it by its number */
-        /* With back(), the keeper adds its own, or UINT64_MAX. The first keepers leave it 0. */
+        /* The keeper's own, or UINT64_MAX, where the kind has back(). 0 from the first keepers. */
         uint64_t memory_limit;
 };
 
@@ -66,7 +73,7 @@ struct hal_owner {
          * are threads. NULL if there are none. */
         int (*set_environment)(const struct hal_settings *settings, struct error *error);
         /* Loads the driver and returns how many machine-wide numbers it stored. -ENOENT means that
-         * the driver is not installed, which is nobody's fault. Called once. */
+         * the driver is not installed, which is not an error. Called once. */
         int (*enumerate)(const struct hal_settings *settings, unsigned ret[HAL_DEVICES_MAX],
                          struct error *error);
         /* Called once per device. A device is never closed. */

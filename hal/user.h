@@ -1,5 +1,4 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
  * The user's half of a device kind: what libshmclient calls, inside somebody else's process.
@@ -9,6 +8,8 @@
  * that fails leaves nothing behind and fills in @error. None is called for a mapping that the
  * process inherited through fork().
  */
+
+#pragma once
 
 #include "hal/hal.h"
 
@@ -33,7 +34,7 @@ struct hal_mapping {
         void *driver_data;
 };
 
-/* What a process needs of the machine to use a kind, so that shmctl doctor can check it. */
+/* What a process needs of the machine to use a kind, for shmctl to check and to show. */
 struct hal_needs {
         /* Loads the driver's libraries, without starting the driver or opening a card. -ENOENT if
          * it is not installed, -ENODEV if it is broken; @error has the remedy. */
@@ -41,8 +42,10 @@ struct hal_needs {
         const char *card_node;            /* each card has this node, followed by a number */
         const char *const *control_nodes; /* needed beside a card's; ends with NULL */
         const char *missing_node_remedy;  /* a clause in the imperative */
-        uint64_t address_space;           /* the least that RLIMIT_AS must allow; 0 if unknown */
-        bool keeper_on_host; /* the keeper must be in the host's mount and pid namespaces */
+        /* Who can map a segment without HAL_ADMITS_PROCESSES; NULL if that takes a descriptor. */
+        const char *open_access;
+        uint64_t address_space; /* the least that RLIMIT_AS must allow; 0 if unknown */
+        bool keeper_on_host;    /* the keeper must be in the host's mount and pid namespaces */
 };
 
 struct hal_user {
@@ -67,8 +70,7 @@ struct hal_user {
          * unmap() and release() are good for it. */
         int (*remap)(const struct hal_map_request *request, struct hal_mapping *mapping,
                      struct error *error);
-        /* Lets go of the memory. With HAL_KEEPS_ADDRESSES, the addresses stay reserved and fault.
-         */
+        /* Lets go of the memory. With HAL_KEEPS_ADDRESSES, its addresses stay, and fault. */
         void (*unmap)(struct hal_mapping *mapping);
         /* Lets go of the addresses, and of the memory if unmap() was not called. */
         void (*release)(struct hal_mapping *mapping);

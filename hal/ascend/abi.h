@@ -1,5 +1,4 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
  * The part of libascend_hal.so (the HAL) and libascendcl.so (the ACL runtime) that shmd calls, so
@@ -7,6 +6,8 @@
  * include/external/acl/ of hicann/runtime. The vendor's enums are 32 bits wide, and its name for
  * each type is given.
  */
+
+#pragma once
 
 #include <assert.h>
 #include <sys/types.h>
@@ -39,46 +40,46 @@ enum {
         (UINT64_C(1) << 10 | UINT64_C(1) << 17 | (uint64_t)ASCEND_MODULE_APPLICATION << 56)
 #define ASCEND_ALLOC_HBM (UINT64_C(1) << 14) /* otherwise DDR */
 
-/* X(the vendor's name, value, errno). The HAL's and the runtime's codes do not overlap. A refused
- * argument is EIO, as the arguments are ours and not the user's. */
-#define ASCEND_STATUSES(X)                                      \
-        X(DRV_ERROR_NO_DEVICE, 1, ENODEV)                       \
-        X(DRV_ERROR_INVALID_DEVICE, 2, ENODEV)                  \
-        X(DRV_ERROR_INVALID_VALUE, 3, EIO)                      \
-        X(DRV_ERROR_INVALID_HANDLE, 4, EIO)                     \
-        X(DRV_ERROR_INVALID_MALLOC_TYPE, 5, EIO)                \
-        X(DRV_ERROR_OUT_OF_MEMORY, 6, ENOMEM)                   \
-        X(DRV_ERROR_INNER_ERR, 7, EIO)                          \
-        X(DRV_ERROR_PARA_ERROR, 8, EIO)                         \
-        X(DRV_ERROR_UNINIT, 9, EIO)                             \
-        X(DRV_ERROR_REPEATED_INIT, 10, EIO)                     \
-        X(DRV_ERROR_NOT_EXIST, 11, EIO)                         \
-        X(DRV_ERROR_REPEATED_USERD, 12, EIO)                    \
-        X(DRV_ERROR_BUSY, 13, EBUSY)                            \
-        X(DRV_ERROR_NO_RESOURCES, 14, EIO)                      \
-        X(DRV_ERROR_WAIT_TIMEOUT, 16, EIO)                      \
-        X(DRV_ERROR_IOCRL_FAIL, 17, EIO)                        \
-        X(DRV_ERROR_PROCESS_EXIT, 42, EIO)                      \
-        X(DRV_ERROR_OPER_NOT_PERMITTED, 46, EACCES)             \
-        X(DRV_ERROR_NO_PROCESS, 62, EIO)                        \
-        X(DRV_ERROR_RESOURCE_OCCUPIED, 87, EBUSY)               \
-        X(DRV_ERROR_NOT_SUPPORT, 0xfffe, EOPNOTSUPP)            \
-        X(ACL_ERROR_INVALID_PARAM, 100000, EIO)                 \
-        X(ACL_ERROR_UNINITIALIZE, 100001, EIO)                  \
-        X(ACL_ERROR_REPEAT_INITIALIZE, 100002, EIO)             \
-        X(ACL_ERROR_RT_PARAM_INVALID, 107000, EIO)              \
-        X(ACL_ERROR_RT_INVALID_DEVICEID, 107001, ENODEV)        \
-        X(ACL_ERROR_RT_CONTEXT_NULL, 107002, EIO)               \
-        X(ACL_ERROR_RT_STREAM_CAPTURED, 107027, EAGAIN)         \
-        X(ACL_ERROR_BAD_ALLOC, 200000, ENOMEM)                  \
-        X(ACL_ERROR_RT_FEATURE_NOT_SUPPORT, 207000, EOPNOTSUPP) \
-        X(ACL_ERROR_RT_MEMORY_ALLOCATION, 207001, ENOMEM)       \
-        X(ACL_ERROR_RT_NO_DEVICE, 207004, ENODEV)               \
-        X(ACL_ERROR_RT_INTERNAL_ERROR, 507000, EIO)             \
-        X(ACL_ERROR_RT_DEV_SETUP_ERROR, 507033, ENODEV)         \
+/* X(the vendor's name, value, errno, perhaps advice). The HAL's and the runtime's codes do not
+ * overlap. A refused argument is EIO, as the arguments are ours and not the user's. */
+#define ASCEND_STATUSES(X)                                                                    \
+        X(DRV_ERROR_NO_DEVICE, 1, ENODEV)                                                     \
+        X(DRV_ERROR_INVALID_DEVICE, 2, ENODEV)                                                \
+        X(DRV_ERROR_INVALID_VALUE, 3, EIO)                                                    \
+        X(DRV_ERROR_INVALID_HANDLE, 4, EIO)                                                   \
+        X(DRV_ERROR_INVALID_MALLOC_TYPE, 5, EIO)                                              \
+        X(DRV_ERROR_OUT_OF_MEMORY, 6, ENOMEM)                                                 \
+        X(DRV_ERROR_INNER_ERR, 7, EIO)                                                        \
+        X(DRV_ERROR_PARA_ERROR, 8, EIO)                                                       \
+        X(DRV_ERROR_UNINIT, 9, EIO)                                                           \
+        X(DRV_ERROR_REPEATED_INIT, 10, EIO)                                                   \
+        X(DRV_ERROR_NOT_EXIST, 11, EIO)                                                       \
+        X(DRV_ERROR_REPEATED_USERD, 12, EIO)                                                  \
+        X(DRV_ERROR_BUSY, 13, EBUSY)                                                          \
+        X(DRV_ERROR_NO_RESOURCES, 14, EIO)                                                    \
+        X(DRV_ERROR_WAIT_TIMEOUT, 16, EIO)                                                    \
+        X(DRV_ERROR_IOCRL_FAIL, 17, EIO)                                                      \
+        X(DRV_ERROR_PROCESS_EXIT, 42, EIO)                                                    \
+        X(DRV_ERROR_OPER_NOT_PERMITTED, 46, EACCES)                                           \
+        X(DRV_ERROR_NO_PROCESS, 62, EIO)                                                      \
+        X(DRV_ERROR_RESOURCE_OCCUPIED, 87, EBUSY, "another container has claimed the device") \
+        X(DRV_ERROR_NOT_SUPPORT, 0xfffe, EOPNOTSUPP)                                          \
+        X(ACL_ERROR_INVALID_PARAM, 100000, EIO)                                               \
+        X(ACL_ERROR_UNINITIALIZE, 100001, EIO)                                                \
+        X(ACL_ERROR_REPEAT_INITIALIZE, 100002, EIO)                                           \
+        X(ACL_ERROR_RT_PARAM_INVALID, 107000, EIO)                                            \
+        X(ACL_ERROR_RT_INVALID_DEVICEID, 107001, ENODEV)                                      \
+        X(ACL_ERROR_RT_CONTEXT_NULL, 107002, EIO)                                             \
+        X(ACL_ERROR_RT_STREAM_CAPTURED, 107027, EAGAIN)                                       \
+        X(ACL_ERROR_BAD_ALLOC, 200000, ENOMEM)                                                \
+        X(ACL_ERROR_RT_FEATURE_NOT_SUPPORT, 207000, EOPNOTSUPP)                               \
+        X(ACL_ERROR_RT_MEMORY_ALLOCATION, 207001, ENOMEM)                                     \
+        X(ACL_ERROR_RT_NO_DEVICE, 207004, ENODEV)                                             \
+        X(ACL_ERROR_RT_INTERNAL_ERROR, 507000, EIO)                                           \
+        X(ACL_ERROR_RT_DEV_SETUP_ERROR, 507033, ENODEV)                                       \
         X(ACL_ERROR_RT_DRV_INTERNAL_ERROR, 507899, EIO)
 
-#define ASCEND_DECLARE_STATUS(name, value, errno_value) ASCEND_##name = (value),
+#define ASCEND_DECLARE_STATUS(name, value, ...) ASCEND_##name = (value),
 enum {
         ASCEND_STATUSES(ASCEND_DECLARE_STATUS)
 };
@@ -89,38 +90,28 @@ struct ascend_physical;
 /* struct drv_mem_prop */
 struct ascend_properties {
         uint32_t side;
-        uint32_t device;
-        uint32_t module;
-        uint32_t page_type;
-        uint32_t memory_type;
+        uint32_t device;      /* devid */
+        uint32_t module;      /* module_id */
+        uint32_t page_type;   /* pg_type */
+        uint32_t memory_type; /* mem_type */
         uint64_t reserved;
 };
-
 static_assert(sizeof(struct ascend_properties) == 32, "drv_mem_prop");
-static_assert(offsetof(struct ascend_properties, side) == 0, "drv_mem_prop.side");
-static_assert(offsetof(struct ascend_properties, device) == 4, "drv_mem_prop.devid");
-static_assert(offsetof(struct ascend_properties, module) == 8, "drv_mem_prop.module_id");
-static_assert(offsetof(struct ascend_properties, page_type) == 12, "drv_mem_prop.pg_type");
-static_assert(offsetof(struct ascend_properties, memory_type) == 16, "drv_mem_prop.mem_type");
-static_assert(offsetof(struct ascend_properties, reserved) == 24, "drv_mem_prop.reserve");
 
 /* struct MemShareHandle. Declared as bytes, but the driver reads 64-bit fields from it. */
 struct ascend_shareable {
         _Alignas(uint64_t) uint8_t bytes[128];
 };
-
 static_assert(sizeof(struct ascend_shareable) == 128, "MemShareHandle");
 
 /* struct ShareHandleAttr, which is passed by value. */
 struct ascend_attribute {
-        uint32_t enable;
+        uint32_t enable; /* enableFlag */
         uint32_t reserved[8];
 };
-
 static_assert(sizeof(struct ascend_attribute) == 36, "ShareHandleAttr");
-static_assert(offsetof(struct ascend_attribute, enable) == 0, "ShareHandleAttr.enableFlag");
 
-/* struct MemInfo. Giant pages are counted among the huge ones. */
+/* struct MemInfo, as its MemPhyInfo. Giant pages are counted among the huge ones. */
 struct ascend_memory_info {
         uint64_t total;
         uint64_t free;
@@ -128,12 +119,7 @@ struct ascend_memory_info {
         uint64_t huge_free;
         uint8_t rest_of_union[232];
 };
-
 static_assert(sizeof(struct ascend_memory_info) == 264, "MemInfo");
-static_assert(offsetof(struct ascend_memory_info, total) == 0, "MemPhyInfo.total");
-static_assert(offsetof(struct ascend_memory_info, free) == 8, "MemPhyInfo.free");
-static_assert(offsetof(struct ascend_memory_info, huge_total) == 16, "MemPhyInfo.huge_total");
-static_assert(offsetof(struct ascend_memory_info, huge_free) == 24, "MemPhyInfo.huge_free");
 
 /* What a symbol is needed for. */
 enum {

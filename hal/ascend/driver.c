@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Loads the HAL and the ACL runtime, and finds their functions. */
+
 #include <dlfcn.h>
-#include <inttypes.h>
 #include <stdatomic.h>
 #include <string.h>
 
@@ -8,6 +10,7 @@
 #include "hal/ascend/search.h"
 
 #define LOAD_POLL_USEC 1000
+#define ALL_FUNCTIONS(X) ASCEND_FUNCTIONS(X) X(ACL, ALWAYS, aclrtGetSocName, void)
 
 enum {
         LIBRARY_HAL,
@@ -22,16 +25,6 @@ struct driver {
 
 static const char *const library_names[N_LIBRARIES] = { "libascend_hal.so", "libascendcl.so" };
 
-#define LIST_SYMBOL(library, need, name, ...) \
-        { #name, offsetof(struct ascend_api, name), LIBRARY_##library, ASCEND_NEED_##need },
-
-static const struct symbol {
-        const char *name;
-        size_t offset;
-        unsigned library;
-        unsigned needs;
-} symbols[] = { ASCEND_FUNCTIONS(LIST_SYMBOL) LIST_SYMBOL(ACL, ALWAYS, aclrtGetSocName, void) };
-
 /* Set only once it is complete. */
 static _Atomic(struct driver *) loaded;
 /* A lock that names its process, so that a child that was forked during a load can take it. */
@@ -39,31 +32,27 @@ static _Atomic pid_t loading_in;
 
 static int driver_require(const struct driver *driver, unsigned needs, int code,
                           struct error *error) {
-        for (const struct symbol *s = symbols; s < symbols + ARRAY_SIZE(symbols); s++) {
-                void *address;
+#define LIST_SYMBOL(library, need, name, ...) \
+        { #name, driver->api.name, LIBRARY_##library, ASCEND_NEED_##need },
+        const struct symbol {
+                const char *name;
+                const void *address;
+                unsigned library, needs;
+        } symbols[] = { ALL_FUNCTIONS(LIST_SYMBOL) };
 
-                memcpy(&address, (const char *)&driver->api + s->offset, sizeof(address));
-                if (!address && (s->needs & needs))
+        for (const struct symbol *s = symbols; s < symbols + ARRAY_SIZE(symbols); s++)
+                if (!s->address && (s->needs & needs))
                         return fail(error, code, "%s lacks %s, which needs a newer %s",
                                     driver->paths[s->library], s->name,
                                     s->library == LIBRARY_HAL ? "Ascend driver" : "CANN");
-        }
         return 0;
 }
 
-static void driver_resolve(struct driver *driver, unsigned library, void *handle) {
-        for (const struct symbol *s = symbols; s < symbols + ARRAY_SIZE(symbols); s++) {
-                void *address = s->library == library ? dlsym(handle, s->name) : NULL;
-                Dl_info info;
+/* The file that @function is in. */
+static const char *path_of(const void *function, unsigned library) {
+        Dl_info info;
 
-                if (!address)
-                        continue;
-                memcpy((char *)&driver->api + s->offset, &address, sizeof(address));
-                if (!driver->paths[library] && dladdr(address, &info))
-                        driver->paths[library] = info.dli_fname;
-        }
-        if (!driver->paths[library])
-                driver->paths[library] = library_names[library];
+        return dladdr(function, &info) ? info.dli_fname : library_names[library];
 }
 
 /* The runtime will dlopen() these by their bare names. Not every release has them, and one that
@@ -83,11 +72,10 @@ static void preload_plugins(const struct ascend_search *search, const struct asc
 
 static int driver_load(const char *directory, struct error *error) {
         CLEANUP(ascend_search_deinit) struct ascend_search search = {};
-        CLEANUP_FREE struct driver *driver = NULL;
+        CLEANUP_FREE struct driver *driver = calloc(1, sizeof(*driver));
         struct ascend_library libraries[N_LIBRARIES];
         int r;
 
-        driver = calloc(1, sizeof(*driver));
         if (!driver)
                 return fail_oom(error);
         r = ascend_search_init(&search, directory, error);
@@ -98,12 +86,17 @@ static int driver_load(const char *directory, struct error *error) {
                 r = ascend_search_load(&search, library_names[i], &libraries[i], error);
                 if (r < 0)
                         return error->code = i == LIBRARY_HAL ? r : -ENODEV;
-                driver_resolve(driver, i, libraries[i].handle);
         }
+#define RESOLVE(library, need, name, ...) \
+        driver->api.name = dlsym(libraries[LIBRARY_##library].handle, #name);
+        ALL_FUNCTIONS(RESOLVE)
+        driver->paths[LIBRARY_HAL] = path_of(driver->api.drvGetDevNum, LIBRARY_HAL);
+        driver->paths[LIBRARY_ACL] = path_of(driver->api.aclInit, LIBRARY_ACL);
+
         r = driver_require(driver, ASCEND_NEED_ALWAYS, -ENODEV, error);
         if (r < 0)
                 return r;
-        if (libraries[LIBRARY_ACL].needs_help)
+        if (libraries[LIBRARY_ACL].off_linker_path)
                 preload_plugins(&search, &driver->api);
 
         atomic_store(&loaded, TAKE(driver));
@@ -137,26 +130,8 @@ int ascend_require(unsigned needs, struct error *error) {
         return driver_require(atomic_load(&loaded), needs, -EOPNOTSUPP, error);
 }
 
-int ascend_check(const char *function, int32_t status, struct error *error) {
-#define LIST_STATUS(name, value, errno_value) { #name, value, errno_value },
-        static const struct {
-                const char *name;
-                int32_t value;
-                int errno_value;
-        } statuses[] = { ASCEND_STATUSES(LIST_STATUS) };
-
-        if (status == 0)
-                return 0;
-        for (size_t i = 0; i < ARRAY_SIZE(statuses); i++)
-                if (statuses[i].value == status)
-                        return fail(error, -statuses[i].errno_value,
-                                    "%s failed with code %" PRId32 " (%s)%s", function, status,
-                                    statuses[i].name,
-                                    status == ASCEND_DRV_ERROR_RESOURCE_OCCUPIED
-                                            ? ": another container has claimed the device"
-                                            : "");
-        return fail(error, -EIO, "%s failed with code %" PRId32, function, status);
-}
+#define LIST_STATUS(name, value, errno_value, ...) { #name, value, errno_value, "" __VA_ARGS__ },
+const struct hal_status ascend_statuses[] = { ASCEND_STATUSES(LIST_STATUS){} };
 
 static bool starts_with(const char *text, const char *prefix) {
         return strncmp(text, prefix, strlen(prefix)) == 0;

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Imports each segment once for the whole process, and counts its holders. */
+
 #include <search.h>
 #include <string.h>
 

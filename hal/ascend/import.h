@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* The process's imports. Some drivers refuse a second import of a segment, so they are counted. */
+
+#pragma once
 
 #include <pthread.h>
 

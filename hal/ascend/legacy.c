@@ -14,7 +14,7 @@
 
 struct ascend_ipc_name {
         struct ascend_ipc_name *next;
-        struct ascend_guests guests;
+        struct ascend_whitelist whitelist;
         char text[ASCEND_IPC_NAME_SIZE];
 };
 
@@ -37,14 +37,14 @@ static void name_forget(struct ascend_ipc_name **link) {
         struct ascend_ipc_name *name = *link;
 
         *link = name->next;
-        ascend_guests_deinit(&name->guests);
+        ascend_whitelist_deinit(&name->whitelist);
         free(name);
 }
 
 /* Keeps names from piling up as workers come and go, and makes room where only one is allowed. */
-static void names_drop_deserted(struct ascend_segment *segment) {
+static void names_destroy_unused(struct ascend_segment *segment) {
         for (struct ascend_ipc_name **link = &segment->names; *link;)
-                if (ascend_guests_are_gone(&(*link)->guests) &&
+                if (ascend_whitelist_all_exited(&(*link)->whitelist) &&
                     ascend_api()->halShmemDestroyHandle((*link)->text) == 0)
                         name_forget(link);
                 else
@@ -85,31 +85,31 @@ static int legacy_export(struct ascend_segment *segment, struct error *error) {
 static int admit_new(struct ascend_segment *segment, const struct ascend_process *process,
                      struct error *error) {
         struct error naming = {};
-        struct ascend_guests *guests;
+        struct ascend_whitelist *whitelist;
         int r, pid = process->pid;
         int32_t status;
 
-        if (!segment->names || segment->names->guests.n_admitted >= ASCEND_WHITELIST_MIN) {
-                names_drop_deserted(segment);
+        if (!segment->names || segment->names->whitelist.n_admitted >= ASCEND_WHITELIST_MIN) {
+                names_destroy_unused(segment);
                 /* Without another name, the present list may yet prove longer. */
                 r = name_add(segment, &naming);
                 if (!segment->names)
                         return fail(error, r, "%s", naming.text);
         }
 
-        guests = &segment->names->guests;
-        r = ascend_guests_reserve(guests, error);
+        whitelist = &segment->names->whitelist;
+        r = ascend_whitelist_reserve(whitelist, error);
         if (r < 0)
                 return r;
 
         status = ascend_api()->halShmemSetPidHandle(segment->names->text, &pid, 1);
         r = ascend_check("halShmemSetPidHandle", status, error);
-        if (ascend_guests_overflowed(guests, status)) {
+        if (ascend_whitelist_overflowed(whitelist, status)) {
                 error_format(error, r, "%s, and for a further name, %s", error->text, naming.text);
-                return ascend_guests_fail_full(guests, error);
+                return ascend_whitelist_fail_full(whitelist, error);
         }
         if (r >= 0)
-                ascend_guests_add(guests, process);
+                ascend_whitelist_add(whitelist, process);
         return r;
 }
 
@@ -118,7 +118,7 @@ static int legacy_admit(struct ascend_segment *segment, const struct ascend_proc
                         struct ascend_ticket *ticket, struct error *error) {
         struct ascend_ipc_name *name = segment->names;
 
-        while (name && !ascend_guests_contain(&name->guests, process))
+        while (name && !ascend_whitelist_contains(&name->whitelist, process))
                 name = name->next;
         if (!name) {
                 int r = admit_new(segment, process, error);
@@ -133,7 +133,7 @@ static int legacy_admit(struct ascend_segment *segment, const struct ascend_proc
 
 static bool legacy_is_needed(const struct ascend_segment *segment) {
         for (const struct ascend_ipc_name *name = segment->names; name; name = name->next)
-                if (!ascend_guests_are_gone(&name->guests))
+                if (!ascend_whitelist_all_exited(&name->whitelist))
                         return true;
         return segment->device->no_whitelist; /* then nobody knows who has it */
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 
-/* The keeper's half: finds devices, chooses a route for each, and runs segments through it. */
+/* The keeper's half: finds devices, chooses a route for each, and makes segments by that route. */
 
 #include <stdatomic.h>
 #include <stdio.h>
@@ -20,6 +20,7 @@ enum {
         KEY_NO_WHITELIST,
 };
 
+/* By enum ascend_route. */
 static const char *const route_choices[] = { "auto", "vmm-v2", "vmm-v1", "legacy", NULL };
 
 static const struct hal_key keys[] = {
@@ -27,10 +28,6 @@ static const struct hal_key keys[] = {
         [KEY_LIBRARY_DIRECTORY] = { "LibraryDirectory", HAL_KEY_PATH, .whole_kind = true },
         [KEY_NO_WHITELIST] = { .name = "NoWhitelist", .type = HAL_KEY_BOOLEAN },
 };
-
-static bool setting_is(const struct hal_settings *settings, size_t key, const char *value) {
-        return settings->values[key] && strcmp(settings->values[key], value) == 0;
-}
 
 static const struct ascend_exporter *exporter_of(const struct ascend_segment *segment) {
         return segment->ticket.route == ASCEND_ROUTE_LEGACY ? &ascend_legacy_exporter
@@ -74,30 +71,30 @@ static int segment_new(struct ascend_device *device, uint64_t size, bool fabric,
         return 0;
 }
 
-/* Frees @segment, or parks it for as long as that would harm somebody. */
-static int segment_retire(struct ascend_segment *segment, struct error *error) {
+/* Frees @segment, unless that would take the memory from a process that may still use it. */
+static int segment_free_or_defer(struct ascend_segment *segment, struct error *error) {
         const struct ascend_exporter *exporter = exporter_of(segment);
         struct ascend_device *device = segment->device;
 
         if (!exporter->is_needed || !exporter->is_needed(segment))
                 return segment_free(segment, error);
 
-        segment->next_parked = atomic_load(&device->parked);
-        while (!atomic_compare_exchange_weak(&device->parked, &segment->next_parked, segment))
+        segment->next_deferred = atomic_load(&device->deferred);
+        while (!atomic_compare_exchange_weak(&device->deferred, &segment->next_deferred, segment))
                 ;
         return 0;
 }
 
-/* Returns whether any segment was parked. */
-static bool device_sweep(struct ascend_device *device) {
-        struct ascend_segment *segment = atomic_exchange(&device->parked, NULL);
+/* Returns whether there were any. */
+static bool device_retry_deferred(struct ascend_device *device) {
+        struct ascend_segment *segment = atomic_exchange(&device->deferred, NULL);
         bool any = segment;
         struct error ignored;
 
         while (segment) {
-                struct ascend_segment *next = segment->next_parked;
+                struct ascend_segment *next = segment->next_deferred;
 
-                segment_retire(segment, &ignored);
+                segment_free_or_defer(segment, &ignored);
                 segment = next;
         }
         return any;
@@ -136,15 +133,16 @@ static int device_try_route(struct ascend_device *device, struct hal_device_info
 
 static int device_choose_route(struct ascend_device *device, const struct hal_settings *settings,
                                struct hal_device_info *info, struct error *error) {
-        bool automatic = !settings->values[KEY_ROUTE] || setting_is(settings, KEY_ROUTE, "auto");
+        bool automatic =
+                !settings->values[KEY_ROUTE] || hal_setting_is(settings, KEY_ROUTE, "auto");
         struct error attempts = { .code = -EINVAL };
 
         for (device->route = ASCEND_ROUTE_VMM_V2; device->route <= ASCEND_ROUTE_LEGACY;
              device->route++) {
-                const char *name = ascend_route_name(device->route);
+                const char *name = route_choices[device->route];
                 int r;
 
-                if (!automatic && !setting_is(settings, KEY_ROUTE, name))
+                if (!automatic && !hal_setting_is(settings, KEY_ROUTE, name))
                         continue;
                 r = device_try_route(device, info, error);
                 if (r >= 0)
@@ -152,7 +150,7 @@ static int device_choose_route(struct ascend_device *device, const struct hal_se
                 error_format(&attempts, r, "%s%s%s: %s", attempts.text,
                              attempts.text[0] ? "; " : "", name, error->text);
 
-                /* A full device says nothing about a route, so do not settle for a lesser one. */
+                /* A full device says nothing about a route, so do not fall back to a worse one. */
                 if (r == -ENOMEM)
                         break;
         }
@@ -184,7 +182,7 @@ static int device_get_memory(const struct ascend_device *device, uint64_t *ret_t
         return 0;
 }
 
-/* Whitelists hold the host's pids. From another pid namespace we would admit strangers. */
+/* Whitelists hold the host's pids. With another namespace's we would admit the wrong processes. */
 static int check_pid_namespace(struct error *error) {
         pid_t host_pid = ascend_api()->drvDeviceGetBareTgid();
 
@@ -200,7 +198,7 @@ static int check_pid_namespace(struct error *error) {
         return 0;
 }
 
-/* The runtime looks there for the packages that it sends to a card. */
+/* The runtime looks in $ASCEND_HOME_PATH for the packages that it sends to a card. */
 static int ascend_set_environment(const struct hal_settings *settings, struct error *error) {
         CLEANUP(ascend_search_deinit) struct ascend_search search = {};
         char home[PATH_MAX];
@@ -221,7 +219,7 @@ static int ascend_enumerate(const struct hal_settings *settings, unsigned ret[HA
         int r, n_found = 0;
 
         r = ascend_load(directory, error);
-        if (r == -ENOENT && directory) /* somebody expects a driver */
+        if (r == -ENOENT && directory) /* whoever set LibraryDirectory= expects a driver */
                 return error->code = -ENODEV;
         if (r < 0)
                 return r;
@@ -233,27 +231,12 @@ static int ascend_enumerate(const struct hal_settings *settings, unsigned ret[HA
         if (r < 0)
                 return r;
 
-        /* A device that cannot even say which it is does not take the others with it. */
+        /* A device whose number cannot be read is left out, and the others stay usable. */
         for (uint32_t i = 0; i < n && i < HAL_DEVICES_MAX; i++) {
                 r = ASCEND_CALL(error, drvDeviceGetPhyIdByIndex, logical[i], &ret[n_found]);
                 n_found += r >= 0;
         }
         return n_found > 0 ? n_found : r;
-}
-
-static int device_start(struct ascend_device *device, unsigned number, struct error *error) {
-        int r;
-
-        r = ascend_runtime_start(error);
-        if (r < 0)
-                return r;
-        r = ascend_ids_from_physical(number, &device->ids, error);
-        if (r < 0)
-                return r;
-        r = ascend_device_open(&device->ids, error);
-        if (r < 0)
-                return r;
-        return device->no_whitelist ? 0 : check_pid_namespace(error);
 }
 
 static int ascend_open(const struct hal_settings *settings, unsigned number,
@@ -267,8 +250,14 @@ static int ascend_open(const struct hal_settings *settings, unsigned number,
 
         if (!device)
                 return fail_oom(error);
-        device->no_whitelist = setting_is(settings, KEY_NO_WHITELIST, "yes");
-        r = device_start(device, number, error);
+        device->no_whitelist = hal_setting_is(settings, KEY_NO_WHITELIST, "yes");
+        r = ascend_runtime_start(error);
+        if (r >= 0)
+                r = ascend_ids_from_physical(number, &device->ids, error);
+        if (r >= 0)
+                r = ascend_device_open(&device->ids, error);
+        if (r >= 0 && !device->no_whitelist)
+                r = check_pid_namespace(error);
         if (r < 0)
                 return r;
 
@@ -289,7 +278,7 @@ static int ascend_open(const struct hal_settings *settings, unsigned number,
         r = device_choose_route(device, settings, &info, error);
         if (r < 0)
                 return r;
-        text_copy(info.route, sizeof(info.route), ascend_route_name(device->route));
+        text_copy(info.route, sizeof(info.route), route_choices[device->route]);
 
         info.features = HAL_MAPPINGS_PIN;
         if (device->route != ASCEND_ROUTE_LEGACY)
@@ -323,7 +312,7 @@ static int ascend_create(struct hal_device *hal_device, uint64_t size, bool fabr
                             device->ids.physical, device->fabric_refusal.text);
 
         r = segment_new(device, size, fabric, &segment, error);
-        if (r == -ENOMEM && device_sweep(device))
+        if (r == -ENOMEM && device_retry_deferred(device))
                 r = segment_new(device, size, fabric, &segment, error);
         if (r < 0)
                 return fail(error, r, "cannot allocate %s on ascend:%u: %s", SIZE_TEXT(size),
@@ -373,8 +362,8 @@ static int ascend_share(struct hal_segment *hal_segment, const struct hal_peer *
 static int ascend_destroy(struct hal_segment *hal_segment, bool in_use, struct error *error) {
         struct ascend_segment *segment = (struct ascend_segment *)hal_segment;
 
-        device_sweep(segment->device);
-        return in_use ? segment_retire(segment, error) : segment_free(segment, error);
+        device_retry_deferred(segment->device);
+        return in_use ? segment_free_or_defer(segment, error) : segment_free(segment, error);
 }
 
 static char *address_in(struct hal_segment *segment, uint64_t offset) {

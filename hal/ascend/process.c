@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Identifies a process by its start time in /proc. */
+
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Tells a process from a later one with the same pid. */
+
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>

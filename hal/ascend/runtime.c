@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Starts the ACL runtime, translates device numbers, and opens and waits for devices. */
+
 #include <pthread.h>
 #include <stdatomic.h>
 
@@ -51,11 +54,11 @@ int ascend_runtime_start(struct error *error) {
         }
         pthread_mutex_unlock(&start_lock);
         if (r < 0)
-                ascend_runtime_suspect_fork(error);
+                ascend_runtime_explain_fork(error);
         return r;
 }
 
-void ascend_runtime_suspect_fork(struct error *error) {
+void ascend_runtime_explain_fork(struct error *error) {
         if ((started_by_application || !started) && ascend_process_identify(getpid()).forked)
                 error_format(error, error->code,
                              "%s; this process is a forked child, where the Ascend driver does not "
@@ -63,7 +66,7 @@ void ascend_runtime_suspect_fork(struct error *error) {
                              error->text);
 }
 
-/* Older runtimes have no calls that translate ids. They read the list up to the first thing that
+/* Older runtimes have no calls that translate ids. They read the list up to the first item that
  * is not a number. Returns its length. */
 static int32_t visible_devices(int32_t ret[LOGICAL_IDS_MAX]) {
         const char *list = secure_getenv(VISIBLE_DEVICES);

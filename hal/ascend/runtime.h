@@ -1,13 +1,14 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
  * Opens devices, through the ACL runtime.
  *
- * The HAL alone cannot: each process needs a companion on the device, which aclrtSetDevice()
+ * The HAL alone cannot: each process needs a helper process on the device, which aclrtSetDevice()
  * starts. After that, HAL calls name their device and work on any thread. The application may be
  * using the runtime too, so nothing here closes, resets or finalises.
  */
+
+#pragma once
 
 #include "hal/hal.h"
 
@@ -22,7 +23,7 @@ struct ascend_ids {
  * outside, because it is what refuses a forked child. */
 int ascend_runtime_start(struct error *error);
 /* Adds to @error if the likely cause is a runtime that the application started before a fork. */
-void ascend_runtime_suspect_fork(struct error *error);
+void ascend_runtime_explain_fork(struct error *error);
 
 int ascend_ids_from_physical(unsigned physical, struct ascend_ids *ret, struct error *error);
 int ascend_ids_from_user(unsigned user, struct ascend_ids *ret, struct error *error);

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Lists the folders that may hold the vendor's libraries, and loads a library from them. */
+
 #include <dlfcn.h>
 #include <limits.h>
 #include <stdio.h>
@@ -96,7 +99,7 @@ static bool cut_last_part(char *path, const char *ending) {
         return true;
 }
 
-/* Its lib64 is a link to ARCHITECTURE-linux/lib64, and either may be on the path. */
+/* CANN's lib64 is a link to ARCHITECTURE-linux/lib64, and either may be on the path. */
 bool ascend_search_home(const struct ascend_search *search, char ret[PATH_MAX]) {
         for (size_t i = 0; i < search->n_folders; i++) {
                 if (!find_in(search->folders[i], "", "libascendcl.so", ret))
@@ -123,14 +126,14 @@ static bool find_dependency(const struct ascend_search *search, const char *depe
         return false;
 }
 
-/* The linker's complaints start with the object that they are about, in every locale. That is a
+/* The linker's messages start with the object that they are about, in every locale. That is a
  * bare name only if the object was not found. */
-static bool parse_missing(const char *complaint, char ret[NAME_MAX + 1]) {
-        size_t length = strcspn(complaint, ":/");
+static bool parse_missing(const char *message, char ret[NAME_MAX + 1]) {
+        size_t length = strcspn(message, ":/");
 
-        if (complaint[length] != ':' || length > NAME_MAX)
+        if (message[length] != ':' || length > NAME_MAX)
                 return false;
-        text_copy(ret, length + 1, complaint);
+        text_copy(ret, length + 1, message);
         return true;
 }
 
@@ -170,11 +173,11 @@ static int fail_not_found(const struct ascend_search *search, const char *name,
                     search->configured ? ", " : "");
 }
 
-static int fail_broken(const char *path, const char *complaint, struct error *error) {
+static int fail_broken(const char *path, const char *message, struct error *error) {
         return fail(error, -ENODEV,
                     "%.300s does not load: %.400s; repair the installation, or add the folder of "
                     "what is missing to LD_LIBRARY_PATH",
-                    path, complaint);
+                    path, message);
 }
 
 int ascend_search_load(const struct ascend_search *search, const char *name,
@@ -188,7 +191,7 @@ int ascend_search_load(const struct ascend_search *search, const char *name,
                 if (!find_in(search->folders[i], "", name, path))
                         continue;
                 library.handle = load_file(search, path, 0, &attempt);
-                library.needs_help = i >= search->n_from_linker;
+                library.off_linker_path = i >= search->n_from_linker;
                 if (!library.handle && r == 0)
                         r = fail_broken(path, attempt.text, error);
         }
@@ -196,13 +199,13 @@ int ascend_search_load(const struct ascend_search *search, const char *name,
         if (!library.handle)
                 library = (struct ascend_library){ .handle = dlopen(name, LOAD_FLAGS) };
         if (!library.handle) {
-                const char *complaint = dlerror();
+                const char *message = dlerror();
 
                 if (r < 0)
                         return r;
-                if (parse_missing(complaint, missing) && strcmp(missing, name) == 0)
+                if (parse_missing(message, missing) && strcmp(missing, name) == 0)
                         return fail_not_found(search, name, error);
-                return fail_broken(name, complaint, error);
+                return fail_broken(name, message, error);
         }
 
         *ret = library;

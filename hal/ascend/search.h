@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Finds the vendor's libraries in a process that has not sourced set_env.sh. */
+
+#pragma once
 
 #include <limits.h>
 
@@ -19,7 +20,7 @@ struct ascend_search {
 
 struct ascend_library {
         void *handle;
-        bool needs_help; /* the dynamic linker would not have found it, nor its neighbours */
+        bool off_linker_path; /* the dynamic linker would not have found it, nor its neighbours */
 };
 
 /* @configured may be NULL, and must outlive @search. */

@@ -1,13 +1,14 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* The keeper's devices and segments, and what a route has to do for them. */
 
+#pragma once
+
 #include <pthread.h>
 
-#include "hal/ascend/guests.h"
 #include "hal/ascend/runtime.h"
 #include "hal/ascend/ticket.h"
+#include "hal/ascend/whitelist.h"
 
 struct ascend_device {
         struct ascend_ids ids;
@@ -15,8 +16,8 @@ struct ascend_device {
         bool before_950;
         bool has_ddr; /* and no HBM. Only the runtime would turn one request into the other. */
         bool no_whitelist;
-        struct error fabric_refusal;             /* its code is 0 if fabric segments can be made */
-        _Atomic(struct ascend_segment *) parked; /* destroyed in name, but still in use */
+        struct error fabric_refusal; /* its code is 0 if fabric segments can be made */
+        _Atomic(struct ascend_segment *) deferred; /* destroyed, but freed only when unused */
 };
 
 struct ascend_segment {
@@ -24,14 +25,14 @@ struct ascend_segment {
         struct ascend_ticket ticket;
         void *address;        /* the keeper's own mapping, to clear and copy through */
         pthread_mutex_t lock; /* over admit(), and nothing else */
-        struct ascend_segment *next_parked;
+        struct ascend_segment *next_deferred;
 
         /* The VMM routes */
         struct ascend_physical *physical;
         void *reservation;
         uint64_t token; /* what the whitelist goes by */
         uint32_t server;
-        struct ascend_guests guests;
+        struct ascend_whitelist whitelist;
 
         /* The legacy route */
         struct ascend_ipc_name *names; /* newest first */

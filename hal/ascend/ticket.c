@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* The bytes of an Ascend hal_handle. */
+
 #include <endian.h>
 #include <string.h>
 
@@ -27,23 +30,6 @@ static_assert(sizeof(struct wire) == 152 && sizeof(struct wire) <= HAL_HANDLE_MA
 #define SHAREABLE_LOGICAL_ID_OFFSET 8
 #define TOKEN_LOGICAL_ID_SHIFT 32
 #define TOKEN_LOGICAL_ID_MASK (UINT64_C(0xff) << TOKEN_LOGICAL_ID_SHIFT)
-
-static const struct {
-        const char *name;
-        unsigned needs;
-} routes[] = {
-        [ASCEND_ROUTE_VMM_V2] = { "vmm-v2", ASCEND_NEED_V2 },
-        [ASCEND_ROUTE_VMM_V1] = { "vmm-v1", ASCEND_NEED_V1 },
-        [ASCEND_ROUTE_LEGACY] = { "legacy", ASCEND_NEED_LEGACY },
-};
-
-const char *ascend_route_name(enum ascend_route route) {
-        return routes[route].name;
-}
-
-unsigned ascend_route_needs(enum ascend_route route) {
-        return routes[route].needs;
-}
 
 void ascend_ticket_encode(const struct ascend_ticket *ticket, struct hal_handle *ret) {
         struct wire wire = {

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
-/* What an Ascend hal_handle says. */
+/* A ticket is the decoded contents of an Ascend hal_handle. */
+
+#pragma once
 
 #include "hal/ascend/abi.h"
 #include "hal/hal.h"
@@ -26,10 +27,12 @@ struct ascend_ticket {
         };
 };
 
-/* "vmm-v2", "vmm-v1" or "legacy". */
-const char *ascend_route_name(enum ascend_route route);
-/* The symbols that it takes, for ascend_require(). */
-unsigned ascend_route_needs(enum ascend_route route);
+/* The symbols that @route takes, for ascend_require(). */
+static inline unsigned ascend_route_needs(enum ascend_route route) {
+        return route == ASCEND_ROUTE_VMM_V2   ? ASCEND_NEED_V2
+               : route == ASCEND_ROUTE_VMM_V1 ? ASCEND_NEED_V1
+                                              : ASCEND_NEED_LEGACY;
+}
 
 void ascend_ticket_encode(const struct ascend_ticket *ticket, struct hal_handle *ret);
 /* -EINVAL if @handle is malformed, -EOPNOTSUPP if it is from a newer shmd. */

@@ -123,7 +123,7 @@ static int request_import(const struct hal_map_request *request, struct ascend_t
         if (r >= 0)
                 r = ascend_import_get(ticket, &target, ret, error);
         if (r < 0)
-                ascend_runtime_suspect_fork(error);
+                ascend_runtime_explain_fork(error);
         return r;
 }
 
@@ -247,6 +247,7 @@ static const struct hal_needs needs = {
         .control_nodes = (const char *const[]){ "/dev/davinci_manager", "/dev/hisi_hdc", NULL },
         .missing_node_remedy =
                 "load the driver's kernel modules, or pass the node into the container",
+        .open_access = "any process that can open the card (NoWhitelist=yes)",
         .address_space = 8 * 1024 * GIB,
         .keeper_on_host = true,
 };

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Reads the driver's version.info, and tells its generation. */
+
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>

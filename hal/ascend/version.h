@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* The driver's version.info. It is only shown: routes are chosen by trying them. */
+
+#pragma once
 
 #include "hal/hal.h"
 

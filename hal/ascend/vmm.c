@@ -111,20 +111,20 @@ static int vmm_export(struct ascend_segment *segment, struct error *error) {
  * one at an exec(). A full list refuses even that, but then the old one most likely stands. */
 static int vmm_admit(struct ascend_segment *segment, const struct ascend_process *process,
                      struct ascend_ticket *ticket, struct error *error) {
-        bool known = ascend_guests_contain(&segment->guests, process);
+        bool known = ascend_whitelist_contains(&segment->whitelist, process);
         int r, pid = process->pid;
         int32_t status;
 
-        r = ascend_guests_reserve(&segment->guests, error);
+        r = ascend_whitelist_reserve(&segment->whitelist, error);
         if (r < 0)
                 return r;
 
         status = ascend_api()->halMemSetPidToShareableHandle(segment->token, &pid, 1);
         r = ascend_check("halMemSetPidToShareableHandle", status, error);
-        if (ascend_guests_overflowed(&segment->guests, status))
-                return known ? 0 : ascend_guests_fail_full(&segment->guests, error);
+        if (ascend_whitelist_overflowed(&segment->whitelist, status))
+                return known ? 0 : ascend_whitelist_fail_full(&segment->whitelist, error);
         if (r >= 0 && !known)
-                ascend_guests_add(&segment->guests, process);
+                ascend_whitelist_add(&segment->whitelist, process);
         return r;
 }
 
@@ -137,7 +137,7 @@ static int vmm_free(struct ascend_segment *segment, struct error *error) {
                 ASCEND_CALL_ANYWAY(&r, error, halMemAddressFree, segment->reservation);
         if (segment->physical)
                 ASCEND_CALL_ANYWAY(&r, error, halMemRelease, segment->physical);
-        ascend_guests_deinit(&segment->guests);
+        ascend_whitelist_deinit(&segment->whitelist);
         return r;
 }
 

@@ -5,7 +5,7 @@ hal_libhal_la_SOURCES += \
 	hal/cuda/cards.c hal/cuda/cards.h \
 	hal/cuda/driver.c hal/cuda/driver.h \
 	hal/cuda/region.c hal/cuda/region.h \
-	hal/cuda/ticket.c hal/cuda/ticket.h
+	hal/cuda/ticket.h
 
 hal_libowner_la_SOURCES += \
 	hal/cuda/monitor.c hal/cuda/monitor.h \

@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
  * The parts of libcuda.so.1 and libnvidia-ml.so.1 that shmd calls, so that no toolkit is needed to
  * build. tests/cuda/abi.sh compares all of it with NVIDIA's headers. Their enums are unsigned and
  * 32 bits wide.
  */
+
+#pragma once
 
 #include "base/util.h"
 

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Starts the driver, finds the visible cards, and enters and leaves their contexts. */
+
 #include <stdio.h>
 #include <string.h>
 
@@ -82,7 +85,7 @@ int cuda_cards_get(struct cuda_cards **ret, struct error *error) {
 }
 
 /* Adds what may be hiding a card to the sentence in @error. */
-static int fail_unseen(const struct cuda_cards *cards, struct error *error) {
+static int fail_not_visible(const struct cuda_cards *cards, struct error *error) {
         const char *list = secure_getenv("CUDA_VISIBLE_DEVICES");
 
         if (list)
@@ -104,7 +107,7 @@ int cuda_card_at(unsigned ordinal, struct cuda_card **ret, struct error *error) 
                 return r;
         if (ordinal >= cards->n) {
                 error_format(error, -ENODEV, "this process has no cuda:local:%u", ordinal);
-                return fail_unseen(cards, error);
+                return fail_not_visible(cards, error);
         }
         *ret = &cards->cards[ordinal];
         return 0;
@@ -125,42 +128,42 @@ int cuda_card_find(const char *identity, unsigned number, struct cuda_card **ret
                 }
         }
         error_format(error, -ENODEV, "this process cannot see cuda:%u (%.64s)", number, identity);
-        return fail_unseen(cards, error);
+        return fail_not_visible(cards, error);
 }
 
 /* Retaining each time revives a context that the application has reset. In the relaxed mode, our
  * calls do not spoil a graph that some thread is capturing, but see work.c. */
-int cuda_visit_begin(struct cuda_visit *visit, struct cuda_card *card, struct error *error) {
+int cuda_scope_enter(struct cuda_scope *scope, struct cuda_card *card, struct error *error) {
         struct cuda_context *context;
         uint32_t status = cuda_api()->cuDevicePrimaryCtxRetain(&context, card->device);
         int r = cuda_check("cuDevicePrimaryCtxRetain", status, error);
 
-        visit->met_fault =
+        scope->context_faulted =
                 status >= CUDA_STATUS_ILLEGAL_ADDRESS && status <= CUDA_STATUS_LAUNCH_FAILED;
         if (r < 0)
                 return r;
-        visit->card = card;
+        scope->card = card;
 
         r = CUDA_CALL(error, cuCtxPushCurrent_v2, context);
         if (r < 0)
                 return r;
-        visit->pushed = true;
+        scope->pushed = true;
 
-        visit->capture_mode = CUDA_CU_STREAM_CAPTURE_MODE_RELAXED;
-        r = CUDA_CALL(error, cuThreadExchangeStreamCaptureMode, &visit->capture_mode);
-        visit->relaxed = r >= 0;
+        scope->capture_mode = CUDA_CU_STREAM_CAPTURE_MODE_RELAXED;
+        r = CUDA_CALL(error, cuThreadExchangeStreamCaptureMode, &scope->capture_mode);
+        scope->relaxed = r >= 0;
         return r;
 }
 
-void cuda_visit_end(struct cuda_visit *visit) {
+void cuda_scope_leave(struct cuda_scope *scope) {
         struct cuda_context *context;
 
-        if (visit->relaxed)
-                cuda_api()->cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
-        if (visit->pushed)
+        if (scope->relaxed)
+                cuda_api()->cuThreadExchangeStreamCaptureMode(&scope->capture_mode);
+        if (scope->pushed)
                 cuda_api()->cuCtxPopCurrent_v2(&context);
         /* The last release destroys the context. */
-        if (visit->card && !atomic_exchange(&visit->card->pins_context, false))
-                cuda_api()->cuDevicePrimaryCtxRelease_v2(visit->card->device);
-        *visit = (struct cuda_visit){};
+        if (scope->card && !atomic_exchange(&scope->card->pins_context, false))
+                cuda_api()->cuDevicePrimaryCtxRelease_v2(scope->card->device);
+        *scope = (struct cuda_scope){};
 }

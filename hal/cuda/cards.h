@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* The cards that this process can see, and how to work on one without disturbing the process. */
+
+#pragma once
 
 #include <stdatomic.h>
 #include <sys/types.h>
@@ -12,8 +13,8 @@
 struct cuda_card {
         int device;
         char identity[HAL_IDENTITY_MAX]; /* its UUID, as nvidia-smi prints it */
-        atomic_bool pins_context;        /* the next visit is to keep its reference for good */
-        _Atomic(struct cuda_stream *) capturing; /* when it was last asked; or NULL */
+        atomic_bool pins_context;        /* the next scope is to keep its reference for good */
+        _Atomic(struct cuda_stream *) capturing; /* a stream last seen capturing, or NULL */
 };
 
 struct cuda_cards {
@@ -30,17 +31,17 @@ int cuda_card_at(unsigned ordinal, struct cuda_card **ret, struct error *error);
 int cuda_card_find(const char *identity, unsigned number, struct cuda_card **ret,
                    struct error *error);
 
-/* A time during which the card's primary context, the one that PyTorch uses too, is current. */
-struct cuda_visit {
+/* Within a scope, the card's primary context, which PyTorch uses too, is current. */
+struct cuda_scope {
         struct cuda_card *card; /* NULL unless the context is retained */
         bool pushed, relaxed;
-        bool met_fault; /* it failed because a kernel has ruined the context */
+        bool context_faulted; /* it failed because a kernel has ruined the context */
         uint32_t capture_mode;
 };
 
-#define CUDA_VISIT(name) CLEANUP(cuda_visit_end) struct cuda_visit name = {}
+#define CUDA_SCOPE(name) CLEANUP(cuda_scope_leave) struct cuda_scope name = {}
 
 /* Makes the context if need be. By default, it then stays for the life of the process. */
-int cuda_visit_begin(struct cuda_visit *visit, struct cuda_card *card, struct error *error);
-/* Leaves the thread as it was. Also for a visit that failed to begin. */
-void cuda_visit_end(struct cuda_visit *visit);
+int cuda_scope_enter(struct cuda_scope *scope, struct cuda_card *card, struct error *error);
+/* Leaves the thread as it was. Also for a scope that could not be entered. */
+void cuda_scope_leave(struct cuda_scope *scope);

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Loads libcuda.so.1, and finds its functions. */
+
 #include <dlfcn.h>
-#include <inttypes.h>
 #include <stdatomic.h>
 #include <string.h>
 
@@ -10,15 +12,15 @@
 
 static _Atomic(struct cuda_api *) loaded;
 
-static int fail_to_load(const char *complaint, struct error *error) {
+static int fail_to_load(const char *message, struct error *error) {
         /* The linker starts with the bare name only if it found no such file. */
-        if (strncmp(complaint, LIBRARY ":", strlen(LIBRARY ":")) == 0)
+        if (strncmp(message, LIBRARY ":", strlen(LIBRARY ":")) == 0)
                 return fail(error, -ENOENT,
                             LIBRARY " is not in LD_LIBRARY_PATH or the linker's cache; install the "
                                     "NVIDIA driver, or start the container with a GPU");
         return fail(error, -ENODEV,
                     LIBRARY " does not load: %.400s; repair the NVIDIA driver's installation",
-                    complaint);
+                    message);
 }
 
 /* Threads may race, and the first to finish wins. A lock could be left held by a fork(). */
@@ -52,20 +54,5 @@ const struct cuda_api *cuda_api(void) {
         return atomic_load(&loaded);
 }
 
-int cuda_check(const char *function, uint32_t status, struct error *error) {
-#define LIST_STATUS(name, value, errno_value, advice) { #name, advice, value, errno_value },
-        static const struct known {
-                const char *name, *advice;
-                uint32_t value;
-                int errno_value;
-        } statuses[] = { CUDA_STATUSES(LIST_STATUS) };
-
-        if (status == 0)
-                return 0;
-        for (const struct known *s = statuses; s < statuses + ARRAY_SIZE(statuses); s++)
-                if (s->value == status)
-                        return fail(error, -s->errno_value,
-                                    "%s failed with code %" PRIu32 " (CUDA_ERROR_%s)%s%s", function,
-                                    status, s->name, *s->advice ? ": " : "", s->advice);
-        return fail(error, -EIO, "%s failed with code %" PRIu32, function, status);
-}
+#define LIST_STATUS(name, ...) { "CUDA_ERROR_" #name, __VA_ARGS__ },
+const struct hal_status cuda_statuses[] = { CUDA_STATUSES(LIST_STATUS){} };

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Loads NVML, and asks it about one card. */
+
 #include <dlfcn.h>
 #include <stdio.h>
 

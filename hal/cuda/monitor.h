@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
  * NVML, the library behind nvidia-smi, which comes with the driver. It tells a card's free memory
  * without a context, and its device node. Containers may lack it, so nothing here is required.
  */
+
+#pragma once
 
 #include "hal/cuda/abi.h"
 #include "hal/hal.h"

@@ -74,9 +74,9 @@ static int slot_compare(const void *a, const void *b) {
 }
 
 /* An MPS server serves one user at a time, so the keeper would lock all others out for good. A
- * process that finds no pipes there runs without it. */
+ * process that finds no pipes in this directory runs without MPS. */
 static int cuda_set_environment(const struct hal_settings *settings, struct error *error) {
-        if (settings->values[KEY_MPS] && strcmp(settings->values[KEY_MPS], "yes") == 0)
+        if (hal_setting_is(settings, KEY_MPS, "yes"))
                 return 0;
         return setenv("CUDA_MPS_PIPE_DIRECTORY", "/dev/null", 1) < 0 ? fail_oom(error) : 0;
 }
@@ -122,8 +122,7 @@ static int check_compute_mode(const struct device *device, struct error *error) 
         return fail(error, -EBUSY,
                     "the compute mode of cuda:%u does not let the keeper and a client both use it; "
                     "run nvidia-smi -i %s -c DEFAULT, or set MPS=yes if MPS serves it, then stop "
-                    "shmd and "
-                    "start it again",
+                    "shmd and start it again",
                     device->number, device->card->identity);
 }
 
@@ -208,7 +207,7 @@ static int device_describe(struct device *device, struct hal_device_info *ret,
 
         if (device->has_fabric) {
                 info.features |= HAL_FABRIC;
-                /* The fabric numbers no servers, but no other has this card. */
+                /* The fabric has no ids for servers, so the card's UUID stands in. */
                 info.server = strtoull(device->card->identity + strlen("GPU-"), NULL, 16);
         }
         info.total = total;
@@ -246,12 +245,12 @@ static int cuda_open(const struct hal_settings *settings, unsigned number, struc
 static int cuda_get_free(struct hal_device *hal_device, uint64_t *ret, struct error *error) {
         const struct device *device = (struct device *)hal_device;
         size_t n_free = 0, total;
-        CUDA_VISIT(visit);
+        CUDA_SCOPE(scope);
         int r;
 
         if (cuda_monitor_get_free(&device->monitor, ret))
                 return 0;
-        r = cuda_visit_begin(&visit, device->card, error)
+        r = cuda_scope_enter(&scope, device->card, error)
                     ?: CUDA_CALL(error, cuMemGetInfo_v2, &n_free, &total);
         if (r >= 0)
                 *ret = n_free;
@@ -263,7 +262,7 @@ static int segment_build(struct segment *segment, struct error *error) {
         const struct device *device = segment->device;
         struct cuda_region *region = &segment->region;
         struct cuda_context *context;
-        CUDA_VISIT(visit);
+        CUDA_SCOPE(scope);
         int r, fd = -1;
 
         if (TEMP_FAILURE_RETRY(getrandom(&region->segment, sizeof(region->segment), 0)) < 0)
@@ -271,7 +270,7 @@ static int segment_build(struct segment *segment, struct error *error) {
         r = CUDA_CALL(error, cuDevicePrimaryCtxRetain, &context, device->card->device);
         segment->holds_context = r >= 0;
         if (r >= 0)
-                r = cuda_visit_begin(&visit, device->card, error)
+                r = cuda_scope_enter(&scope, device->card, error)
                             ?: create_physical(device, region->size, segment->is_fabric,
                                                &region->physical, error);
         if (r < 0)
@@ -304,7 +303,7 @@ static int cuda_destroy(struct hal_segment *hal_segment, bool in_use, struct err
         int r;
 
         closep(&segment->fd);
-        r = region->has_physical ? cuda_region_drop(region, false, error) : 0;
+        r = region->has_physical ? cuda_region_release(region, false, error) : 0;
         if (segment->holds_context)
                 CUDA_CALL_ANYWAY(&r, error, cuDevicePrimaryCtxRelease_v2, region->card->device);
         return r;
@@ -348,16 +347,18 @@ static int cuda_create(struct hal_device *hal_device, uint64_t size, bool fabric
 static int cuda_share(struct hal_segment *hal_segment, const struct hal_peer *peer,
                       struct hal_handle *ret, struct error *error) {
         const struct segment *segment = (struct segment *)hal_segment;
-        struct cuda_ticket ticket = { .size = segment->region.size,
+        struct cuda_ticket ticket = { .version = CUDA_TICKET_VERSION,
+                                      .size = segment->region.size,
                                       .granularity = segment->device->granularity,
                                       .segment = segment->region.segment,
-                                      .is_fabric = !peer,
                                       .fabric = segment->fabric };
 
         if (!peer && !segment->is_fabric)
                 return fail_fabric(segment->device, error);
         text_copy(ticket.home, sizeof(ticket.home), segment->device->card->identity);
-        cuda_ticket_encode(&ticket, ret);
+        *ret = (struct hal_handle){ .fd = -1,
+                                    .size = peer ? CUDA_TICKET_LOCAL_SIZE : sizeof(ticket) };
+        memcpy(ret->bytes, &ticket, ret->size);
         if (!peer)
                 return 0;
         ret->fd = fcntl(segment->fd, F_DUPFD_CLOEXEC, 3);

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Reserves, maps and unmaps a card's memory, and copies to and from it. */
+
 #include "hal/cuda/region.h"
 #include "base/text.h"
 
@@ -40,7 +43,7 @@ int cuda_region_map(struct cuda_region *region, bool writable, struct error *err
         return cuda_region_allow(region, writable, error);
 }
 
-int cuda_region_vacate(struct cuda_region *region, bool keep_addresses, struct error *error) {
+int cuda_region_unmap(struct cuda_region *region, bool keep_addresses, struct error *error) {
         int r = 0;
 
         if (region->is_mapped)
@@ -56,12 +59,12 @@ int cuda_region_vacate(struct cuda_region *region, bool keep_addresses, struct e
         return r;
 }
 
-int cuda_region_drop(struct cuda_region *region, bool keep_addresses, struct error *error) {
-        CUDA_VISIT(visit);
+int cuda_region_release(struct cuda_region *region, bool keep_addresses, struct error *error) {
+        CUDA_SCOPE(scope);
 
         /* The calls are documented to need no context, so they are worth making without one. */
-        cuda_visit_begin(&visit, region->card, error);
-        return cuda_region_vacate(region, keep_addresses, error);
+        cuda_scope_enter(&scope, region->card, error);
+        return cuda_region_unmap(region, keep_addresses, error);
 }
 
 /* Reads into @to, writes @from, or with neither clears. The default stream would wait for the
@@ -70,10 +73,10 @@ static int transfer(const struct cuda_region *region, uint64_t offset, void *to,
                     size_t size, struct error *error) {
         cuda_address address = region->address + offset;
         struct cuda_stream *stream;
-        CUDA_VISIT(visit);
+        CUDA_SCOPE(scope);
         int r;
 
-        r = cuda_visit_begin(&visit, region->card, error);
+        r = cuda_scope_enter(&scope, region->card, error);
         if (r >= 0)
                 r = CUDA_CALL(error, cuStreamCreate, &stream, CUDA_CU_STREAM_NON_BLOCKING);
         if (r < 0)

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
-/* Reserved addresses, and the memory that is mapped among them. Both halves keep segments so. */
+/* Reserved addresses, and the memory that is mapped among them. Both halves use it. */
+
+#pragma once
 
 #include "hal/cuda/cards.h"
 
@@ -16,22 +17,22 @@ struct cuda_region {
         bool has_physical, is_mapped;
 };
 
-/* These four belong in a visit to the card. */
+/* These four need a cuda_scope on the card. */
 
 /* At least @guard_size bytes on each side stay unmapped. */
 int cuda_region_reserve(struct cuda_region *region, uint64_t alignment, uint64_t guard_size,
                         struct error *error);
-/* Maps region->physical. After a failure, the region is still to be vacated. */
+/* Maps region->physical. After a failure, the region still needs cuda_region_unmap(). */
 int cuda_region_map(struct cuda_region *region, bool writable, struct error *error);
 /* Changes what the card may do with mapped memory. */
 int cuda_region_allow(const struct cuda_region *region, bool writable, struct error *error);
 /* Lets go of the memory, and of the addresses too unless @keep_addresses. Goes on past failures. */
-int cuda_region_vacate(struct cuda_region *region, bool keep_addresses, struct error *error);
+int cuda_region_unmap(struct cuda_region *region, bool keep_addresses, struct error *error);
 
-/* The others make a visit of their own. */
+/* The others enter a scope of their own. */
 
-/* As cuda_region_vacate(). */
-int cuda_region_drop(struct cuda_region *region, bool keep_addresses, struct error *error);
+/* As cuda_region_unmap(). */
+int cuda_region_release(struct cuda_region *region, bool keep_addresses, struct error *error);
 
 /* These have finished when they return, and wait for no other work on the card. */
 int cuda_region_clear(const struct cuda_region *region, uint64_t offset, uint64_t size,

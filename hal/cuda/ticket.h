@@ -1,21 +1,29 @@
 /* SPDX-License-Identifier: MIT */
+
+/* A ticket is the contents of a CUDA hal_handle, beside the driver's descriptor. */
+
 #pragma once
 
-/* What travels in a hal_handle beside the driver's descriptor. */
+#include <assert.h>
 
 #include "hal/cuda/abi.h"
 #include "hal/hal.h"
 
+#define CUDA_TICKET_VERSION 1
+
+/* It travels as it is, since all of the driver's hosts are little-endian. Bytes past the end are
+ * ignored; a change that matters needs a new version. */
 struct cuda_ticket {
+        uint8_t version;
+        uint8_t reserved[7];
         uint64_t size;
         uint64_t granularity;
-        char home[HAL_IDENTITY_MAX];
+        char home[48];    /* the card's identity */
         uint64_t segment; /* random, so that no later keeper's segment has it too */
-        bool is_fabric;   /* it is for another server, and has this in place of a descriptor: */
+        /* Only for another server, in place of the descriptor. */
         struct cuda_fabric_handle fabric;
 };
 
-/* Leaves ret->fd at -1. */
-void cuda_ticket_encode(const struct cuda_ticket *ticket, struct hal_handle *ret);
-int cuda_ticket_decode(const struct hal_handle *handle, struct cuda_ticket *ret,
-                       struct error *error);
+#define CUDA_TICKET_LOCAL_SIZE offsetof(struct cuda_ticket, fabric)
+static_assert(CUDA_TICKET_LOCAL_SIZE == 80 && sizeof(struct cuda_ticket) <= HAL_HANDLE_MAX,
+              "wire format");

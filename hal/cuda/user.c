@@ -3,6 +3,7 @@
 /* The library's half: maps segments into a process that may have its own use for the cards. */
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/text.h"
 #include "hal/cuda/region.h"
@@ -21,14 +22,28 @@ static int cuda_resolve_local(unsigned local, char ret[HAL_IDENTITY_MAX], struct
 
 static int request_decode(const struct hal_map_request *request, struct cuda_ticket *ticket,
                           struct error *error) {
-        int r = cuda_ticket_decode(request->handle, ticket, error);
+        const struct hal_handle *handle = request->handle;
+        bool is_fabric = handle->fd < 0;
 
-        if (r < 0)
-                return r;
-        if (request->size != ticket->size || request->remote != ticket->is_fabric)
+        if (handle->size < CUDA_TICKET_LOCAL_SIZE || handle->size > HAL_HANDLE_MAX)
+                return fail(error, -EINVAL, "a CUDA handle has %zu bytes, and this one %u",
+                            CUDA_TICKET_LOCAL_SIZE, handle->size);
+        memcpy(ticket, handle->bytes, min_u64(handle->size, sizeof(*ticket)));
+        if (ticket->version > CUDA_TICKET_VERSION)
+                return fail(
+                        error, -EOPNOTSUPP,
+                        "this CUDA handle (version %u) is from a newer shmd; update libshmclient",
+                        ticket->version);
+        if (ticket->version == 0 || (is_fabric && handle->size < sizeof(*ticket)) ||
+            !is_power_of_two(ticket->granularity) || ticket->size == 0 ||
+            ticket->size % ticket->granularity != 0 ||
+            !memchr(ticket->home, '\0', sizeof(ticket->home)))
+                return fail(error, -EINVAL, "this CUDA handle is malformed");
+
+        if (request->size != ticket->size || request->remote != is_fabric)
                 return fail(error, -EINVAL,
                             "this CUDA handle is for %" PRIu64 " bytes on %s server", ticket->size,
-                            ticket->is_fabric ? "another" : "this");
+                            is_fabric ? "another" : "this");
         if (request->guard_size % ticket->granularity != 0)
                 return fail(error, -EINVAL, "guards of %" PRIu64 " bytes are not possible",
                             request->guard_size);
@@ -62,9 +77,9 @@ static int request_find_target(const struct hal_map_request *request,
         return r;
 }
 
-/* Gives @region its card, and begins @visit there. */
+/* Gives @region its card, and enters @scope there. */
 static int request_begin(const struct hal_map_request *request, struct cuda_ticket *ticket,
-                         struct cuda_visit *visit, struct cuda_region *region,
+                         struct cuda_scope *scope, struct cuda_region *region,
                          struct error *error) {
         int r;
 
@@ -74,20 +89,19 @@ static int request_begin(const struct hal_map_request *request, struct cuda_tick
         if (r < 0)
                 return r;
         region->segment = ticket->segment;
-        return cuda_visit_begin(visit, region->card, error);
+        return cuda_scope_enter(scope, region->card, error);
 }
 
 /* The descriptor stays the caller's. */
 static int request_import(const struct hal_map_request *request, struct cuda_ticket *ticket,
                           struct cuda_region *region, struct error *error) {
         int r = CUDA_CALL(error, cuMemImportFromShareableHandle, &region->physical,
-                          ticket->is_fabric ? &ticket->fabric
-                                            : (void *)(intptr_t)request->handle->fd,
-                          ticket->is_fabric ? CUDA_CU_MEM_HANDLE_TYPE_FABRIC
-                                            : CUDA_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+                          request->remote ? &ticket->fabric : (void *)(intptr_t)request->handle->fd,
+                          request->remote ? CUDA_CU_MEM_HANDLE_TYPE_FABRIC
+                                          : CUDA_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
 
         region->has_physical = r >= 0;
-        if (r == -EACCES && ticket->is_fabric)
+        if (r == -EACCES && request->remote)
                 return fail(error, r,
                             "%s: this process needs the IMEX channel of the other server's keeper, "
                             "in /dev/nvidia-caps-imex-channels",
@@ -100,13 +114,13 @@ static int cuda_map(const struct hal_map_request *request, struct hal_mapping *r
         CLEANUP_FREE struct cuda_region *region = calloc(1, sizeof(*region));
         struct cuda_ticket ticket;
         struct error ignored;
-        CUDA_VISIT(visit);
+        CUDA_SCOPE(scope);
         int r;
 
         if (!region)
                 return fail_oom(error);
         region->size = request->size;
-        r = request_begin(request, &ticket, &visit, region, error);
+        r = request_begin(request, &ticket, &scope, region, error);
         if (r >= 0)
                 r = request_import(request, &ticket, region, error);
         if (r < 0)
@@ -116,7 +130,7 @@ static int cuda_map(const struct hal_map_request *request, struct hal_mapping *r
                                 request->guard_size, error)
                     ?: cuda_region_map(region, request->writable, error);
         if (r < 0) {
-                cuda_region_vacate(region, false, &ignored);
+                cuda_region_unmap(region, false, &ignored);
                 return r;
         }
 
@@ -133,29 +147,30 @@ static int cuda_remap(const struct hal_map_request *request, struct hal_mapping 
         struct cuda_region *region = mapping->driver_data, next = *region;
         struct cuda_ticket ticket;
         struct error ignored;
-        CUDA_VISIT(visit);
+        CUDA_SCOPE(scope);
         int r;
 
         if (request->size != mapping->size || request->guard_size != mapping->guard_size)
                 return fail(error, -EINVAL, "the segment does not fit the addresses to be reused");
-        r = request_begin(request, &ticket, &visit, &next, error);
+        r = request_begin(request, &ticket, &scope, &next, error);
         if (r < 0)
                 return r;
-        /* As at a commit. Live tensors point here, and a failure must not leave them a hole. */
+        /* A commit only changes the access. Unmapping could fail and leave live tensors unmapped.
+         */
         if (region->is_mapped && next.segment == region->segment && next.card == region->card)
                 return cuda_region_allow(region, request->writable, error);
         r = request_import(request, &ticket, &next, error);
         if (r < 0)
                 return r;
 
-        r = cuda_region_vacate(region, true, error);
+        r = cuda_region_unmap(region, true, error);
         *region = next;
         region->is_mapped = false;
         if (r >= 0)
                 r = cuda_region_map(region, request->writable, error);
         if (r >= 0)
                 return 0;
-        cuda_region_vacate(region, true, &ignored);
+        cuda_region_unmap(region, true, &ignored);
         /* -EACCES would promise that nothing has changed. */
         return error->code = r == -EACCES ? -EIO : r;
 }
@@ -163,14 +178,14 @@ static int cuda_remap(const struct hal_map_request *request, struct hal_mapping 
 static void cuda_unmap(struct hal_mapping *mapping) {
         struct error ignored;
 
-        cuda_region_drop(mapping->driver_data, true, &ignored);
+        cuda_region_release(mapping->driver_data, true, &ignored);
 }
 
 static void cuda_release(struct hal_mapping *mapping) {
         CLEANUP_FREE struct cuda_region *region = TAKE(mapping->driver_data);
         struct error ignored;
 
-        cuda_region_drop(region, false, &ignored);
+        cuda_region_release(region, false, &ignored);
 }
 
 static int cuda_mapping_clear(struct hal_mapping *mapping, uint64_t offset, uint64_t size,

@@ -48,12 +48,12 @@ static bool card_is_capturing(struct cuda_card *card, unsigned local) {
 
 int cuda_finish(unsigned local, struct error *error) {
         struct cuda_card *card;
-        CUDA_VISIT(visit);
+        CUDA_SCOPE(scope);
         int r;
 
-        r = cuda_card_at(local, &card, error) ?: cuda_visit_begin(&visit, card, error);
+        r = cuda_card_at(local, &card, error) ?: cuda_scope_enter(&scope, card, error);
         if (r < 0)
-                return error->code = visit.met_fault ? -ECANCELED : r;
+                return error->code = scope.context_faulted ? -ECANCELED : r;
         if (card_is_capturing(card, local))
                 return fail(error, -EAGAIN, HAL_CAPTURE_REFUSAL);
         r = CUDA_CALL(error, cuCtxSynchronize);
@@ -63,9 +63,9 @@ int cuda_finish(unsigned local, struct error *error) {
 void cuda_note_stream(unsigned local, void *stream) {
         struct cuda_card *card;
         struct error ignored;
-        CUDA_VISIT(visit);
+        CUDA_SCOPE(scope);
 
         if (stream && cuda_card_at(local, &card, &ignored) >= 0 &&
-            cuda_visit_begin(&visit, card, &ignored) >= 0)
+            cuda_scope_enter(&scope, card, &ignored) >= 0)
                 remember_if_capturing(card, stream);
 }

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Waiting for the application's work on a card, without spoiling a graph that it is capturing. */
+
+#pragma once
 
 #include "hal/hal.h"
 

@@ -57,7 +57,7 @@ static int host_open(const struct hal_settings *settings, unsigned number, struc
         *ret_info = (struct hal_device_info){
                 .total = ram_size(),
                 .granularity = page_size(),
-                .alignment = 64,
+                .alignment = HAL_HOST_ALIGNMENT,
                 .features = HAL_ENFORCES_READ_ONLY | HAL_GUARDS_FAULT | HAL_KEEPS_ADDRESSES |
                             HAL_CPU_ADDRESSABLE,
                 .model = "RAM",
@@ -89,8 +89,7 @@ static int host_create(struct hal_device *device, uint64_t size, bool fabric,
 
         if (fd < 0)
                 return fail_call(error, "memfd_create");
-        /* A memfd starts with mode 0777, which lets a reader reopen it for writing through /proc.
-         */
+        /* A memfd starts with mode 0777, so a reader could reopen it writable through /proc. */
         if (fchmod(fd, 0400) < 0)
                 return fail_call(error, "fchmod");
         if (ftruncate(fd, (off_t)size) < 0)

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Makes the pages of a host segment, small or huge. */
+
 #include <fcntl.h>
 
 #include "base/text.h"

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Making a host segment's pages, for both halves. Whoever makes a page pays for it. */
+
+#pragma once
 
 #include <sys/mman.h>
 #include <sys/stat.h>

@@ -16,7 +16,7 @@
 #define STEP_MAX (32 * MIB) /* others in the cgroup may be growing too */
 #define WORD_BITS 64
 
-/* A mapping has one once it has been given a segment that lacked pages. Threads share it. */
+/* The driver_data of a mapping whose segment lacked pages. Threads share it. */
 struct presence {
         uint64_t n_missing; /* bytes, when it was mapped */
         uint64_t touched[]; /* a bit for each page that is known to exist */
@@ -75,8 +75,7 @@ static int fault_in(const struct hal_mapping *mapping, uint64_t offset, uint64_t
 
         if (is_new)
                 pages_make_huge(address, offset, end);
-        /* Existing pages are mapped several times faster for reading, and can then be written too.
-         */
+        /* Existing pages map several times faster for reading, and can then be written too. */
         if (TEMP_FAILURE_RETRY(madvise(address + start, end - start,
                                        is_new ? MADV_POPULATE_WRITE : MADV_POPULATE_READ)) == 0)
                 return 0;

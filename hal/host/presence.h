@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Touching a client's host pages without passing its memory limit. Each function that can fail
  * gives -ENOMEM and names the limit, and leaves the contents alone. */
+
+#pragma once
 
 #include "hal/user.h"
 

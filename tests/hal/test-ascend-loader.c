@@ -126,7 +126,7 @@ TEST(dependencies_are_found_without_the_environment) {
 
         put_link("driver/lib64/inner/libfixture-bottom.so", FIXTURE("bottom"));
         ck_assert_int_eq(load("libfixture-top.so", &library), 0);
-        ck_assert(library.needs_help);
+        ck_assert(library.off_linker_path);
         top = dlsym(library.handle, "fixture_top");
         ck_assert_int_eq(top(), 3);
 }
@@ -139,7 +139,7 @@ TEST(search_order) {
         put_link("libfixture-bottom.so", FIXTURE("bottom"));
         setenv("LD_LIBRARY_PATH", format(":%s::%s:", place("broken"), place("listed")), 1);
         ck_assert_int_eq(load("libfixture-bottom.so", &library), 0);
-        ck_assert(!library.needs_help);
+        ck_assert(!library.off_linker_path);
         ASSERT_CONTAINS(origin_of(&library, "fixture_bottom"), "/listed/");
 
         put_link("home/lib64/libfixture-middle.so", FIXTURE("middle"));
