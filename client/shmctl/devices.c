@@ -8,6 +8,7 @@
 #include "client/shmctl/listing.h"
 #include "client/shmctl/snapshot.h"
 #include "client/shmctl/width.h"
+#include "hal/user.h"
 
 static const struct promise {
         uint64_t features; /* any of them */
@@ -60,12 +61,13 @@ static void append_detail(char text[DETAILS_SIZE], const char *name, const char 
 }
 
 static const char *word_for(const struct promise *promise, const struct msg_device *device) {
+        int kind = hal_kind_find(device->name, strcspn(device->name, ":"));
+        const struct hal_needs *needs = kind < 0 ? NULL : hal_user((size_t)kind)->needs;
+
         if (device->features & promise->features)
                 return promise->kept;
-        /* Its handles are no descriptors, so nothing takes the whitelist's place. */
-        if (promise->features == HAL_ADMITS_PROCESSES &&
-            strncmp(device->name, "ascend:", strlen("ascend:")) == 0)
-                return "any process that can open the card (NoWhitelist=yes)";
+        if (promise->features == HAL_ADMITS_PROCESSES && needs && needs->open_access)
+                return needs->open_access;
         return promise->not_kept;
 }
 
