@@ -7,6 +7,7 @@
 
 #include "base/list.h"
 #include "daemon/config/names.h"
+#include "daemon/config/values.h"
 #include "hal/owner.h"
 #include "proto/messages.h"
 
@@ -37,16 +38,6 @@ struct limit_info {
 };
 
 extern const struct limit_info limit_infos[N_LIMITS];
-
-/* A size, or a share of another one. */
-struct amount {
-        enum {
-                AMOUNT_UNSET,
-                AMOUNT_BYTES,
-                AMOUNT_PPM
-        } unit;
-        uint64_t value;
-};
 
 uint64_t amount_of(struct amount amount, uint64_t whole);
 
@@ -110,7 +101,7 @@ struct config {
 /* Reads @path, and then the drop-ins in @path.d; at least one of them must exist. With NULL it
  * reads the default ones, if there are any. Errors name file, line and key. */
 int config_load(const char *path, struct config **ret, struct error *error);
-/* One file, without drop-ins. @file is NULL for an empty one. */
+/* One file, without drop-ins. */
 int config_read(FILE *file, const char *path, struct config **ret, struct error *error);
 struct config *config_free(struct config *config);
 DEFINE_CLEANUP(struct config *, config_free)
@@ -124,7 +115,7 @@ struct device_config config_for_kind(const struct config *config, size_t kind);
 /* Those, overridden by [Device KIND:N]. */
 struct device_config config_for_device(const struct config *config, struct hal_name name);
 
-/* The means to fill a configuration in. The last two find a section or add it. */
+/* For load.c and parse.c, which fill a configuration in. The last two find a section or add it. */
 struct config *config_new(const char *path);
 int config_parse(struct config *config, FILE *file, const char *path, struct error *error);
 /* Returns @config's copy of @path. */

@@ -12,9 +12,10 @@
 
 DEFINE_CLEANUP(FILE *, fclose)
 
-static int settle_heaps(struct config *config, struct error *error) {
+/* Gives the default device to heaps without one, and checks each against its device. */
+static int complete_heaps(struct config *config, struct error *error) {
         LIST_FOREACH (struct heap_config, heap, &config->heaps, link) {
-                struct config_place place = heap->mode_place;
+                struct config_place place;
                 bool on_host;
                 int r;
 
@@ -23,8 +24,7 @@ static int settle_heaps(struct config *config, struct error *error) {
                 /* Whether an accelerator has a fabric is known only once it is open. */
                 on_host = heap->device.kind == HAL_KIND_HOST;
                 r = heap_settings_check(&heap->settings, heap->device, !on_host, error);
-                if (on_host)
-                        place = heap->fabric_place;
+                place = on_host ? heap->fabric_place : heap->mode_place;
                 if (r < 0)
                         return fail(error, r, "%s:%u: [Heap %s] %s", place.path, place.line,
                                     heap->name, error->text);
@@ -42,7 +42,7 @@ static int read_file(struct config *config, const char *path, int flags, struct 
         return config_parse(config, file, path, error);
 }
 
-/* Not what editors and package managers leave behind. */
+/* Leaves out the backups of editors and package managers. */
 static int is_drop_in(const struct dirent *entry) {
         return fnmatch("*.conf", entry->d_name, FNM_PERIOD) == 0;
 }
@@ -91,7 +91,7 @@ int config_load(const char *path, struct config **ret, struct error *error) {
         if (r >= 0 && path && config->n_files == 0)
                 r = fail(error, -ENOENT, "cannot open %s: %m", path);
         if (r >= 0)
-                r = settle_heaps(config, error);
+                r = complete_heaps(config, error);
         if (r < 0)
                 return r;
         names_add_local(&config->names);
@@ -105,9 +105,7 @@ int config_read(FILE *file, const char *path, struct config **ret, struct error 
 
         if (!config)
                 return fail_oom(error);
-        r = file ? config_parse(config, file, path, error) : 0;
-        if (r >= 0)
-                r = settle_heaps(config, error);
+        r = config_parse(config, file, path, error) ?: complete_heaps(config, error);
         if (r < 0)
                 return r;
         *ret = TAKE(config);

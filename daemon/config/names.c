@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Collects the names of users and groups, and writes an id with its name. */
+
 #include <grp.h>
 #include <inttypes.h>
 #include <pwd.h>

@@ -6,6 +6,7 @@
 
 #include "base/account.h"
 #include "base/text.h"
+#include "daemon/config/config.h"
 #include "daemon/config/syntax.h"
 #include "daemon/config/values.h"
 
@@ -17,66 +18,11 @@ enum section {
         N_SECTIONS,
 };
 
-enum {
-        DAEMON_DEFAULT_DEVICE,
-        DAEMON_ADMIN_GROUP,
-        DAEMON_GUARD_SAMPLE,
-        DAEMON_BOOKKEEPING,
-};
-
-/* The kind's own keys follow these. */
-enum {
-        DEVICE_CAPACITY,
-        DEVICE_USER_QUOTA,
-        DEVICE_NODE,
-        DEVICE_USER_ACCESS,
-        N_DEVICE_KEYS,
-};
-
-enum {
-        HEAP_DEVICE,
-        HEAP_MAX_SIZE,
-        HEAP_OWNER,
-        HEAP_GROUP,
-        HEAP_MODE,
-        HEAP_GUARD,
-        HEAP_GUARD_SAMPLE,
-        HEAP_TRUST_READERS,
-        HEAP_FABRIC,
-};
-
-#define KEYS_MAX (N_LIMITS + N_DEVICE_KEYS + HAL_KEYS_MAX) /* of one section, generously */
-
-/* Ends with NULL. */
-struct keys {
-        const char *names[KEYS_MAX + 1];
-};
-
 static const char *const section_kinds[N_SECTIONS + 1] = {
         [SECTION_DAEMON] = "Daemon",
         [SECTION_LIMITS] = "Limits",
         [SECTION_DEVICE] = "Device",
         [SECTION_HEAP] = "Heap",
-};
-
-static const struct keys fixed_keys[N_SECTIONS] = {
-        [SECTION_DAEMON].names = { [DAEMON_DEFAULT_DEVICE] = "DefaultDevice",
-                                   [DAEMON_ADMIN_GROUP] = "AdminGroup",
-                                   [DAEMON_GUARD_SAMPLE] = "GuardSample",
-                                   [DAEMON_BOOKKEEPING] = "Bookkeeping" },
-        [SECTION_DEVICE].names = { [DEVICE_CAPACITY] = "Capacity",
-                                   [DEVICE_USER_QUOTA] = "UserQuota",
-                                   [DEVICE_NODE] = "DeviceNode",
-                                   [DEVICE_USER_ACCESS] = "UserAccess" },
-        [SECTION_HEAP].names = { [HEAP_DEVICE] = "Device",
-                                 [HEAP_MAX_SIZE] = "MaxSize",
-                                 [HEAP_OWNER] = "Owner",
-                                 [HEAP_GROUP] = "Group",
-                                 [HEAP_MODE] = "Mode",
-                                 [HEAP_GUARD] = "Guard",
-                                 [HEAP_GUARD_SAMPLE] = "GuardSample",
-                                 [HEAP_TRUST_READERS] = "TrustReaders",
-                                 [HEAP_FABRIC] = "Fabric" },
 };
 
 struct parser {
@@ -88,24 +34,6 @@ struct parser {
         struct device_config *device;
         struct heap_config *heap;
 };
-
-/* @kind matters only for a device. */
-static struct keys keys_of(enum section section, size_t kind) {
-        struct keys keys = fixed_keys[section];
-
-        for (size_t i = 0; section == SECTION_LIMITS && i < N_LIMITS; i++)
-                keys.names[i] = limit_infos[i].key;
-        for (size_t i = 0; section == SECTION_DEVICE && i < hal_owner(kind)->n_keys; i++)
-                keys.names[N_DEVICE_KEYS + i] = hal_owner(kind)->keys[i].name;
-        return keys;
-}
-
-static int set_flag(uint64_t *flags, uint64_t flag, const char *value, struct error *error) {
-        int r = config_parse_switch(value, error);
-
-        *flags = r > 0 ? *flags | flag : *flags & ~flag;
-        return r;
-}
 
 static int set_string(const char **place, const char *value, struct error *error) {
         char *copy = strdup(value);
@@ -123,29 +51,30 @@ static int set_path(const char **place, const char *value, struct error *error) 
         return set_string(place, value, error);
 }
 
-static int set_bookkeeping(struct config *config, const char *value, struct error *error) {
-        int r = config_parse_amount(value, &config->bookkeeping, error);
-
-        if (r >= 0 && config->bookkeeping.value == 0)
-                return fail(error, -EINVAL,
-                            "with 0, shmd could keep no buffer: leave the key out for the default");
-        return r;
+static int set_default_device(struct parser *parser, const char *value) {
+        return config_parse_device(value, &parser->config->default_device, NULL, parser->error);
 }
 
-static int set_daemon_key(struct parser *parser, int key, const char *value) {
-        struct config *config = parser->config;
+static int set_admin_group(struct parser *parser, const char *value) {
+        parser->config->admin_gid = NO_ID;
+        return *value ? account_find_group(value, &parser->config->admin_gid, parser->error) : 0;
+}
 
-        switch (key) {
-        case DAEMON_DEFAULT_DEVICE:
-                return config_parse_device(value, &config->default_device, NULL, parser->error);
-        case DAEMON_ADMIN_GROUP:
-                config->admin_gid = NO_ID;
-                return *value ? account_find_group(value, &config->admin_gid, parser->error) : 0;
-        case DAEMON_BOOKKEEPING:
-                return set_bookkeeping(config, value, parser->error);
-        default:
-                return config_parse_count(value, 0, &config->guard_sample, parser->error);
-        }
+static int set_guard_sample(struct parser *parser, const char *value) {
+        return config_parse_count(value, 0,
+                                  parser->section == SECTION_HEAP
+                                          ? &parser->heap->settings.guard_sample
+                                          : &parser->config->guard_sample,
+                                  parser->error);
+}
+
+static int set_bookkeeping(struct parser *parser, const char *value) {
+        int r = config_parse_amount(value, &parser->config->bookkeeping, parser->error);
+
+        if (r >= 0 && parser->config->bookkeeping.value == 0)
+                return fail(parser->error, -EINVAL,
+                            "with 0, shmd could keep no buffer: leave the key out for the default");
+        return r;
 }
 
 static int set_limit_key(struct parser *parser, int key, const char *value) {
@@ -177,76 +106,134 @@ static int set_driver_key(struct device_config *device, int position, const char
         return r < 0 ? r : set_string(place, key->choices[r], error);
 }
 
-static int set_device_key(struct parser *parser, int key, const char *value) {
-        struct device_config *device = parser->device;
-        struct error *error = parser->error;
-        int r;
-
-        switch (key) {
-        case DEVICE_CAPACITY:
-                return config_parse_amount(value, &device->capacity, error);
-        case DEVICE_USER_QUOTA:
-                return config_parse_amount(value, &device->user_quota, error);
-        case DEVICE_NODE:
-                return set_path(&device->node, value, error);
-        case DEVICE_USER_ACCESS:
-                r = config_parse_choice(value, (const char *[]){ "node", "all", NULL }, error);
-                device->user_access = r == 0 ? USER_ACCESS_NODE : USER_ACCESS_ALL;
-                return r;
-        default:
-                return set_driver_key(device, key - N_DEVICE_KEYS, value, error);
-        }
+static int set_capacity(struct parser *parser, const char *value) {
+        return config_parse_amount(value, &parser->device->capacity, parser->error);
 }
 
-static int set_heap_key(struct parser *parser, int key, const char *value) {
-        struct heap_config *heap = parser->heap;
-        struct heap_settings *settings = &heap->settings;
-        struct error *error = parser->error;
+static int set_user_quota(struct parser *parser, const char *value) {
+        return config_parse_amount(value, &parser->device->user_quota, parser->error);
+}
+
+static int set_node(struct parser *parser, const char *value) {
+        return set_path(&parser->device->node, value, parser->error);
+}
+
+static int set_user_access(struct parser *parser, const char *value) {
+        int r = config_parse_choice(value, (const char *[]){ "node", "all", NULL }, parser->error);
+
+        parser->device->user_access = r == 0 ? USER_ACCESS_NODE : USER_ACCESS_ALL;
+        return r;
+}
+
+static int set_heap_device(struct parser *parser, const char *value) {
+        parser->heap->has_device = true;
+        parser->heap->path = parser->place.path;
+        parser->heap->line = parser->place.line;
+        return config_parse_device(value, &parser->heap->device, NULL, parser->error);
+}
+
+static int set_max_size(struct parser *parser, const char *value) {
+        int r = parse_size(value, &parser->heap->settings.max_size, parser->error);
+
+        if (r >= 0 && parser->heap->settings.max_size == 0)
+                return fail(parser->error, -EINVAL,
+                            "a heap of size 0 could hold nothing: leave the key out for the "
+                            "device's capacity");
+        return r;
+}
+
+static int set_owner(struct parser *parser, const char *value) {
+        int r = account_find_user(value, &parser->heap->settings.uid, parser->error);
+
+        if (r >= 0)
+                names_add(&parser->config->names.users, parser->heap->settings.uid, value);
+        return r;
+}
+
+static int set_group(struct parser *parser, const char *value) {
+        int r = account_find_group(value, &parser->heap->settings.gid, parser->error);
+
+        if (r >= 0)
+                names_add(&parser->config->names.groups, parser->heap->settings.gid, value);
+        return r;
+}
+
+static int set_mode(struct parser *parser, const char *value) {
         uint64_t mode = 0;
-        int r;
+        int r = parse_mode(value, &mode, parser->error);
 
-        switch (key) {
-        case HEAP_DEVICE:
-                heap->has_device = true;
-                heap->path = parser->place.path;
-                heap->line = parser->place.line;
-                return config_parse_device(value, &heap->device, NULL, error);
-        case HEAP_MAX_SIZE:
-                r = parse_size(value, &settings->max_size, error);
-                if (r >= 0 && settings->max_size == 0)
-                        return fail(error, -EINVAL,
-                                    "a heap of size 0 could hold nothing: leave "
-                                    "the key out for the device's capacity");
-                return r;
-        case HEAP_OWNER:
-                r = account_find_user(value, &settings->uid, error);
-                if (r >= 0)
-                        names_add(&parser->config->names.users, settings->uid, value);
-                return r;
-        case HEAP_GROUP:
-                r = account_find_group(value, &settings->gid, error);
-                if (r >= 0)
-                        names_add(&parser->config->names.groups, settings->gid, value);
-                return r;
-        case HEAP_MODE:
-                heap->mode_place = parser->place;
-                r = parse_mode(value, &mode, error);
-                settings->mode = (uint32_t)mode;
-                return r;
-        case HEAP_GUARD:
-                return set_flag(&settings->flags, PROTO_GUARD, value, error);
-        case HEAP_GUARD_SAMPLE:
-                return config_parse_count(value, 0, &settings->guard_sample, error);
-        case HEAP_TRUST_READERS:
-                return set_flag(&settings->flags, PROTO_TRUST_READERS, value, error);
-        default:
-                heap->fabric_place = parser->place;
-                return set_flag(&settings->flags, PROTO_FABRIC, value, error);
-        }
+        parser->heap->mode_place = parser->place;
+        parser->heap->settings.mode = (uint32_t)mode;
+        return r;
 }
 
-/* Adds to @error where @key is at home, if that is anywhere. */
-static void point_elsewhere(const char *key, struct error *error) {
+static int set_flag(struct parser *parser, uint64_t flag, const char *value) {
+        uint64_t *flags = &parser->heap->settings.flags;
+        int r = config_parse_switch(value, parser->error);
+
+        *flags = r > 0 ? *flags | flag : *flags & ~flag;
+        return r;
+}
+
+static int set_guard(struct parser *parser, const char *value) {
+        return set_flag(parser, PROTO_GUARD, value);
+}
+
+static int set_trust_readers(struct parser *parser, const char *value) {
+        return set_flag(parser, PROTO_TRUST_READERS, value);
+}
+
+static int set_fabric(struct parser *parser, const char *value) {
+        parser->heap->fabric_place = parser->place;
+        return set_flag(parser, PROTO_FABRIC, value);
+}
+
+#define FIXED_KEYS_MAX 10
+
+/* Beside these, [Limits] has the keys in limit_infos, and [Device] those of its kind in hal/. */
+static const struct key {
+        const char *name;
+        int (*set)(struct parser *parser, const char *value);
+} fixed_keys[N_SECTIONS][FIXED_KEYS_MAX + 1] = {
+        [SECTION_DAEMON] = { { "DefaultDevice", set_default_device },
+                             { "AdminGroup", set_admin_group },
+                             { "GuardSample", set_guard_sample },
+                             { "Bookkeeping", set_bookkeeping } },
+        [SECTION_DEVICE] = { { "Capacity", set_capacity },
+                             { "UserQuota", set_user_quota },
+                             { "DeviceNode", set_node },
+                             { "UserAccess", set_user_access } },
+        [SECTION_HEAP] = { { "Device", set_heap_device },
+                           { "MaxSize", set_max_size },
+                           { "Owner", set_owner },
+                           { "Group", set_group },
+                           { "Mode", set_mode },
+                           { "Guard", set_guard },
+                           { "GuardSample", set_guard_sample },
+                           { "TrustReaders", set_trust_readers },
+                           { "Fabric", set_fabric } },
+};
+
+struct keys {
+        const char *names[FIXED_KEYS_MAX + N_LIMITS + HAL_KEYS_MAX + 1]; /* ends with NULL */
+        int n_fixed;                                                     /* these come first */
+};
+
+/* @kind matters only for a device. */
+static struct keys keys_of(enum section section, size_t kind) {
+        struct keys keys = {};
+
+        for (const struct key *key = fixed_keys[section]; key->name; key++)
+                keys.names[keys.n_fixed++] = key->name;
+        for (size_t i = 0; section == SECTION_LIMITS && i < N_LIMITS; i++)
+                keys.names[i] = limit_infos[i].key;
+        for (size_t i = 0; section == SECTION_DEVICE && i < hal_owner(kind)->n_keys; i++)
+                keys.names[keys.n_fixed + i] = hal_owner(kind)->keys[i].name;
+        return keys;
+}
+
+/* Adds to @error the section that @key belongs in, if there is one. */
+static int name_right_section(const char *key, struct error *error) {
         for (enum section section = 0; section < N_SECTIONS; section++)
                 for (size_t kind = 0; kind < HAL_N_KINDS; kind++) {
                         struct keys keys = keys_of(section, kind);
@@ -255,31 +242,23 @@ static void point_elsewhere(const char *key, struct error *error) {
 
                         if (position < 0)
                                 continue;
-                        if (section == SECTION_DEVICE && position >= N_DEVICE_KEYS)
+                        if (section == SECTION_DEVICE && position >= keys.n_fixed)
                                 name = hal_kind_name(kind);
-                        error_format(error, error->code, "%s; %s= belongs in [%s%s%s]", error->text,
-                                     keys.names[position], section_kinds[section], *name ? " " : "",
-                                     name);
-                        return;
+                        return fail(error, -EINVAL, "%s; %s= belongs in [%s%s%s]", error->text,
+                                    keys.names[position], section_kinds[section], *name ? " " : "",
+                                    name);
                 }
+        return -EINVAL;
 }
 
-static int on_assignment(void *userdata, const char *name, const char *value) {
-        static int (*const setters[N_SECTIONS])(struct parser *, int, const char *) = {
-                [SECTION_DAEMON] = set_daemon_key,
-                [SECTION_LIMITS] = set_limit_key,
-                [SECTION_DEVICE] = set_device_key,
-                [SECTION_HEAP] = set_heap_key,
-        };
-        struct parser *parser = userdata;
+static int assign(struct parser *parser, const char *name, const char *value) {
         struct error *error = parser->error;
         struct keys keys;
         int r;
 
         if (parser->section == N_SECTIONS) {
                 fail(error, -EINVAL, "%.64s= stands before any [section]", name);
-                point_elsewhere(name, error);
-                return -EINVAL;
+                return name_right_section(name, error);
         }
 
         keys = keys_of(parser->section,
@@ -288,10 +267,14 @@ static int on_assignment(void *userdata, const char *name, const char *value) {
         if (r < 0) {
                 fail(error, -EINVAL, "this section has no key %.64s=", name);
                 config_suggest(name, keys.names, "=", error);
-                point_elsewhere(name, error);
-                return -EINVAL;
+                return name_right_section(name, error);
         }
-        r = setters[parser->section](parser, r, value);
+        if (r < keys.n_fixed)
+                r = fixed_keys[parser->section][r].set(parser, value);
+        else if (parser->section == SECTION_LIMITS)
+                r = set_limit_key(parser, r, value);
+        else
+                r = set_driver_key(parser->device, r - keys.n_fixed, value, error);
         return r < 0 ? fail(error, r, "%.64s=: %s", name, error->text) : 0;
 }
 
@@ -321,8 +304,7 @@ static int open_heap_section(struct parser *parser, const char *argument) {
         return 0;
 }
 
-static int on_section(void *userdata, const char *kind, const char *argument) {
-        struct parser *parser = userdata;
+static int open_section(struct parser *parser, const char *kind, const char *argument) {
         int section = config_find_word(kind, section_kinds);
 
         if (section < 0) {
@@ -345,15 +327,20 @@ static int on_section(void *userdata, const char *kind, const char *argument) {
 }
 
 int config_parse(struct config *config, FILE *file, const char *path, struct error *error) {
-        static const struct config_handlers handlers = { on_section, on_assignment };
         struct parser parser = { .config = config,
                                  .error = error,
                                  .place.path = config_add_file(config, path),
                                  .section = N_SECTIONS };
+        struct config_line line = {};
         int r;
 
         if (!parser.place.path)
                 return fail_oom(error);
-        r = config_scan(file, &handlers, &parser, &parser.place.line, error);
-        return r < 0 ? fail(error, r, "%s:%u: %s", path, parser.place.line, error->text) : 0;
+        while ((r = config_next_line(file, &line, error)) > 0) {
+                parser.place.line = line.number;
+                r = (line.is_header ? open_section : assign)(&parser, line.name, line.value);
+                if (r < 0)
+                        break;
+        }
+        return r < 0 ? fail(error, r, "%s:%u: %s", path, line.number, error->text) : 0;
 }

@@ -7,14 +7,15 @@
 
 #include "base/error.h"
 
-#define BLANKS " \t\r\n"
+#define BLANKS " \t\r\n\f\v"
 
-/* Both get their strings trimmed and unquoted. A failure ends the file. */
-struct config_handlers {
-        int (*section)(void *userdata, const char *kind, const char *argument);
-        int (*assignment)(void *userdata, const char *key, const char *value);
+/* "[NAME VALUE]" or "NAME=VALUE". Both are trimmed and unquoted, and lie in @text. */
+struct config_line {
+        unsigned number; /* starts as 0; after a failure, that of the line at fault */
+        bool is_header;
+        const char *name, *value;
+        char text[4096];
 };
 
-/* Keeps *@line at the line that is being handled, or that failed. */
-int config_scan(FILE *file, const struct config_handlers *handlers, void *userdata, unsigned *line,
-                struct error *error);
+/* Passes over empty lines and comments. Returns 1, or 0 at the end of the file. */
+int config_next_line(FILE *file, struct config_line *line, struct error *error);

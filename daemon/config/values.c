@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Parses the values of keys, and suggests the nearest word for one that is misspelt. */
+
 #include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
@@ -47,7 +50,7 @@ static bool is_part(const char *part, const char *whole) {
         return strlen(part) >= 3 && strcasestr(whole, part);
 }
 
-/* The one that @word is most likely a slip for, or NULL if none is close. */
+/* The one that @word is most likely a typo of, or NULL if none is close. */
 static const char *nearest_word(const char *word, const char *const words[]) {
         const char *nearest = NULL;
         size_t least = SIZE_MAX;

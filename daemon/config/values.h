@@ -3,7 +3,17 @@
 
 /* The words and values of a configuration. Letter case matters in none of them. */
 
-#include "daemon/config/config.h"
+#include "hal/owner.h"
+
+/* A size, or a share of another one. */
+struct amount {
+        enum {
+                AMOUNT_UNSET,
+                AMOUNT_BYTES,
+                AMOUNT_PPM
+        } unit;
+        uint64_t value;
+};
 
 /* Lists of @words end with NULL. Returns the position of @word, or -ENOENT. */
 int config_find_word(const char *word, const char *const words[]);

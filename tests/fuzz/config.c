@@ -21,14 +21,14 @@ int account_find_group(const char *text, uint32_t *ret, struct error *error) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         CLEANUP(config_freep) struct config *config = NULL;
-        FILE *file = size > 0 ? fmemopen((void *)data, size, "r") : NULL;
+        FILE *file = size > 0 ? fmemopen((void *)data, size, "r") : fopen("/dev/null", "re");
         struct error error;
         struct rig rig;
         int r;
 
+        REQUIRE(file);
         r = config_read(file, "shmd.conf", &config, &error);
-        if (file)
-                fclose(file);
+        fclose(file);
         if (r < 0) {
                 REQUIRE_SENTENCE(r, error.text);
                 REQUIRE(strncmp(error.text, "shmd.conf:", strlen("shmd.conf:")) == 0);
