@@ -9,4 +9,5 @@ base_libbase_la_SOURCES = \
 	base/socket.c base/socket.h \
 	base/text.c base/text.h \
 	base/tree.c base/tree.h \
+	base/utf8.c base/utf8.h \
 	base/util.h

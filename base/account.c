@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Looks up users and groups with the reentrant calls, since a reload does so on a thread. */
+
 #include <grp.h>
 #include <pwd.h>
 

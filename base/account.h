@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Users and groups, by name or number. A look-up may block on a directory service. */
+
+#pragma once
 
 #include "base/error.h"
 

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Reads the memory controller's files, from a process's cgroup up to the root. */
+
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>

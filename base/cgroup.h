@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* The memory limits of a process's cgroup and of those above it, in either version of cgroups. Past
  * one, the kernel kills a process rather than fail its call, so they have to be read beforehand. */
+
+#pragma once
 
 #include "base/error.h"
 

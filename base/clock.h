@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Times and deadlines, in microseconds on CLOCK_MONOTONIC. */
+
 #pragma once
 
 #include <time.h>

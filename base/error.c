@@ -1,10 +1,13 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Formats the sentence of a failure. */
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/error.h"
-#include "base/text.h"
+#include "base/utf8.h"
 
 void error_format(struct error *error, int code, const char *format, ...) {
         char text[ERROR_TEXT_MAX]; /* an argument may be error->text itself */
@@ -16,6 +19,6 @@ void error_format(struct error *error, int code, const char *format, ...) {
         va_end(arguments);
 
         text_sanitize(text);
-        text_copy(error->text, sizeof(error->text), text);
+        memcpy(error->text, text, strlen(text) + 1);
         error->code = code;
 }

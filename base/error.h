@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
-/* A failure on its way to a person: an errno and a sentence with cause, numbers and remedy. */
+/* A failure to report: an errno, and a sentence with the cause, the numbers and the remedy. */
+
+#pragma once
 
 #include "base/util.h"
 

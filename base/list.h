@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* An intrusive circular list. One type serves as head and as link; both start with list_init(). */
+
+#pragma once
 
 #include "base/util.h"
 

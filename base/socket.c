@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Finds, connects and shuts down Unix sockets. */
+
 #include <stdio.h>
 #include <string.h>
 

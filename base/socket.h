@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
-/* Unix sockets, named by a path or by "@abstract-name". All are non-blocking and close-on-exec.
- */
+/* Unix sockets, named by a path or by "@abstract-name". All are non-blocking, close-on-exec. */
+
+#pragma once
 
 #include <limits.h>
 #include <sys/socket.h>

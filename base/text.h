@@ -1,15 +1,12 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Strings, and numbers as people write and read them. */
+
 #pragma once
 
-/* Text that people wrote, and text for people to read. */
-
 #include "base/error.h"
+#include "base/utf8.h"
 
-bool text_is_utf8(const char *text);
-/* Valid UTF-8 with nothing that moves a cursor, breaks a line or reorders one. */
-bool text_is_printable(const char *text);
-/* Replaces each byte that text_is_printable() would object to with '?'. */
-void text_sanitize(char *text);
 /* Copies as much as fits, and always terminates. Returns whether all of it did. */
 bool text_copy(char *destination, size_t size, const char *source);
 

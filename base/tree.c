@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 
-/* A treap. Priorities are scrambled addresses, which take no room and which no client chooses. */
+/* A treap. A node's priority is a hash of its address: that takes no room, and no client can
+ * choose it to unbalance the tree. */
 
 #include "base/tree.h"
 

@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
  * An intrusive map, ordered by a unique 64-bit key. Unlike a hash table it never allocates and
  * never pauses to grow, and a walk can be resumed from a key, which is what paging needs.
  */
+
+#pragma once
 
 #include "base/util.h"
 

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Scope-based clean-up and checked arithmetic. */
+
+#pragma once
 
 #include <errno.h>
 #include <stdbool.h>
@@ -91,7 +92,7 @@ static inline bool is_power_of_two(uint64_t n) {
         return n != 0 && (n & (n - 1)) == 0;
 }
 
-/* Sums stick at UINT64_MAX, which is past every limit and means "never" as a time. */
+/* Sums stop at UINT64_MAX, which is past every limit and means "never" as a time. */
 static inline uint64_t add_saturating(uint64_t a, uint64_t b) {
         uint64_t sum;
 
@@ -102,7 +103,7 @@ static inline uint64_t align_down(uint64_t n, uint64_t power_of_two) {
         return n & ~(power_of_two - 1);
 }
 
-/* Sticks at UINT64_MAX likewise. */
+/* Stops at UINT64_MAX likewise. */
 static inline uint64_t align_up(uint64_t n, uint64_t power_of_two) {
         uint64_t sum;
 

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* The contents of shmd.conf; see shmd.conf(5). */
+
+#pragma once
 
 #include <stdio.h>
 

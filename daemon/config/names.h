@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* The names of users and groups, for refusals. The event loop must not wait for a directory
  * service, so these are the local ones and those that shmd.conf gives, as of the last reload. */
+
+#pragma once
 
 #include "base/tree.h"
 

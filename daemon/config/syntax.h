@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* The form of a configuration file: lines, comments, quotes, headers and assignments. */
+
+#pragma once
 
 #include <stdio.h>
 

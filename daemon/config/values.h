@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* The words and values of a configuration. Letter case matters in none of them. */
+
+#pragma once
 
 #include "hal/owner.h"
 

@@ -20,7 +20,7 @@ simctl_sources = tests/sim/control.c tests/sim/control.h tests/sim/simctl.c
 
 tests_sim_libsimstate_la_CFLAGS = $(sim_cflags)
 tests_sim_libsimstate_la_SOURCES = \
-	base/error.c base/text.c \
+	base/error.c base/text.c base/utf8.c \
 	tests/sim/bytes.c tests/sim/bytes.h \
 	tests/sim/call.c tests/sim/call.h \
 	tests/sim/pids.c tests/sim/pids.h \
