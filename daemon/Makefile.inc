@@ -47,8 +47,8 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/keeper/segments.c daemon/keeper/segments.h \
 	daemon/keeper/task.c daemon/keeper/task.h \
 	daemon/model/allocation.c daemon/model/allocation.h \
-	daemon/model/bookkeeping.c \
 	daemon/model/buffer.c daemon/model/buffer.h \
+	daemon/model/charge.c daemon/model/charge.h \
 	daemon/model/children.c daemon/model/children.h \
 	daemon/model/configure.c \
 	daemon/model/device.c daemon/model/device.h \

@@ -156,7 +156,7 @@ static int adopt_other(struct server *server, struct held *held) {
         struct user *user =
                 TREE_FIND(&server->model.users, held->node.key - LOCK_FILE_ID, struct user);
 
-        if (user && user->n_sessions + user->used[LIMIT_CHILDREN] > 0)
+        if (user && user_n_sessions(user) > 0)
                 return lock_file_adopt(server, user, packet_fds_take(&held->fds, 0));
         return keeper_call_number(server, KEEPER_REMOVE_CLIENT, held->node.key, NULL, NULL);
 }

@@ -278,10 +278,10 @@ static int open_session(struct connection *connection, const char *name, uint64_
         struct session *session;
         int r;
 
-        if (connection->user->n_sessions >= model->config->limits[LIMIT_CONNECTIONS])
+        if (connection->user->used[RESOURCE_SESSIONS] >= model->config->limits[LIMIT_CONNECTIONS])
                 return user_fail_limit(model, connection->user, LIMIT_CONNECTIONS, error);
         /* Beside sessions that are away, its connection was taken for one of theirs. */
-        r = connection->user->n_sessions >= connection->user->used[LIMIT_CONNECTIONS]
+        r = connection->user->used[RESOURCE_SESSIONS] >= connection->user->used[LIMIT_CONNECTIONS]
                     ? bookkeeping_check_service(model, connection->user, COST_CLIENT, error)
                     : 0;
         if (r >= 0)

@@ -28,25 +28,19 @@ static void start_closing(struct connection *connection) {
 }
 
 static void charge_output(struct connection *connection) {
-        connection->user->used[LIMIT_QUEUED_REPLIES] +=
-                connection->stream.n_output_bytes - connection->n_charged_bytes;
-        connection->n_charged_bytes = connection->stream.n_output_bytes;
+        charge_take(&connection->charges.output, connection->user, LIMIT_QUEUED_REPLIES,
+                    connection->stream.n_output_bytes);
         connection->server->n_queued_fds +=
                 max_u64(connection->stream.n_output_fds, 1) - max_u64(connection->n_charged_fds, 1);
         connection->n_charged_fds = connection->stream.n_output_fds;
 }
 
-static void charge_input(struct connection *connection, size_t size) {
-        connection->user->n_service_bytes += size - connection->n_charged_input;
-        connection->n_charged_input = size;
-}
-
 /* Each connection's first is free, so that none can be starved by the user's others. */
 static void set_unread_fds(struct connection *connection, size_t n) {
-        uint64_t change = max_u64(n, 1) - max_u64(connection->n_unread_fds, 1);
+        struct charge *charge = &connection->charges.descriptors;
 
-        connection->user->used[LIMIT_DESCRIPTORS] += change;
-        connection->server->n_unread_fds += change;
+        connection->server->n_unread_fds += sub_saturating(n, 1) - charge->amount;
+        charge_take(charge, connection->user, LIMIT_DESCRIPTORS, sub_saturating(n, 1));
         connection->n_unread_fds = n;
 }
 
@@ -219,7 +213,7 @@ static void finish_closing(struct connection *connection) {
         fd = take_fd(&connection->stream.fd);
         stream_deinit(&connection->stream);
         stream_init(&connection->stream, fd, false);
-        charge_input(connection, 0);
+        charge_drop(&connection->charges.input);
         charge_output(connection);
 }
 
@@ -229,7 +223,8 @@ static void limit_buffers(struct connection *connection) {
         const struct stream *stream = &connection->stream;
         struct error error;
 
-        charge_input(connection, stream->input_capacity);
+        charge_take(&connection->charges.input, connection->user, RESOURCE_SERVICE_BYTES,
+                    stream->input_capacity);
         if (stream->input_capacity + stream->n_output_bytes <= COST_CLIENT ||
             connection->state >= CONNECTION_CLOSING ||
             bookkeeping_check_service(&connection->server->model, connection->user, 0, &error) >= 0)
@@ -270,10 +265,10 @@ void connection_free(struct connection *connection) {
         connection_abandon(connection);
         loop_unwatch(connection->server->loop, &connection->watch);
         stream_deinit(&connection->stream);
-        charge_input(connection, 0);
+        charge_drop(&connection->charges.input);
         charge_output(connection);
         set_unread_fds(connection, 0);
-        connection->user->used[LIMIT_CONNECTIONS]--;
+        charge_drop(&connection->charges.count);
         connection->server->n_connections--;
         list_remove(&connection->link);
         list_remove(&connection->dirty_link);
@@ -283,11 +278,10 @@ void connection_free(struct connection *connection) {
 }
 
 void connection_set_user(struct connection *connection, struct user *user) {
-        charge_input(connection, 0);
-        connection->user->used[LIMIT_CONNECTIONS]--;
+        charge_drop(&connection->charges.input);
         connection->user = user;
         connection->watch.queue = &user->turns;
-        user->used[LIMIT_CONNECTIONS]++;
+        charge_take(&connection->charges.count, user, LIMIT_CONNECTIONS, 1);
 }
 
 static int admit(struct server *server, struct connection *connection, int fd,
@@ -332,7 +326,7 @@ void connection_accept(struct server *server, int fd, const struct connection_ho
         connection->hooks = hooks;
         connection->server = server;
         connection->watch.queue = &connection->user->turns;
-        connection->user->used[LIMIT_CONNECTIONS]++;
+        charge_take(&connection->charges.count, connection->user, LIMIT_CONNECTIONS, 1);
         stream_init(&connection->stream, fd, false);
         list_init(&connection->link);
         list_init(&connection->dirty_link);

@@ -24,8 +24,11 @@ struct connection {
 
         struct stream stream;
         struct watch watch;
-        size_t n_charged_bytes, n_charged_fds, n_charged_input;
-        size_t n_unread_fds; /* sent, and not known to have been received */
+        struct {
+                struct charge count, input, output, descriptors;
+        } charges;
+        size_t n_charged_fds; /* its part of the server's n_queued_fds */
+        size_t n_unread_fds;  /* sent, and not known to have been received */
         bool has_sent_fds;
 
         enum {

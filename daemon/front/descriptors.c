@@ -19,11 +19,11 @@ size_t descriptors_for_sockets(void) {
         return process_fd_limit() / 2;
 }
 
-/* A session without a connection keeps the room for one, and the other way round. */
+/* What user_n_clients() would be. */
 static uint64_t clients_of(const struct user *user, uint64_t more_connections,
                            uint64_t more_sessions) {
         return max_u64(user->used[LIMIT_CONNECTIONS] + more_connections,
-                       user->n_sessions + more_sessions);
+                       user->used[RESOURCE_SESSIONS] + more_sessions);
 }
 
 /* A user's lock file counts as one more. */
@@ -31,7 +31,7 @@ static uint64_t count_clients(const struct model *model) {
         uint64_t n = 0;
 
         TREE_FOREACH (struct user, user, &model->users)
-                n += clients_of(user, 0, 0) + (user->n_sessions + user->used[LIMIT_CHILDREN] > 0);
+                n += user_n_clients(user) + (user_n_sessions(user) > 0);
         return n;
 }
 
@@ -60,7 +60,7 @@ int descriptors_check(const struct server *server, const struct user *user,
                       const struct identity *identity, uint64_t n_connections, uint64_t n_sessions,
                       struct error *error) {
         const struct model *model = &server->model;
-        uint64_t n_more = clients_of(user, n_connections, n_sessions) - clients_of(user, 0, 0);
+        uint64_t n_more = clients_of(user, n_connections, n_sessions) - user_n_clients(user);
         uint64_t n_at_most = server->n_connections + model->sessions.n_nodes + model->users.n_nodes;
         uint64_t limit = process_fd_limit();
 

@@ -139,7 +139,7 @@ static int forget_session(struct model *model, struct session *session) {
                                   : keeper_call_number(server_of(model), KEEPER_REMOVE_CLIENT,
                                                        session->node.key, NULL, NULL);
 
-        if (r >= 0 && user->n_sessions + user->used[LIMIT_CHILDREN] == 1)
+        if (r >= 0 && user_n_sessions(user) == 1)
                 r = lock_file_remove(server_of(model), user);
         return r;
 }

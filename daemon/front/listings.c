@@ -45,9 +45,8 @@ static int reply_status(struct request *request, struct error *error) {
         for (size_t i = 0; status.is_administrator && i < PROTO_N_REFUSALS; i++)
                 status.n_refusals[i] = server->n_refusals[i];
         hal_name_format(model->config->default_device, default_device);
-        status.n_clients = status.is_administrator ? model->sessions.n_nodes
-                                                   : request->user->n_sessions +
-                                                             request->user->used[LIMIT_CHILDREN];
+        status.n_clients =
+                status.is_administrator ? model->sessions.n_nodes : user_n_sessions(request->user);
         TREE_FOREACH (struct heap, heap, &model->heaps)
                 if (shows_heap(request, heap, NULL)) {
                         status.n_heaps++;

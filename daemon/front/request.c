@@ -3,8 +3,8 @@
 /* What handlers can do with a request: make it wait, wake it, and ask the keeper for it. */
 
 #include "daemon/front/request.h"
-#include "daemon/model/heap-rules.h"
 #include "base/text.h"
+#include "daemon/model/heap-rules.h"
 
 #define BYTES_PER_ITEM 256 /* what a payload that has to be kept counts as */
 
@@ -30,7 +30,7 @@ struct request *request_new(struct connection *connection, const struct request_
                                      .type = type };
         list_init(&request->link);
         tree_insert(&connection->requests, &request->node);
-        connection->user->used[LIMIT_REQUESTS]++;
+        charge_take(&request->charges.count, request->user, LIMIT_REQUESTS, 1);
         return request;
 }
 
@@ -41,8 +41,8 @@ void request_free(struct request *request) {
         /* It goes on counting against its user, so that cancelling cannot flood the keeper. */
         if (request->awaits_keeper)
                 return;
-        request->user->used[LIMIT_REQUESTS]--;
-        request->user->used[LIMIT_RESULTS] -= request->n_kept_items;
+        charge_drop(&request->charges.count);
+        charge_drop(&request->charges.payload);
         list_remove(&request->link);
         timer_disarm(request->model, &request->timer);
         packet_free(request->reply);
@@ -93,8 +93,7 @@ int request_keep_payload(struct request *request, struct error *error) {
         if (!request->kept_payload)
                 return fail_oom(error);
         memcpy(request->kept_payload, payload->data + payload->position, size);
-        request->n_kept_items = size / BYTES_PER_ITEM;
-        request->user->used[LIMIT_RESULTS] += request->n_kept_items;
+        charge_take(&request->charges.payload, request->user, LIMIT_RESULTS, size / BYTES_PER_ITEM);
         request->payload = wire_reader(request->kept_payload, size);
         return 0;
 }

@@ -82,7 +82,9 @@ struct request {
         bool is_applied;
         struct wire payload; /* past the msg_request */
         void *kept_payload;
-        size_t n_kept_items;
+        struct {
+                struct charge count, payload;
+        } charges;
         void (*on_continue)(struct request *request, const struct error *error);
 };
 

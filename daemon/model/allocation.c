@@ -48,10 +48,6 @@ static void take_turn(struct turns *turns, struct turn *turn) {
                 try(model_of_turns(turns), waiter);
 }
 
-static uint64_t cost_of(const struct allocation *allocation) {
-        return allocation->n_items * (COST_PLACED_BUFFER + cost_of_label(allocation->label));
-}
-
 int allocation_new(struct heap *heap, struct receipt *receipt, const struct msg_alloc *request,
                    struct allocation **ret, struct error *error) {
         size_t n = receipt->capacity;
@@ -81,7 +77,8 @@ int allocation_new(struct heap *heap, struct receipt *receipt, const struct msg_
         allocation->guard_size = request->guard_size;
         allocation->timer.expire = on_timer;
         allocation->n_items = n;
-        allocation->user->n_other_bytes += cost_of(allocation);
+        charge_take(&allocation->charges.memory, allocation->user, RESOURCE_OTHER_BYTES,
+                    n * (COST_PLACED_BUFFER + COST_LABEL_BYTE * (label_size - 1)));
         heap->n_allocations++;
         *ret = allocation;
         return 0;
@@ -96,14 +93,13 @@ static void finish(struct model *model, struct allocation *allocation, const str
         timer_disarm(model, &allocation->timer);
         turn_cancel(&allocation->waiter.turn);
         placement_undo(model, allocation);
-        allocation->user->n_other_bytes -= cost_of(allocation);
+        charge_drop(&allocation->charges.memory);
+        charge_drop(&allocation->charges.request);
         heap->n_allocations--;
         if (frees_room)
                 waitlists_wake(model, heap->device);
         if (allocation->receipt)
                 allocation->done(allocation->userdata, error);
-        else
-                allocation->user->used[LIMIT_REQUESTS]--;
         free(allocation);
 }
 
@@ -252,10 +248,9 @@ void allocation_start(struct model *model, struct allocation *allocation) {
 }
 
 void allocation_cancel(struct model *model, struct allocation *allocation) {
-        /* Until the keeper is done its ranges must not go to anyone else, so it stays, and counts.
-         */
+        /* While the keeper clears its ranges nobody else may get them, so it stays till then. */
         allocation->receipt = NULL;
-        allocation->user->used[LIMIT_REQUESTS]++;
+        charge_take(&allocation->charges.request, allocation->user, LIMIT_REQUESTS, 1);
         if (!allocation->clearing)
                 finish(model, allocation, NULL);
 }

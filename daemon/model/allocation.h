@@ -21,6 +21,9 @@ struct allocation {
         struct heap *heap;
         struct receipt *receipt; /* receives the references; NULL once cancelled */
         struct user *user;
+        struct {
+                struct charge memory, request; /* the second only once it is cancelled */
+        } charges;
         uint64_t flags, alignment, guard_size;
         const char *label; /* kept behind the items */
         uint64_t deadline;

@@ -35,6 +35,16 @@ struct buffer *buffer_new(struct segment *segment, uint32_t offset, uint64_t siz
         return buffer;
 }
 
+/* Holds and tokens come in millions, so they store no charge: theirs follows from their buffer.
+ * Each pays for the label as if nobody else did. @apply books or refunds. */
+static inline void charge_for_buffer(void (*apply)(struct charge), struct user *user,
+                                     enum limit limit, const struct buffer *buffer) {
+        apply((struct charge){ user, limit, 1 });
+        if (*buffer->label)
+                apply((struct charge){ user, RESOURCE_OTHER_BYTES,
+                                       COST_LABEL_BYTE * strlen(buffer->label) });
+}
+
 /* The session has none on the buffer. NULL without memory, which the first one never needs. */
 static struct hold *hold_new(struct model *model, struct session *session, struct buffer *buffer) {
         struct hold *hold = &buffer->first_hold;
@@ -52,8 +62,7 @@ static struct hold *hold_new(struct model *model, struct session *session, struc
         hold->n_references[false] = hold->n_references[true] = 0;
         model_add(model, OBJECT_HOLD, &session->holds, &hold->node);
         session->n_bytes += buffer->size;
-        session->user->used[LIMIT_BUFFERS]++;
-        session->user->n_other_bytes += cost_of_label(buffer->label);
+        charge_for_buffer(charge_book, session->user, LIMIT_BUFFERS, buffer);
         return hold;
 }
 
@@ -63,8 +72,7 @@ void hold_free(struct model *model, struct hold *hold) {
         model_remove(model, OBJECT_HOLD, &session->holds, &hold->node);
         hold->session = NULL;
         session->n_bytes -= hold->buffer->size;
-        session->user->used[LIMIT_BUFFERS]--;
-        session->user->n_other_bytes -= cost_of_label(hold->buffer->label);
+        charge_for_buffer(charge_refund, session->user, LIMIT_BUFFERS, hold->buffer);
         if (hold != &hold->buffer->first_hold) {
                 list_remove(&hold->buffer_link);
                 free(hold);
@@ -141,8 +149,7 @@ struct token *token_new(struct model *model, uint64_t key, struct buffer *buffer
         buffer->first_token = token;
         model_add(model, OBJECT_TOKEN, &model->tokens, &token->node);
         timer_arm(model, &token->timer, expiry);
-        user->used[LIMIT_TOKENS]++;
-        user->n_other_bytes += cost_of_label(buffer->label);
+        charge_for_buffer(charge_book, user, LIMIT_TOKENS, buffer);
         count_token(token, 1);
         return token;
 }
@@ -150,8 +157,7 @@ struct token *token_new(struct model *model, uint64_t key, struct buffer *buffer
 void token_free(struct model *model, struct token *token) {
         model_remove(model, OBJECT_TOKEN, &model->tokens, &token->node);
         count_token(token, -1);
-        token->user->used[LIMIT_TOKENS]--;
-        token->user->n_other_bytes -= cost_of_label(token->buffer->label);
+        charge_for_buffer(charge_refund, token->user, LIMIT_TOKENS, token->buffer);
         timer_disarm(model, &token->timer);
         *token->place = token->next;
         if (token->next)

@@ -74,8 +74,8 @@ static void configure_host(struct model *model, const struct device *host,
         if (capacity->unit == AMOUNT_UNSET)
                 *capacity = (struct amount){ AMOUNT_BYTES,
                                              align_down(limit / 2, host->info.granularity) };
-        bookkeeping_configure(model,
-                              config_bookkeeping(model->config, min_u64(limit, front_limit)));
+        model->bookkeeping.max_size =
+                config_bookkeeping(model->config, min_u64(limit, front_limit));
 }
 
 void device_configure(struct model *model, struct device *device) {

@@ -7,7 +7,8 @@
  * it reports every change that has to survive a restart to an observer.
  *
  * Each module uses only those before it:
- *   objects   model, user, session, device, heap, waitlist, segment, guard, buffer, set, receipt
+ *   objects   model, user, charge, session, device, heap, waitlist, segment, guard, buffer, set,
+ *             receipt
  *   rules     token, set-rules, heap-rules, children, allocation
  *   the whole lifecycle
  *
@@ -97,6 +98,10 @@ struct model {
         uint8_t random[1024];
         size_t n_random;
 };
+
+static inline uint64_t sub_saturating(uint64_t a, uint64_t b) {
+        return a > b ? a - b : 0;
+}
 
 static inline struct model *model_of_turns(struct turns *turns) {
         return CONTAINER_OF(turns, struct model, turns);

@@ -27,15 +27,15 @@ struct receipt *receipt_new(struct model *model, struct session *session, uint16
                                      .sequence = sequence,
                                      .capacity = capacity };
         model_add(model, OBJECT_RECEIPT, &model->receipts, &receipt->node);
-        session->user->used[LIMIT_RESULTS] += capacity;
-        session->user->n_service_bytes += COST_RECEIPT;
+        charge_take(&receipt->charges.items, session->user, LIMIT_RESULTS, capacity);
+        charge_take(&receipt->charges.memory, session->user, RESOURCE_SERVICE_BYTES, COST_RECEIPT);
         return receipt;
 }
 
 void receipt_free(struct model *model, struct receipt *receipt) {
         model_remove(model, OBJECT_RECEIPT, &model->receipts, &receipt->node);
-        receipt->session->user->used[LIMIT_RESULTS] -= receipt->capacity;
-        receipt->session->user->n_service_bytes -= COST_RECEIPT;
+        charge_drop(&receipt->charges.items);
+        charge_drop(&receipt->charges.memory);
         free(receipt);
 }
 

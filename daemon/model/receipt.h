@@ -20,6 +20,9 @@ struct receipt_item {
 struct receipt {
         struct tree_node node;
         struct session *session;
+        struct {
+                struct charge items, memory;
+        } charges;
         uint64_t sequence;
         bool complete; /* and saved */
         bool cancelled;

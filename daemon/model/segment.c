@@ -29,17 +29,9 @@ static void account(struct segment *segment, int sign) {
         struct heap *heap = segment->heap;
         uint64_t size = (uint64_t)sign * segment->size, one = (uint64_t)sign;
 
-        segment->user->n_other_bytes += one * cost_of_canary(segment);
-
         /* A table is bookkeeping: it has a limit of its own, and takes no device's room. */
-        if (segment->flags & PROTO_TABLE) {
-                if (segment->state != SEGMENT_DYING) {
-                        segment->user->used[LIMIT_SET_TABLES] += size;
-                        segment->user->used[LIMIT_SEGMENTS] += one;
-                }
+        if (segment->flags & PROTO_TABLE)
                 return;
-        }
-
         if (segment->state == SEGMENT_DYING) {
                 heap->dying += size;
                 heap->device->dying += size;
@@ -49,7 +41,6 @@ static void account(struct segment *segment, int sign) {
         heap->reserved += size;
         heap->device->reserved += size;
         heap->n_segments += one;
-        segment->user->used[LIMIT_SEGMENTS] += one;
         if (segment->flags & PROTO_PACKED)
                 heap->packed += size;
         if (segment->flags & PROTO_SAMPLED) {
@@ -87,22 +78,29 @@ struct segment *segment_new(struct model *model, uint64_t id, struct heap *heap,
         list_append(&heap->segments, &segment->heap_link);
         model_add(model, OBJECT_SEGMENT, &model->segments, &segment->node);
         account(segment, 1);
+        charge_take(&segment->charges.count, user, LIMIT_SEGMENTS, 1);
+        charge_take(&segment->charges.table, user, LIMIT_SET_TABLES,
+                    flags & PROTO_TABLE ? size : 0);
+        charge_take(&segment->charges.canary, user, RESOURCE_OTHER_BYTES, cost_of_canary(segment));
         return TAKE(segment);
 }
 
-/* Takes it out of use, but not yet off the accounts. */
+/* Takes it out of use. Its memory is still there. */
 static void withdraw(struct model *model, struct segment *segment) {
         LIST_FOREACH (struct attachment, attachment, &segment->attachments, segment_link)
                 attachment_free(model, attachment);
         pool_remove_span(&segment->heap->pool, &segment->span);
         segment_set_idle(segment, false);
         timer_disarm(model, &segment->timer);
+        charge_drop(&segment->charges.count);
+        charge_drop(&segment->charges.table);
 }
 
 void segment_free(struct model *model, struct segment *segment) {
         withdraw(model, segment);
         model_remove(model, OBJECT_SEGMENT, &model->segments, &segment->node);
         account(segment, -1);
+        charge_drop(&segment->charges.canary);
         list_remove(&segment->heap_link);
         free(segment->guard);
         free(segment->fabric_handle);
@@ -216,14 +214,14 @@ struct attachment *attachment_get(struct model *model, struct session *session,
         list_init(&attachment->segment_link);
         list_append(&segment->attachments, &attachment->segment_link);
         model_add(model, OBJECT_ATTACHMENT, &session->attachments, &attachment->node);
-        session->user->n_service_bytes += COST_ATTACHMENT;
+        charge_take(&attachment->charge, session->user, RESOURCE_SERVICE_BYTES, COST_ATTACHMENT);
         return attachment;
 }
 
 void attachment_free(struct model *model, struct attachment *attachment) {
         model_remove(model, OBJECT_ATTACHMENT, &attachment->session->attachments,
                      &attachment->node);
-        attachment->session->user->n_service_bytes -= COST_ATTACHMENT;
+        charge_drop(&attachment->charge);
         list_remove(&attachment->segment_link);
         free(attachment);
 }

@@ -41,6 +41,9 @@ struct segment {
         struct heap *heap;
         struct list heap_link;
         struct user *user; /* whose allocation caused it */
+        struct {
+                struct charge count, table, canary;
+        } charges;
         uint64_t size, alignment;
         /* Those of its buffers' PROTO_* flags that are the same for every reference. */
         uint64_t flags;
@@ -72,6 +75,7 @@ struct attachment {
         struct session *session;
         struct segment *segment;
         struct list segment_link;
+        struct charge charge;
         uint32_t n_grants;
         bool has_access[2]; /* read-only, writable: hints that spare a grant */
 };

@@ -42,7 +42,7 @@ struct session *session_new(struct model *model, uint64_t id, uint32_t uid) {
                                      .identity = { .uid = uid, .gid = NO_ID } };
         list_init(&session->child.link);
         turn_init(&session->reaping, NULL);
-        user->n_sessions++;
+        charge_take(&session->charge, user, RESOURCE_SESSIONS, 1);
         model_add(model, OBJECT_SESSION, &model->sessions, &session->node);
         return session;
 }
@@ -64,8 +64,7 @@ int child_link(struct model *model, struct session *session, uint64_t key, uint6
         if (key != 0)
                 tree_insert(&model->children, &session->child.node);
         list_append(&user->children, &session->child.link);
-        user->n_sessions--;
-        user->used[LIMIT_CHILDREN]++;
+        charge_take(&session->charge, user, LIMIT_CHILDREN, 1);
         return 0;
 }
 
@@ -81,10 +80,7 @@ void session_free(struct model *model, struct session *session) {
         model_remove(model, OBJECT_SESSION, &model->sessions, &session->node);
         turn_cancel(&session->reaping);
         child_unlink(model, session);
-        if (session->is_child)
-                session->user->used[LIMIT_CHILDREN]--;
-        else
-                session->user->n_sessions--;
+        charge_drop(&session->charge);
         free(session->identity.groups);
         free(session);
 }

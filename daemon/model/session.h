@@ -3,7 +3,7 @@
 
 /* Sessions, and who their clients are. */
 
-#include "daemon/model/user.h"
+#include "daemon/model/charge.h"
 
 enum {
         MAY_WRITE = 2,
@@ -28,6 +28,7 @@ struct session {
         struct tree_node node;
         uint64_t secret; /* proves that a new connection is the same client's */
         struct user *user;
+        struct charge charge;     /* as a session, or as a child */
         struct identity identity; /* its gid is NO_ID if only pid and uid were saved */
         char name[PROTO_LABEL_MAX + 1];
 

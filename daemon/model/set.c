@@ -50,7 +50,7 @@ struct version *version_new(struct model *model, uint64_t id, struct heap *heap,
         list_init(&version->openings);
         model_add(model, OBJECT_VERSION, &model->versions, &version->node);
         set->n_versions++;
-        user->used[LIMIT_SETS]++;
+        charge_take(&version->charge, user, LIMIT_SETS, 1);
         return TAKE(version);
 }
 
@@ -77,7 +77,7 @@ void version_free(struct model *model, struct version *version) {
                 tdelete(set, &set->heap->sets, compare_names);
                 free(set);
         }
-        version->user->used[LIMIT_SETS]--;
+        charge_drop(&version->charge);
         free(version);
 }
 
@@ -133,7 +133,7 @@ int opening_set(struct model *model, struct session *session, struct version *ve
                 list_init(&opening->version_link);
                 list_append(&version->openings, &opening->version_link);
                 model_add(model, OBJECT_OPENING, &session->openings, &opening->node);
-                session->user->used[LIMIT_BUFFERS]++;
+                charge_take(&opening->charge, session->user, LIMIT_BUFFERS, 1);
         }
 
         version->n_writers += (uint64_t)n_writable - opening->n_references[true];
@@ -146,7 +146,7 @@ int opening_set(struct model *model, struct session *session, struct version *ve
 
         model_remove(model, OBJECT_OPENING, &session->openings, &opening->node);
         list_remove(&opening->version_link);
-        session->user->used[LIMIT_BUFFERS]--;
+        charge_drop(&opening->charge);
         free(opening);
         return 0;
 }

@@ -21,7 +21,8 @@ struct version {
         struct tree_node node;
         struct set *set;
         struct user *user; /* who built it */
-        uint64_t number;   /* 0 for a draft */
+        struct charge charge;
+        uint64_t number; /* 0 for a draft */
         uint64_t n_entries, size;
         bool writable;
         bool is_sealing; /* a draft whose commit has been accepted */
@@ -42,6 +43,7 @@ struct opening {
         struct session *session;
         struct version *version;
         struct list version_link;
+        struct charge charge;
         uint32_t n_references[2]; /* read-only, writable */
 };
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 
-/* Per-user limits. */
+/* Users, and the rate at which each may cause lines in the log. */
 
 #include <assert.h>
 #include <inttypes.h>
@@ -16,6 +16,7 @@ struct user *user_get(struct model *model, uint32_t uid) {
 
         if (!user && (user = calloc(1, sizeof(*user)))) {
                 user->node.key = uid;
+                user->model = model;
                 list_init(&user->children);
                 turn_queue_init(&user->turns, uid);
                 tree_insert(&model->users, &user->node);
@@ -24,28 +25,12 @@ struct user *user_get(struct model *model, uint32_t uid) {
 }
 
 void user_free(struct model *model, struct user *user) {
-        for (size_t i = 0; i < N_LIMITS; i++)
+        for (size_t i = 0; i < N_RESOURCES; i++)
                 assert(user->used[i] == 0);
+        assert(user->bookkeeping == 0);
         list_remove(&user->turns.link);
-        assert(user->n_service_bytes == 0 && user->n_other_bytes == 0);
         tree_remove(&model->users, &user->node);
         free(user);
-}
-
-int user_fail_limit(const struct model *model, const struct user *user, enum limit limit,
-                    struct error *error) {
-        return fail(error, -EDQUOT,
-                    "user %s would exceed the limit of %" PRIu64
-                    " %s: give some up, or raise %s= under [Limits] in shmd.conf",
-                    USER_TEXT(model->config, user->node.key), model->config->limits[limit],
-                    limit_infos[limit].what, limit_infos[limit].key);
-}
-
-int user_check(struct model *model, struct user *user, enum limit limit, uint64_t n,
-               struct error *error) {
-        if (n > 0 && add_saturating(user->used[limit], n) > model->config->limits[limit])
-                return user_fail_limit(model, user, limit, error);
-        return bookkeeping_check(model, user, limit, n, error);
 }
 
 bool user_may_log(const struct model *model, const struct user *user, struct rate_limit *rate) {
