@@ -1,37 +1,49 @@
 # SPDX-License-Identifier: MIT
 
-# The library's code, which shmctl and some tests link whole for its unexported calls.
+# The library's code, which shmctl and some tests link whole for its unexported calls. It is in
+# layers, and each uses only those listed before it:
+#   process/  what the whole process shares: errors, the lock, regions, guards
+#   link/     the sockets, and waiting on them
+#   request/  calls, which have a reply, and notices, which have none
+#   memory/   mappings, references, and what queued work and fork() do to them
+#   set/      sets and drafts
+#   ./        the other public calls, and those for shmctl
+#   torch/    PyTorch's allocator
 noinst_LTLIBRARIES += client/libclient.la
 client_libclient_la_SOURCES = \
-	client/lib/acquire.c \
-	client/lib/alloc.c \
-	client/lib/annotate.c client/lib/annotate.h \
-	client/lib/atfork.c \
-	client/lib/buffer.c client/lib/buffer.h \
-	client/lib/call.c client/lib/call.h \
-	client/lib/connection.c client/lib/connection.h \
-	client/lib/draft.c \
-	client/lib/explain.c client/lib/explain.h \
-	client/lib/faults.c \
-	client/lib/fork.c client/lib/fork.h \
+	client/lib/process/annotate.c client/lib/process/annotate.h \
+	client/lib/process/faults.c client/lib/process/faults.h \
+	client/lib/process/library.c client/lib/process/library.h \
+	client/lib/process/process.c client/lib/process/process.h \
+	client/lib/process/quarantine.c client/lib/process/quarantine.h \
+	client/lib/process/region.c client/lib/process/region.h \
+	client/lib/link/connection.h \
+	client/lib/link/lifeline.c client/lib/link/lifeline.h \
+	client/lib/link/link.c client/lib/link/link.h \
+	client/lib/link/wait.c client/lib/link/wait.h \
+	client/lib/request/call.c client/lib/request/call.h \
+	client/lib/request/notice.c client/lib/request/notice.h \
+	client/lib/memory/acquire.c client/lib/memory/acquire.h \
+	client/lib/memory/atfork.c client/lib/memory/atfork.h \
+	client/lib/memory/buffer.c client/lib/memory/buffer.h \
+	client/lib/memory/inheritance.c client/lib/memory/inheritance.h \
+	client/lib/memory/mapping.c client/lib/memory/mapping.h \
+	client/lib/memory/release.c client/lib/memory/release.h \
+	client/lib/memory/session.c client/lib/memory/session.h \
+	client/lib/memory/work.c client/lib/memory/work.h \
+	client/lib/set/draft.c client/lib/set/draft.h \
+	client/lib/set/resume.c \
+	client/lib/set/set.c client/lib/set/set.h \
+	client/lib/set/table.c client/lib/set/table.h \
+	client/lib/set/version.c client/lib/set/version.h \
+	client/lib/access.c \
+	client/lib/alloc.c client/lib/alloc.h \
+	client/lib/connect.c \
 	client/lib/heap.c \
-	client/lib/inheritance.c client/lib/inheritance.h \
 	client/lib/inspect.c client/lib/inspect.h \
-	client/lib/library.c client/lib/library.h \
-	client/lib/link.c \
-	client/lib/mapping.c client/lib/mapping.h \
-	client/lib/notice.c \
-	client/lib/quarantine.c \
-	client/lib/release.c \
-	client/lib/resume.c \
-	client/lib/set.c client/lib/set.h \
-	client/lib/table.c client/lib/table.h \
 	client/lib/token.c \
 	client/lib/torch/allocator.c \
-	client/lib/torch/loans.c client/lib/torch/loans.h \
-	client/lib/version.c \
-	client/lib/wait.c \
-	client/lib/work.c client/lib/work.h
+	client/lib/torch/blocks.c client/lib/torch/blocks.h
 client_libclient_la_LIBADD = hal/libuser.la hal/libhal.la proto/libproto.la base/libbase.la
 
 # It leaves fork and signal handlers behind, and a driver cannot be unloaded, so it stays loaded.

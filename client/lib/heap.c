@@ -1,23 +1,21 @@
 /* SPDX-License-Identifier: MIT */
 
-/* Creating, removing and describing heaps. */
+/* Public calls: creating, removing and describing heaps. */
 
 #include <string.h>
 
 #include "base/account.h"
 #include "base/text.h"
-#include "client/lib/call.h"
-#include "client/lib/mapping.h"
+#include "client/lib/memory/mapping.h"
 
 static int create(shmc *c, const char *heap, const struct shmc_heap_options *given,
                   struct error *error) {
-        CLEANUP(call_end) struct call call = {};
+        CALL(call, c, PACKET_HEAP_CREATE);
         char name[NAME_ARGUMENT_MAX], device[NAME_ARGUMENT_MAX];
         uint32_t uid = NO_ID, gid = NO_ID;
         struct shmc_heap_options options;
-        int r;
+        int r = connection_check(c, error);
 
-        r = call_begin(&call, c, PACKET_HEAP_CREATE, error);
         if (r >= 0)
                 r = library_read_options(given, &options, sizeof(options), error);
         if (r >= 0)
@@ -32,9 +30,8 @@ static int create(shmc *c, const char *heap, const struct shmc_heap_options *giv
         if (r < 0)
                 return r;
 
-        wire_put(call_out(&call), msg_heap_create, .name = name, .device = device,
-                 .flags = options.flags, .max_size = options.max_size, .mode = options.mode,
-                 .uid = uid, .gid = gid);
+        wire_put(&call.out, msg_heap_create, .name = name, .device = device, .flags = options.flags,
+                 .max_size = options.max_size, .mode = options.mode, .uid = uid, .gid = gid);
         return call_run(&call, error);
 }
 
@@ -42,23 +39,19 @@ int shmc_heap_create(shmc *c, const char *heap, const struct shmc_heap_options *
         return LIBRARY_CALL(create, c, heap, options);
 }
 
-static int call_about(struct call *call, shmc *c, uint16_t type, const char *heap,
-                      struct error *error) {
+static int call_about(struct call *call, const char *heap, struct error *error) {
         char name[NAME_ARGUMENT_MAX];
-        int r;
+        int r = connection_check(call->c, error) ?: library_resolve_name(heap, "heap", name, error);
 
-        r = call_begin(call, c, type, error);
-        if (r >= 0)
-                r = library_resolve_name(heap, "heap", name, error);
         if (r < 0)
                 return r;
-        wire_put(call_out(call), msg_text, name);
+        wire_put(&call->out, msg_text, name);
         return call_run(call, error);
 }
 
 static int remove_heap(shmc *c, const char *heap, struct error *error) {
-        CLEANUP(call_end) struct call call = {};
-        int r = call_about(&call, c, PACKET_HEAP_REMOVE, heap, error);
+        CALL(call, c, PACKET_HEAP_REMOVE);
+        int r = call_about(&call, heap, error);
 
         /* Nothing would ever displace an unused mapping of that heap. */
         if (r >= 0)
@@ -71,7 +64,7 @@ int shmc_heap_remove(shmc *c, const char *heap) {
 }
 
 static int get_info(shmc *c, const char *heap, struct shmc_heap_info *ret, struct error *error) {
-        CLEANUP(call_end) struct call call = {};
+        CALL(call, c, PACKET_HEAP_INFO);
         struct shmc_heap_info info;
         struct msg_heap record;
         int r;
@@ -80,7 +73,7 @@ static int get_info(shmc *c, const char *heap, struct shmc_heap_info *ret, struc
                 return library_fail_null("the place for the result", error);
         r = library_check_struct_size(ret->struct_size, sizeof(info), error);
         if (r >= 0)
-                r = call_about(&call, c, PACKET_HEAP_INFO, heap, error);
+                r = call_about(&call, heap, error);
         if (r < 0)
                 return r;
 

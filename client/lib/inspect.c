@@ -1,30 +1,12 @@
 /* SPDX-License-Identifier: MIT */
+
+/* The listings and the other requests that only shmctl makes. */
+
 #include <limits.h>
 
 #include "base/text.h"
-#include "client/lib/buffer.h"
-#include "client/lib/call.h"
 #include "client/lib/inspect.h"
-#include "client/lib/mapping.h"
-#include "client/lib/set.h"
-
-/* The caller's callback, whatever its type. */
-struct visitor {
-        union {
-                int (*device)(const struct msg_device *, void *);
-                int (*heap)(const struct msg_heap *, void *);
-                int (*client)(const struct msg_client *, void *);
-                int (*buffer)(const struct msg_buffer_row *, const struct msg_holder[], void *);
-                int (*set)(const struct msg_set_row *, const struct msg_holder[], void *);
-                int (*segment)(const struct msg_segment_row *, const struct msg_holder[], void *);
-        };
-        void *userdata;
-        shmc *c;
-        uint64_t id; /* whose holders are being listed */
-};
-
-/* Reads one row and hands it on. A malformed one is left in @in->error. */
-typedef int visit_fn(struct wire *in, const struct visitor *visitor);
+#include "client/lib/set/draft.h"
 
 /* Whatever the daemon sends, only text reaches a terminal. The payload is this call's own copy. */
 #define SANITIZE(...) sanitize((const char *[]){ __VA_ARGS__, NULL })
@@ -38,231 +20,213 @@ const char *inspect_address(const shmc *c) {
         return c->address_text;
 }
 
-static int fail_reply(void) {
-        struct error error;
+/* Rows, fetched a page at a time. */
+struct listing {
+        shmc *c;
+        uint16_t type;
+        const char *heap;
+        uint64_t id;      /* of the row whose holders are the rows */
+        struct call page; /* all zero before the first */
+        uint64_t cursor;
+        int result; /* a negative one ends it */
 
-        return library_result(library_fail_reply(&error), &error);
+        /* Of the current row. They own their names. */
+        struct msg_holder *holders;
+        uint32_t n_holders;
+};
+
+static void drop_holders(struct listing *listing) {
+        while (listing->n_holders > 0)
+                free((char *)listing->holders[--listing->n_holders].name);
 }
 
-static int fetch_page(struct call *call, shmc *c, uint16_t type, const char *heap, uint64_t id,
-                      uint64_t *cursor, struct error *error) {
-        char name[NAME_ARGUMENT_MAX];
+static void listing_end(struct listing *listing) {
+        call_end(&listing->page);
+        drop_holders(listing);
+        free(listing->holders);
+}
+
+#define LISTING(name, ...) CLEANUP(listing_end) struct listing name = { .c = __VA_ARGS__ }
+
+static int fetch_page(struct listing *listing, struct error *error) {
+        struct call *call = &listing->page;
+        char heap[NAME_ARGUMENT_MAX];
         struct msg_number next;
         int r;
 
-        r = call_begin(call, c, type, error);
-        if (r >= 0)
-                r = library_resolve_name(heap, "heap", name, error);
+        call_end(call);
+        *call = call_new(listing->c, listing->type);
+        r = connection_check(listing->c, error)
+                    ?: library_resolve_name(listing->heap, "heap", heap, error);
         if (r < 0)
                 return r;
-        wire_put(call_out(call), msg_list, *cursor, name);
-        if (type == PACKET_LIST_HOLDERS)
-                wire_put(call_out(call), msg_number, id);
-        r = call_run(call, error);
+        wire_put(&call->out, msg_list, listing->cursor, heap);
+        if (listing->type == PACKET_LIST_HOLDERS)
+                wire_put(&call->out, msg_number, listing->id);
+        r = call_fetch(call, msg_number, &next, error);
         if (r < 0)
                 return r;
-        if (wire_record(&call->in, msg_number, &next) < 0 ||
-            (next.value != 0 && next.value <= *cursor))
+        if (next.value != 0 && next.value <= listing->cursor)
                 return library_fail_reply(error);
-        *cursor = next.value;
+        listing->cursor = next.value;
         return 0;
 }
 
-static int list(shmc *c, uint16_t type, const char *heap, visit_fn *visit, struct visitor visitor) {
-        uint64_t cursor = 0;
-        int r;
-
-        visitor.c = c;
-        do {
-                CLEANUP(call_end) struct call call = {};
-
-                r = LIBRARY_CALL(fetch_page, &call, c, type, heap, visitor.id, &cursor);
-                while (r >= 0 && wire_has_more(&call.in))
-                        r = visit(&call.in, &visitor);
-                if (r >= 0 && call.in.error)
-                        r = fail_reply();
-        } while (r >= 0 && cursor != 0);
-        return r < 0 ? r : 0;
+static bool has_more(struct listing *listing) {
+        if (listing->result > 0)
+                listing->result = 0;
+        while (listing->result == 0 && !wire_has_more(&listing->page.in)) {
+                if (listing->page.succeeded && listing->cursor == 0)
+                        return false;
+                listing->result = LIBRARY_CALL(fetch_page, listing);
+        }
+        return listing->result == 0;
 }
 
-static int visit_device(struct wire *in, const struct visitor *visitor) {
-        struct msg_device row;
+/* Ends the listing unless @is_valid, and returns that. */
+static bool expect(struct listing *listing, bool is_valid) {
+        struct error error;
 
-        if (wire_record(in, msg_device, &row) < 0)
-                return 0;
-        SANITIZE(row.name, row.model, row.driver, row.route, row.problem, row.identity);
-        return visitor->device(&row, visitor->userdata);
+        if (!is_valid)
+                listing->result = library_result(library_fail_reply(&error), &error);
+        return is_valid;
+}
+
+#define READ_ROW(listing, name, row) \
+        expect(listing, wire_record(&(listing)->page.in, name, row) >= 0)
+#define NEXT_ROW(listing, name, row) (has_more(listing) && READ_ROW(listing, name, row))
+
+static bool add_holder(struct listing *listing, struct msg_holder holder) {
+        struct msg_holder *holders =
+                reallocarray(listing->holders, (size_t)listing->n_holders + 1, sizeof(*holders));
+        struct error error;
+
+        SANITIZE(holder.name);
+        listing->holders = holders ?: listing->holders;
+        if (!holders || !(holder.name = strdup(holder.name))) {
+                listing->result = library_result(fail_oom(&error), &error);
+                return false;
+        }
+        holders[listing->n_holders++] = holder;
+        return true;
+}
+
+/* Reads those that follow the row of @id, and asks for all if they are only some. */
+static bool read_holders(struct listing *listing, uint64_t id, uint32_t *n_holders,
+                         uint32_t *n_listed) {
+        LISTING(all, listing->c, PACKET_LIST_HOLDERS, .id = id);
+        struct msg_holder holder;
+
+        drop_holders(listing);
+        if (!expect(listing, *n_listed <= PROTO_HOLDERS_LISTED_MAX))
+                return false;
+        for (size_t i = 0; i < *n_listed; i++)
+                if (!READ_ROW(listing, msg_holder, &holder) || !add_holder(listing, holder))
+                        return false;
+
+        while (*n_holders > *n_listed && NEXT_ROW(&all, msg_holder, &holder))
+                add_holder(&all, holder);
+        if (all.result == 0 && all.n_holders > 0) {
+                drop_holders(listing);
+                free(listing->holders);
+                listing->holders = TAKE(all.holders);
+                *n_holders = *n_listed = listing->n_holders = all.n_holders;
+                all.n_holders = 0;
+        }
+        /* An older daemon lacks that listing. */
+        listing->result = all.result == -EOPNOTSUPP ? 0 : all.result;
+        return listing->result == 0;
 }
 
 int inspect_devices(shmc *c, int (*each)(const struct msg_device *, void *), void *userdata) {
-        return list(c, PACKET_LIST_DEVICES, NULL, visit_device,
-                    (struct visitor){ .device = each, .userdata = userdata });
-}
+        LISTING(listing, c, PACKET_LIST_DEVICES, NULL);
+        struct msg_device row;
 
-static int visit_heap(struct wire *in, const struct visitor *visitor) {
-        struct msg_heap row;
-
-        if (wire_record(in, msg_heap, &row) < 0)
-                return 0;
-        SANITIZE(row.name, row.device);
-        return visitor->heap(&row, visitor->userdata);
+        while (NEXT_ROW(&listing, msg_device, &row)) {
+                SANITIZE(row.name, row.model, row.driver, row.route, row.problem, row.identity);
+                listing.result = each(&row, userdata);
+        }
+        return listing.result;
 }
 
 int inspect_heap(shmc *c, const char *heap, int (*each)(const struct msg_heap *, void *),
                  void *userdata) {
-        return list(c, PACKET_LIST_HEAPS, heap, visit_heap,
-                    (struct visitor){ .heap = each, .userdata = userdata });
+        LISTING(listing, c, PACKET_LIST_HEAPS, heap);
+        struct msg_heap row;
+
+        while (NEXT_ROW(&listing, msg_heap, &row)) {
+                SANITIZE(row.name, row.device);
+                listing.result = each(&row, userdata);
+        }
+        return listing.result;
 }
 
 int inspect_heaps(shmc *c, int (*each)(const struct msg_heap *, void *), void *userdata) {
         return inspect_heap(c, NULL, each, userdata);
 }
 
-static int visit_client(struct wire *in, const struct visitor *visitor) {
+int inspect_clients(shmc *c, int (*each)(const struct msg_client *, void *), void *userdata) {
+        LISTING(listing, c, PACKET_LIST_CLIENTS, NULL);
         struct msg_client row;
 
-        if (wire_record(in, msg_client, &row) < 0)
-                return 0;
-        SANITIZE(row.name);
-        return visitor->client(&row, visitor->userdata);
-}
-
-int inspect_clients(shmc *c, int (*each)(const struct msg_client *, void *), void *userdata) {
-        return list(c, PACKET_LIST_CLIENTS, NULL, visit_client,
-                    (struct visitor){ .client = each, .userdata = userdata });
-}
-
-struct holders {
-        const struct msg_holder *items; /* one of the two below */
-        struct msg_holder listed[PROTO_HOLDERS_LISTED_MAX];
-        struct msg_holder *all; /* with names of their own */
-        uint32_t n_all;
-};
-
-static void holders_deinit(struct holders *holders) {
-        for (size_t i = 0; i < holders->n_all; i++)
-                free((char *)holders->all[i].name);
-        free(holders->all);
-}
-
-static int visit_holder(struct wire *in, const struct visitor *visitor) {
-        struct holders *holders = visitor->userdata;
-        struct msg_holder holder, *all;
-        struct error error;
-
-        if (wire_record(in, msg_holder, &holder) < 0)
-                return 0;
-        SANITIZE(holder.name);
-        all = reallocarray(holders->all, (size_t)holders->n_all + 1, sizeof(*all));
-        holders->all = all ?: holders->all;
-        if (!all || !(holder.name = strdup(holder.name)))
-                return library_result(fail_oom(&error), &error);
-        all[holders->n_all++] = holder;
-        return 0;
-}
-
-/* Reads those that follow the row of @id, and asks for all if they are only some. */
-static int read_holders(struct wire *in, shmc *c, uint64_t id, uint32_t *n_holders,
-                        uint32_t *n_listed, struct holders *holders) {
-        int r;
-
-        holders->items = holders->listed;
-        if (*n_listed > PROTO_HOLDERS_LISTED_MAX)
-                in->error = -EBADMSG;
-        for (size_t i = 0; !in->error && i < *n_listed; i++)
-                if (wire_record(in, msg_holder, &holders->listed[i]) >= 0)
-                        SANITIZE(holders->listed[i].name);
-        if (in->error)
-                return fail_reply();
-        if (*n_holders <= *n_listed)
-                return 0;
-
-        r = list(c, PACKET_LIST_HOLDERS, NULL, visit_holder,
-                 (struct visitor){ .userdata = holders, .id = id });
-        if (r >= 0 && holders->n_all > 0) {
-                holders->items = holders->all;
-                *n_holders = *n_listed = holders->n_all;
+        while (NEXT_ROW(&listing, msg_client, &row)) {
+                SANITIZE(row.name);
+                listing.result = each(&row, userdata);
         }
-        return r == -EOPNOTSUPP ? 0 : r;
-}
-
-static int visit_set(struct wire *in, const struct visitor *visitor) {
-        CLEANUP(holders_deinit) struct holders holders = {};
-        struct msg_set_row row;
-        int r;
-
-        wire_record(in, msg_set_row, &row);
-        r = read_holders(in, visitor->c, row.id, &row.n_holders, &row.n_listed, &holders);
-        if (r < 0)
-                return r;
-        SANITIZE(row.name, row.heap, row.device, row.fingerprint);
-        return visitor->set(&row, holders.items, visitor->userdata);
+        return listing.result;
 }
 
 int inspect_sets(shmc *c, const char *heap,
                  int (*each)(const struct msg_set_row *, const struct msg_holder[], void *),
                  void *userdata) {
-        return list(c, PACKET_LIST_SETS, heap, visit_set,
-                    (struct visitor){ .set = each, .userdata = userdata });
-}
+        LISTING(listing, c, PACKET_LIST_SETS, heap);
+        struct msg_set_row row;
 
-static int visit_buffer(struct wire *in, const struct visitor *visitor) {
-        CLEANUP(holders_deinit) struct holders holders = {};
-        struct msg_buffer_row row;
-        int r;
-
-        wire_record(in, msg_buffer_row, &row);
-        r = read_holders(in, visitor->c, row.id, &row.n_holders, &row.n_listed, &holders);
-        if (r < 0)
-                return r;
-        SANITIZE(row.device, row.heap, row.label, row.set);
-        return visitor->buffer(&row, holders.items, visitor->userdata);
+        while (NEXT_ROW(&listing, msg_set_row, &row) &&
+               read_holders(&listing, row.id, &row.n_holders, &row.n_listed)) {
+                SANITIZE(row.name, row.heap, row.device, row.fingerprint);
+                listing.result = each(&row, listing.holders, userdata);
+        }
+        return listing.result;
 }
 
 int inspect_buffers(shmc *c, const char *heap,
                     int (*each)(const struct msg_buffer_row *, const struct msg_holder[], void *),
                     void *userdata) {
-        return list(c, PACKET_LIST_BUFFERS, heap, visit_buffer,
-                    (struct visitor){ .buffer = each, .userdata = userdata });
-}
+        LISTING(listing, c, PACKET_LIST_BUFFERS, heap);
+        struct msg_buffer_row row;
 
-static int visit_segment(struct wire *in, const struct visitor *visitor) {
-        CLEANUP(holders_deinit) struct holders holders = {};
-        struct msg_segment_row row;
-        int r;
-
-        wire_record(in, msg_segment_row, &row);
-        r = read_holders(in, visitor->c, row.id, &row.n_holders, &row.n_listed, &holders);
-        if (r < 0)
-                return r;
-        if (row.state >= PROTO_N_SEGMENT_STATES)
-                row.state = PROTO_SEGMENT_USED; /* by something that a newer daemon knows */
-        SANITIZE(row.device, row.heap);
-        return visitor->segment(&row, holders.items, visitor->userdata);
+        while (NEXT_ROW(&listing, msg_buffer_row, &row) &&
+               read_holders(&listing, row.id, &row.n_holders, &row.n_listed)) {
+                SANITIZE(row.device, row.heap, row.label, row.set);
+                listing.result = each(&row, listing.holders, userdata);
+        }
+        return listing.result;
 }
 
 int inspect_segments(shmc *c, const char *heap,
                      int (*each)(const struct msg_segment_row *, const struct msg_holder[], void *),
                      void *userdata) {
-        return list(c, PACKET_LIST_SEGMENTS, heap, visit_segment,
-                    (struct visitor){ .segment = each, .userdata = userdata });
-}
+        LISTING(listing, c, PACKET_LIST_SEGMENTS, heap);
+        struct msg_segment_row row;
 
-static int fetch_status(struct call *call, shmc *c, struct error *error) {
-        int r = call_begin(call, c, PACKET_STATUS, error);
-
-        return r < 0 ? r : call_run(call, error);
+        while (NEXT_ROW(&listing, msg_segment_row, &row) &&
+               read_holders(&listing, row.id, &row.n_holders, &row.n_listed)) {
+                if (row.state >= PROTO_N_SEGMENT_STATES)
+                        row.state = PROTO_SEGMENT_USED; /* by something that a newer daemon knows */
+                SANITIZE(row.device, row.heap);
+                listing.result = each(&row, listing.holders, userdata);
+        }
+        return listing.result;
 }
 
 int inspect_status(shmc *c, int (*each)(const struct msg_status *, void *), void *userdata) {
-        CLEANUP(call_end) struct call call = {};
-        int r = LIBRARY_CALL(fetch_status, &call, c);
+        CALL(call, c, PACKET_STATUS);
         struct msg_status status;
+        int r = LIBRARY_CALL(call_fetch, &call, msg_status, &status);
 
         if (r < 0)
                 return r;
-        if (wire_record(&call.in, msg_status, &status) < 0)
-                return fail_reply();
         SANITIZE(status.version, status.default_device);
         return each(&status, userdata);
 }
@@ -273,47 +237,32 @@ int inspect_reload(shmc *c) {
 
 int inspect_check(shmc *c, uint64_t id, int (*each)(const struct msg_damage *, void *),
                   void *userdata) {
-        CLEANUP(call_end) struct call call = {};
-        int r = LIBRARY_CALL(call_number, &call, c, PACKET_CHECK, id);
+        CALL(call, c, PACKET_CHECK);
         struct msg_damage damage;
+        int r;
 
+        wire_put(&call.out, msg_number, id);
+        r = LIBRARY_CALL(call_fetch, &call, msg_damage, &damage);
         if (r < 0)
                 return r;
-        if (wire_record(&call.in, msg_damage, &damage) < 0)
-                return fail_reply();
         SANITIZE(damage.sentence);
         return each(&damage, userdata);
 }
 
-int inspect_drop(shmc *c, uint64_t id) {
-        CLEANUP(call_end) struct call call = {};
-        int r = LIBRARY_CALL(call_number, &call, c, PACKET_DROP, id);
+static int drop(shmc *c, uint64_t id, struct error *error) {
+        CALL(call, c, PACKET_DROP);
         struct msg_number n;
+        int r;
 
+        wire_put(&call.out, msg_number, id);
+        r = call_fetch(&call, msg_number, &n, error);
         if (r < 0)
                 return r;
-        if (wire_record(&call.in, msg_number, &n) < 0 || n.value > INT_MAX)
-                return fail_reply();
-        return (int)n.value;
+        return n.value > INT_MAX ? library_fail_reply(error) : (int)n.value;
 }
 
-static int drop_page(shmc *c, const char *heap, struct msg_dropped *total, struct error *error) {
-        CLEANUP(call_end) struct call call = {};
-        struct msg_dropped page;
-        int r = call_begin(&call, c, PACKET_DROP_UNCLAIMED, error);
-
-        if (r < 0)
-                return r;
-        wire_put(call_out(&call), msg_list, .cursor = total->cursor, .heap = heap);
-        r = call_run(&call, error);
-        if (r < 0)
-                return r;
-        if (wire_record(&call.in, msg_dropped, &page) < 0)
-                return library_fail_reply(error);
-        total->cursor = page.cursor;
-        total->n_revoked += page.n_revoked;
-        total->n_left += page.n_left;
-        return 0;
+int inspect_drop(shmc *c, uint64_t id) {
+        return LIBRARY_CALL(drop, c, id);
 }
 
 static int drop_unclaimed(shmc *c, const char *heap, struct msg_dropped *ret, struct error *error) {
@@ -321,8 +270,18 @@ static int drop_unclaimed(shmc *c, const char *heap, struct msg_dropped *ret, st
         int r = library_resolve_name(heap, "heap", resolved, error);
 
         *ret = (struct msg_dropped){ .cursor = 1 };
-        while (r >= 0 && ret->cursor != 0)
-                r = drop_page(c, resolved, ret, error);
+        while (r >= 0 && ret->cursor != 0) {
+                CALL(call, c, PACKET_DROP_UNCLAIMED);
+                struct msg_dropped page;
+
+                wire_put(&call.out, msg_list, .cursor = ret->cursor, .heap = resolved);
+                r = call_fetch(&call, msg_dropped, &page, error);
+                if (r < 0)
+                        break;
+                ret->cursor = page.cursor;
+                ret->n_revoked += page.n_revoked;
+                ret->n_left += page.n_left;
+        }
         return r;
 }
 
@@ -330,9 +289,8 @@ int inspect_drop_unclaimed(shmc *c, const char *heap, struct msg_dropped *ret) {
         return LIBRARY_CALL(drop_unclaimed, c, heap, ret);
 }
 
-/* The library closes a segment's descriptor once it is mapped, so this asks for another. */
 int inspect_open_backing(shmc_buffer *buffer) {
-        return buffer_open_backing(buffer, &(struct error){});
+        return draft_open_backing(buffer, &(struct error){});
 }
 
 void inspect_limit_wait(shmc_set *draft, uint64_t wait_usec) {

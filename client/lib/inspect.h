@@ -1,5 +1,4 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
  * The library's calls for shmctl alone. They are not exported, so they may change with it. Failures
@@ -8,6 +7,7 @@
  * A callback's record, strings included, lasts until it returns. It may call into the library. A
  * negative result ends the listing and is handed back. Strings are printable UTF-8.
  */
+#pragma once
 
 #include "client/shmclient.h"
 #include "proto/listings.h"

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 
-/* Exporting, importing and revoking. */
+/* Public calls: exporting, importing and revoking. */
 
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/text.h"
-#include "client/lib/buffer.h"
+#include "client/lib/memory/acquire.h"
 #include "proto/token.h"
 
 _Static_assert(SHMC_TOKEN_MAX == TOKEN_TEXT_MAX, "any token fits");
@@ -34,7 +34,7 @@ static int check_exportable(size_t n, shmc_buffer *const buffers[], struct error
         return 0;
 }
 
-/* Safe unquoted. strspn() would take several times as long. */
+/* Whether it is safe unquoted. strspn() would take several times as long. */
 static bool is_plain(const char *text) {
         static const bool allowed[UINT8_MAX + 1] = {
                 ['a' ... 'z'] = true, ['0' ... '9'] = true, ['_'] = true
@@ -45,6 +45,7 @@ static bool is_plain(const char *text) {
         return !*text;
 }
 
+/* Checks them all first, because a failure leaves the outputs untouched. */
 static int read_tokens(struct call *call, size_t n, char ret[][SHMC_TOKEN_MAX],
                        struct error *error) {
         struct wire trial = call->in;
@@ -63,13 +64,28 @@ static int read_tokens(struct call *call, size_t n, char ret[][SHMC_TOKEN_MAX],
         return 0;
 }
 
-static int export(size_t n, shmc_buffer *const buffers[], const struct shmc_export_options *given,
-                  char ret[][SHMC_TOKEN_MAX], struct error *error) {
-        CLEANUP(call_end) struct call call = {};
-        struct shmc_export_options options;
+static int request_tokens(size_t n, shmc_buffer *const buffers[],
+                          const struct shmc_export_options *options, char ret[][SHMC_TOKEN_MAX],
+                          struct error *error) {
+        CALL(call, buffers[0]->c, PACKET_EXPORT);
         int r;
 
-        r = library_read_options(given, &options, sizeof(options), error);
+        wire_put(&call.out, msg_export, options->flags, options->ttl_usec);
+        for (size_t i = 0; i < n; i++)
+                wire_put(&call.out, msg_reference, buffers[i]->region.id,
+                         buffer_reference(buffers[i]).writable);
+        r = call_run(&call, error);
+        /* The usual cause has a more helpful sentence than the daemon can give. */
+        if (r == -ESTALE)
+                buffer_check_epoch(buffers[0], error);
+        return r < 0 ? r : read_tokens(&call, n, ret, error);
+}
+
+static int export(size_t n, shmc_buffer *const buffers[], const struct shmc_export_options *given,
+                  char ret[][SHMC_TOKEN_MAX], struct error *error) {
+        struct shmc_export_options options;
+        int r = library_read_options(given, &options, sizeof(options), error);
+
         if (r >= 0)
                 r = proto_check_flags(options.flags, PROTO_EXPORT_FLAGS, "an export", error);
         if (r >= 0)
@@ -79,23 +95,8 @@ static int export(size_t n, shmc_buffer *const buffers[], const struct shmc_expo
         if (!buffers || !ret)
                 return library_fail_null(ret ? "the array of buffers" : "the place for the token",
                                          error);
-        r = check_exportable(n, buffers, error);
-        if (r >= 0)
-                r = call_begin(&call, buffers[0]->c, PACKET_EXPORT, error);
-        if (r < 0)
-                return r;
-
-        wire_put(call_out(&call), msg_export, options.flags, options.ttl_usec);
-        for (size_t i = 0; i < n; i++) {
-                struct msg_reference reference = buffer_reference(buffers[i]);
-
-                wire_record(call_out(&call), msg_reference, &reference);
-        }
-        r = call_run(&call, error);
-        /* The usual cause has a more helpful sentence than the daemon can give. */
-        if (r == -ESTALE)
-                connection_check_epoch(call.c, buffers[0]->epoch, error);
-        return r < 0 ? r : read_tokens(&call, n, ret, error);
+        return check_exportable(n, buffers, error)
+                       ?: request_tokens(n, buffers, &options, ret, error);
 }
 
 int shmc_export_many(size_t n, shmc_buffer *const buffers[],
@@ -115,19 +116,18 @@ static int put_token(struct call *call, const char *token, struct error *error) 
         if (strnlen(token, TOKEN_ARGUMENT_MAX) == TOKEN_ARGUMENT_MAX)
                 return fail(error, -EINVAL, "that is not a token: none has more than %d characters",
                             SHMC_TOKEN_MAX - 1);
-        wire_put(call_out(call), msg_text, token);
+        wire_put(&call->out, msg_text, token);
         return 0;
 }
 
 static int import(shmc *c, size_t n, const char *const tokens[],
                   const struct shmc_import_options *given, shmc_buffer *ret[],
                   struct error *error) {
-        CLEANUP(call_end) struct call call = {};
+        CALL(call, c, PACKET_IMPORT);
         struct shmc_import_options options;
         char device[NAME_ARGUMENT_MAX];
-        int r;
+        int r = connection_check(c, error);
 
-        r = call_begin(&call, c, PACKET_IMPORT, error);
         if (r >= 0)
                 r = library_read_options(given, &options, sizeof(options), error);
         if (r >= 0)
@@ -143,16 +143,14 @@ static int import(shmc *c, size_t n, const char *const tokens[],
                 return library_fail_null(ret ? "the array of tokens" : "the place for the result",
                                          error);
 
-        wire_put(call_out(&call), msg_import, options.flags & ~PROTO_LIBRARY_FLAGS, device);
+        wire_put(&call.out, msg_import, options.flags & ~PROTO_LIBRARY_FLAGS, device);
         for (size_t i = 0; r >= 0 && i < n; i++)
                 r = put_token(&call, tokens[i], error);
-        if (r >= 0)
-                r = call_run(&call, error);
         if (r < 0)
                 return r;
         return buffers_acquire(
-                &call, &(struct acquisition){ .n = n, .flags = options.flags, .tokens = tokens },
-                ret, error);
+                &call, &(struct acquisition){ n, options.flags, .tokens = tokens, .ret = ret },
+                error);
 }
 
 int shmc_import_many(shmc *c, size_t n, const char *const tokens[],
@@ -166,12 +164,9 @@ int shmc_import(shmc *c, const char *token, const struct shmc_import_options *op
 }
 
 static int revoke_token(shmc *c, const char *token, struct error *error) {
-        CLEANUP(call_end) struct call call = {};
-        int r = call_begin(&call, c, PACKET_REVOKE, error);
+        CALL(call, c, PACKET_REVOKE);
 
-        if (r >= 0)
-                r = put_token(&call, token, error);
-        return r < 0 ? r : call_run(&call, error);
+        return connection_check(c, error) ?: put_token(&call, token, error) ?: call_run(&call, error);
 }
 
 int shmc_revoke(shmc *c, const char *token) {

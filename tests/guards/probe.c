@@ -3,7 +3,7 @@
 #include <signal.h>
 #include <sys/resource.h>
 
-#include "client/lib/buffer.h"
+#include "client/lib/memory/buffer.h"
 #include "tests/guards/probe.h"
 #include "tests/support/sim.h"
 

@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 #include <sys/time.h>
 
-#include "client/lib/connection.h"
+#include "client/lib/link/connection.h"
 #include "tests/support/harness.h"
 
 /* Long enough for a daemon that does answer to do so on a busy machine. */

@@ -9,7 +9,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
-#include "client/lib/connection.h"
+#include "client/lib/link/connection.h"
 #include "tests/support/harness.h"
 #include "tests/support/sets.h"
 

@@ -4,7 +4,7 @@
 
 #include <pthread.h>
 
-#include "client/lib/connection.h"
+#include "client/lib/link/wait.h"
 #include "tests/support/harness.h"
 #include "tests/support/sets.h"
 

@@ -1,15 +1,19 @@
 /* SPDX-License-Identifier: MIT */
 
-/* PyTorch's pluggable allocator. Its functions get no context, but PyTorch asks for memory in the
- * thread that makes the tensor. So each thread says where its memory is to come from. */
-
-#include <string.h>
+/*
+ * PyTorch's pluggable allocator. Its functions get no context, but PyTorch asks for memory in the
+ * thread that makes the tensor. So each thread says where its memory is to come from.
+ */
 
 #include "base/text.h"
-#include "client/lib/torch/loans.h"
+#include "client/lib/alloc.h"
+#include "client/lib/memory/release.h"
+#include "client/lib/memory/session.h"
+#include "client/lib/set/draft.h"
+#include "client/lib/torch/blocks.h"
 
 struct source {
-        struct lender lender;
+        struct scope scope;
         shmc *c;
         shmc_set *draft; /* or else the options hold */
         struct shmc_alloc_options options;
@@ -28,29 +32,6 @@ static int check_begun(struct error *error) {
         return 0;
 }
 
-static int take_options(struct source *source, const struct shmc_alloc_options *given,
-                        struct error *error) {
-        struct shmc_alloc_options *options = &source->options;
-        int r;
-
-        r = library_read_options(given, options, sizeof(*options), error);
-        if (r >= 0)
-                r = proto_check_flags(options->flags,
-                                      (PROTO_ALLOC_FLAGS | PROTO_LIBRARY_FLAGS) & ~PROTO_NO_MAP,
-                                      "PyTorch's allocator", error);
-        if (r >= 0)
-                r = proto_check_label(options->label, "label", error);
-        if (r >= 0)
-                r = library_resolve_name(options->heap, "heap", source->heap, error);
-        if (r < 0)
-                return r;
-        text_copy(source->label, sizeof(source->label), options->label ?: "torch");
-        options->struct_size = sizeof(*options);
-        options->heap = options->heap ? source->heap : NULL;
-        options->label = source->label;
-        return 0;
-}
-
 static int begin(shmc *c, shmc_set *draft, const struct shmc_alloc_options *options,
                  struct error *error) {
         CLEANUP_FREE struct source *source = NULL;
@@ -63,13 +44,18 @@ static int begin(shmc *c, shmc_set *draft, const struct shmc_alloc_options *opti
                             "PyTorch is allocating from shmd in this thread already: end that "
                             "first");
         source = calloc(1, sizeof(*source));
-        r = source ? take_options(source, options, error) : fail_oom(error);
+        if (!source)
+                return fail_oom(error);
+        r = alloc_read_options(options, PROTO_ALLOC_FLAGS & ~PROTO_NO_MAP, "PyTorch's allocator",
+                               &source->options, source->heap, error);
         if (r >= 0)
-                r = lender_begin(&source->lender, draft, error);
+                r = scope_begin(&source->scope, draft, error);
         if (r < 0)
                 return r;
 
-        connection_ref(c, 1);
+        text_copy(source->label, sizeof(source->label), source->options.label ?: "torch");
+        source->options.label = source->label;
+        session_ref(c);
         source->c = c;
         source->draft = draft;
         current = TAKE(source);
@@ -104,8 +90,8 @@ static int end(struct error *error) {
         if (r < 0)
                 return r;
         source = TAKE(current);
-        lender_end(&source->lender);
-        connection_unref(source->c, 1);
+        scope_end(&source->scope);
+        session_unref(source->c, 1);
         *error = source->refusal;
         return error->code;
 }
@@ -117,11 +103,6 @@ int shmc_torch_end(void) {
         return library_result(end(&error), &error);
 }
 
-/* Passes on the failure of a public function. */
-static int relay(int r, struct error *error) {
-        return r < 0 ? fail(error, r, "%s", shmc_last_error()) : r;
-}
-
 static int check_device(const shmc_buffer *b, int device, struct error *error) {
         int local;
 
@@ -129,32 +110,33 @@ static int check_device(const shmc_buffer *b, int device, struct error *error) {
                 return fail(error, -EINVAL,
                             "PyTorch asks for memory on its accelerator %d, but heap %s is on %s: "
                             "use a heap on that card, such as @cuda:local:%d or @ascend:local:%d",
-                            device, b->region.heap, shmc_buffer_device(b), device, device);
-        local = relay(shmc_buffer_local_device(b), error);
+                            device, b->region.heap, b->strings, device, device);
+        local = buffer_find_local_device(b, error);
         if (local >= 0 && local != device)
                 return fail(error, -EINVAL,
                             "PyTorch asks for memory on its device %d, but heap %s is on %s, which "
                             "it calls %d: make that PyTorch's device, or use a heap on the other",
-                            device, b->region.heap, shmc_buffer_device(b), local);
+                            device, b->region.heap, b->strings, local);
         return local;
 }
 
-static int lend(struct source *source, size_t size, int device, void **ret, struct error *error) {
+static int allocate(struct source *source, size_t size, int device, void **ret,
+                    struct error *error) {
         shmc_buffer *b = NULL;
         int r;
 
         if (source->draft)
                 r = draft_allocate(source->draft, size, &b, error);
         else
-                r = relay(shmc_alloc(source->c, size, &source->options, &b), error);
+                r = alloc_buffers(source->c, 1, &(uint64_t){ size }, &source->options, &b, error);
         if (r >= 0)
                 r = check_device(b, device, error);
         if (r >= 0)
-                r = lender_lend(&source->lender, b, device, error);
+                r = scope_add_block(&source->scope, b, device, error);
         if (r < 0)
-                shmc_release(b);
+                buffer_release(b);
         else
-                *ret = shmc_buffer_address(b);
+                *ret = (void *)b->region.address;
         return r;
 }
 
@@ -164,7 +146,7 @@ static int serve(size_t size, int device, void **ret, struct error *error) {
         /* PyTorch's own allocator gives NULL for an empty tensor too. */
         if (r < 0 || size == 0)
                 return r;
-        r = lend(current, size, device, ret, error);
+        r = allocate(current, size, device, ret, error);
         current->refusal = r < 0 ? *error : (struct error){};
         return r;
 }

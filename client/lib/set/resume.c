@@ -1,0 +1,165 @@
+/* SPDX-License-Identifier: MIT */
+
+/* Letting go of a set's memory, and getting a version back at the same addresses. */
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "client/lib/memory/acquire.h"
+#include "client/lib/memory/work.h"
+#include "client/lib/set/set.h"
+#include "client/lib/set/version.h"
+
+static int check_movable(const shmc_set *s, struct error *error) {
+        if (!s->committed)
+                return fail(error, -EINVAL,
+                            "a draft cannot be suspended or resumed: commit it first");
+        if (!(s->features & HAL_KEEPS_ADDRESSES) && !(s->flags & PROTO_NO_MAP))
+                return fail(error, -EOPNOTSUPP,
+                            "the driver of heap %s chooses every address itself, so a set cannot "
+                            "come back at the same ones: close it and open it again",
+                            s->heap);
+        return 0;
+}
+
+static void suspend_buffers(shmc_set *s) {
+        set_let_children_hold(s, 0);
+        LIST_FOREACH (shmc_buffer, b, &s->buffers, set_link)
+                buffer_suspend(b);
+        set_close_version(s);
+}
+
+static int suspend(shmc_set *s, struct error *error) {
+        int r = set_check(s, error);
+
+        if (r < 0)
+                return r;
+        LOCKED(&s->lock);
+
+        r = check_movable(s, error) ?: work_wait(set_first_buffer(s), error);
+        if (r < 0)
+                return r;
+        suspend_buffers(s);
+        return call_bare(s->c, PACKET_SYNC, error);
+}
+
+int shmc_set_suspend(shmc_set *s) {
+        return LIBRARY_CALL(suspend, s);
+}
+
+static int fail_layout(const shmc_set *s, const struct version_reply *reply, const char *what,
+                       const char *key, struct error *error) {
+        return fail(error, -EXDEV,
+                    "version %" PRIu64
+                    " of set \"%.256s\" has another layout (%s%.256s), so it cannot take the same "
+                    "addresses: close the set and open it again",
+                    reply->version.number, s->name, what, key);
+}
+
+static int compare_layout(const shmc_set *s, struct version_reply *reply, struct error *error) {
+        size_t i;
+
+        if (reply->n_buffers != s->n_buffers)
+                return fail_layout(s, reply, "the number of buffers", "", error);
+        LIST_FOREACH (shmc_buffer, b, &s->buffers, set_link)
+                if (reply->buffers[b->position].size != b->region.size ||
+                    strcmp(reply->buffers[b->position].device, b->strings) != 0)
+                        return fail_layout(s, reply, "a buffer's size or device", "", error);
+        LIST_FOREACH (shmc_buffer, b, &s->buffers, set_link)
+                if (b->mapping &&
+                    hal_padded_size(reply->version.features, b->region.size) > b->mapping->hal.size)
+                        return fail_layout(s, reply, "a buffer's padding", "", error);
+
+        for (i = 0; i < s->table.n_entries && wire_has_more(&reply->entries); i++) {
+                const struct shmc_entry *own = s->table.entries[i];
+                struct msg_entry other;
+                int r = version_next_entry(reply, &other, error);
+
+                if (r < 0)
+                        return r;
+                if (strcmp(own->key, other.key) != 0 || strcmp(own->meta, other.meta) != 0 ||
+                    own->buffer->position != other.buffer || own->offset != other.offset ||
+                    own->size != other.size)
+                        return fail_layout(s, reply, "the entry ", own->key, error);
+        }
+        if (i < s->table.n_entries || wire_has_more(&reply->entries))
+                return fail_layout(s, reply, "the number of entries", "", error);
+        return 0;
+}
+
+static int move_to(shmc_set *s, struct version_reply *reply, uint64_t flags, struct error *error) {
+        set_let_children_hold(s, 0);
+        s->flags |= flags & PROTO_NO_INHERIT;
+        LIST_FOREACH (shmc_buffer, b, &s->buffers, set_link) {
+                int r;
+
+                b->region.flags |= flags & PROTO_NO_INHERIT;
+                if (b->mapping)
+                        b->mapping->flags |= flags & PROTO_NO_INHERIT;
+                r = buffer_remap(b, reply->call.epoch, &reply->buffers[b->position], error);
+                if (r >= 0)
+                        r = buffer_prepare(b, flags & PROTO_POPULATE, error);
+                if (r < 0) {
+                        suspend_buffers(s);
+                        return r;
+                }
+        }
+
+        set_close_version(s);
+        s->flags = (s->flags & ~PROTO_WRITABLE) | (flags & PROTO_WRITABLE);
+        s->epoch = reply->call.epoch;
+        s->id = reply->version.id;
+        set_let_children_hold(s, s->id);
+        __atomic_store_n(&s->number, reply->version.number, __ATOMIC_RELAXED);
+        text_copy(s->fingerprint, sizeof(s->fingerprint), reply->version.fingerprint);
+        reply->is_kept = true;
+        return 0;
+}
+
+static int resume_locked(shmc_set *s, const struct shmc_set_options *options, struct error *error) {
+        LOCKED(&s->lock);
+        CLEANUP(version_reply_end) struct version_reply reply = {};
+        int r = check_movable(s, error);
+
+        if (r >= 0 && options->flags & PROTO_NO_MAP & ~s->flags)
+                return fail(error, -EINVAL,
+                            "a set that was opened mapped cannot be resumed with SHMC_NO_MAP");
+        if (r >= 0)
+                r = version_request(&reply, s->c,
+                                    &(struct msg_set_open){
+                                            .heap = s->heap,
+                                            .name = s->name,
+                                            .fingerprint = options->fingerprint,
+                                            .flags = options->flags,
+                                            .newer_than = options->newer_than,
+                                            .writer_of = s->flags & PROTO_WRITABLE ? s->id : 0 },
+                                    &(struct msg_resume){ s->opened_with, s->number },
+                                    options->wait_usec, error);
+        if (r >= 0)
+                r = compare_layout(s, &reply, error);
+        if (r >= 0 && !(options->flags & PROTO_NO_SYNC))
+                r = work_wait(set_first_buffer(s), error);
+        return r < 0 ? r : move_to(s, &reply, options->flags, error);
+}
+
+static int resume(shmc_set *s, const struct shmc_set_options *given, struct error *error) {
+        struct shmc_set_options options;
+        int r = set_check(s, error);
+
+        if (r >= 0)
+                r = library_read_options(given, &options, sizeof(options), error);
+        if (r >= 0)
+                r = proto_check_flags(options.flags,
+                                      (PROTO_SET_FLAGS | PROTO_LIBRARY_FLAGS) &
+                                              ~(PROTO_BUILD | PROTO_REPLACE),
+                                      "a resume", error);
+        if (r >= 0 && options.heap)
+                return fail(error, -EINVAL,
+                            "a set is resumed in the heap that it was opened in: leave heap NULL");
+        return r < 0 ? r : resume_locked(s, &options, error);
+}
+
+int shmc_set_resume(shmc_set *s, const struct shmc_set_options *options) {
+        return LIBRARY_CALL(resume, s, options);
+}

@@ -1,0 +1,100 @@
+/* SPDX-License-Identifier: MIT */
+
+/* An array of entries and an open-addressed hash of their keys, with the limits on both. */
+
+#include <string.h>
+
+#include "base/text.h"
+#include "client/lib/set/table.h"
+
+#define FIRST_SLOTS 64
+#define RECORD_OVERHEAD 30 /* of a msg_entry, beside its two strings' characters */
+
+void table_deinit(struct table *table) {
+        for (size_t i = 0; i < table->n_entries; i++)
+                free(table->entries[i]);
+        free(table->entries);
+        free(table->slots);
+        *table = (struct table){};
+}
+
+/* The slot that has @key, or the empty one where it belongs. */
+static uint32_t *find_slot(const struct table *table, const char *key) {
+        for (size_t at = text_hash(key, (uintptr_t)table->slots);; at++) {
+                uint32_t *slot = &table->slots[at & (table->n_slots - 1)];
+
+                if (*slot == 0 || strcmp(table->entries[*slot - 1]->key, key) == 0)
+                        return slot;
+        }
+}
+
+const struct shmc_entry *table_find(const struct table *table, const char *key) {
+        uint32_t position = table->n_slots > 0 ? *find_slot(table, key) : 0;
+
+        return position > 0 ? table->entries[position - 1] : NULL;
+}
+
+static int grow(struct table *table) {
+        size_t n_slots = max_u64(FIRST_SLOTS, 4 * table->n_slots);
+        struct shmc_entry **entries =
+                reallocarray(table->entries, n_slots / 2, sizeof(struct shmc_entry *));
+        uint32_t *slots = entries ? calloc(n_slots, sizeof(*slots)) : NULL;
+
+        table->entries = entries ?: table->entries;
+        if (!slots)
+                return -ENOMEM;
+        free(table->slots);
+        table->slots = slots;
+        table->n_slots = n_slots;
+        for (size_t i = 0; i < table->n_entries; i++)
+                *find_slot(table, entries[i]->key) = (uint32_t)i + 1;
+        return 0;
+}
+
+/* Any name that safetensors allows and a C string can hold. The daemon never sees keys. */
+static int check_key(const char *key, struct error *error) {
+        if (!key)
+                return fail(error, -EINVAL, "the key is NULL");
+        if (strlen(key) > PROTO_SET_TEXT_MAX)
+                return fail(error, -E2BIG, "the key has %zu bytes, and the limit is %d",
+                            strlen(key), PROTO_SET_TEXT_MAX);
+        return text_is_utf8(key) ? 0 : fail(error, -EINVAL, "the key \"%.256s\" is not UTF-8", key);
+}
+
+int table_add(struct table *table, const struct shmc_entry *entry, struct error *error) {
+        int r = check_key(entry->key, error);
+        struct shmc_entry *copy;
+        uint32_t *slot;
+        size_t length;
+        char *meta;
+
+        if (r < 0)
+                return r;
+        if (strlen(entry->meta) > META_MAX)
+                return fail(error, -E2BIG,
+                            "the meta of \"%.256s\" has %zu bytes, and the limit is %d: put it in "
+                            "a buffer",
+                            entry->key, strlen(entry->meta), META_MAX);
+        length = strlen(entry->key) + strlen(entry->meta);
+        r = proto_check_table_size(table->n_bytes + RECORD_OVERHEAD + length, error);
+        if (r < 0)
+                return r;
+
+        if (table->n_entries == table->n_slots / 2 && grow(table) < 0)
+                return fail_oom(error);
+        slot = find_slot(table, entry->key);
+        if (*slot != 0)
+                return fail(error, -EEXIST, "the set has an entry \"%.256s\" already", entry->key);
+        copy = malloc(sizeof(*copy) + length + 2);
+        if (!copy)
+                return fail_oom(error);
+
+        *copy = *entry;
+        copy->key = (char *)(copy + 1);
+        copy->meta = meta = stpcpy((char *)(copy + 1), entry->key) + 1;
+        stpcpy(meta, entry->meta);
+        table->entries[table->n_entries++] = copy;
+        *slot = (uint32_t)table->n_entries;
+        table->n_bytes += RECORD_OVERHEAD + length;
+        return 0;
+}
