@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 bin_PROGRAMS += client/shmctl/shmctl
 client_shmctl_shmctl_SOURCES = \
-	client/shmctl/arguments.c \
+	client/shmctl/arguments.c client/shmctl/arguments.h \
 	client/shmctl/array.h \
 	client/shmctl/buffers.c \
 	client/shmctl/cgroup.c client/shmctl/cgroup.h \
@@ -9,9 +9,8 @@ client_shmctl_shmctl_SOURCES = \
 	client/shmctl/clients.c \
 	client/shmctl/destination.c client/shmctl/destination.h \
 	client/shmctl/devices.c \
-	client/shmctl/fit.c client/shmctl/fit.h \
 	client/shmctl/format.c client/shmctl/format.h \
-	client/shmctl/heaps.c client/shmctl/heaps.h \
+	client/shmctl/heaps.c \
 	client/shmctl/help.c \
 	client/shmctl/holders.c client/shmctl/holders.h \
 	client/shmctl/io.c client/shmctl/io.h \
@@ -24,6 +23,7 @@ client_shmctl_shmctl_SOURCES = \
 	client/shmctl/process.c client/shmctl/process.h \
 	client/shmctl/progress.c client/shmctl/progress.h \
 	client/shmctl/put.c \
+	client/shmctl/rows.h \
 	client/shmctl/screen.c client/shmctl/screen.h \
 	client/shmctl/selection.c client/shmctl/selection.h \
 	client/shmctl/sets.c \
@@ -32,15 +32,15 @@ client_shmctl_shmctl_SOURCES = \
 	client/shmctl/snapshot.c client/shmctl/snapshot.h \
 	client/shmctl/status.c \
 	client/shmctl/sweep.c client/shmctl/sweep.h \
+	client/shmctl/table.c client/shmctl/table.h \
 	client/shmctl/tokens.c \
-	client/shmctl/top.c client/shmctl/top.h \
-	client/shmctl/top-frame.c \
+	client/shmctl/top.c \
+	client/shmctl/top-frame.c client/shmctl/top-frame.h \
 	client/shmctl/usage.c \
 	client/shmctl/verbs.c client/shmctl/verbs.h \
 	client/shmctl/width.c client/shmctl/width.h
-client_shmctl_shmctl_CFLAGS = $(AM_CFLAGS) $(SMARTCOLS_CFLAGS) $(JANSSON_CFLAGS)
-client_shmctl_shmctl_LDADD = client/shmctl/model/libreader.la client/libclient.la \
-	$(SMARTCOLS_LIBS) $(JANSSON_LIBS)
+client_shmctl_shmctl_CFLAGS = $(AM_CFLAGS) $(JANSSON_CFLAGS)
+client_shmctl_shmctl_LDADD = client/shmctl/model/libreader.la client/libclient.la $(JANSSON_LIBS)
 
 completiondir = $(datadir)/bash-completion/completions
 dist_completion_DATA = client/shmctl/completion/shmctl

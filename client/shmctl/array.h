@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Arrays that grow. They start zeroed, and their items are freed with free(). */
 
-#include "base/util.h"
+#pragma once
+
+#include "client/shmctl/memory.h"
 
 #define ARRAY_OF(type)                   \
         struct {                         \
@@ -11,17 +12,13 @@
                 size_t n;                \
         }
 
-/* Appends the rest of the arguments, and evaluates to whether there was memory. */
-#define ARRAY_APPEND(array, ...)                                                     \
-        ({                                                                           \
-                void *items_ = array_make_room((array)->items, (array)->n,           \
-                                               sizeof(__typeof__(*(array)->items))); \
-                if (items_) {                                                        \
-                        (array)->items = items_;                                     \
-                        (array)->items[(array)->n++] = __VA_ARGS__;                  \
-                }                                                                    \
-                items_ != NULL;                                                      \
-        })
+/* The rest of the arguments are the new item. */
+#define ARRAY_APPEND(array, ...)                                                       \
+        do {                                                                           \
+                (array)->items = array_make_room((array)->items, (array)->n,           \
+                                                 sizeof(__typeof__(*(array)->items))); \
+                (array)->items[(array)->n++] = __VA_ARGS__;                            \
+        } while (false)
 
 #define ARRAY_SORT(array, compare)                                                                 \
         ((array)->n > 0                                                                            \
@@ -39,7 +36,8 @@
 
 /* The capacity is @n rounded up to a power of two. */
 static inline void *array_make_room(void *items, size_t n, size_t size) {
-        return n == 0 || is_power_of_two(n) ? reallocarray(items, n ? 2 * n : 1, size) : items;
+        return n == 0 || is_power_of_two(n) ? or_exit(reallocarray(items, n ? 2 * n : 1, size))
+                                            : items;
 }
 
 static inline int compare_u64(uint64_t a, uint64_t b) {

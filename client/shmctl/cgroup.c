@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Finds the systemd unit in the path of a cgroup. */
+
 #include <fnmatch.h>
 #include <stdbool.h>
 #include <string.h>

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Which systemd unit a process belongs to. */
+
 #pragma once
 
 /* The systemd unit in the text of /proc/PID/cgroup, or "". The result lies in @text, which is cut

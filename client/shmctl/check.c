@@ -1,12 +1,17 @@
 /* SPDX-License-Identifier: MIT */
+
+/* The verb check: has the daemon look at the canary of every guarded buffer. */
+
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "client/shmctl/listing.h"
+#include "client/shmctl/rows.h"
+#include "client/shmctl/verbs.h"
 
 struct check {
         struct shmctl *ctl;
-        struct listing listing;              /* for JSON only */
+        struct listing *listing;             /* for JSON only */
         const struct msg_buffer_row *buffer; /* the one being checked */
         uint64_t n_checked, n_damaged, n_unchecked;
 };
@@ -29,7 +34,7 @@ static int report(const struct msg_damage *damage, void *userdata) {
                                  { "first", json_integer(damage->first) },
                                  { "last", json_integer(damage->last) },
                                  TEXT("text", damage->sentence));
-        return listing_add_object(&check->listing,
+        return listing_add_object(check->listing,
                                   OBJECT(NUMBER("id", buffer->id), TEXT("heap", buffer->heap),
                                          NUMBER("size", buffer->size), TEXT("label", buffer->label),
                                          { "damage", details }));
@@ -41,11 +46,11 @@ static int check_buffer(const struct msg_buffer_row *buffer, const struct msg_ho
         struct shmctl *ctl = check->ctl;
         int r;
 
-        if (!is_guarded(buffer))
+        if (!is_guarded(buffer->flags))
                 return 0;
         check->buffer = buffer;
         r = inspect_check(ctl->connection, buffer->id, report, check);
-        if (r >= 0 || r == -ESTALE) /* the last release has checked it */
+        if (r >= 0 || r == -ESTALE) /* it was checked when it was freed */
                 return 0;
         if (r == -ETIMEDOUT || ctl->error.code != 0)
                 return from_library(ctl, r);
@@ -58,12 +63,13 @@ static int check_buffer(const struct msg_buffer_row *buffer, const struct msg_ho
 }
 
 int verb_check(struct shmctl *ctl) {
-        struct check check = { .ctl = ctl, .listing.ctl = ctl };
+        CLEANUP(listing_done) struct listing listing = listing_start(ctl);
+        struct check check = { ctl, .listing = &listing };
         int r;
 
         r = inspect_buffers(ctl->connection, ctl->heap, check_buffer, &check);
         if (r >= 0 && ctl->json)
-                r = listing_finish(&check.listing, "buffer");
+                r = listing_finish(&listing, "buffer");
         if (r < 0)
                 return from_library(ctl, r);
 

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Writes to a stream, or to a temporary file that is then renamed over the old one. */
+
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/magic.h>
@@ -10,15 +13,15 @@
 
 #include "client/shmctl/destination.h"
 #include "client/shmctl/io.h"
+#include "client/shmctl/memory.h"
 
 #define LINKS_MAX 40
 
 /* Resolves @name against the folder that @path is in. */
 static char *path_beside(const char *path, const char *name) {
         int folder_length = name[0] == '/' ? 0 : (int)(basename(path) - path);
-        char *result;
 
-        return asprintf(&result, "%.*s%s", folder_length, path, name) < 0 ? NULL : result;
+        return xasprintf("%.*s%s", folder_length, path, name);
 }
 
 static bool is_in_proc(const char *path) {
@@ -31,9 +34,9 @@ static bool is_in_proc(const char *path) {
 /* Follows links, also to a file that is not there yet. Leaves *@ret alone for a path like
  * /dev/fd/3, which means an open file and not a name. */
 static int find_target(const char *path, char **ret, struct error *error) {
-        CLEANUP_FREE char *current = strdup(path);
+        CLEANUP_FREE char *current = or_exit(strdup(path));
 
-        for (int i = 0; current && i < LINKS_MAX; i++) {
+        for (int i = 0; i < LINKS_MAX; i++) {
                 CLEANUP_FREE char *previous = NULL;
                 char link[PATH_MAX];
                 ssize_t length;
@@ -49,13 +52,13 @@ static int find_target(const char *path, char **ret, struct error *error) {
                 previous = current;
                 current = path_beside(previous, link);
         }
-        return current ? fail(error, -ELOOP, "cannot open %s: %m", path) : fail_oom(error);
+        return fail(error, -ELOOP, "cannot open %s: %m", path);
 }
 
 static bool is_stdout(const struct stat *file) {
         struct stat output;
 
-        /* "-o /dev/null >/dev/null" needs no special care, and stdout may be a stand-in. */
+        /* "-o /dev/null >/dev/null" needs no special care, and main() may have put it there. */
         return !S_ISCHR(file->st_mode) && fstat(STDOUT_FILENO, &output) == 0 &&
                output.st_dev == file->st_dev && output.st_ino == file->st_ino;
 }
@@ -75,8 +78,6 @@ static int open_temporary(struct destination *destination, const struct stat *ol
         mode_t mask = umask(0), mode = old ? old->st_mode & ACCESSPERMS : DEFFILEMODE & ~mask;
 
         umask(mask);
-        if (!temporary)
-                return fail_oom(error);
         if (old && euidaccess(destination->target, W_OK) < 0)
                 return fail_errno(error, "cannot write to %s: %m", destination->name);
 

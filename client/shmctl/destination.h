@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Where a verb writes data. A regular file is replaced only once all of the new one is on disk;
  * streams and devices are written in place. */
+
+#pragma once
 
 #include "base/error.h"
 #include "client/shmclient.h"

@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 
-/* A table of the devices, and below it what would not fit: drivers, promises and failures. */
+/* The verb devices: a table, and below it their drivers, promises and failures. */
 
 #include <stdio.h>
 #include <string.h>
 
 #include "client/shmctl/listing.h"
 #include "client/shmctl/snapshot.h"
+#include "client/shmctl/verbs.h"
 #include "client/shmctl/width.h"
 #include "hal/user.h"
 
@@ -25,7 +26,6 @@ static const struct promise {
         { HAL_FABRIC, "fabric", "across servers", "by fabric tokens", "no" },
 };
 
-#define DETAILS_SIZE (2 * ERROR_TEXT_MAX)
 #define INDENT ((size_t)2)
 
 static const char *state_name(const struct msg_device *device) {
@@ -53,13 +53,6 @@ static int add_object(struct listing *listing, const struct msg_device *device) 
                        { "promises", object_from_members(members) }));
 }
 
-static void append_detail(char text[DETAILS_SIZE], const char *name, const char *value) {
-        size_t length = strlen(text);
-
-        if (!text_is_empty(value))
-                snprintf(text + length, DETAILS_SIZE - length, "%s: %s\n", name, value);
-}
-
 static const char *word_for(const struct promise *promise, const struct msg_device *device) {
         int kind = hal_kind_find(device->name, strcspn(device->name, ":"));
         const struct hal_needs *needs = kind < 0 ? NULL : hal_user((size_t)kind)->needs;
@@ -71,25 +64,30 @@ static const char *word_for(const struct promise *promise, const struct msg_devi
         return promise->not_kept;
 }
 
-static void describe(const struct msg_device *device, char details[DETAILS_SIZE]) {
-        *details = '\0';
-        append_detail(details, "driver", device->driver);
-        append_detail(details, "failed", device->problem);
+/* One line for each detail. */
+static char *describe(const struct msg_device *device) {
+        char *details = or_exit(strdup(""));
+
+        if (*device->driver)
+                text_append(&details, "\n", SENTENCE("driver: %s", device->driver));
+        if (*device->problem)
+                text_append(&details, "\n", SENTENCE("failed: %s", device->problem));
         for (size_t i = 0; device->state == PROTO_DEVICE_READY && i < ARRAY_SIZE(promises); i++)
-                append_detail(details, promises[i].name, word_for(&promises[i], device));
+                text_append(&details, "\n",
+                            SENTENCE("%s: %s", promises[i].name, word_for(&promises[i], device)));
+        return details;
 }
 
 /* Cards are mostly alike, so a run of devices with the same details shares a paragraph. Returns how
  * many of the @n it covers. */
 static size_t print_paragraph(const struct msg_device devices[], size_t n) {
-        char details[DETAILS_SIZE], other[DETAILS_SIZE];
+        CLEANUP_FREE char *details = describe(&devices[0]);
         size_t n_alike = 0, width = 0;
 
-        describe(&devices[0], details);
         for (; n_alike < n; n_alike++) {
                 size_t added = strlen(devices[n_alike].name) + strlen(", ");
+                CLEANUP_FREE char *other = describe(&devices[n_alike]);
 
-                describe(&devices[n_alike], other);
                 if (strcmp(details, other) != 0)
                         break;
                 if (width + added > 80)
@@ -115,32 +113,21 @@ static size_t print_paragraph(const struct msg_device devices[], size_t n) {
 static int add_row(struct listing *listing, const struct msg_device *device) {
         bool ready = device->state == PROTO_DEVICE_READY;
 
-        return listing_add_row(listing, device->state == PROTO_DEVICE_FAILED ? COLOR_BAD : NULL,
-                               (const char *[]){ device->name, state_name(device), device->model,
-                                                 device->route,
-                                                 ready ? format_bytes(device->reserved).text : NULL,
-                                                 ready ? format_bytes(device->capacity).text : NULL,
-                                                 ready ? format_bytes(device->free).text : NULL,
-                                                 ready ? format_bytes(device->total).text : NULL });
+        return listing_add_row(
+                listing, device->state == PROTO_DEVICE_FAILED ? COLOR_BAD : NULL,
+                ROW(WORD_CELL("DEVICE", device->name), WORD_CELL("STATE", state_name(device)),
+                    NAME_CELL("MODEL", device->model), WORD_CELL("ROUTE", device->route),
+                    NUMBER_CELL("RESERVED", ready ? format_bytes(device->reserved).text : NULL),
+                    NUMBER_CELL("CAPACITY", ready ? format_bytes(device->capacity).text : NULL),
+                    NUMBER_CELL("FREE", ready ? format_bytes(device->free).text : NULL),
+                    NUMBER_CELL("TOTAL", ready ? format_bytes(device->total).text : NULL)));
 }
 
 int verb_devices(struct shmctl *ctl) {
-        static const struct column columns[] = {
-                { "DEVICE", 0 },
-                { "STATE", 0 },
-                { "MODEL", COLUMN_WRAPS },
-                { "ROUTE", 0 },
-                { "RESERVED", COLUMN_NUMBER },
-                { "CAPACITY", COLUMN_NUMBER },
-                { "FREE", COLUMN_NUMBER },
-                { "TOTAL", COLUMN_NUMBER },
-                {},
-        };
         CLEANUP(snapshot_done) struct snapshot snapshot = {};
-        CLEANUP(listing_done) struct listing listing = {};
-        int r;
+        CLEANUP(listing_done) struct listing listing = listing_start(ctl);
+        int r = snapshot_take(&snapshot, ctl, SNAPSHOT_DEVICES);
 
-        r = listing_init(&listing, ctl, columns) ?: snapshot_take(&snapshot, ctl, SNAPSHOT_DEVICES);
         ARRAY_FOREACH (device, &snapshot.devices)
                 if (r >= 0)
                         r = (ctl->json ? add_object : add_row)(&listing, device);

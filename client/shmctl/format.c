@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Formats sizes, times, owners and bars, and asks the terminal what it can show. */
+
 #include <grp.h>
 #include <inttypes.h>
 #include <langinfo.h>
@@ -19,24 +22,33 @@ bool terminal_is_capable(void) {
         return isatty(STDOUT_FILENO) && terminal && strcmp(terminal, "dumb") != 0;
 }
 
-bool terminal_has_colors(void) {
-        return terminal_is_capable() && text_is_empty(getenv("NO_COLOR"));
+const char *color(const char *code) {
+        return terminal_is_capable() && text_is_empty(getenv("NO_COLOR")) ? code : "";
 }
 
 bool terminal_has_unicode(void) {
         return strcmp(nl_langinfo(CODESET), "UTF-8") == 0;
 }
 
+struct terminal_size terminal_size(int fd) {
+        struct winsize window = {};
+
+        ioctl(fd, TIOCGWINSZ, &window);
+        return (struct terminal_size){ window.ws_col ?: 80, window.ws_row ?: 24 };
+}
+
 size_t terminal_width(void) {
-        const char *text = getenv("COLUMNS");
-        struct winsize window;
         uint64_t width;
 
-        if (text && parse_u64(text, &width) >= 0 && width > 0)
+        if (parse_u64(getenv("COLUMNS") ?: "", &width) >= 0 && width > 0)
                 return width;
-        if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) < 0)
-                return SIZE_MAX;
-        return window.ws_col ?: 80;
+        return isatty(STDOUT_FILENO) ? terminal_size(STDOUT_FILENO).width : SIZE_MAX;
+}
+
+static PRINTF(3, 0) void format_printable(char *text, size_t size, const char *format,
+                                          va_list arguments) {
+        vsnprintf(text, size, format, arguments);
+        text_sanitize(text);
 }
 
 struct word format_word(const char *format, ...) {
@@ -44,10 +56,18 @@ struct word format_word(const char *format, ...) {
         va_list arguments;
 
         va_start(arguments, format);
-        vsnprintf(word.text, sizeof(word.text), format, arguments);
+        format_printable(word.text, sizeof(word.text), format, arguments);
         va_end(arguments);
-        text_sanitize(word.text);
         return word;
+}
+
+const char *format_into(char *text, size_t size, const char *format, ...) {
+        va_list arguments;
+
+        va_start(arguments, format);
+        format_printable(text, size, format, arguments);
+        va_end(arguments);
+        return text;
 }
 
 struct word format_number(uint64_t n) {
@@ -98,7 +118,7 @@ struct bar_symbols bar_symbols(void) {
         return (struct bar_symbols){ "#", "=", "." };
 }
 
-/* Something never looks like nothing, nor nearly full like full. */
+/* Rounds so that a little is not drawn as empty, nor nearly full as full. */
 static unsigned count_cells(uint64_t amount, uint64_t limit) {
         if (amount == 0)
                 return 0;

@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Values as people read them, and what the terminal can show. */
+
 #pragma once
 
-/* Values as people read them. */
+#include <limits.h>
 
 #include "base/text.h"
 
@@ -20,12 +23,24 @@ struct bar_symbols {
         const char *used, *reserved, *left;
 };
 
+struct terminal_size {
+        size_t width, height;
+};
+
 /* Whether standard output is a terminal that knows escape sequences. */
 bool terminal_is_capable(void);
-bool terminal_has_colors(void);
+/* @code, a COLOR_*, if colours are on; else "". */
+const char *color(const char *code);
 bool terminal_has_unicode(void);
-/* SIZE_MAX if the output has no width. */
+/* 80 by 24 if @fd does not tell. */
+struct terminal_size terminal_size(int fd);
+/* What standard output must fit: $COLUMNS, or the window. SIZE_MAX if there is neither. */
 size_t terminal_width(void);
+
+/* snprintf(), but the result is printable. Returns @text. */
+const char *format_into(char *text, size_t size, const char *format, ...) PRINTF(3, 4);
+/* The result lasts to the end of the enclosing block. */
+#define SENTENCE(...) format_into((char[PATH_MAX]){}, PATH_MAX, __VA_ARGS__)
 
 struct word format_word(const char *format, ...) PRINTF(1, 2);
 struct word format_number(uint64_t n);

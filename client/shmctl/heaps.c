@@ -1,28 +1,14 @@
 /* SPDX-License-Identifier: MIT */
+
+/* The verbs heaps, create-heap and remove-heap. */
+
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "client/shmctl/heaps.h"
 #include "client/shmctl/listing.h"
-
-const char *const refusal_names[PROTO_N_REFUSALS] = {
-        [PROTO_REFUSAL_QUOTA] = "quota",
-        [PROTO_REFUSAL_FULL] = "full",
-        [PROTO_REFUSAL_ACCESS] = "access",
-        [PROTO_REFUSAL_OTHER] = "other",
-};
-
-json_t *heap_to_json(const struct msg_heap *heap) {
-        return OBJECT(TEXT("name", heap->name), TEXT("device", heap->device),
-                      NUMBER("max_size", heap->max_size), NUMBER("reserved", heap->reserved),
-                      NUMBER("used", heap->used), NUMBER("n_buffers", heap->n_buffers),
-                      NUMBER("n_segments", heap->n_segments), NUMBER("uid", heap->uid),
-                      NUMBER("gid", heap->gid), NUMBER("mode", heap->mode),
-                      BOOLEAN("guard", heap->flags & SHMC_GUARD),
-                      BOOLEAN("trust_readers", heap->flags & SHMC_TRUST_READERS),
-                      BOOLEAN("fabric", heap->flags & SHMC_FABRIC));
-}
+#include "client/shmctl/rows.h"
+#include "client/shmctl/verbs.h"
 
 static int add_object(const struct msg_heap *heap, void *listing) {
         return listing_add_object(listing, heap_to_json(heap));
@@ -46,57 +32,39 @@ static struct word format_flags(uint64_t flags) {
 static int add_row(const struct msg_heap *heap, void *listing) {
         return listing_add_row(
                 listing, heap_is_nearly_full(heap) ? COLOR_WARNING : NULL,
-                (const char *[]){ heap->name, heap->device, format_owner(heap).text,
-                                  format_word("%04o", (unsigned)heap->mode).text,
-                                  format_number(heap->n_buffers).text,
-                                  format_bytes(heap->used).text, format_bytes(heap->reserved).text,
-                                  format_bytes(heap->max_size).text,
-                                  format_bar(heap->used, heap->reserved, heap->max_size).text,
-                                  format_flags(heap->flags).text });
+                ROW(NAME_CELL("HEAP", heap->name), WORD_CELL("DEVICE", heap->device),
+                    NAME_CELL("OWNER", format_owner(heap).text),
+                    WORD_CELL("MODE", format_word("%04o", (unsigned)heap->mode).text),
+                    COUNT_CELL("BUFS", heap->n_buffers), SIZE_CELL("USED", heap->used),
+                    SIZE_CELL("RESERVED", heap->reserved), SIZE_CELL("LIMIT", heap->max_size),
+                    WORD_CELL("USAGE", format_bar(heap->used, heap->reserved, heap->max_size).text),
+                    EXTRA_CELL("FLAGS", format_flags(heap->flags).text)));
 }
 
 int verb_heaps(struct shmctl *ctl) {
-        static const struct column columns[] = {
-                { "HEAP", COLUMN_WRAPS },
-                { "DEVICE", 0 },
-                { "OWNER", COLUMN_WRAPS },
-                { "MODE", 0 },
-                { "BUFS", COLUMN_NUMBER },
-                { "USED", COLUMN_NUMBER },
-                { "RESERVED", COLUMN_NUMBER },
-                { "LIMIT", COLUMN_NUMBER },
-                { "USAGE", 0 },
-                { "FLAGS", COLUMN_WRAPS | COLUMN_OPTIONAL },
-                {},
-        };
-        CLEANUP(listing_done) struct listing listing = {};
-        int r;
+        CLEANUP(listing_done) struct listing listing = listing_start(ctl);
+        int r = inspect_heaps(ctl->connection, ctl->json ? add_object : add_row, &listing);
 
-        r = listing_init(&listing, ctl, columns);
-        if (r < 0)
-                return r;
-        r = inspect_heaps(ctl->connection, ctl->json ? add_object : add_row, &listing);
-        if (r < 0)
-                return from_library(ctl, r);
-
-        r = listing_finish(&listing, "heap");
+        r = r < 0 ? from_library(ctl, r) : listing_finish(&listing, "heap");
         if (r >= 0 && wants_legend(ctl) && listing.n_rows > 0)
                 printf("Bars: %s\n", format_bar_key().text);
         return r;
 }
 
-static int print_if_created(const struct msg_heap *heap, void *userdata) {
-        struct shmctl *ctl = userdata;
-
-        return strcmp(heap->name, ctl->operands[0]) == 0 ? print_object(ctl, heap_to_json(heap))
-                                                         : 0;
+static int print_heap(const struct msg_heap *heap, void *ctl) {
+        return print_object(ctl, heap_to_json(heap));
 }
 
 int verb_create_heap(struct shmctl *ctl) {
-        int r = shmc_heap_create(ctl->connection, ctl->operands[0], &ctl->new_heap);
+        uint64_t flags = (ctl->guard ? SHMC_GUARD : 0) | (ctl->fabric ? SHMC_FABRIC : 0) |
+                         (ctl->trust_readers ? SHMC_TRUST_READERS : 0);
+        int r = shmc_heap_create(ctl->connection, ctl->operands[0],
+                                 SHMC_OPTIONS(heap, .flags = flags, .device = ctl->device,
+                                              .max_size = ctl->max_size, .mode = ctl->mode,
+                                              .owner = ctl->owner, .group = ctl->group));
 
         if (r >= 0 && ctl->json)
-                r = inspect_heaps(ctl->connection, print_if_created, ctl);
+                r = inspect_heap(ctl->connection, ctl->operands[0], print_heap, ctl);
         return r < 0 ? from_library(ctl, r) : EXIT_SUCCESS;
 }
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 
-/* completion/shmctl reads this text, so the two change together. */
+/* Prints --help. completion/shmctl reads this text, so the two change together. */
 
 #include <stdio.h>
 
@@ -17,17 +17,17 @@ static int print_synopsis(const struct verb *verb) {
 }
 
 static void print_explanation(int width_so_far, const char *help, const char *choices) {
-        printf("%*s %s%s%s\n", HELP_COLUMN - width_so_far, "", help, *choices ? ": " : "", choices);
+        printf("%*s %s%s%s\n", HELP_COLUMN - width_so_far, "", help, choices ? ": " : "",
+               choices ?: "");
 }
 
-static void print_options(const struct verb *verb, const char *heading, unsigned which) {
+static void print_options(const struct verb *verb, const char *heading, const char *which) {
         if (which)
                 printf("\n%s:\n", heading);
-        for (unsigned id = 0; id < N_OPTIONS; id++) {
-                const struct option_description *option = &options[id];
+        for (const struct option_description *option = options; option->name; option++) {
                 int width;
 
-                if (!(which & BIT(id)))
+                if (!list_has(which, option->name))
                         continue;
                 width = option->letter ? printf("  -%c", option->letter) : printf("    ");
                 width += printf(" --%s", option->name);
@@ -36,7 +36,7 @@ static void print_options(const struct verb *verb, const char *heading, unsigned
                 print_explanation(width,
                                   verb && verb->filters && option->filter_help ? option->filter_help
                                                                                : option->help,
-                                  list_choices(verb, id).text);
+                                  option_choices(verb, option));
         }
 }
 
@@ -51,7 +51,7 @@ void print_help(const struct verb *verb) {
                 for (size_t i = 0; verbs[i].name; i++) {
                         int width = printf("  ");
 
-                        print_explanation(width + print_synopsis(&verbs[i]), verbs[i].help, "");
+                        print_explanation(width + print_synopsis(&verbs[i]), verbs[i].help, NULL);
                 }
         }
         print_options(verb, "Common options", common_options(verb));

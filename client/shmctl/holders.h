@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* What keeps a buffer, a set's version or an empty segment alive. */
 
-#include "client/shmctl/listing.h"
+#pragma once
+
+#include "client/shmctl/json.h"
 #include "client/shmctl/snapshot.h"
 
 struct holders {
@@ -28,16 +29,9 @@ static inline struct holders holders_of_segment(const struct segment_copy *segme
                                  .n_clients = segment->row.n_holders };
 }
 
-/* These give NULL without memory. */
 json_t *holders_to_json(struct shmctl *ctl, struct holders holders);
-/* "set net, loader[311], worker[312] (ro), 3 more clients, 1 token" */
+/* The caller frees these two. They give NULL for no text.
+ * "set net, loader[311], worker[312] (ro), 3 more clients, 1 token" */
 char *holders_to_text(struct holders holders);
 /* "loader.service, worker.service": those of the clients that the text names. */
 char *holders_to_units(struct shmctl *ctl, struct holders holders);
-
-/* The name of a PROTO_VERSION_*. */
-static inline const char *version_state_name(uint32_t state) {
-        return state == PROTO_VERSION_DRAFT    ? "draft"
-               : state == PROTO_VERSION_NEWEST ? "newest"
-                                               : "old";
-}

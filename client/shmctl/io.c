@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Reads and writes whole blocks, and holds back signals while there is something to clean up. */
+
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>

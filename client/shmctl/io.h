@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Reading and writing whole blocks, and the signals that may cut that short. */
+
+#pragma once
 
 #include "base/error.h"
 

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 
 /*
- * Publishes a model as a set.
+ * The verb load publishes a model as a set.
  *
  * The fingerprint is a hash of the files' status and of what was taken from them. Where the status
- * is proof against every change, an equal one means that there is nothing to do. In all other cases
- * the bytes decide.
+ * is certain to show every change, an equal fingerprint means that there is nothing to do. In all
+ * other cases the bytes decide.
  */
 
 #include <inttypes.h>
@@ -16,7 +16,9 @@
 
 #include "base/clock.h"
 #include "client/shmctl/listing.h"
+#include "client/shmctl/model/read.h"
 #include "client/shmctl/sweep.h"
+#include "client/shmctl/verbs.h"
 
 /* Threads fill separate segments faster than one. Elsewhere each would waste a huge page. */
 #define HOST_PART_SIZE_MIN (4 * MIB)
@@ -28,19 +30,11 @@
 #define ROOM_WAIT_USEC (500 * USEC_PER_MSEC)
 #define QUIET_WAIT_USEC (500 * USEC_PER_MSEC)
 
-/* What is reported of the model, which is gone by then. */
-struct summary {
-        uint64_t size;
-        size_t n_tensors, n_entries;
-        json_t *files;
-        char variant[NAME_MAX + 1];
-};
-
 struct load {
         struct shmctl *ctl;
         const char *name, *path;
         struct model model;
-        struct summary summary;
+        size_t n_tensors; /* the model forgets them before the commit */
         struct shmc_heap_info heap;
         struct word fingerprint;
         uint64_t start_usec;
@@ -50,7 +44,6 @@ struct load {
 
 static void load_done(struct load *load) {
         model_done(&load->model);
-        json_decref(load->summary.files);
         /* Its callback points at @load. */
         load->ctl->connection = shmc_disconnect(load->ctl->connection);
 }
@@ -63,9 +56,9 @@ static void raise_file_limit(void) {
                 setrlimit(RLIMIT_NOFILE, &(struct rlimit){ limit.rlim_max, limit.rlim_max });
 }
 
-static bool status_is_proof(const struct model *model) {
-        for (size_t i = 0; i < model->n_sources; i++)
-                if (!model->sources[i].status_is_proof)
+static bool status_shows_changes(const struct model *model) {
+        ARRAY_FOREACH (source, &model->sources)
+                if (!source->status_shows_changes)
                         return false;
         return true;
 }
@@ -75,29 +68,29 @@ static struct word make_fingerprint(const struct model *model) {
 
         model_hash(model, hash);
         return format_word(FINGERPRINT_PREFIX "%s%016" PRIx64 "%016" PRIx64,
-                           status_is_proof(model) ? "" : UNPROVEN, hash[0], hash[1]);
+                           status_shows_changes(model) ? "" : UNPROVEN, hash[0], hash[1]);
 }
 
 static int check_sources(struct load *load) {
         int r = 0;
 
-        for (size_t i = 0; r >= 0 && i < load->model.n_sources; i++)
-                r = source_check_unchanged(&load->model.sources[i], &load->ctl->error);
+        for (size_t i = 0; r >= 0 && i < load->model.sources.n; i++)
+                r = source_check_unchanged(&load->model.sources.items[i], &load->ctl->error);
         return r;
 }
 
 static size_t count_entries(const struct model *model) {
-        return model->n_tensors + model->has_metadata;
+        return model->tensors.n + model->has_metadata;
 }
 
 static size_t part_of_entry(const struct model *model, size_t index) {
-        return index < model->n_tensors ? model->tensors[index].part : model->n_parts - 1;
+        return index < model->tensors.n ? model->tensors.items[index].part : model->n_parts - 1;
 }
 
-/* All but its buffer. */
+/* The entry at @index as it is to be, without its buffer. */
 static struct shmc_entry plan_entry(const struct model *model, size_t index) {
-        if (index < model->n_tensors) {
-                const struct tensor *tensor = &model->tensors[index];
+        if (index < model->tensors.n) {
+                const struct tensor *tensor = &model->tensors.items[index];
 
                 return (struct shmc_entry){ tensor->key, tensor->meta, .offset = tensor->offset,
                                             .size = tensor->size };
@@ -159,8 +152,8 @@ static int find_unchanged(struct load *load, uint64_t *ret_version) {
         if (strncmp(fingerprint, FINGERPRINT_PREFIX, strlen(FINGERPRINT_PREFIX)) != 0 ||
             !has_layout(set, &load->model, buffers))
                 return 0;
-        if (shmc_set_count(set) == 0 ||
-            (strcmp(fingerprint, load->fingerprint.text) == 0 && status_is_proof(&load->model)))
+        if (shmc_set_count(set) == 0 || (strcmp(fingerprint, load->fingerprint.text) == 0 &&
+                                         status_shows_changes(&load->model)))
                 return 1;
         return sweep_compare(&load->model, buffers, &ctl->error);
 }
@@ -179,13 +172,13 @@ static int announce_wait(void *userdata) {
 
 /* Holding the draft while deciding makes racing loads take turns, so that only one copies. */
 static int open_draft(struct load *load, shmc_set **ret) {
-        const struct shmc_set_options *options =
+        const struct shmc_set_options *replacing =
                 SHMC_OPTIONS(set, .flags = SHMC_REPLACE, .heap = load->ctl->heap,
                              .fingerprint = load->fingerprint.text, .wait_usec = SHMC_FOREVER);
         int r;
 
         load->announce_usec = now_usec() + QUIET_WAIT_USEC;
-        r = shmc_set_open(load->ctl->connection, load->name, options, ret);
+        r = shmc_set_open(load->ctl->connection, load->name, replacing, ret);
         load->announce_usec = 0;
         if (r >= 0)
                 inspect_limit_wait(*ret, ROOM_WAIT_USEC);
@@ -197,22 +190,11 @@ static int refuse_size(struct load *load, int code, const char *why) {
                     load->path, SIZE_TEXT(load->model.size), load->model.size, why);
 }
 
-static int check_size(struct load *load) {
-        char why[128];
-
-        if (load->model.size <= load->heap.max_size)
-                return 0;
-        snprintf(why, sizeof(why),
-                 "and the heap's limit is %s (%" PRIu64 " bytes); choose a larger one with --heap",
-                 SIZE_TEXT(load->heap.max_size), load->heap.max_size);
-        return refuse_size(load, -EDQUOT, why);
-}
-
 static int allocate(struct load *load, shmc_set *draft, shmc_buffer *buffers[]) {
         const char *remedy = "if there is no room for two versions, have the readers suspend and "
                              "run 'shmctl unlink' first";
         struct shmctl *ctl = load->ctl;
-        char why[2 * ERROR_TEXT_MAX];
+        uint64_t left;
         int r;
 
         /* The heap as it is before any part takes room. */
@@ -223,16 +205,12 @@ static int allocate(struct load *load, shmc_set *draft, shmc_buffer *buffers[]) 
         if (r != -EDQUOT && r != -ENOMEM)
                 return r;
 
-        if (!range_within(load->heap.reserved, load->model.size, load->heap.max_size)) {
-                uint64_t left =
-                        load->heap.max_size - min_u64(load->heap.reserved, load->heap.max_size);
-
-                snprintf(why, sizeof(why), "and the heap has %s (%" PRIu64 " bytes) of %s left; %s",
-                         SIZE_TEXT(left), left, SIZE_TEXT(load->heap.max_size), remedy);
-        } else {
-                snprintf(why, sizeof(why), "but %s; %s", ctl->error.text, remedy);
-        }
-        return refuse_size(load, r, why);
+        if (range_within(load->heap.reserved, load->model.size, load->heap.max_size))
+                return refuse_size(load, r, SENTENCE("but %s; %s", ctl->error.text, remedy));
+        left = load->heap.max_size - min_u64(load->heap.reserved, load->heap.max_size);
+        return refuse_size(load, r,
+                           SENTENCE("and the heap has %s (%" PRIu64 " bytes) of %s left; %s",
+                                    SIZE_TEXT(left), left, SIZE_TEXT(load->heap.max_size), remedy));
 }
 
 static int build(struct load *load, shmc_set *draft) {
@@ -257,62 +235,44 @@ static int build(struct load *load, shmc_set *draft) {
 
 static int commit(struct load *load, shmc_set *draft) {
         /* The library is about to make two more copies of the table. */
-        model_done(&load->model);
+        model_free_entries(&load->model);
         malloc_trim(0);
         return from_library(load->ctl, shmc_set_commit(draft));
 }
 
-static void print_files(const struct summary *model) {
-        size_t n = json_array_size(model->files);
-        char text[PATH_MAX];
-
-        snprintf(text, sizeof(text), "From %zu file%s%s%s:", n, plural(n),
-                 *model->variant ? ", variant " : "", model->variant);
-        text_sanitize(text);
-        puts(text);
-        for (size_t i = 0; i < n; i++) {
-                text_copy(text, sizeof(text), json_string_value(json_array_get(model->files, i)));
-                text_sanitize(text);
-                printf("  %s\n", text);
-        }
-}
-
-static int report(struct load *load, uint64_t version, bool changed) {
+static void print_result(const struct load *load, uint64_t version, bool changed) {
         uint64_t msec = (now_usec() - load->start_usec) / USEC_PER_MSEC;
-        const struct summary *model = &load->summary;
+        const struct model *model = &load->model;
 
-        if (wants_legend(load->ctl) && changed)
+        if (changed)
                 printf("Loaded %s, version %" PRIu64 ": %zu tensor%s, %s on %s in %" PRIu64
                        ".%02" PRIu64 " s.\n",
-                       load->name, version, model->n_tensors, plural(model->n_tensors),
+                       load->name, version, load->n_tensors, plural(load->n_tensors),
                        SIZE_TEXT(model->size), load->heap.device, msec / 1000, msec % 1000 / 10);
-        else if (wants_legend(load->ctl))
+        else
                 printf("%s is unchanged at version %" PRIu64 "; nothing to do.\n", load->name,
                        version);
+        puts(SENTENCE("From %zu file%s%s%s:", model->sources.n, plural(model->sources.n),
+                      *model->variant ? ", variant " : "", model->variant));
+        ARRAY_FOREACH (source, &model->sources)
+                printf("  %s\n", SENTENCE("%s", source->path));
+}
+
+static int report_result(struct load *load, uint64_t version, bool changed) {
+        const struct model *model = &load->model;
+        json_t *files = json_array();
+
         if (wants_legend(load->ctl))
-                print_files(model);
+                print_result(load, version, changed);
+        ARRAY_FOREACH (source, &model->sources)
+                json_array_append_new(files, text_to_json(source->path));
         return print_object(load->ctl,
                             OBJECT(TEXT("name", load->name), TEXT("device", load->heap.device),
                                    NUMBER("version", version), BOOLEAN("changed", changed),
                                    NUMBER("size", model->size),
-                                   NUMBER("n_entries", model->n_entries),
-                                   NUMBER("n_files", json_array_size(model->files)),
-                                   { "files", json_incref(model->files) },
-                                   { "variant", bytes_to_json(model->variant) }));
-}
-
-static int summarize(struct load *load) {
-        const struct model *model = &load->model;
-        struct summary *summary = &load->summary;
-
-        *summary = (struct summary){ model->size, model->n_tensors, count_entries(model),
-                                     .files = json_array() };
-        text_copy(summary->variant, sizeof(summary->variant), model->variant);
-        for (size_t i = 0; i < model->n_sources; i++)
-                if (json_array_append_new(summary->files, bytes_to_json(model->sources[i].path)) <
-                    0)
-                        return fail_oom(&load->ctl->error);
-        return 0;
+                                   NUMBER("n_entries", load->n_tensors + model->has_metadata),
+                                   NUMBER("n_files", model->sources.n), { "files", files },
+                                   TEXT("variant", model->variant)));
 }
 
 static uint64_t footprint_in(const void *draft, uint64_t size) {
@@ -322,10 +282,15 @@ static uint64_t footprint_in(const void *draft, uint64_t size) {
 static int lay_out(struct load *load, const shmc_set *draft) {
         model_lay_out(&load->model, footprint_in, draft,
                       strcmp(load->heap.device, "host") == 0 ? HOST_PART_SIZE_MIN : UINT64_MAX);
-        return check_size(load) ?: summarize(load);
+        if (load->model.size <= load->heap.max_size)
+                return 0;
+        return refuse_size(load, -EDQUOT,
+                           SENTENCE("and the heap's limit is %s (%" PRIu64
+                                    " bytes); choose a larger one with --heap",
+                                    SIZE_TEXT(load->heap.max_size), load->heap.max_size));
 }
 
-static void pass_warning_on(const struct error *warning) {
+static void print_warning(const struct error *warning) {
         if (warning->code != 0)
                 fprintf(stderr, "shmctl: %s\n", warning->text);
 }
@@ -345,8 +310,9 @@ static int prepare(struct load *load) {
                 r = from_library(ctl, shmc_heap_get_info(ctl->connection, ctl->heap, &load->heap));
         if (r < 0)
                 return r;
-        pass_warning_on(&load->model.adapter_warning);
-        pass_warning_on(&load->model.metadata_warning);
+        print_warning(&load->model.adapter_warning);
+        print_warning(&load->model.metadata_warning);
+        load->n_tensors = load->model.tensors.n;
         load->fingerprint = make_fingerprint(&load->model);
         return 0;
 }
@@ -374,8 +340,8 @@ int verb_load(struct shmctl *ctl) {
         if (r < 0)
                 return r;
         if (r > 0)
-                return check_sources(&load) ?: report(&load, version, false);
+                return check_sources(&load) ?: report_result(&load, version, false);
 
         r = build(&load, draft) ?: commit(&load, draft);
-        return r < 0 ? r : report(&load, shmc_set_version(draft), true);
+        return r < 0 ? r : report_result(&load, shmc_set_version(draft), true);
 }

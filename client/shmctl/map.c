@@ -1,15 +1,16 @@
 /* SPDX-License-Identifier: MIT */
 
-/* Draws a heap's segments. One may hold a million buffers, too many for one turn of the daemon, so
- * the holes are worked out here, from the list of buffers. */
+/* The verb heap draws a heap's segments. One may hold a million buffers, too many for one turn of
+ * the daemon, so the holes are worked out here, from the list of buffers. */
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "client/shmctl/heaps.h"
 #include "client/shmctl/holders.h"
-#include "client/shmctl/snapshot.h"
+#include "client/shmctl/listing.h"
+#include "client/shmctl/rows.h"
+#include "client/shmctl/verbs.h"
 #include "client/shmctl/width.h"
 
 #define INDENT "  "
@@ -39,13 +40,12 @@ static void map_done(struct map *map) {
 static int add_range(const struct msg_buffer_row *buffer, const struct msg_holder holders[],
                      void *userdata) {
         struct map *map = userdata;
-        struct range range = { buffer->segment, buffer->flags & PROTO_PACKED ? buffer->offset : 0,
-                               0 };
+        uint64_t start = buffer->flags & PROTO_PACKED ? buffer->offset : 0;
 
-        range.end = add_saturating(range.start, buffer->footprint);
-        if (snapshot_find_segment(&map->snapshot, buffer->segment) &&
-            !ARRAY_APPEND(&map->ranges, range))
-                return fail_oom(&map->ctl->error);
+        if (snapshot_find_segment(&map->snapshot, buffer->segment))
+                ARRAY_APPEND(&map->ranges,
+                             (struct range){ buffer->segment, start,
+                                             add_saturating(start, buffer->footprint) });
         return 0;
 }
 
@@ -99,8 +99,8 @@ static bool takes_buffers(const struct msg_segment_row *segment) {
 
 static const char *kind_name(const struct msg_segment_row *segment) {
         return segment->flags & PROTO_PACKED ? (segment->retired ? "retired" : "packed")
-               : segment->flags & (PROTO_GUARD | PROTO_GUARD_FRONT | PROTO_SAMPLED) ? "guarded"
-                                                                                    : "dedicated";
+               : is_guarded(segment->flags)  ? "guarded"
+                                             : "dedicated";
 }
 
 static json_t *segment_to_json(struct shmctl *ctl, const struct segment_copy *segment,
@@ -131,40 +131,34 @@ static void draw_cells(const struct map *map, uint64_t size, const struct survey
         putchar('\n');
 }
 
-static int draw_segment(const struct map *map, const struct segment_copy *segment,
-                        const struct survey *survey) {
+static void draw_segment(const struct map *map, const struct segment_copy *segment,
+                         const struct survey *survey) {
         const struct msg_segment_row *row = &segment->row;
-        CLEANUP_FREE char *mappers = holders_to_text(holders_of_segment(segment));
-        int column;
-
-        if (!mappers)
-                return fail_oom(&map->ctl->error);
-        column =
+        CLEANUP_FREE char *mappers =
+                survey->n_buffers > 0 ? NULL : holders_to_text(holders_of_segment(segment));
+        const char *state =
+                row->state == PROTO_SEGMENT_USED ? "empty" : segment_state_name(row->state);
+        int column =
                 printf("%" PRIu64 ": %s %s", row->id, format_bytes(row->size).text, kind_name(row));
+
         if (survey->n_buffers == 0)
-                column += printf(", %s%s",
-                                 row->state == PROTO_SEGMENT_USED ? "empty"
-                                                                  : segment_state_name(row->state),
-                                 *mappers ? " by " : "");
+                column += printf(", %s%s", state, mappers ? " by " : "");
         else if (row->flags & PROTO_PACKED)
                 column += printf(", %" PRIu64 " buffer%s, %s free, largest hole %s",
                                  survey->n_buffers, plural(survey->n_buffers),
                                  format_bytes(survey->free).text,
                                  format_bytes(survey->largest_hole).text);
-        print_wrapped(column < 0 ? 0 : (size_t)column, strlen(INDENT),
-                      survey->n_buffers == 0 ? mappers : "");
+        print_wrapped(column < 0 ? 0 : (size_t)column, strlen(INDENT), mappers ?: "");
         draw_cells(map, row->size, survey);
-        return 0;
 }
 
 static void print_heading(const struct msg_heap *heap) {
-        char text[4 * sizeof(struct word)];
+        const char *text =
+                SENTENCE("%s on %s: %" PRIu64 " buffer%s, %s used, %s reserved, limit %s",
+                         heap->name, heap->device, heap->n_buffers, plural(heap->n_buffers),
+                         format_bytes(heap->used).text, format_bytes(heap->reserved).text,
+                         format_bytes(heap->max_size).text);
 
-        snprintf(text, sizeof(text),
-                 "%s on %s: %" PRIu64 " buffer%s, %s used, %s reserved, limit %s", heap->name,
-                 heap->device, heap->n_buffers, plural(heap->n_buffers),
-                 format_bytes(heap->used).text, format_bytes(heap->reserved).text,
-                 format_bytes(heap->max_size).text);
         print_wrapped(0, strlen(INDENT), text);
         putchar('\n');
 }
@@ -183,10 +177,9 @@ static void print_footer(const struct msg_heap *heap, const struct survey *total
 
 static int print_map(struct map *map, const struct msg_heap *heap) {
         struct shmctl *ctl = map->ctl;
-        json_auto_t *segments = json_array(), *object = heap_to_json(heap);
+        json_t *segments = json_array(), *object = heap_to_json(heap);
         struct survey total = {};
         size_t next = 0;
-        int r = 0;
 
         if (wants_legend(ctl))
                 print_heading(heap);
@@ -198,22 +191,18 @@ static int print_map(struct map *map, const struct msg_heap *heap) {
                         total.free += survey.free;
                         total.largest_hole = max_u64(total.largest_hole, survey.largest_hole);
                 }
-                if (!ctl->json)
-                        r = draw_segment(map, segment, &survey);
-                else if (json_array_append_new(segments, segment_to_json(ctl, segment, &survey)) <
-                         0)
-                        r = fail_oom(&ctl->error);
-                if (r < 0)
-                        return r;
+                if (ctl->json)
+                        json_array_append_new(segments, segment_to_json(ctl, segment, &survey));
+                else
+                        draw_segment(map, segment, &survey);
         }
 
         if (wants_legend(ctl))
                 print_footer(heap, &total);
-        if (json_object_update_new(object, OBJECT(NUMBER("free", total.free),
-                                                  NUMBER("largest_hole", total.largest_hole),
-                                                  { "segments", TAKE(segments) })) < 0)
-                return fail_oom(&ctl->error);
-        return print_object(ctl, TAKE(object));
+        json_object_update_new(object, OBJECT(NUMBER("free", total.free),
+                                              NUMBER("largest_hole", total.largest_hole),
+                                              { "segments", segments }));
+        return print_object(ctl, object);
 }
 
 int verb_heap(struct shmctl *ctl) {

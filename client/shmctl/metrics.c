@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 
-/* Prometheus's text format. It lists no buffers, so it costs the same however many there are. */
+/* The verb metrics prints Prometheus's text format. It lists no buffers, so it costs the same
+ * however many there are. */
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -8,8 +9,9 @@
 
 #include "base/clock.h"
 #include "client/shmctl/destination.h"
-#include "client/shmctl/heaps.h"
-#include "client/shmctl/holders.h"
+#include "client/shmctl/rows.h"
+#include "client/shmctl/snapshot.h"
+#include "client/shmctl/verbs.h"
 
 #define N_VERSION_STATES 3
 
@@ -59,29 +61,27 @@ static uint64_t read_field(const void *row, const struct field *field) {
         return *(const uint64_t *)((const char *)row + field->offset);
 }
 
-static void print_daemon(struct metrics *metrics, const struct msg_status *status) {
-#define FIELD(name) offsetof(struct msg_status, name)
-        static const struct field fields[] = {
-                { "restarts_total", "Times the front end was restarted under this keeper.",
-                  FIELD(n_restarts) },
-                { "state_bytes", "Size of the state saved for a restart.", FIELD(state_size) },
-                { "clients", "Clients, connected or away.", FIELD(n_clients) },
-        };
-#undef FIELD
+static void print_single(struct metrics *metrics, const char *name, uint64_t value,
+                         const char *help) {
+        begin_family(metrics, name, help);
+        SAMPLE(metrics, value, NULL);
+}
 
+static void print_daemon(struct metrics *metrics, const struct msg_status *status) {
         begin_family(metrics, "build_info", "The daemon's version.");
         SAMPLE(metrics, 1, "version", status->version);
-        begin_family(metrics, "uptime_seconds", "Time since the front end started.");
-        SAMPLE(metrics, status->uptime_usec / USEC_PER_SEC, NULL);
-        for (const struct field *field = fields; field < fields + ARRAY_SIZE(fields); field++) {
-                begin_family(metrics, field->name, field->help);
-                SAMPLE(metrics, read_field(status, field), NULL);
-        }
+        print_single(metrics, "uptime_seconds", status->uptime_usec / USEC_PER_SEC,
+                     "Time since the front end started.");
+        print_single(metrics, "restarts_total", status->n_restarts,
+                     "Times the front end was restarted under this keeper.");
+        print_single(metrics, "state_bytes", status->state_size,
+                     "Size of the state saved for a restart.");
+        print_single(metrics, "clients", status->n_clients, "Clients, connected or away.");
         if (!status->is_administrator)
                 return;
         begin_family(metrics, "refusals_total", "Requests refused, with those about no heap.");
         for (size_t i = 0; i < PROTO_N_REFUSALS; i++)
-                SAMPLE(metrics, status->n_refusals[i], "reason", refusal_names[i]);
+                SAMPLE(metrics, status->n_refusals[i], "reason", refusal_name(i));
 }
 
 static void print_devices(struct metrics *metrics, const struct snapshot *snapshot) {
@@ -140,7 +140,7 @@ static void print_heaps(struct metrics *metrics, const struct snapshot *snapshot
         ARRAY_FOREACH (heap, &snapshot->heaps)
                 for (size_t i = 0; i < PROTO_N_REFUSALS; i++)
                         SAMPLE(metrics, heap->counters.n_refusals[i], HEAP_LABELS(heap), "reason",
-                               refusal_names[i]);
+                               refusal_name(i));
 }
 
 /* @tallies has one for each heap. */
@@ -185,9 +185,8 @@ int verb_metrics(struct shmctl *ctl) {
                                   SNAPSHOT_VERSIONS);
         if (r < 0)
                 return r;
-        tallies = calloc(snapshot.heaps.n + 1, sizeof(*tallies));
-        if (!tallies || !(metrics.file = open_memstream(&text, &size)))
-                return fail_oom(&ctl->error);
+        tallies = or_exit(calloc(snapshot.heaps.n + 1, sizeof(*tallies)));
+        metrics.file = or_exit(open_memstream(&text, &size));
 
         print_daemon(&metrics, &snapshot.status);
         print_devices(&metrics, &snapshot);

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Draws load's progress bar. */
+
 #include <stdio.h>
 #include <string.h>
-#include <sys/ioctl.h>
 
 #include "base/clock.h"
 #include "client/shmctl/format.h"
@@ -11,13 +13,6 @@
 #define CELLS_MAX 30
 #define WIDTH_OF_WORDS 66
 #define ERASE_TO_END "\033[K"
-
-static size_t screen_width(void) {
-        struct winsize window;
-
-        return ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0 ? window.ws_col
-                                                                                   : 80;
-}
 
 void progress_start(struct progress *progress, const char *activity, uint64_t total) {
         const char *terminal = getenv("TERM");
@@ -52,7 +47,7 @@ void progress_update(const struct progress *progress, uint64_t done) {
 
         if (!progress->is_shown)
                 return;
-        width = screen_width();
+        width = terminal_size(STDERR_FILENO).width;
         n_cells = min_u64(max_u64(width, WIDTH_OF_WORDS + CELLS_MIN) - WIDTH_OF_WORDS, CELLS_MAX);
         memset(cells, '.', n_cells);
         memset(cells, '#', scale(done, n_cells, progress->total));

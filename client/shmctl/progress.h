@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* A bar with rate and time left, on standard error if that is a terminal. */
+
+#pragma once
 
 #include "base/util.h"
 

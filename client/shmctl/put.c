@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 
-/* A buffer's size is fixed when it is allocated, but an input's is known only at its end. A file
- * that keeps to its stated size is copied straight in; anything else is collected first. */
+/* The verb put. A buffer's size is fixed when it is allocated, but an input's is known only at its
+ * end. A file that keeps to its stated size is copied straight in; anything else is collected. */
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -12,7 +12,8 @@
 
 #include "base/cgroup.h"
 #include "client/shmctl/io.h"
-#include "client/shmctl/listing.h"
+#include "client/shmctl/memory.h"
+#include "client/shmctl/verbs.h"
 
 struct input {
         int fd;
@@ -33,13 +34,11 @@ static int allocate(struct shmctl *ctl, const struct input *input, uint64_t size
 static int copy_sized(struct shmctl *ctl, const struct input *input, uint64_t size,
                       shmc_buffer **ret) {
         CLEANUP(shmc_releasep) shmc_buffer *buffer = NULL;
-        CLEANUP_FREE void *chunk = malloc(CHUNK_SIZE);
+        CLEANUP_FREE void *chunk = or_exit(malloc(CHUNK_SIZE));
         uint64_t offset = 0;
         ssize_t n;
         int r;
 
-        if (!chunk)
-                return fail_oom(&ctl->error);
         r = allocate(ctl, input, size, &buffer);
         if (r < 0)
                 return r;
@@ -125,7 +124,7 @@ static int copy(struct shmctl *ctl, const struct input *input, shmc_buffer **ret
         return copy_collected(ctl, input, ret);
 }
 
-/* Past stdio, which would not stop for a signal. Nothing here needs escaping in JSON. */
+/* Avoids stdio, which would not stop for a signal. Nothing here needs escaping in JSON. */
 static int print_token(struct shmctl *ctl, const shmc_buffer *buffer, const char *token) {
         char line[SHMC_TOKEN_MAX + 128];
 
@@ -169,8 +168,7 @@ int verb_put(struct shmctl *ctl) {
                 if (fd < 0)
                         return fail_errno(&ctl->error, "cannot open %s: %m", path);
                 input = (struct input){ .fd = fd, .name = path };
-                text_copy(input.label, sizeof(input.label), basename(path));
-                text_sanitize(input.label);
+                format_into(input.label, sizeof(input.label), "%s", basename(path));
         }
 
         r = copy(ctl, &input, &buffer);

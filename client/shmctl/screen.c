@@ -1,14 +1,17 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Takes over the terminal for top, and restores it on every way out. */
+
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <termios.h>
 
 #include "base/clock.h"
 #include "client/shmctl/format.h"
 #include "client/shmctl/io.h"
+#include "client/shmctl/memory.h"
 #include "client/shmctl/screen.h"
 #include "client/shmctl/width.h"
 
@@ -24,7 +27,7 @@ static struct termios saved_modes;
 static sigset_t waiting_mask;
 
 /* Safe in a signal handler. */
-static void leave(void) {
+void screen_close(void) {
         ssize_t n;
 
         if (!is_entered)
@@ -70,7 +73,7 @@ static void mask(int how, int number) {
 static void on_end_or_stop(int number) {
         int saved = errno;
 
-        leave();
+        screen_close();
         handle(number, SIG_DFL);
         mask(SIG_UNBLOCK, number);
         raise(number);
@@ -86,6 +89,7 @@ void screen_open(void) {
         static const int ending[] = { SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP },
                          changing[] = { SIGWINCH, SIGCONT };
 
+        atexit(screen_close);
         for (size_t i = 0; i < ARRAY_SIZE(ending); i++) {
                 struct sigaction old;
 
@@ -99,17 +103,6 @@ void screen_open(void) {
                 sigdelset(&waiting_mask, changing[i]);
                 handle(changing[i], on_change);
         }
-}
-
-void screen_close(void) {
-        leave();
-}
-
-struct screen_size screen_size(void) {
-        struct winsize window = {};
-
-        ioctl(STDOUT_FILENO, TIOCGWINSZ, &window);
-        return (struct screen_size){ window.ws_col ?: 80, window.ws_row ?: 24 };
 }
 
 /* Copies up to the end of the line, and returns the next. A line that is cut ends in ">". */
@@ -134,13 +127,11 @@ static const char *put_line(FILE *frame, const char *text, size_t limit) {
 
 int screen_draw(const char *text, struct error *error) {
         CLEANUP_FREE char *bytes = NULL;
-        struct screen_size size;
+        struct terminal_size size;
         size_t n_bytes, row;
-        FILE *frame = open_memstream(&bytes, &n_bytes);
+        FILE *frame = or_exit(open_memstream(&bytes, &n_bytes));
         int r;
 
-        if (!frame)
-                return fail_oom(error);
         /* In the background this stops the process, until the terminal is its own again. */
         while (tcdrain(STDOUT_FILENO) < 0 && errno == EINTR)
                 ;
@@ -148,7 +139,7 @@ int screen_draw(const char *text, struct error *error) {
         mask(SIG_BLOCK, SIGTSTP);
 
         enter(frame);
-        size = screen_size();
+        size = terminal_size(STDOUT_FILENO);
         fputs(HOME, frame);
         for (row = 0; row < size.height && *text; row++) {
                 fputs(row > 0 ? "\r\n" ERASE_LINE : ERASE_LINE, frame);

@@ -1,20 +1,16 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* The whole terminal, for a live view. It is put back as it was whenever the process is ended or
  * suspended, even in the middle of a call to the daemon. */
 
-#include "base/error.h"
+#pragma once
 
-struct screen_size {
-        size_t width, height;
-};
+#include "base/error.h"
 
 /* Only if terminal_is_capable(). */
 void screen_open(void);
 void screen_close(void);
 
-struct screen_size screen_size(void);
 /* Replaces what is shown with as much of @text as fits. It may have colours. */
 int screen_draw(const char *text, struct error *error);
 

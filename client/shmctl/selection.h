@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Applies the options that filter a listing. */
+
+#pragma once
 
 #include "client/shmctl/shmctl.h"
 
@@ -11,11 +12,7 @@ bool selects_device(const struct shmctl *ctl, const char *device);
 /* By --pid, --user and --unit. */
 bool selects_process(struct shmctl *ctl, uint32_t pid, uint32_t uid);
 
-static inline bool selects_by_process(const struct selection *selection) {
-        return selection->pid != 0 || selection->has_uid || selection->unit;
-}
-
-static inline bool selects_size_and_age(const struct selection *selection, uint64_t size,
+static inline bool selects_size_and_age(const struct shmctl *ctl, uint64_t size,
                                         uint64_t age_usec) {
-        return size >= selection->min_size && age_usec >= selection->min_age_usec;
+        return size >= ctl->min_size && age_usec >= ctl->min_age_usec;
 }

@@ -8,64 +8,45 @@
 
 #include "client/shmctl/destination.h"
 #include "client/shmctl/holders.h"
+#include "client/shmctl/listing.h"
+#include "client/shmctl/rows.h"
+#include "client/shmctl/verbs.h"
 
 #define META_SHOWN_MAX 200 /* in a table's row */
 
-static struct holders holders_of(const struct msg_set_row *row, const struct msg_holder listed[]) {
-        return (struct holders){ listed, row->n_listed, row->n_holders,
-                                 .marks_read_only = row->writable };
-}
-
-static int add_version_object(const struct msg_set_row *row, const struct msg_holder listed[],
-                              void *userdata) {
-        struct listing *listing = userdata;
-
-        return listing_add_object(
-                listing,
-                OBJECT(TEXT("name", row->name), TEXT("heap", row->heap),
-                       TEXT("device", row->device), NUMBER("version", row->version),
-                       TEXT("state", version_state_name(row->state)), NUMBER("size", row->size),
-                       NUMBER("n_entries", row->n_entries), NUMBER("n_buffers", row->n_buffers),
-                       BOOLEAN("writable", row->writable), TEXT("fingerprint", row->fingerprint),
-                       { "holders", holders_to_json(listing->ctl, holders_of(row, listed)) }));
-}
-
-static int add_version_row(const struct msg_set_row *row, const struct msg_holder listed[],
-                           void *userdata) {
-        CLEANUP_FREE char *held_by = holders_to_text(holders_of(row, listed));
+static int add_version(const struct msg_set_row *row, const struct msg_holder listed[],
+                       void *userdata) {
+        struct holders holders = { listed, row->n_listed, row->n_holders,
+                                   .marks_read_only = row->writable };
+        CLEANUP_FREE char *held_by = holders_to_text(holders);
+        const char *state = version_state_name(row->state);
         bool is_draft = row->state == PROTO_VERSION_DRAFT;
         struct listing *listing = userdata;
 
-        if (!held_by)
-                return fail_oom(&listing->ctl->error);
-        return listing_add_row(listing, row->state == PROTO_VERSION_OLD ? COLOR_WARNING : NULL,
-                               (const char *[]){ row->name, row->heap,
-                                                 is_draft ? "" : format_number(row->version).text,
-                                                 format_word("%s%s", version_state_name(row->state),
-                                                             row->writable ? ",rw" : "")
-                                                         .text,
-                                                 is_draft ? "" : format_bytes(row->size).text,
-                                                 held_by });
+        if (listing->ctl->json)
+                return listing_add_object(
+                        listing,
+                        OBJECT(TEXT("name", row->name), TEXT("heap", row->heap),
+                               TEXT("device", row->device), NUMBER("version", row->version),
+                               TEXT("state", state), NUMBER("size", row->size),
+                               NUMBER("n_entries", row->n_entries),
+                               NUMBER("n_buffers", row->n_buffers),
+                               BOOLEAN("writable", row->writable),
+                               TEXT("fingerprint", row->fingerprint),
+                               { "holders", holders_to_json(listing->ctl, holders) }));
+        return listing_add_row(
+                listing, row->state == PROTO_VERSION_OLD ? COLOR_WARNING : NULL,
+                ROW(NAME_CELL("NAME", row->name), NAME_CELL("HEAP", row->heap),
+                    NUMBER_CELL("VERSION", is_draft ? "" : format_number(row->version).text),
+                    WORD_CELL("STATE", format_word("%s%s", state, row->writable ? ",rw" : "").text),
+                    NUMBER_CELL("SIZE", is_draft ? "" : format_bytes(row->size).text),
+                    NAME_CELL("HELD BY", held_by)));
 }
 
 int verb_sets(struct shmctl *ctl) {
-        static const struct column columns[] = {
-                { "NAME", COLUMN_WRAPS },
-                { "HEAP", COLUMN_WRAPS },
-                { "VERSION", COLUMN_NUMBER },
-                { "STATE", 0 },
-                { "SIZE", COLUMN_NUMBER },
-                { "HELD BY", COLUMN_WRAPS },
-                {},
-        };
-        CLEANUP(listing_done) struct listing listing = {};
-        int r;
+        CLEANUP(listing_done) struct listing listing = listing_start(ctl);
+        int r = inspect_sets(ctl->connection, ctl->heap, add_version, &listing);
 
-        r = listing_init(&listing, ctl, columns);
-        if (r < 0)
-                return r;
-        r = inspect_sets(ctl->connection, ctl->heap,
-                         ctl->json ? add_version_object : add_version_row, &listing);
         return r < 0 ? from_library(ctl, r) : listing_finish(&listing, "set version");
 }
 
@@ -78,7 +59,7 @@ static int open_named(struct shmctl *ctl, uint64_t flags, shmc_set **ret) {
 static int add_entry_object(struct listing *listing, const struct shmc_entry *entry) {
         return listing_add_object(listing,
                                   OBJECT(TEXT("key", entry->key), NUMBER("size", entry->size),
-                                         { "meta", bytes_to_json(entry->meta) },
+                                         TEXT("meta", entry->meta),
                                          NUMBER("buffer", shmc_buffer_id(entry->buffer)),
                                          NUMBER("offset", entry->offset)));
 }
@@ -103,27 +84,18 @@ static void describe_meta(const char *meta, char *text, size_t size) {
 static int add_entry_row(struct listing *listing, const struct shmc_entry *entry) {
         char key[1024], meta[META_SHOWN_MAX + 1];
 
-        text_copy(key, sizeof(key), *entry->key ? entry->key : "\"\"");
-        text_sanitize(key);
+        format_into(key, sizeof(key), "%s", *entry->key ? entry->key : "\"\"");
         describe_meta(entry->meta, meta, sizeof(meta));
         return listing_add_row(listing, NULL,
-                               (const char *[]){ key, format_bytes(entry->size).text, meta });
+                               ROW(NAME_CELL("KEY", key), SIZE_CELL("SIZE", entry->size),
+                                   EXTRA_CELL("META", meta)));
 }
 
 int verb_show(struct shmctl *ctl) {
-        static const struct column columns[] = {
-                { "KEY", COLUMN_WRAPS },
-                { "SIZE", COLUMN_NUMBER },
-                { "META", COLUMN_WRAPS | COLUMN_OPTIONAL },
-                {},
-        };
-        CLEANUP(listing_done) struct listing listing = {};
+        CLEANUP(listing_done) struct listing listing = listing_start(ctl);
         CLEANUP(shmc_set_closep) shmc_set *set = NULL;
-        int r;
+        int r = open_named(ctl, SHMC_NO_MAP, &set);
 
-        r = open_named(ctl, SHMC_NO_MAP, &set);
-        if (r >= 0)
-                r = listing_init(&listing, ctl, columns);
         for (size_t i = 0; r >= 0 && i < shmc_set_count(set); i++) {
                 const struct shmc_entry *entry = shmc_set_entry(set, i);
 

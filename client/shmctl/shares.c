@@ -1,8 +1,11 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Sums up, for usage and top, which holders keep how many bytes of each heap. */
+
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
+#include "client/shmctl/rows.h"
 #include "client/shmctl/shares.h"
 
 /* The same holders give the same key, in whatever order. */
@@ -15,8 +18,8 @@ static uint64_t key_of(const struct share *share) {
                          text_hash(share->heap, key + 2 * share->kind + share->heap_removed));
 }
 
-/* Adds @part to the share that is like it. */
-static int charge(struct shares *shares, struct share part) {
+/* Adds @part to the share with the same heap, kind and holders. */
+static void add_part(struct shares *shares, struct share part) {
         struct share *share;
 
         part.node.key = key_of(&part);
@@ -25,23 +28,18 @@ static int charge(struct shares *shares, struct share part) {
                 share->size += part.size;
                 share->n_buffers += part.n_buffers;
                 share->holders.n_tokens += part.holders.n_tokens;
-                return 0;
+                return;
         }
 
         part.holders.listed = snapshot_keep_holders(&shares->snapshot, part.holders.listed,
                                                     part.holders.n_listed);
-        share = shares->snapshot.lacked_memory ? NULL : malloc(sizeof(*share));
-        if (!share || !ARRAY_APPEND(&shares->list, share)) {
-                free(share);
-                return fail_oom(&shares->ctl->error);
-        }
+        share = or_exit(malloc(sizeof(*share)));
         *share = part;
+        ARRAY_APPEND(&shares->list, share);
         tree_insert(&shares->by_key, &share->node);
-        return 0;
 }
 
-/* Never more than is left, since two buffers may have had one place in turn while they were listed.
- */
+/* Takes no more than is left: during the listing, a new buffer may have replaced a listed one. */
 static struct share take_from(struct segment_copy *segment, uint64_t size) {
         size = min_u64(size, segment->row.size - segment->taken);
         segment->taken += size;
@@ -51,8 +49,8 @@ static struct share take_from(struct segment_copy *segment, uint64_t size) {
                                .size = size };
 }
 
-static int charge_buffer(const struct msg_buffer_row *buffer, const struct msg_holder listed[],
-                         void *userdata) {
+static int add_buffer(const struct msg_buffer_row *buffer, const struct msg_holder listed[],
+                      void *userdata) {
         struct shares *shares = userdata;
         struct segment_copy *segment = snapshot_find_segment(&shares->snapshot, buffer->segment);
         struct share part;
@@ -72,10 +70,11 @@ static int charge_buffer(const struct msg_buffer_row *buffer, const struct msg_h
         else if (part.kind != SHARE_SET)
                 part.holders = (struct holders){ listed, buffer->n_listed, buffer->n_holders,
                                                  .n_tokens = buffer->n_holding_tokens };
-        return charge(shares, part);
+        add_part(shares, part);
+        return 0;
 }
 
-static int charge_rest(struct shares *shares, struct segment_copy *segment) {
+static void add_unused(struct shares *shares, struct segment_copy *segment) {
         static const enum share_kind by_state[PROTO_N_SEGMENT_STATES] = {
                 [PROTO_SEGMENT_CREATING] = SHARE_CREATING,
                 [PROTO_SEGMENT_USED] = SHARE_CREATING, /* its buffers are still being prepared */
@@ -89,34 +88,33 @@ static int charge_rest(struct shares *shares, struct segment_copy *segment) {
         part.kind = kind;
         if (kind == SHARE_MAPPING)
                 part.holders = holders_of_segment(segment);
-        return part.size > 0 ? charge(shares, part) : 0;
+        if (part.size > 0)
+                add_part(shares, part);
 }
 
-static int charge_excess(struct shares *shares, const struct msg_device *device,
-                         enum share_kind kind, uint64_t whole, uint64_t known) {
-        if (whole <= known)
-                return 0;
-        return charge(shares, (struct share){ .kind = kind,
-                                              .device = device->name,
-                                              .heap = "",
-                                              .size = whole - known });
+static void add_excess(struct shares *shares, const struct msg_device *device, enum share_kind kind,
+                       uint64_t whole, uint64_t known) {
+        struct share part = {
+                .kind = kind, .device = device->name, .heap = "", .size = whole - known
+        };
+
+        if (whole > known)
+                add_part(shares, part);
 }
 
-static int charge_device(struct shares *shares, const struct msg_device *device) {
+static void add_device(struct shares *shares, const struct msg_device *device) {
         uint64_t ours = device->reserved + device->dying, seen = 0;
-        int r = 0;
 
         ARRAY_FOREACH (segment, &shares->snapshot.segments)
                 if (strcmp(segment->row.device, device->name) == 0)
                         seen += segment->row.size;
         if (!shares->snapshot.status.is_administrator)
-                r = charge_excess(shares, device, SHARE_HIDDEN, ours, seen);
+                add_excess(shares, device, SHARE_HIDDEN, ours, seen);
 
         /* Host memory is taken only when it is touched, so the same sum would be wrong there. */
-        if (r >= 0 && device->state == PROTO_DEVICE_READY && strcmp(device->name, "host") != 0)
-                r = charge_excess(shares, device, SHARE_OUTSIDE, device->total,
-                                  device->free + max_u64(ours, seen));
-        return r;
+        if (device->state == PROTO_DEVICE_READY && strcmp(device->name, "host") != 0)
+                add_excess(shares, device, SHARE_OUTSIDE, device->total,
+                           device->free + max_u64(ours, seen));
 }
 
 static int compare_shares(const void *left, const void *right) {
@@ -128,19 +126,17 @@ static int compare_shares(const void *left, const void *right) {
 int shares_find(struct shares *shares, struct shmctl *ctl) {
         int r;
 
-        shares->ctl = ctl;
         r = snapshot_take(&shares->snapshot, ctl,
                           SNAPSHOT_STATUS | SNAPSHOT_DEVICES | SNAPSHOT_SEGMENTS |
                                   SNAPSHOT_VERSIONS);
         if (r >= 0)
-                r = from_library(
-                        ctl, inspect_buffers(ctl->connection, ctl->heap, charge_buffer, shares));
+                r = from_library(ctl,
+                                 inspect_buffers(ctl->connection, ctl->heap, add_buffer, shares));
         ARRAY_FOREACH (segment, &shares->snapshot.segments)
-                if (r >= 0)
-                        r = charge_rest(shares, segment);
+                add_unused(shares, segment);
         ARRAY_FOREACH (device, &shares->snapshot.devices)
-                if (r >= 0 && !ctl->heap)
-                        r = charge_device(shares, device);
+                if (!ctl->heap)
+                        add_device(shares, device);
         ARRAY_SORT(&shares->list, compare_shares);
         return r;
 }
@@ -184,46 +180,29 @@ static json_t *share_to_json(const struct share *share, struct shmctl *ctl) {
 static char *describe(const struct share *share) {
         const struct msg_set_row *set = share->version ? &share->version->row : NULL;
         CLEANUP_FREE char *holders = holders_to_text(share->holders);
-        char *text;
-        int r = -1;
 
-        if (holders && set)
-                r = asprintf(&text, "%s v%" PRIu64 "%s%s%s", set->name, set->version,
-                             set->state == PROTO_VERSION_OLD ? " (old)" : "",
-                             *holders ? ", open in " : "", holders);
-        else if (holders)
-                r = asprintf(&text, "%s%s", kinds[share->kind].explanation, holders);
-        return r < 0 ? NULL : text;
+        if (!set)
+                return xasprintf("%s%s", kinds[share->kind].explanation, holders ?: "");
+        return xasprintf("%s v%" PRIu64 "%s%s%s", set->name, set->version,
+                         set->state == PROTO_VERSION_OLD ? " (old)" : "",
+                         holders ? ", open in " : "", holders ?: "");
 }
-
-const struct column share_columns[] = {
-        { "DEVICE", 0 },
-        { "HEAP", COLUMN_WRAPS },
-        { "SIZE", COLUMN_NUMBER },
-        { "BUFS", COLUMN_NUMBER },
-        { "KIND", 0 },
-        { "KEPT BY", COLUMN_WRAPS },
-        { "UNIT", COLUMN_WRAPS | COLUMN_OPTIONAL },
-        {},
-};
 
 int share_add_to_listing(const struct share *share, struct listing *listing) {
         bool is_old = share->version && share->version->row.state == PROTO_VERSION_OLD;
-        CLEANUP_FREE char *kept_by = NULL, *units = NULL, *heap = NULL;
+        CLEANUP_FREE char *kept_by = describe(share),
+                          *units = holders_to_units(listing->ctl, share->holders);
 
         if (listing->ctl->json)
                 return listing_add_object(listing, share_to_json(share, listing->ctl));
-
-        kept_by = describe(share);
-        units = holders_to_units(listing->ctl, share->holders);
-        if (asprintf(&heap, "%s%s", share->heap, share->heap_removed ? " (removed)" : "") < 0)
-                heap = NULL;
-        if (!kept_by || !units || !heap)
-                return fail_oom(&listing->ctl->error);
         return listing_add_row(
                 listing, is_old ? COLOR_WARNING : NULL,
-                (const char *[]){ share->device, heap, format_bytes(share->size).text,
-                                  share->n_buffers > 0 ? format_number(share->n_buffers).text
-                                                       : NULL,
-                                  kinds[share->kind].name, kept_by, units });
+                ROW(WORD_CELL("DEVICE", share->device),
+                    NAME_CELL("HEAP", SENTENCE("%s%s", share->heap,
+                                               share->heap_removed ? " (removed)" : "")),
+                    SIZE_CELL("SIZE", share->size),
+                    NUMBER_CELL("BUFS",
+                                share->n_buffers > 0 ? format_number(share->n_buffers).text : NULL),
+                    WORD_CELL("KIND", kinds[share->kind].name), NAME_CELL("KEPT BY", kept_by),
+                    EXTRA_CELL("UNIT", units)));
 }

@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Divides the memory of all segments by what keeps it reserved, so that each byte counts once. */
 
+#pragma once
+
 #include "client/shmctl/holders.h"
-#include "client/shmctl/snapshot.h"
+#include "client/shmctl/listing.h"
 
 enum share_kind {
         SHARE_SET,
@@ -32,7 +33,6 @@ struct share {
 };
 
 struct shares {
-        struct shmctl *ctl;
         struct snapshot snapshot; /* with status and devices */
         struct tree by_key;
         ARRAY_OF(struct share *) list; /* the largest first */
@@ -43,5 +43,4 @@ int shares_find(struct shares *shares, struct shmctl *ctl);
 /* Leaves them zeroed. */
 void shares_done(struct shares *shares);
 
-extern const struct column share_columns[];
 int share_add_to_listing(const struct share *share, struct listing *listing);

@@ -1,16 +1,16 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Copies the rows of the daemon's listings, whose strings last only for a callback. */
+
 #include <string.h>
 
 #include "client/shmctl/snapshot.h"
 
 static void *keep(struct snapshot *snapshot, const void *data, size_t size) {
-        void *copy = malloc(size);
+        void *copy = memcpy(or_exit(malloc(size)), data, size);
 
-        if (copy && ARRAY_APPEND(&snapshot->blocks, copy))
-                return memcpy(copy, data, size);
-        free(copy);
-        snapshot->lacked_memory = true;
-        return NULL;
+        ARRAY_APPEND(&snapshot->blocks, copy);
+        return copy;
 }
 
 /* Points each of the strings, given by their addresses, at a copy. */
@@ -18,7 +18,7 @@ static void *keep(struct snapshot *snapshot, const void *data, size_t size) {
 
 static void keep_texts(struct snapshot *snapshot, const char **const texts[]) {
         for (; *texts; texts++)
-                **texts = keep(snapshot, **texts, strlen(**texts) + 1) ?: "";
+                **texts = keep(snapshot, **texts, strlen(**texts) + 1);
 }
 
 const struct msg_holder *snapshot_keep_holders(struct snapshot *snapshot,
@@ -30,17 +30,12 @@ const struct msg_holder *snapshot_keep_holders(struct snapshot *snapshot,
         return copy;
 }
 
-static int note(struct snapshot *snapshot, bool appended) {
-        snapshot->lacked_memory |= !appended;
-        return snapshot->lacked_memory ? -ENOMEM : 0;
-}
-
 static int keep_status(const struct msg_status *status, void *userdata) {
         struct snapshot *snapshot = userdata;
 
         snapshot->status = *status;
         KEEP_TEXTS(snapshot, &snapshot->status.version, &snapshot->status.default_device);
-        return note(snapshot, true);
+        return 0;
 }
 
 static int keep_device(const struct msg_device *device, void *userdata) {
@@ -49,7 +44,8 @@ static int keep_device(const struct msg_device *device, void *userdata) {
 
         KEEP_TEXTS(snapshot, &copy.name, &copy.model, &copy.driver, &copy.route, &copy.problem,
                    &copy.identity);
-        return note(snapshot, ARRAY_APPEND(&snapshot->devices, copy));
+        ARRAY_APPEND(&snapshot->devices, copy);
+        return 0;
 }
 
 static int keep_heap(const struct msg_heap *heap, void *userdata) {
@@ -57,7 +53,8 @@ static int keep_heap(const struct msg_heap *heap, void *userdata) {
         struct msg_heap copy = *heap;
 
         KEEP_TEXTS(snapshot, &copy.name, &copy.device);
-        return note(snapshot, ARRAY_APPEND(&snapshot->heaps, copy));
+        ARRAY_APPEND(&snapshot->heaps, copy);
+        return 0;
 }
 
 static int keep_segment(const struct msg_segment_row *row, const struct msg_holder mappers[],
@@ -67,7 +64,8 @@ static int keep_segment(const struct msg_segment_row *row, const struct msg_hold
                                                                             row->n_listed) };
 
         KEEP_TEXTS(snapshot, &copy.row.device, &copy.row.heap);
-        return note(snapshot, ARRAY_APPEND(&snapshot->segments, copy));
+        ARRAY_APPEND(&snapshot->segments, copy);
+        return 0;
 }
 
 static int keep_version(const struct msg_set_row *row, const struct msg_holder holders[],
@@ -78,7 +76,8 @@ static int keep_version(const struct msg_set_row *row, const struct msg_holder h
 
         KEEP_TEXTS(snapshot, &copy.row.name, &copy.row.heap, &copy.row.device,
                    &copy.row.fingerprint);
-        return note(snapshot, ARRAY_APPEND(&snapshot->versions, copy));
+        ARRAY_APPEND(&snapshot->versions, copy);
+        return 0;
 }
 
 static int compare_heaps(const void *a, const void *b) {
@@ -93,7 +92,7 @@ int snapshot_take(struct snapshot *snapshot, struct shmctl *ctl, unsigned parts)
         shmc *c = ctl->connection;
         int r = 0;
 
-        /* This one may wait for drivers, so the others are closer together after it. */
+        /* First, since it may wait for drivers and the others should be close in time. */
         if (parts & SNAPSHOT_DEVICES)
                 r = inspect_devices(c, keep_device, snapshot);
         if (r >= 0 && parts & SNAPSHOT_STATUS)
@@ -105,7 +104,7 @@ int snapshot_take(struct snapshot *snapshot, struct shmctl *ctl, unsigned parts)
         if (r >= 0 && parts & SNAPSHOT_VERSIONS)
                 r = inspect_sets(c, ctl->heap, keep_version, snapshot);
         ARRAY_SORT(&snapshot->heaps, compare_heaps);
-        return snapshot->lacked_memory ? fail_oom(&ctl->error) : from_library(ctl, r);
+        return from_library(ctl, r);
 }
 
 void snapshot_done(struct snapshot *snapshot) {

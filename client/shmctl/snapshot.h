@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Copies of the daemon's listings, for verbs that relate one to another. The daemon goes on working
  * meanwhile, so they need not agree with each other. */
+
+#pragma once
 
 #include "client/shmctl/array.h"
 #include "client/shmctl/shmctl.h"
@@ -18,7 +19,7 @@ enum {
 struct segment_copy {
         struct msg_segment_row row;
         const struct msg_holder *mappers;
-        uint64_t taken; /* the verb's own */
+        uint64_t taken; /* how much of it shares.c has accounted for */
 };
 
 struct version_copy {
@@ -35,7 +36,6 @@ struct snapshot {
         ARRAY_OF(struct version_copy) versions;
 
         ARRAY_OF(void *) blocks; /* that the above point into */
-        bool lacked_memory;
 };
 
 /* Fills @parts of a zeroed snapshot, with only ctl->heap's rows if that is set. */
@@ -43,7 +43,7 @@ int snapshot_take(struct snapshot *snapshot, struct shmctl *ctl, unsigned parts)
 /* Leaves it zeroed. */
 void snapshot_done(struct snapshot *snapshot);
 
-/* A copy that lasts as long as the snapshot. Without memory, sets lacked_memory. */
+/* A copy that lasts as long as the snapshot. */
 const struct msg_holder *snapshot_keep_holders(struct snapshot *snapshot,
                                                const struct msg_holder holders[], size_t n);
 

@@ -1,9 +1,12 @@
 /* SPDX-License-Identifier: MIT */
+
+/* The verbs status and reload. */
+
 #include <inttypes.h>
-#include <limits.h>
 #include <stdio.h>
 
 #include "client/shmctl/listing.h"
+#include "client/shmctl/verbs.h"
 
 #define FIELD "%12s: "
 
@@ -22,15 +25,10 @@ static int print_device(const struct msg_device *device, void *userdata) {
 
 static int print_for_people(const struct msg_status *status, void *userdata) {
         struct shmctl *ctl = userdata;
-        char address[PATH_MAX];
-        bool colors = terminal_has_colors();
 
-        text_copy(address, sizeof(address), inspect_address(ctl->connection));
-        text_sanitize(address);
-
-        printf("%s%s%s shmd %s\n", colors ? COLOR_GOOD : "", terminal_has_unicode() ? "●" : "*",
-               colors ? COLOR_END : "", status->version);
-        printf(FIELD "%s\n", "Socket", address);
+        printf("%s%s%s shmd %s\n", color(COLOR_GOOD), terminal_has_unicode() ? "●" : "*",
+               color(COLOR_END), status->version);
+        printf(FIELD "%s\n", "Socket", SENTENCE("%s", inspect_address(ctl->connection)));
         printf(FIELD "pid %" PRIu32 ", up for %s, restarted %" PRIu64 " time%s\n", "Front end",
                status->pid, format_duration(status->uptime_usec).text, status->n_restarts,
                plural(status->n_restarts));

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Copies a model's tensors into buffers, or compares them, in pieces that threads take in turn. */
+
 #include <pthread.h>
 #include <sched.h>
 #include <string.h>
@@ -42,12 +45,11 @@ struct scratch {
 struct sweep {
         const struct model *model;
         bool compares;
-        uint64_t n_bytes_unpaid; /* at the start: the host pages that this process has to make */
+        uint64_t n_bytes_missing; /* host pages that this process's cgroup will be charged for */
 
         pthread_mutex_t lock;
-        pthread_cond_t ended;
         struct part parts[MODEL_PARTS_MAX];
-        size_t n_parts_begun, n_running;
+        size_t n_parts_begun;
         uint64_t n_bytes_done;
         int result; /* the first that was not 0 */
         struct error *error;
@@ -67,13 +69,12 @@ static void advise(const struct piece *piece, int advice) {
 }
 
 static int read_piece(const struct piece *piece, void *data, struct error *error) {
-        return read_at(piece->source->fd, piece->source->path, piece->position, data, piece->size,
-                       error);
+        return source_read(piece->source, piece->position, data, piece->size, error);
 }
 
 /* Writing to the memfd costs half as much as filling its mapping, whose pages must be cleared,
  * mapped and unmapped. But a file takes one write at a time, so only one thread of a part goes this
- * way. After a failure it goes the other, which has the words for it. */
+ * way. After a failure it falls back on the mapping, which reports the cause. */
 static bool send_piece(int *backing_fd, const struct piece *piece) {
         off_t position = (off_t)piece->position;
 
@@ -98,29 +99,15 @@ static int copy_piece(const struct piece *piece, struct scratch *scratch, struct
                        error);
 }
 
-static int compare_bytes(const struct part *part, uint64_t offset, const void *expected,
-                         size_t size, struct scratch *scratch, struct error *error) {
-        const uint8_t *actual = part->address ? part->address + offset : scratch->buffer;
-        int r = 0;
+static int compare_piece(const struct piece *piece, struct scratch *scratch, struct error *error) {
+        const struct part *part = piece->part;
+        const uint8_t *actual = part->address ? part->address + piece->offset : scratch->buffer;
+        int r = read_piece(piece, scratch->file, error);
 
-        if (!part->address)
-                r = checked(shmc_read(part->buffer, offset, scratch->buffer, size), error);
-        return r < 0 ? r : memcmp(actual, expected, size) == 0 ? 0 : DIFFERS;
-}
-
-static int handle_piece(const struct sweep *sweep, const struct piece *piece,
-                        struct scratch *scratch, struct error *error) {
-        int r;
-
-        if (sweep->compares)
-                r = read_piece(piece, scratch->file, error)
-                            ?: compare_bytes(piece->part, piece->offset, scratch->file, piece->size,
-                                             scratch, error);
-        else
-                r = copy_piece(piece, scratch, error);
-        /* The contents stay. Otherwise one thread would have to unmap every page at the end. */
-        advise(piece, MADV_DONTNEED);
-        return r;
+        if (r >= 0 && !part->address)
+                r = checked(shmc_read(part->buffer, piece->offset, scratch->buffer, piece->size),
+                            error);
+        return r < 0 ? r : memcmp(actual, scratch->file, piece->size) == 0 ? 0 : DIFFERS;
 }
 
 /* Needs the lock. */
@@ -130,7 +117,7 @@ static bool take_piece(const struct sweep *sweep, struct part *part, struct piec
 
                 if (part->next_offset < tensor->size) {
                         *ret = (struct piece){
-                                .source = &sweep->model->sources[tensor->source],
+                                .source = &sweep->model->sources.items[tensor->source],
                                 .part = part,
                                 .position = tensor->position + part->next_offset,
                                 .offset = tensor->offset + part->next_offset,
@@ -155,8 +142,12 @@ static int finish_part(struct sweep *sweep, struct part *part, struct scratch *s
 
         while (r == 0 && take_piece(sweep, part, &piece)) {
                 pthread_mutex_unlock(&sweep->lock);
-                if (!send_piece(&backing_fd, &piece))
-                        r = handle_piece(sweep, &piece, scratch, error);
+                if (!send_piece(&backing_fd, &piece)) {
+                        r = (sweep->compares ? compare_piece : copy_piece)(&piece, scratch, error);
+                        /* The contents stay. Otherwise one thread would unmap every page at the
+                         * end. */
+                        advise(&piece, MADV_DONTNEED);
+                }
                 pthread_mutex_lock(&sweep->lock);
                 sweep->n_bytes_done += piece.size;
         }
@@ -181,8 +172,6 @@ static void *work(void *argument) {
                 sweep->result = r;
                 *sweep->error = error;
         }
-        sweep->n_running--;
-        pthread_cond_signal(&sweep->ended);
         pthread_mutex_unlock(&sweep->lock);
         return NULL;
 }
@@ -199,24 +188,22 @@ static size_t count_threads(uint64_t n_bytes) {
 
 /* Needs the lock. It is asked again and again, since others in the cgroup may grow too. */
 static int check_room(const struct sweep *sweep) {
-        if (sweep->n_bytes_done >= sweep->n_bytes_unpaid)
+        if (sweep->n_bytes_done >= sweep->n_bytes_missing)
                 return 0;
-        return cgroup_check_room(cgroup_own_memory(), sweep->n_bytes_unpaid - sweep->n_bytes_done,
+        return cgroup_check_room(cgroup_own_memory(), sweep->n_bytes_missing - sweep->n_bytes_done,
                                  sweep->error);
 }
 
-static void supervise(struct sweep *sweep, const struct progress *progress) {
-        for (bool running = true; running;) {
-                struct timespec deadline = usec_to_timespec(now_usec() + REDRAW_USEC);
+/* Joins @thread. Meanwhile it shows the progress, and stops the others if room runs out. */
+static void await_thread(struct sweep *sweep, pthread_t thread, const struct progress *progress) {
+        for (bool is_running = true; is_running;) {
+                struct timespec deadline =
+                        usec_to_timespec(clock_nsec(CLOCK_REALTIME) / 1000 + REDRAW_USEC);
                 uint64_t done;
 
+                is_running = pthread_timedjoin_np(thread, NULL, &deadline) == ETIMEDOUT;
                 pthread_mutex_lock(&sweep->lock);
-                while (sweep->n_running > 0 &&
-                       pthread_cond_clockwait(&sweep->ended, &sweep->lock, CLOCK_MONOTONIC,
-                                              &deadline) == 0)
-                        continue;
-                running = sweep->n_running > 0;
-                if (running && sweep->result == 0)
+                if (is_running && sweep->result == 0)
                         sweep->result = check_room(sweep);
                 done = sweep->n_bytes_done;
                 pthread_mutex_unlock(&sweep->lock);
@@ -231,21 +218,18 @@ static int run_threads(struct sweep *sweep) {
         size_t n = 0;
         int r = 0;
 
-        for (size_t i = 0; i < sweep->model->n_tensors; i++)
-                total += sweep->model->tensors[i].size;
+        ARRAY_FOREACH (tensor, &sweep->model->tensors)
+                total += tensor->size;
         progress_start(&progress, sweep->compares ? "Comparing" : "Loading", total);
 
-        pthread_mutex_lock(&sweep->lock);
         while (n < count_threads(total) &&
                (r = pthread_create(&threads[n], NULL, work, sweep)) == 0)
-                sweep->n_running = ++n;
-        pthread_mutex_unlock(&sweep->lock);
+                n++;
         if (n == 0)
                 return fail(sweep->error, -r, "cannot start a thread: %m");
 
-        supervise(sweep, &progress);
         while (n > 0)
-                pthread_join(threads[--n], NULL);
+                await_thread(sweep, threads[--n], &progress);
         return sweep->result;
 }
 
@@ -255,30 +239,24 @@ static int compare_places(const void *a, const void *b) {
 
         if (x->part != y->part)
                 return x->part - y->part;
-        return compare_u32(&x->source, &y->source)
-                       ?: (x->position > y->position) - (x->position < y->position);
+        return compare_u32(&x->source, &y->source) ?: compare_u64(x->position, y->position);
 }
 
+/* Metadata that is too long for an entry's meta lies at the end of the last part. */
 static int handle_metadata(const struct sweep *sweep) {
         const struct model *model = sweep->model;
-        const struct part *last = &sweep->parts[model->n_parts - 1];
+        shmc_buffer *last = sweep->parts[model->n_parts - 1].buffer;
         uint64_t size = model->metadata_size, start = model_metadata_offset(model);
-        CLEANUP_FREE struct scratch *scratch = NULL;
-        int r = 0;
+        CLEANUP_FREE char *actual = NULL;
 
         if (size == 0)
                 return 0;
         if (!sweep->compares)
-                return checked(shmc_write(last->buffer, start, model->metadata, size),
-                               sweep->error);
-
-        scratch = malloc(sizeof(*scratch));
-        if (!scratch)
-                return fail_oom(sweep->error);
-        for (uint64_t done = 0; r == 0 && done < size; done += PIECE_SIZE)
-                r = compare_bytes(last, start + done, model->metadata + done,
-                                  min_u64(PIECE_SIZE, size - done), scratch, sweep->error);
-        return r;
+                return checked(shmc_write(last, start, model->metadata, size), sweep->error);
+        actual = or_exit(malloc(size));
+        if (checked(shmc_read(last, start, actual, size), sweep->error) < 0)
+                return sweep->error->code;
+        return memcmp(actual, model->metadata, size) == 0 ? 0 : DIFFERS;
 }
 
 /* @order has room for all tensors. */
@@ -288,9 +266,9 @@ static void prepare_parts(struct sweep *sweep, shmc_buffer *const buffers[],
         const struct model *model = sweep->model;
         size_t n = 0;
 
-        for (size_t i = 0; i < model->n_tensors; i++)
-                order[i] = &model->tensors[i];
-        qsort(order, model->n_tensors, sizeof(const struct tensor *), compare_places);
+        for (size_t i = 0; i < model->tensors.n; i++)
+                order[i] = &model->tensors.items[i];
+        qsort(order, model->tensors.n, sizeof(const struct tensor *), compare_places);
 
         for (size_t i = 0; i < model->n_parts; i++) {
                 sweep->parts[i] = (struct part){
@@ -300,8 +278,8 @@ static void prepare_parts(struct sweep *sweep, shmc_buffer *const buffers[],
                                 is_host && !sweep->compares ? inspect_open_backing(buffers[i]) : -1,
                         .next = order + n,
                 };
-                sweep->n_bytes_unpaid += pages_missing(sweep->parts[i].backing_fd);
-                while (n < model->n_tensors && order[n]->part == i)
+                sweep->n_bytes_missing += pages_missing(sweep->parts[i].backing_fd);
+                while (n < model->tensors.n && order[n]->part == i)
                         n++;
                 sweep->parts[i].end = order + n;
         }
@@ -310,18 +288,15 @@ static void prepare_parts(struct sweep *sweep, shmc_buffer *const buffers[],
 static int run(const struct model *model, shmc_buffer *const buffers[], bool compares,
                struct error *error) {
         CLEANUP_FREE const struct tensor **order =
-                calloc(model->n_tensors + 1, sizeof(const struct tensor *));
+                or_exit(calloc(model->tensors.n + 1, sizeof(const struct tensor *)));
         struct sweep sweep = {
                 .model = model,
                 .compares = compares,
                 .lock = PTHREAD_MUTEX_INITIALIZER,
-                .ended = PTHREAD_COND_INITIALIZER,
                 .error = error,
         };
         int r;
 
-        if (!order)
-                return fail_oom(error);
         prepare_parts(&sweep, buffers, order);
         r = check_room(&sweep) ?: handle_metadata(&sweep) ?: run_threads(&sweep);
         for (size_t i = 0; i < model->n_parts; i++)

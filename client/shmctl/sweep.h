@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Goes once through a model's files and the buffers of its parts, on several threads. */
+
+#pragma once
 
 #include "client/shmclient.h"
 #include "client/shmctl/model/model.h"

@@ -7,8 +7,8 @@
 #include <string.h>
 
 #include "client/shmctl/destination.h"
-#include "client/shmctl/io.h"
 #include "client/shmctl/listing.h"
+#include "client/shmctl/verbs.h"
 
 struct token_text {
         char text[2 * SHMC_TOKEN_MAX];
@@ -31,19 +31,15 @@ int verb_get(struct shmctl *ctl) {
         struct token_text token;
         int r;
 
-        r = read_token(ctl, &token);
-        if (r < 0)
-                return r;
-        /* Before the import, so that a mistyped path does not use up a one-time token. */
-        r = destination_open(&destination, ctl->output, &ctl->error);
-        if (r < 0)
-                return r;
-        r = shmc_import(ctl->connection, token.text, SHMC_OPTIONS(import, .flags = SHMC_READ_ONLY),
-                        &buffer);
-        if (r < 0)
-                return from_library(ctl, r);
-
-        r = destination_fill(&destination, buffer, 0, shmc_buffer_size(buffer), &ctl->error);
+        /* Opened before the import, so that a mistyped path does not use up a one-time token. */
+        r = read_token(ctl, &token) ?: destination_open(&destination, ctl->output, &ctl->error);
+        if (r >= 0)
+                r = from_library(ctl, shmc_import(ctl->connection, token.text,
+                                                  SHMC_OPTIONS(import, .flags = SHMC_READ_ONLY),
+                                                  &buffer));
+        if (r >= 0)
+                r = destination_fill(&destination, buffer, 0, shmc_buffer_size(buffer),
+                                     &ctl->error);
         if (r < 0 || destination.is_stdout)
                 return r;
         return print_object(ctl, OBJECT(NUMBER("id", shmc_buffer_id(buffer)),
@@ -52,12 +48,8 @@ int verb_get(struct shmctl *ctl) {
 
 int verb_revoke(struct shmctl *ctl) {
         struct token_text token;
-        int r;
+        int r = read_token(ctl, &token) ?: shmc_revoke(ctl->connection, token.text);
 
-        r = read_token(ctl, &token);
-        if (r < 0)
-                return r;
-        r = shmc_revoke(ctl->connection, token.text);
         return r < 0 ? from_library(ctl, r) : print_object(ctl, OBJECT(NUMBER("n_revoked", 1)));
 }
 

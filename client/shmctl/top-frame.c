@@ -1,10 +1,13 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Lays out top's summary and its tables, within the screen's size. */
+
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "base/clock.h"
-#include "client/shmctl/heaps.h"
-#include "client/shmctl/top.h"
+#include "client/shmctl/rows.h"
+#include "client/shmctl/top-frame.h"
 
 #define SUMMARY_LINES 2
 #define LINES_AROUND_TABLE 2 /* an empty one and the heading */
@@ -22,8 +25,8 @@ struct frame {
         ARRAY_OF(const struct share *) holders;
 };
 
-struct table {
-        const struct column *columns;
+/* One of the three tables. */
+struct panel {
         int (*add_row)(const struct frame *frame, size_t i, struct listing *listing);
         size_t n_rows, n_lines;
 };
@@ -54,7 +57,7 @@ static struct word format_rate(const struct frame *frame, uint64_t n, bool of_by
                 return format_word("-");
         if (of_bytes)
                 return format_bytes(rate < (double)INT64_MAX ? (uint64_t)rate : INT64_MAX);
-        /* Something never looks like nothing. */
+        /* A small rate must not be rounded to 0. */
         return n > 0 && rate < 10 ? format_word("%.1f", rate < 0.1 ? 0.1 : rate)
                                   : format_word("%.0f", rate);
 }
@@ -85,41 +88,40 @@ static struct heap_change find_change(const struct frame *frame, const struct ms
         };
 }
 
-static bool gather(struct frame *frame) {
-        const struct top *top = frame->top;
+static struct frame gather(const struct top *top) {
+        struct frame frame = { .top = top };
         const struct msg_status *before = &top->before.status, *now = &top->now.status;
-        bool complete = true;
 
         if (!top->problem.code && before->pid == now->pid && before->n_restarts == now->n_restarts)
-                frame->usec = usec_until(now->uptime_usec, before->uptime_usec);
+                frame.usec = usec_until(now->uptime_usec, before->uptime_usec);
         ARRAY_FOREACH (device, &top->now.devices)
-                complete &= ARRAY_APPEND(&frame->devices, device);
+                ARRAY_APPEND(&frame.devices, device);
         ARRAY_FOREACH (heap, &top->now.heaps)
-                complete &= ARRAY_APPEND(&frame->heaps, find_change(frame, heap));
+                ARRAY_APPEND(&frame.heaps, find_change(&frame, heap));
         ARRAY_FOREACH (share, &top->shares.list)
                 if ((*share)->kind <= SHARE_MAPPING)
-                        complete &= ARRAY_APPEND(&frame->holders, *share);
-        ARRAY_SORT(&frame->devices, compare_devices);
-        ARRAY_SORT(&frame->heaps, compare_heaps);
-        return complete;
+                        ARRAY_APPEND(&frame.holders, *share);
+        ARRAY_SORT(&frame.devices, compare_devices);
+        ARRAY_SORT(&frame.heaps, compare_heaps);
+        return frame;
 }
 
 static int add_device(const struct frame *frame, size_t i, struct listing *listing) {
         const struct msg_device *device = frame->devices.items[i];
+        const char *problem = device->state == PROTO_DEVICE_OPENING ? "being opened" : "failed";
+        bool ready = device->state == PROTO_DEVICE_READY;
 
-        if (device->state != PROTO_DEVICE_READY)
-                return listing_add_row(listing, COLOR_BAD,
-                                       (const char *[]){ device->name, NULL, NULL, NULL, NULL, NULL,
-                                                         device->state == PROTO_DEVICE_OPENING
-                                                                 ? "being opened"
-                                                                 : "failed" });
         return listing_add_row(
-                listing, NULL,
-                (const char *[]){ device->name, format_bytes(device->reserved).text,
-                                  format_bytes(device->capacity).text,
-                                  format_bar(0, device->reserved, device->capacity).text,
-                                  format_bytes(device->free).text, format_bytes(device->total).text,
-                                  device->model });
+                listing, ready ? NULL : COLOR_BAD,
+                ROW(WORD_CELL("DEVICE", device->name),
+                    NUMBER_CELL("RESERVED", ready ? format_bytes(device->reserved).text : NULL),
+                    NUMBER_CELL("CAPACITY", ready ? format_bytes(device->capacity).text : NULL),
+                    WORD_CELL("USAGE",
+                              ready ? format_bar(0, device->reserved, device->capacity).text
+                                    : NULL),
+                    NUMBER_CELL("FREE", ready ? format_bytes(device->free).text : NULL),
+                    NUMBER_CELL("TOTAL", ready ? format_bytes(device->total).text : NULL),
+                    EXTRA_CELL("MODEL", ready ? device->model : problem)));
 }
 
 static int add_heap(const struct frame *frame, size_t i, struct listing *listing) {
@@ -131,14 +133,14 @@ static int add_heap(const struct frame *frame, size_t i, struct listing *listing
                 change->n_refusals > 0      ? COLOR_BAD
                 : heap_is_nearly_full(heap) ? COLOR_WARNING
                                             : NULL,
-                (const char *[]){ heap->name, format_bytes(heap->used).text,
-                                  format_bytes(heap->max_size).text,
-                                  format_bar(heap->used, heap->reserved, heap->max_size).text,
-                                  format_number(heap->n_buffers).text,
-                                  format_rate(frame, change->n_allocations, false).text,
-                                  format_rate(frame, change->n_bytes, true).text,
-                                  format_number(sum_refusals(heap->counters.n_refusals)).text,
-                                  format_rate(frame, change->n_refusals, false).text });
+                ROW(NAME_CELL("HEAP", heap->name), SIZE_CELL("USED", heap->used),
+                    SIZE_CELL("LIMIT", heap->max_size),
+                    WORD_CELL("USAGE", format_bar(heap->used, heap->reserved, heap->max_size).text),
+                    COUNT_CELL("BUFS", heap->n_buffers),
+                    NUMBER_CELL("ALLOC/S", format_rate(frame, change->n_allocations, false).text),
+                    NUMBER_CELL("BYTES/S", format_rate(frame, change->n_bytes, true).text),
+                    COUNT_CELL("REFUSED", sum_refusals(heap->counters.n_refusals)),
+                    NUMBER_CELL("REFUSED/S", format_rate(frame, change->n_refusals, false).text)));
 }
 
 static int add_holder(const struct frame *frame, size_t i, struct listing *listing) {
@@ -155,7 +157,7 @@ static void print_refusals(const struct snapshot *snapshot, FILE *file) {
                 ARRAY_FOREACH (heap, &snapshot->heaps)
                         in_heaps += heap->counters.n_refusals[i];
                 fprintf(file, "%s%" PRIu64 " %s", i > 0 ? ", " : "",
-                        max_u64(in_heaps, snapshot->status.n_refusals[i]), refusal_names[i]);
+                        max_u64(in_heaps, snapshot->status.n_refusals[i]), refusal_name(i));
         }
         ARRAY_FOREACH (heap, &snapshot->heaps)
                 n_damaged += heap->counters.n_damaged;
@@ -165,7 +167,6 @@ static void print_refusals(const struct snapshot *snapshot, FILE *file) {
 static void print_summary(const struct top *top, FILE *file) {
         const struct msg_status *status = &top->now.status;
         uint64_t holders_age = now_usec() - top->shares_found;
-        bool colors = terminal_has_colors();
 
         fprintf(file, "shmd %s, up %s, %" PRIu64 " restart%s, %" PRIu64 " client%s.",
                 status->version, format_duration(status->uptime_usec).text, status->n_restarts,
@@ -175,71 +176,61 @@ static void print_summary(const struct top *top, FILE *file) {
         fputs(terminal_is_capable() ? " q quits.\n" : "\n", file);
 
         if (top->problem.code)
-                fprintf(file, "%sOut of date: %s%s\n", colors ? COLOR_BAD : "", top->problem.text,
-                        colors ? COLOR_END : "");
+                fprintf(file, "%sOut of date: %s%s\n", color(COLOR_BAD), top->problem.text,
+                        color(COLOR_END));
         else
                 print_refusals(&top->now, file);
 }
 
 /* Gives each table a line in turn, for as long as there are any. */
-static void share_out_lines(struct table tables[], size_t n_tables, size_t height) {
+static void distribute_lines(struct panel panels[], size_t n_panels, size_t height) {
         size_t n_used = SUMMARY_LINES;
 
         for (bool wanted = true; wanted;) {
                 wanted = false;
-                for (struct table *table = tables; table < tables + n_tables; table++) {
-                        size_t cost = 1 + (table->n_lines == 0 ? LINES_AROUND_TABLE : 0);
+                for (struct panel *panel = panels; panel < panels + n_panels; panel++) {
+                        size_t cost = 1 + (panel->n_lines == 0 ? LINES_AROUND_TABLE : 0);
 
-                        if (table->n_lines == table->n_rows || n_used + cost > height)
+                        if (panel->n_lines == panel->n_rows || n_used + cost > height)
                                 continue;
-                        table->n_lines++;
+                        panel->n_lines++;
                         n_used += cost;
                         wanted = true;
                 }
         }
 }
 
-static int print_table(const struct frame *frame, const struct table *table, FILE *file,
+static int print_panel(const struct frame *frame, const struct panel *panel, FILE *file,
                        size_t width) {
-        CLEANUP(listing_done) struct listing listing = {};
-        size_t n_shown = table->n_lines - (table->n_lines > 1 && table->n_lines < table->n_rows);
-        int r;
+        CLEANUP(listing_done) struct listing listing = listing_start(frame->top->ctl);
+        size_t n_shown = panel->n_lines - (panel->n_lines > 1 && panel->n_lines < panel->n_rows);
+        int r = 0;
 
-        r = listing_init(&listing, frame->top->ctl, table->columns);
-        listing.fit = (struct fit){ width, .crops = true };
-        listing.file = file;
+        listing.table.file = file;
+        listing.table.width = width;
+        listing.table.crops = true;
         fputc('\n', file);
         for (size_t i = 0; r >= 0 && i < n_shown; i++)
-                r = table->add_row(frame, i, &listing);
+                r = panel->add_row(frame, i, &listing);
         if (r >= 0)
                 r = listing_finish(&listing, NULL);
-        if (n_shown < table->n_lines)
-                fprintf(file, "and %zu more\n", table->n_rows - n_shown);
+        if (n_shown < panel->n_lines)
+                fprintf(file, "and %zu more\n", panel->n_rows - n_shown);
         return r;
 }
 
-int top_print_frame(const struct top *top, FILE *file, struct screen_size size) {
-        static const struct column device_columns[] = {
-                { "DEVICE", 0 }, { "RESERVED", COLUMN_NUMBER }, { "CAPACITY", COLUMN_NUMBER }, { "USAGE", 0 },
-                { "FREE", COLUMN_NUMBER }, { "TOTAL", COLUMN_NUMBER }, { "MODEL", COLUMN_WRAPS | COLUMN_OPTIONAL }, {},
-        }, heap_columns[] = {
-                { "HEAP", COLUMN_WRAPS }, { "USED", COLUMN_NUMBER }, { "LIMIT", COLUMN_NUMBER }, { "USAGE", 0 },
-                { "BUFS", COLUMN_NUMBER }, { "ALLOC/S", COLUMN_NUMBER }, { "BYTES/S", COLUMN_NUMBER },
-                { "REFUSED", COLUMN_NUMBER }, { "REFUSED/S", COLUMN_NUMBER }, {},
-        };
-        CLEANUP(frame_done) struct frame frame = { .top = top };
-        int r = gather(&frame) ? 0 : fail_oom(&top->ctl->error);
-        struct table tables[] = {
-                { device_columns, add_device, .n_rows = frame.devices.n },
-                { heap_columns, add_heap, .n_rows = frame.heaps.n },
-                { share_columns, add_holder, .n_rows = frame.holders.n },
-        };
+int top_print_frame(const struct top *top, FILE *file, struct terminal_size size) {
+        CLEANUP(frame_done) struct frame frame = gather(top);
+        struct panel panels[] = { { add_device, .n_rows = frame.devices.n },
+                                  { add_heap, .n_rows = frame.heaps.n },
+                                  { add_holder, .n_rows = frame.holders.n } };
+        int r = 0;
 
-        if (top->ctl->legend)
+        if (wants_legend(top->ctl))
                 print_summary(top, file);
-        share_out_lines(tables, ARRAY_SIZE(tables), size.height);
-        for (size_t i = 0; r >= 0 && i < ARRAY_SIZE(tables); i++)
-                if (tables[i].n_lines > 0)
-                        r = print_table(&frame, &tables[i], file, size.width);
+        distribute_lines(panels, ARRAY_SIZE(panels), size.height);
+        for (size_t i = 0; r >= 0 && i < ARRAY_SIZE(panels); i++)
+                if (panels[i].n_lines > 0)
+                        r = print_panel(&frame, &panels[i], file, size.width);
         return r;
 }

@@ -1,14 +1,19 @@
 /* SPDX-License-Identifier: MIT */
+
+/* The verb top: asks the daemon again and again, for a terminal or for a pipe. */
+
 #include <stdio.h>
 
 #include "base/clock.h"
 #include "client/shmctl/io.h"
 #include "client/shmctl/process.h"
-#include "client/shmctl/top.h"
+#include "client/shmctl/screen.h"
+#include "client/shmctl/top-frame.h"
+#include "client/shmctl/verbs.h"
 
-/* Keys are not read during a call, so the usual patience would look like a hang. */
+/* Keys are not read during a call, so the usual timeout would look like a hang. */
 #define TIMEOUT_USEC (2 * USEC_PER_SEC)
-/* Finding the holders goes through every buffer. So it rests this many times as long as it took. */
+/* Finding the holders goes through every buffer, so top pauses that this many times as long. */
 #define REST_FACTOR 20
 
 static void top_done(struct top *top) {
@@ -59,7 +64,7 @@ static int update(struct top *top) {
         return 0;
 }
 
-/* A screen outlasts the daemon: it says what is wrong, and connects again. */
+/* On a terminal, top goes on without the daemon: it says what is wrong, and connects again. */
 static void update_or_explain(struct top *top) {
         struct shmctl *ctl = top->ctl;
 
@@ -74,12 +79,9 @@ static void update_or_explain(struct top *top) {
 static int draw(struct top *top) {
         CLEANUP_FREE char *text = NULL;
         size_t size;
-        FILE *file = open_memstream(&text, &size);
-        int r;
+        FILE *file = or_exit(open_memstream(&text, &size));
+        int r = top_print_frame(top, file, terminal_size(STDOUT_FILENO));
 
-        if (!file)
-                return fail_oom(&top->ctl->error);
-        r = top_print_frame(top, file, screen_size());
         if (fclose(file) != 0)
                 return fail_oom(&top->ctl->error);
         return r < 0 ? r : screen_draw(text, &top->ctl->error);
@@ -105,7 +107,7 @@ static int run_on_screen(struct top *top) {
 }
 
 static int run_in_batches(struct top *top) {
-        struct screen_size size = { terminal_width(), SIZE_MAX };
+        struct terminal_size size = { terminal_width(), SIZE_MAX };
         struct shmctl *ctl = top->ctl;
         int r;
 

@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 
-/* The answer to "where did my memory go?" */
+/* The verb usage: what keeps each byte of memory reserved. */
 
 #include <stdio.h>
 #include <string.h>
 
 #include "client/shmctl/selection.h"
 #include "client/shmctl/shares.h"
+#include "client/shmctl/verbs.h"
 
 static void print_total(const struct msg_device *device) {
         struct word ours = format_word("%s: shmd has %s and may have %s;", device->name,
@@ -29,10 +30,9 @@ static void print_totals(const struct shmctl *ctl, const struct snapshot *snapsh
 
 int verb_usage(struct shmctl *ctl) {
         CLEANUP(shares_done) struct shares shares = {};
-        CLEANUP(listing_done) struct listing listing = {};
-        int r;
+        CLEANUP(listing_done) struct listing listing = listing_start(ctl);
+        int r = selection_check(ctl) ?: shares_find(&shares, ctl);
 
-        r = selection_check(ctl) ?: shares_find(&shares, ctl) ?: listing_init(&listing, ctl, share_columns);
         ARRAY_FOREACH (device, &shares.snapshot.devices)
                 ARRAY_FOREACH (share, &shares.list)
                         if (r >= 0 && selects_device(ctl, device->name) &&

@@ -1,148 +1,152 @@
 /* SPDX-License-Identifier: MIT */
+
+/* The options and the verbs that shmctl has. */
+
 #include <string.h>
 
-#include "client/shmctl/doctor/doctor.h"
+#include "base/clock.h"
 #include "client/shmctl/verbs.h"
 
-const struct option_description options[N_OPTIONS] = {
-        [OPTION_HELP] = { "help", NULL, .help = "Show help, on a verb if one is given",
-                          .letter = 'h' },
-        [OPTION_VERSION] = { "version", NULL, .help = "Show the version" },
-        [OPTION_SOCKET] = { "socket", "ADDRESS", .help = "The daemon's path or @abstract-name" },
-        [OPTION_JSON] = { "json", NULL, .help = "Print JSON, with sizes in bytes" },
-        [OPTION_NO_LEGEND] = { "no-legend", NULL, .help = "Leave out headings and footers" },
-        [OPTION_HEAP] = { "heap", "HEAP", .help = "A heap's name, or @DEVICE for your own there" },
-        [OPTION_LABEL] = { "label", "TEXT", .help = "The buffer's label (default: the file's name)",
-                           .filter_help = "Only labels that match this shell pattern" },
-        [OPTION_OUTPUT] = { "output", "FILE", .help = "Write to FILE, not to standard output",
-                            .letter = 'o' },
-        [OPTION_FORCE] = { "force", NULL,
-                           .help = "Publish a new version even if nothing has changed" },
-        [OPTION_VARIANT] = { "variant", "VARIANT",
-                             .help = "Take the files of this variant, such as fp16" },
-        [OPTION_UNCLAIMED] = { "unclaimed", NULL,
-                               .help = "No ID: the heap's one-time tokens not yet imported" },
-        [OPTION_DEVICE] = { "device", "DEVICE",
-                            .help = "host or KIND:N (default: the daemon's choice)",
-                            .filter_help = "Only this device: host or KIND:N" },
-        [OPTION_MAX_SIZE] = { "max-size", "SIZE",
-                              .help = "As in 512M (default: the device's capacity)" },
-        [OPTION_MODE] = { "mode", "MODE", .help = "Octal, as for a file (default: 0600)" },
-        [OPTION_OWNER] = { "owner", "USER", .help = "A name or a number (default: you)" },
-        [OPTION_GROUP] = { "group", "GROUP", .help = "A name or a number (default: yours)" },
-        [OPTION_GUARD] = { "guard", NULL, .help = "Guard every buffer against stray accesses" },
-        [OPTION_TRUST_READERS] = { "trust-readers", NULL,
-                                   .help = "Admit readers whom the device cannot keep from "
-                                           "writing" },
-        [OPTION_FABRIC] = { "fabric", NULL, .help = "Allow tokens that work on other servers" },
-        [OPTION_CONFIG] = { "config", "FILE",
-                            .help = "The daemon's configuration (default: the one in use)" },
-        [OPTION_PID] = { "pid", "PID", .help = "Only what this process holds" },
-        [OPTION_USER] = { "user", "USER", .help = "Only what this user's processes hold" },
-        [OPTION_UNIT] = { "unit", "UNIT", .help = "Only what units that match this pattern hold" },
-        [OPTION_KEPT_BY] = { "kept-by", "KIND", .help = "Only what is kept by" },
-        [OPTION_MIN_SIZE] = { "min-size", "SIZE",
-                              .help = "Only those of at least this size, as in 512M" },
-        [OPTION_MIN_AGE] = { "min-age", "TIME",
-                             .help = "Only those at least this old, as in 90s, 5min or 2d" },
-        [OPTION_SORT] = { "sort", "KEY", .help = "Sort by" },
-        [OPTION_REVERSE] = { "reverse", NULL, .help = "Reverse the order", .letter = 'r' },
-        [OPTION_DELAY] = { "delay", "TIME", .help = "Between updates, as in 500ms (default: 1s)",
-                           .letter = 'd' },
-        [OPTION_ITERATIONS] = { "iterations", "N", .help = "Stop after N updates", .letter = 'n' },
+/* Seconds, unless a unit follows. */
+static int parse_time(const char *text, uint64_t *ret, struct error *error) {
+        static const struct {
+                const char *name;
+                double seconds;
+        } units[] = { { "", 1 },     { "ms", 0.001 }, { "s", 1 },    { "m", 60 },
+                      { "min", 60 }, { "h", 3600 },   { "d", 86400 } };
+        size_t n_digits = strspn(text, "0123456789.");
+        char *end;
+        double number = strtod(text, &end);
+
+        for (size_t i = 0; n_digits > 0 && end == text + n_digits && i < ARRAY_SIZE(units); i++) {
+                double usec = number * units[i].seconds * USEC_PER_SEC + 0.5;
+
+                if (strcmp(end, units[i].name) == 0 && usec < (double)INT64_MAX) {
+                        *ret = (uint64_t)usec;
+                        return 0;
+                }
+        }
+        return fail(error, -EINVAL, "\"%.32s\" is not a time such as 500ms, 90s, 5min, 2h or 1d",
+                    text);
+}
+
+static int parse_count(const char *text, uint64_t *ret, struct error *error) {
+        if (parse_u64(text, ret) < 0)
+                return fail(error, -EINVAL, "\"%.32s\" is not a number", text);
+        return 0;
+}
+
+#define IN(member) offsetof(struct shmctl, member)
+/* The library would take 0 to mean the default, which is far from what was asked for. */
+#define USELESS_HEAP "would make a heap that nobody can use"
+
+const struct option_description options[OPTIONS_MAX] = {
+        { "help", IN(help), .help = "Show help, on a verb if one is given", .letter = 'h' },
+        { "version", IN(version), .help = "Show the version" },
+        { "socket", IN(socket), "ADDRESS", .help = "The daemon's path or @abstract-name" },
+        { "json", IN(json), .help = "Print JSON, with sizes in bytes" },
+        { "no-legend", IN(no_legend), .help = "Leave out headings and footers" },
+        { "heap", IN(heap), "HEAP", .help = "A heap's name, or @DEVICE for your own there" },
+        { "label", IN(label), "TEXT", "The buffer's label (default: the file's name)",
+          .filter_help = "Only labels that match this shell pattern" },
+        { "output", IN(output), "FILE", "Write to FILE, not to standard output", .letter = 'o' },
+        { "force", IN(force), .help = "Publish a new version even if nothing has changed" },
+        { "variant", IN(variant), "VARIANT",
+          .help = "Take the files of this variant, such as fp16" },
+        { "unclaimed", IN(unclaimed),
+          .help = "No ID: the heap's one-time tokens not yet imported" },
+        { "device", IN(device), "DEVICE", "host or KIND:N (default: the daemon's choice)",
+          .filter_help = "Only this device: host or KIND:N" },
+        { "max-size", IN(max_size), "SIZE", "As in 512M (default: the device's capacity)",
+          .parse = parse_size, .against_zero = USELESS_HEAP },
+        { "mode", IN(mode), "MODE", "Octal, as for a file (default: 0600)", .parse = parse_mode,
+          .against_zero = USELESS_HEAP },
+        { "owner", IN(owner), "USER", .help = "A name or a number (default: you)" },
+        { "group", IN(group), "GROUP", .help = "A name or a number (default: yours)" },
+        { "guard", IN(guard), .help = "Guard every buffer against stray accesses" },
+        { "trust-readers", IN(trust_readers),
+          .help = "Admit readers whom the device cannot keep from writing" },
+        { "fabric", IN(fabric), .help = "Allow tokens that work on other servers" },
+        { "config", IN(config), "FILE",
+          .help = "The daemon's configuration (default: the one in use)" },
+        { "pid", IN(pid), "PID", "Only what this process holds", .parse = parse_count,
+          .against_zero = "is no process" },
+        { "user", IN(user), "USER", .help = "Only what this user's processes hold" },
+        { "unit", IN(unit), "UNIT", .help = "Only what units that match this pattern hold" },
+        { "kept-by", IN(kept_by), "KIND", .help = "Only what is kept by" },
+        { "min-size", IN(min_size), "SIZE", "Only those of at least this size, as in 512M",
+          .parse = parse_size },
+        { "min-age", IN(min_age_usec), "TIME",
+          "Only those at least this old, as in 90s, 5min or 2d", .parse = parse_time },
+        { "sort", IN(sort), "KEY", .help = "Sort by" },
+        { "reverse", IN(reverse), .help = "Reverse the order", .letter = 'r' },
+        { "delay", IN(delay_usec), "TIME", "Between updates, as in 500ms (default: 1s)",
+          .letter = 'd', .parse = parse_time, .against_zero = "would keep the daemon busy" },
+        { "iterations", IN(n_iterations), "N", "Stop after N updates", .letter = 'n',
+          .parse = parse_count, .against_zero = "would show nothing" },
 };
 
-#define SELECTING                                                                            \
-        (WITH(PID) | WITH(USER) | WITH(UNIT) | WITH(MIN_SIZE) | WITH(MIN_AGE) | WITH(SORT) | \
-         WITH(REVERSE))
-#define BY(key) BIT(SORT_##key)
+#define SELECTING "pid, user, unit, min-size, min-age, sort, reverse"
 
 const struct verb verbs[] = {
         { "status", verb_status, .help = "Show an overview (the default)" },
         { "usage", verb_usage, "Show what keeps each byte of memory reserved",
-          .options = WITH(HEAP) | WITH(DEVICE), .filters = true },
+          .options = "heap, device", .filters = true },
         { "top", verb_top, "Watch devices, heaps and the largest holders",
-          .options = WITH(DELAY) | WITH(ITERATIONS), .offline = true, .lacks_json = true },
+          .options = "delay, iterations", .offline = true, .lacks_json = true },
         { "devices", verb_devices, .help = "List devices and what they can promise" },
         { "heaps", verb_heaps, .help = "List heaps and how full they are" },
         { "heap", verb_heap, "Draw a heap's segments and their free space",
           .operands = { "HEAP" } },
         { "buffers", verb_buffers, "List buffers and what keeps each alive",
-          .options = SELECTING | WITH(HEAP) | WITH(DEVICE) | WITH(LABEL) | WITH(KEPT_BY),
-          .sort_keys = BY(ID) | BY(SIZE) | BY(AGE) | BY(PID) | BY(UNIT) | BY(HEAP) | BY(LABEL),
-          .filters = true },
+          .options = SELECTING ", heap, device, label, kept-by",
+          .sort_keys = "id, size, age, pid, unit, heap, label", .filters = true },
         { "clients", verb_clients, "List connections and their processes", .options = SELECTING,
-          .sort_keys = BY(SIZE) | BY(AGE) | BY(BUFFERS) | BY(PID) | BY(UNIT) | BY(USER) | BY(NAME),
-          .filters = true },
-        { "metrics", verb_metrics, "Print metrics for Prometheus", .options = WITH(OUTPUT),
+          .sort_keys = "size, age, buffers, pid, unit, user, name", .filters = true },
+        { "metrics", verb_metrics, "Print metrics for Prometheus", .options = "output",
           .lacks_json = true },
-        { "doctor", verb_doctor, "Check the set-up, and say how to mend it",
-          .options = WITH(CONFIG), .offline = true },
-        { "check", verb_check, "Check guarded buffers; fail if one is damaged",
-          .options = WITH(HEAP) },
+        { "doctor", verb_doctor, "Check the set-up, and say how to mend it", .options = "config",
+          .offline = true },
+        { "check", verb_check, "Check guarded buffers; fail if one is damaged", .options = "heap" },
         { "create-heap", verb_create_heap, "Create a named heap", .operands = { "NAME" },
-          .options = WITH(DEVICE) | WITH(MAX_SIZE) | WITH(MODE) | WITH(OWNER) | WITH(GROUP) |
-                     WITH(GUARD) | WITH(TRUST_READERS) | WITH(FABRIC) },
+          .options = "device, max-size, mode, owner, group, guard, trust-readers, fabric" },
         { "remove-heap", verb_remove_heap, "Remove an empty heap", .operands = { "HEAP" } },
         { "reload", verb_reload, .help = "Have the daemon read its configuration again" },
         { "put", verb_put, "Copy a file, or -, into a buffer; print its token",
-          .operands = { "FILE" }, .options = WITH(HEAP) | WITH(LABEL) },
+          .operands = { "FILE" }, .options = "heap, label" },
         { "get", verb_get, "Write out a buffer's contents", .operands = { "TOKEN" },
-          .options = WITH(OUTPUT) },
+          .options = "output" },
         { "revoke", verb_revoke, "Revoke one token", .operands = { "TOKEN" } },
         { "drop", verb_drop, "Revoke a buffer's tokens, or a heap's unclaimed ones",
-          .operands = { "ID" }, .options = WITH(HEAP) | WITH(UNCLAIMED) },
+          .operands = { "ID" }, .options = "heap, unclaimed" },
         { "load", verb_load, "Publish a model's file, index or folder as a set",
-          .operands = { "NAME", "PATH" }, .options = WITH(HEAP) | WITH(FORCE) | WITH(VARIANT),
-          .offline = true },
+          .operands = { "NAME", "PATH" }, .options = "heap, force, variant", .offline = true },
         { "sets", verb_sets, "List sets, their old versions and who holds them",
-          .options = WITH(HEAP) },
-        { "show", verb_show, "List a set's entries", .operands = { "NAME" },
-          .options = WITH(HEAP) },
+          .options = "heap" },
+        { "show", verb_show, "List a set's entries", .operands = { "NAME" }, .options = "heap" },
         { "cat", verb_cat, "Write out one entry of a set", .operands = { "NAME", "KEY" },
-          .options = WITH(HEAP) | WITH(OUTPUT) },
+          .options = "heap, output" },
         { "unlink", verb_unlink, "Remove a set; its readers keep their version",
-          .operands = { "NAME" }, .options = WITH(HEAP) },
+          .operands = { "NAME" }, .options = "heap" },
         {},
 };
 
-#define CHOICES_MAX N_SORT_KEYS
-
-/* NULL if the option has no choice with that number, or none for this verb. */
-static const char *choice_name(const struct verb *verb, enum option_id id, int choice) {
-        static const char *const sort_keys[CHOICES_MAX] = {
-                [SORT_ID] = "id",           [SORT_SIZE] = "size", [SORT_AGE] = "age",
-                [SORT_BUFFERS] = "buffers", [SORT_PID] = "pid",   [SORT_UNIT] = "unit",
-                [SORT_USER] = "user",       [SORT_NAME] = "name", [SORT_HEAP] = "heap",
-                [SORT_LABEL] = "label",
-        };
-        static const char *const keepers[CHOICES_MAX] = {
-                [KEPT_BY_CLIENT] = "client",
-                [KEPT_BY_TOKEN] = "token",
-                [KEPT_BY_SET] = "set",
-        };
-
-        if (id == OPTION_SORT && verb->sort_keys & BIT(choice))
-                return sort_keys[choice];
-        return id == OPTION_KEPT_BY ? keepers[choice] : NULL;
+const char *common_options(const struct verb *verb) {
+        return verb && verb->lacks_json ? "help, version, socket, no-legend"
+                                        : "help, version, socket, no-legend, json";
 }
 
-struct word list_choices(const struct verb *verb, enum option_id id) {
-        struct word list = {};
-
-        for (int choice = 0; choice < CHOICES_MAX; choice++)
-                if (choice_name(verb, id, choice))
-                        list = format_word("%s%s%s", list.text, *list.text ? ", " : "",
-                                           choice_name(verb, id, choice));
-        return list;
+const char *option_choices(const struct verb *verb, const struct option_description *option) {
+        if (option->member == IN(sort))
+                return verb->sort_keys;
+        return option->member == IN(kept_by) ? "client, token, set" : NULL;
 }
 
-int find_choice(const struct verb *verb, enum option_id id, const char *text) {
-        for (int choice = 0; choice < CHOICES_MAX; choice++) {
-                const char *name = choice_name(verb, id, choice);
-
-                if (name && strcmp(name, text) == 0)
-                        return choice;
+bool list_has(const char *list, const char *word) {
+        for (size_t length; !text_is_empty(list); list += length + strspn(list + length, ", ")) {
+                length = strcspn(list, ",");
+                if (length == strlen(word) && strncmp(list, word, length) == 0)
+                        return true;
         }
-        return -EINVAL;
+        return false;
 }

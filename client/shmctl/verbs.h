@@ -1,68 +1,48 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* The tables of verbs and options. The parser and the help follow them, and bash's completion reads
- * the help. */
+ * the help. To add a verb, declare it here and give it a row in verbs.c. */
+
+#pragma once
 
 #include "client/shmctl/format.h"
 #include "client/shmctl/shmctl.h"
 
-enum option_id {
-        OPTION_HELP,
-        OPTION_VERSION,
-        OPTION_SOCKET,
-        OPTION_JSON,
-        OPTION_NO_LEGEND,
-        OPTION_HEAP,
-        OPTION_LABEL,
-        OPTION_OUTPUT,
-        OPTION_FORCE,
-        OPTION_VARIANT,
-        OPTION_UNCLAIMED,
-        OPTION_DEVICE,
-        OPTION_MAX_SIZE,
-        OPTION_MODE,
-        OPTION_OWNER,
-        OPTION_GROUP,
-        OPTION_GUARD,
-        OPTION_TRUST_READERS,
-        OPTION_FABRIC,
-        OPTION_CONFIG,
-        OPTION_PID,
-        OPTION_USER,
-        OPTION_UNIT,
-        OPTION_KEPT_BY,
-        OPTION_MIN_SIZE,
-        OPTION_MIN_AGE,
-        OPTION_SORT,
-        OPTION_REVERSE,
-        OPTION_DELAY,
-        OPTION_ITERATIONS,
-        N_OPTIONS,
-};
-
-#define BIT(id) (1U << (id))
-#define WITH(name) BIT(OPTION_##name)
-#define COMMON_OPTIONS (WITH(HELP) | WITH(VERSION) | WITH(SOCKET) | WITH(JSON) | WITH(NO_LEGEND))
+#define OPTIONS_MAX 40
 
 struct option_description {
-        const char *name, *value, *help;
+        const char *name;
+        size_t member; /* of struct shmctl: a bool without @value, a uint64_t with @parse, or text
+                        */
+        const char *value; /* its name in the help */
+        const char *help;
         const char *filter_help; /* if it means something else to a verb that lists */
         char letter;
+        int (*parse)(const char *text, uint64_t *ret, struct error *error);
+        const char *against_zero; /* why 0 is refused, if it is */
 };
+
+/* Returns an exit status, or a negative errno with ctl->error set. */
+typedef int verb_fn(struct shmctl *ctl);
+
+verb_fn verb_status, verb_usage, verb_top, verb_devices, verb_clients, verb_metrics, verb_doctor;
+verb_fn verb_heaps, verb_heap, verb_create_heap, verb_remove_heap, verb_reload;
+verb_fn verb_buffers, verb_check, verb_put, verb_get, verb_revoke, verb_drop;
+verb_fn verb_load, verb_sets, verb_show, verb_cat, verb_unlink;
 
 struct verb {
         const char *name;
         verb_fn *run;
         const char *help;
         const char *operands[OPERANDS_MAX];
-        unsigned options, sort_keys;
-        bool filters, offline;
-        bool lacks_json; /* it shows what other verbs give as JSON */
+        const char *options, *sort_keys; /* lists such as "heap, device" */
+        bool filters;                    /* its options select rows */
+        bool offline;                    /* it connects by itself, if at all */
+        bool lacks_json;                 /* it shows what other verbs give as JSON */
 };
 
-extern const struct option_description options[N_OPTIONS];
-/* The first is the default, and the last has no name. */
+/* In both, the last has no name. The first verb is the default. */
+extern const struct option_description options[OPTIONS_MAX];
 extern const struct verb verbs[];
 
 static inline size_t count_operands(const struct verb *verb) {
@@ -73,14 +53,11 @@ static inline size_t count_operands(const struct verb *verb) {
         return n;
 }
 
-static inline unsigned common_options(const struct verb *verb) {
-        return COMMON_OPTIONS & ~(verb && verb->lacks_json ? WITH(JSON) : 0);
-}
-
-/* The words that an option takes, as "size, age, id"; "" if it takes any. */
-struct word list_choices(const struct verb *verb, enum option_id id);
-/* The position of @text in the option's enumeration, or -EINVAL. */
-int find_choice(const struct verb *verb, enum option_id id, const char *text);
+/* The list of options that every verb takes, or all but --json. @verb may be NULL. */
+const char *common_options(const struct verb *verb);
+/* The list of the words that an option takes, or NULL if it takes any. */
+const char *option_choices(const struct verb *verb, const struct option_description *option);
+bool list_has(const char *list, const char *word);
 
 /* On @verb, or on all for NULL. */
 void print_help(const struct verb *verb);

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Measures and wraps text, by the locale's idea of each character's width. */
+
 #include <stdio.h>
 #include <string.h>
 #include <wchar.h>
@@ -27,30 +30,28 @@ size_t measure_character(const char *text, size_t *width) {
         return decode(text, width) ?: 1;
 }
 
-size_t measure_text(const char *text) {
+size_t measure_text(const char *text, size_t length) {
         size_t width = 0;
 
-        while (*text)
-                text += measure_character(text, &width);
+        for (size_t i = 0; i < length && text[i];)
+                i += measure_character(text + i, &width);
         return width;
 }
 
-char *escape_unshowable(const char *text) {
-        char *copy = malloc(ESCAPE_WIDTH * strlen(text) + 1), *end = copy;
-        size_t width = 0;
+size_t escape_unshowable(char *copy, const char *text) {
+        size_t size = 0, width = 0;
 
-        if (!copy)
-                return NULL;
         while (*text) {
                 size_t length = decode(text, &width);
 
-                if (length == 0)
-                        end += snprintf(end, ESCAPE_WIDTH + 1, "\\x%02x", (unsigned char)*text++);
-                for (; length > 0; length--)
-                        *end++ = *text++;
+                if (copy && length == 0)
+                        snprintf(copy + size, ESCAPE_WIDTH + 1, "\\x%02x", (unsigned char)*text);
+                else if (copy)
+                        *(char *)mempcpy(copy + size, text, length) = '\0';
+                size += length ?: ESCAPE_WIDTH;
+                text += length ?: 1;
         }
-        *end = '\0';
-        return copy;
+        return size;
 }
 
 size_t first_line_length(const char *text, size_t limit, const char *const breaks[]) {

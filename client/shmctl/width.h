@@ -1,18 +1,19 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Text, by the columns that it takes on a terminal. */
 
-#include <stddef.h>
+#pragma once
 
 #include "base/util.h"
 
 /* Adds the width of the first character of @text to *@width, and returns its length. */
 size_t measure_character(const char *text, size_t *width);
-size_t measure_text(const char *text);
+/* The width of the first @length bytes, or of all if there are fewer. */
+size_t measure_text(const char *text, size_t length);
 
-/* A copy with \xNN for each byte that the locale cannot show, or NULL without memory. */
-char *escape_unshowable(const char *text);
+/* Copies @text, with \xNN for each byte that the locale cannot show, and returns the length. With a
+ * @copy of NULL it only counts. */
+size_t escape_unshowable(char *copy, const char *text);
 
 /* How many bytes go on a line of @limit columns. It ends after the last of the first kind of
  * @breaks that it has, and else where it is full. @breaks ends with NULL. */

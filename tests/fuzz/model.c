@@ -12,7 +12,7 @@
 #include <jansson.h>
 #include <limits.h>
 
-#include "client/shmctl/model/model.h"
+#include "client/shmctl/model/read.h"
 #include "tests/fuzz/fuzz.h"
 
 #define ALIGNMENT 64
@@ -107,15 +107,16 @@ static void check_tensor(const struct tensor *tensor, const json_t *expected, ui
 }
 
 static bool is_from_other_source(const struct model *model, const char *key, uint32_t source) {
-        for (size_t i = 0; i < model->n_tensors; i++)
-                if (strcmp(model->tensors[i].key, key) == 0)
-                        return model->tensors[i].source != source && model->tensors[i].is_indexed;
+        for (size_t i = 0; i < model->tensors.n; i++)
+                if (strcmp(model->tensors.items[i].key, key) == 0)
+                        return model->tensors.items[i].source != source &&
+                               model->tensors.items[i].is_indexed;
         return false;
 }
 
 /* Also adds the file's metadata to @merged. False if jansson cannot read the header. */
 static bool check_source(const struct model *model, uint32_t index, json_t *merged) {
-        const struct source *source = &model->sources[index];
+        const struct source *source = &model->sources.items[index];
         CLEANUP_FREE char *bytes = malloc(source->size);
         struct input file = { (uint8_t *)bytes, source->size };
         json_auto_t *header = NULL;
@@ -134,8 +135,8 @@ static bool check_source(const struct model *model, uint32_t index, json_t *merg
         json_object_del(header, METADATA_KEY);
 
         covered = length;
-        for (size_t i = 0; i < model->n_tensors; i++) {
-                const struct tensor *tensor = &model->tensors[i];
+        for (size_t i = 0; i < model->tensors.n; i++) {
+                const struct tensor *tensor = &model->tensors.items[i];
 
                 if (tensor->source != index)
                         continue;
@@ -162,7 +163,7 @@ static void check_contents(const struct model *model) {
         json_auto_t *expected = json_object(), *actual = NULL;
         bool complete = true;
 
-        for (uint32_t i = 0; i < model->n_sources; i++)
+        for (uint32_t i = 0; i < model->sources.n; i++)
                 complete &= check_source(model, i, expected);
         if (model->has_metadata) {
                 REQUIRE(text_is_printable(model->metadata));
@@ -179,8 +180,8 @@ static void check_layout(const struct model *model) {
         uint64_t ends[MODEL_PARTS_MAX] = {};
 
         REQUIRE(model->n_parts > 0 && model->n_parts <= MODEL_PARTS_MAX);
-        for (size_t i = 0; i < model->n_tensors; i++) {
-                const struct tensor *tensor = &model->tensors[i];
+        for (size_t i = 0; i < model->tensors.n; i++) {
+                const struct tensor *tensor = &model->tensors.items[i];
 
                 REQUIRE(tensor->part < model->n_parts);
                 REQUIRE(i == 0 || strcmp(tensor[-1].key, tensor->key) < 0);

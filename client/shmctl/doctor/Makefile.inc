@@ -5,11 +5,11 @@ client_shmctl_shmctl_SOURCES += \
 	client/shmctl/doctor/child.c client/shmctl/doctor/child.h \
 	client/shmctl/doctor/configuration.c \
 	client/shmctl/doctor/devices.c \
-	client/shmctl/doctor/doctor.c client/shmctl/doctor/doctor.h \
+	client/shmctl/doctor/doctor.c \
+	client/shmctl/doctor/exam.c client/shmctl/doctor/exam.h \
 	client/shmctl/doctor/keeper.c \
 	client/shmctl/doctor/limits.c \
 	client/shmctl/doctor/namespaces.c \
 	client/shmctl/doctor/process.c client/shmctl/doctor/process.h \
-	client/shmctl/doctor/report.c client/shmctl/doctor/report.h \
 	client/shmctl/doctor/socket.c \
 	client/shmctl/doctor/units.c

@@ -15,7 +15,7 @@
 enum {
         LOAD_DONE,
         LOAD_BROKEN,
-        LOAD_ABSENT = 100, /* not what a library that exits would choose */
+        LOAD_ABSENT = 100, /* a status that a library is unlikely to exit with */
 };
 
 static int load_driver(const void *userdata) {
@@ -36,17 +36,17 @@ static void check_driver(struct examination *exam, size_t kind) {
         int r = child_call(load_driver, hal_user(kind)->needs, &output, &error);
 
         if (r == LOAD_DONE)
-                report_ok(&exam->report, "the %s libraries load", name);
+                report_ok(exam, "the %s libraries load", name);
         else if (r == LOAD_ABSENT && !exam_needs(exam, kind))
-                report_ok(&exam->report, "there is no %s card, and no driver for one", name);
+                report_ok(exam, "there is no %s card, and no driver for one", name);
         else
-                report_add(&exam->report, facts->has_nodes ? VERDICT_FAILED : VERDICT_WARNING,
-                           sentence("this process could not map %s memory: %s%s", name,
-                                    r < 0 ? "loading the libraries " : "",
-                                    r < 0 ? error.text : output.text),
-                           sentence("install or repair the %s driver where this process finds it. "
-                                    "In a container, mount the host's libraries",
-                                    name));
+                report(exam, facts->has_nodes ? VERDICT_FAILED : VERDICT_WARNING,
+                       SENTENCE("this process could not map %s memory: %s%s", name,
+                                r < 0 ? "loading the libraries " : "",
+                                r < 0 ? error.text : output.text),
+                       SENTENCE("install or repair the %s driver where this process finds it. "
+                                "In a container, mount the host's libraries",
+                                name));
 }
 
 void check_drivers(struct examination *exam) {
@@ -63,7 +63,7 @@ static bool is_member(const struct credentials *who, gid_t group) {
 }
 
 /* Whether @who could open @path to read and write; NULL is this process, for which the kernel is
- * asked. -EACCES is the mode's doing, -EPERM a control group's, and -ENODATA means "who knows". */
+ * asked. The mode gives -EACCES, a cgroup -EPERM, and an access control list -ENODATA. */
 static int may_open(const struct credentials *who, const char *path, struct stat *node) {
         unsigned shift;
 
@@ -80,96 +80,85 @@ static int may_open(const struct credentials *who, const char *path, struct stat
         return (node->st_mode >> shift & 06) == 06 ? 0 : -EACCES;
 }
 
-static void report_barred(struct report *report, enum verdict verdict,
+static void report_denied(struct examination *exam, enum verdict verdict,
                           const struct credentials *keeper, const char *path) {
         struct word user = format_user(keeper ? keeper->uid : geteuid());
-        struct sentence who =
-                sentence("%s (user %s)", keeper ? "the keeper" : "this process", user.text);
+        const char *who =
+                SENTENCE("%s (user %s)", keeper ? "the keeper" : "this process", user.text);
         struct stat node = {};
         int r = may_open(keeper, path, &node);
         struct word group = format_group(node.st_gid);
-        struct sentence remedy;
+        const char *join_group = SENTENCE("run 'usermod -aG %s %s', and %s", group.text, user.text,
+                                          keeper ? RESTART_KEEPER : "log in again");
+        const char *change_mode = SENTENCE("give the node mode 0660 and a group that %s is in, by "
+                                           "a udev rule or the driver's settings",
+                                           user.text);
 
-        if (r == -ENODATA) {
-                report_unchecked(report, "an access control list decides whether %s may open %s",
-                                 who.text, path);
-                return;
-        }
-        if (r != -EACCES) {
-                report_add(report, verdict,
-                           sentence("%s may not open %s: %s", who.text, path, strerror(-r)),
-                           sentence("have the container, job or unit allow that device"));
-                return;
-        }
-
-        if ((node.st_mode & 060) == 060 && node.st_gid != 0)
-                remedy = sentence("run 'usermod -aG %s %s', and %s", group.text, user.text,
-                                  keeper ? RESTART_KEEPER : "log in again");
+        if (r == -ENODATA)
+                report_unchecked(exam, "an access control list decides whether %s may open %s", who,
+                                 path);
+        else if (r != -EACCES)
+                report(exam, verdict, SENTENCE("%s may not open %s: %s", who, path, strerror(-r)),
+                       "have the container, job or unit allow that device");
         else
-                remedy = sentence(
-                        "give the node mode 0660 and a group that %s is in, by a udev rule "
-                        "or the driver's settings",
-                        user.text);
-        report_add(report, verdict,
-                   sentence("%s may not open %s, which belongs to %s:%s and has mode %04o",
-                            who.text, path, format_user(node.st_uid).text, group.text,
-                            node.st_mode & 0777),
-                   remedy);
+                report(exam, verdict,
+                       SENTENCE("%s may not open %s, which belongs to %s:%s and has mode %04o", who,
+                                path, format_user(node.st_uid).text, group.text,
+                                node.st_mode & 0777),
+                       (node.st_mode & 060) == 060 && node.st_gid != 0 ? join_group : change_mode);
 }
 
 /* @keeper is NULL for this process. Being given only some of the cards is no failure. */
-static void check_access(struct report *report, size_t kind, const struct credentials *keeper) {
+static void check_access(struct examination *exam, size_t kind, const struct credentials *keeper) {
         const struct hal_needs *needs = hal_user(kind)->needs;
         CLEANUP(globfree) glob_t cards;
-        const char *barred = NULL;
+        const char *denied = NULL;
         size_t n_usable = 0;
         struct stat node;
 
         find_cards(needs, &cards);
         for (const char *const *path = needs->control_nodes; *path; path++)
                 if (may_open(keeper, *path, &node) < 0) {
-                        report_barred(report, VERDICT_FAILED, keeper, *path);
+                        report_denied(exam, VERDICT_FAILED, keeper, *path);
                         return;
                 }
         for (size_t i = 0; i < cards.gl_pathc; i++)
                 if (may_open(keeper, cards.gl_pathv[i], &node) >= 0)
                         n_usable++;
                 else
-                        barred = barred ?: cards.gl_pathv[i];
+                        denied = denied ?: cards.gl_pathv[i];
 
-        if (barred)
-                report_barred(report, n_usable > 0 ? VERDICT_WARNING : VERDICT_FAILED, keeper,
-                              barred);
+        if (denied)
+                report_denied(exam, n_usable > 0 ? VERDICT_WARNING : VERDICT_FAILED, keeper,
+                              denied);
         else
-                report_ok(report, "%s may open %zu %s card%s",
-                          keeper ? "the keeper" : "this process", n_usable, hal_kind_name(kind),
-                          plural(n_usable));
+                report_ok(exam, "%s may open %zu %s card%s", keeper ? "the keeper" : "this process",
+                          n_usable, hal_kind_name(kind), plural(n_usable));
 }
 
 static void check_nodes(struct examination *exam, size_t kind, const struct hal_needs *needs) {
         struct credentials storage;
         const struct credentials *keeper = exam_credentials(exam, &exam->keeper, &storage);
-        struct report *report = &exam->report;
 
         if (!exam->kinds[kind].has_nodes) {
-                report_warning(report,
-                               sentence("the daemon has %s devices, but there is no %sN here",
+                report_warning(exam,
+                               SENTENCE("the daemon has %s devices, but there is no %sN here",
                                         hal_kind_name(kind), needs->card_node),
                                "to map their memory, %s", needs->missing_node_remedy);
                 return;
         }
         for (const char *const *path = needs->control_nodes; *path; path++)
                 if (access(*path, F_OK) < 0) {
-                        report_failure(report, sentence("%s does not exist", *path), "%s",
+                        report_failure(exam, SENTENCE("%s does not exist", *path), "%s",
                                        needs->missing_node_remedy);
                         return;
                 }
 
-        check_access(report, kind, NULL);
+        check_access(exam, kind, NULL);
         if (keeper)
-                check_access(report, kind, keeper);
+                check_access(exam, kind, keeper);
         else
-                report_unchecked(report, "no keeper is seen, so its user is not known");
+                report_unchecked(exam, "no keeper is seen, so its user is not known");
 }
 
 void check_permissions(struct examination *exam) {
@@ -183,6 +172,6 @@ void check_permissions(struct examination *exam) {
                 has_cards |= needs != NULL;
         }
         if (!has_cards)
-                report_ok(&exam->report,
+                report_ok(exam,
                           "no accelerator has a device node here, and host memory needs none");
 }

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Forks, waits with a time limit, and collects the output; and finds a program to run that way. */
+
 #include <fcntl.h>
 #include <grp.h>
 #include <libgen.h>

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Runs what might crash or hang in a process of its own, and collects its output. */
+
+#pragma once
 
 #include "base/error.h"
 #include "client/shmctl/doctor/process.h"
@@ -11,7 +12,7 @@ struct child_output {
 };
 
 /* Both return the exit status. A signal, a time-out and a failure to start give an errno, and
- * @error goes on from "it" or a name. */
+ * @error then has the end of a sentence, such as "is not in $PATH". */
 int child_call(int (*function)(const void *), const void *userdata, struct child_output *ret,
                struct error *error);
 /* @argv[0] is looked for beside this program, and then in $PATH; -ENOENT if it is nowhere. Root

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 
-/* Has shmd read its configuration. Root has it do so as the daemon's user, who may be unable to. */
+/* Runs shmd --check-config. Root runs it as the daemon's user, who may be unable to read the files.
+ */
 
 #include <fnmatch.h>
 #include <stdio.h>
@@ -12,7 +13,7 @@
 
 #define LOG_PREFIX "shmd: "
 
-/* In doubt, it does. */
+/* Whether @process has the same root folder. If that is hidden, its pid namespace decides. */
 static bool sees_these_files(const struct process *process) {
         struct stat own, other;
 
@@ -47,18 +48,18 @@ static bool find_file(const struct examination *exam, char ret[PATH_MAX]) {
                snprintf(ret, PATH_MAX, "%s/%s", folder, given) < PATH_MAX;
 }
 
-static void report_files(struct report *report, char *files) {
+static void report_files(struct examination *exam, char *files) {
         size_t n = *files != '\0';
 
         for (char *p = files; (p = strchr(p, '\n')); n++)
                 *p = ' ';
         if (n == 0)
-                report_ok(report, "there is none, so the defaults apply");
+                report_ok(exam, "there is none, so the defaults apply");
         else
-                report_ok(report, "no mistakes in %zu file%s: %s", n, plural(n), files);
+                report_ok(exam, "no mistakes in %zu file%s: %s", n, plural(n), files);
 }
 
-static void report_refusal(struct report *report, char *complaint,
+static void report_refusal(struct examination *exam, char *complaint,
                            const struct credentials *daemon) {
         uid_t reader = daemon && geteuid() == 0 ? daemon->uid : geteuid();
         size_t length = strlen(complaint);
@@ -69,15 +70,15 @@ static void report_refusal(struct report *report, char *complaint,
                 complaint += strlen(LOG_PREFIX);
 
         if (!strstr(complaint, ": Permission denied"))
-                report_failure(report, sentence("%s", complaint),
+                report_failure(exam, SENTENCE("%s", complaint),
                                "correct it, with the help of shmd.conf(5). Until then shmd neither "
                                "starts nor reloads");
         else if (daemon && daemon->uid != reader)
-                report_unchecked(report, "%s; root can check it", complaint);
+                report_unchecked(exam, "%s; root can check it", complaint);
         else
                 report_failure(
-                        report,
-                        sentence("as the user %s, shmd %s", format_user(reader).text, complaint),
+                        exam,
+                        SENTENCE("as the user %s, shmd %s", format_user(reader).text, complaint),
                         "let that user read it, and enter its folders");
 }
 
@@ -90,7 +91,7 @@ void check_configuration(struct examination *exam) {
         int r;
 
         if (!find_file(exam, path)) {
-                report_unchecked(&exam->report,
+                report_unchecked(exam,
                                  "which file the daemon reads cannot be seen from here; --config "
                                  "names one");
                 return;
@@ -100,10 +101,10 @@ void check_configuration(struct examination *exam) {
                                         *path ? "--config" : NULL, path, NULL },
                       daemon, &output, &error);
         if (r == EXIT_SUCCESS)
-                report_files(&exam->report, output.text);
+                report_files(exam, output.text);
         else if (r == EXIT_FAILURE)
-                report_refusal(&exam->report, output.text, daemon);
+                report_refusal(exam, output.text, daemon);
         else
-                report_unchecked(&exam->report, "shmd --check-config %s%s",
+                report_unchecked(exam, "shmd --check-config %s%s",
                                  r < 0 ? "" : "says: ", r < 0 ? error.text : output.text);
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 
-/* The devices as the daemon has them, held against the cards that are here. */
+/* Compares the daemon's devices with the cards that are here. */
 
 #include <string.h>
 
@@ -18,7 +18,6 @@ static int take_device(const struct msg_device *device, void *userdata) {
         struct survey *survey = userdata;
         struct examination *exam = survey->exam;
         bool is_ready = device->state == PROTO_DEVICE_READY;
-        struct report *report = &exam->report;
         struct hal_name name;
         struct error ignored;
 
@@ -31,18 +30,18 @@ static int take_device(const struct msg_device *device, void *userdata) {
         }
 
         if (device->state == PROTO_DEVICE_OPENING)
-                report_warning(report, sentence("%s is still being opened", device->name),
+                report_warning(exam, SENTENCE("%s is still being opened", device->name),
                                "wait. If it stays so, look for the driver's complaints in dmesg");
         else if (!is_ready)
-                report_failure(report, sentence("%s: %s", device->name, device->problem),
+                report_failure(exam, SENTENCE("%s: %s", device->name, device->problem),
                                "correct the configuration, or " MEND_AND_RESTART);
         else if (device->capacity > align_up(device->total, device->granularity))
-                report_warning(report,
-                               sentence("%s has %s, but a capacity of %s", device->name,
+                report_warning(exam,
+                               SENTENCE("%s has %s, but a capacity of %s", device->name,
                                         SIZE_TEXT(device->total), SIZE_TEXT(device->capacity)),
                                "lower Capacity= in [Device %s]", device->name);
         else
-                report_ok(report, "%s is ready, with a capacity of %s", device->name,
+                report_ok(exam, "%s is ready, with a capacity of %s", device->name,
                           SIZE_TEXT(device->capacity));
         return 0;
 }
@@ -54,29 +53,28 @@ static void report_absent(struct examination *exam, const char *device, const ch
         int r = shmc_heap_get_info(exam_ask(exam), format_word("@%s", device).text, &info);
 
         if (r == -ENODEV)
-                report_failure(&exam->report, sentence("%s, but %s", grounds, shmc_last_error()),
-                               "%s", remedy);
+                report_failure(exam, SENTENCE("%s, but %s", grounds, shmc_last_error()), "%s",
+                               remedy);
         else
-                report_unchecked(&exam->report, "%s, and the daemon is still looking for %s",
-                                 grounds, device);
+                report_unchecked(exam, "%s, and the daemon is still looking for %s", grounds,
+                                 device);
 }
 
 void check_devices(struct examination *exam) {
         struct survey survey = { .exam = exam };
 
         if (!exam->connection) {
-                report_unchecked(&exam->report, "there is no daemon to ask");
+                report_unchecked(exam, "there is no daemon to ask");
                 return;
         }
         if (inspect_devices(exam_ask(exam), take_device, &survey) < 0) {
-                report_unchecked(&exam->report, "the daemon does not list them: %s",
-                                 shmc_last_error());
+                report_unchecked(exam, "the daemon does not list them: %s", shmc_last_error());
                 return;
         }
 
         if (!survey.has_default)
                 report_absent(exam, exam->default_device,
-                              sentence("DefaultDevice= is %s", exam->default_device).text,
+                              SENTENCE("DefaultDevice= is %s", exam->default_device),
                               "correct DefaultDevice=, or " MEND_AND_RESTART);
         for (size_t kind = 0; kind < HAL_N_KINDS; kind++)
                 if (exam->kinds[kind].has_nodes && !exam->kinds[kind].is_listed)

@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: MIT */
+
+/* The verb doctor runs the checks, with or without a daemon. */
+
 #include <signal.h>
 
-#include "base/account.h"
-#include "base/clock.h"
 #include "client/shmctl/doctor/checks.h"
-#include "client/shmctl/doctor/doctor.h"
+#include "client/shmctl/listing.h"
+#include "client/shmctl/verbs.h"
 
 static const struct check {
         const char *name;
@@ -17,33 +19,11 @@ static const struct check {
         { "limits", check_limits },
 };
 
-shmc *exam_ask(struct examination *exam) {
-        exam->deadline = now_usec() + PATIENCE_SEC * USEC_PER_SEC;
-        return exam->connection;
-}
-
-const struct credentials *exam_credentials(const struct examination *exam,
-                                           const struct process *process,
-                                           struct credentials *storage) {
-        if (process->pid)
-                return &process->credentials;
-        return exam->uses_units && credentials_of_account(DAEMON_USER, storage) ? storage : NULL;
-}
-
-const struct hal_needs *exam_needs(const struct examination *exam, size_t kind) {
-        const struct kind_facts *facts = &exam->kinds[kind];
-
-        return facts->has_nodes || facts->is_ready ? hal_user(kind)->needs : NULL;
-}
-
-void find_cards(const struct hal_needs *needs, glob_t *ret) {
-        *ret = (glob_t){};
-        glob(format_word("%s[0-9]*", needs->card_node).text, 0, NULL, ret);
-}
-
 int verb_doctor(struct shmctl *ctl) {
         struct examination exam = { .ctl = ctl,
+                                    .findings = json_array(),
                                     .has_systemd = access("/run/systemd/system", F_OK) == 0 };
+        const unsigned *n = exam.counts;
 
         /* If it was inherited as ignored, no child could be waited for. */
         signal(SIGCHLD, SIG_DFL);
@@ -56,11 +36,17 @@ int verb_doctor(struct shmctl *ctl) {
                         exam.kinds[kind].has_nodes = cards.gl_pathc > 0;
                 }
 
-        report_init(&exam.report, ctl);
         for (size_t i = 0; i < ARRAY_SIZE(checks); i++) {
-                exam.report.check = checks[i].name;
+                exam.check = checks[i].name;
                 checks[i].run(&exam);
         }
         shmc_disconnect(exam.connection);
-        return report_finish(&exam.report);
+
+        if (wants_legend(ctl))
+                printf("\n%u failure%s, %u warning%s, %u unchecked.\n", n[VERDICT_FAILED],
+                       plural(n[VERDICT_FAILED]), n[VERDICT_WARNING], plural(n[VERDICT_WARNING]),
+                       n[VERDICT_UNCHECKED]);
+        return print_object(ctl, exam.findings)
+                       ?: n[VERDICT_FAILED] > 0 ? EXIT_FAILURE
+                                                : EXIT_SUCCESS;
 }

@@ -31,7 +31,6 @@ static void identify_keeper(struct examination *exam, const char *path) {
 
 void check_keeper(struct examination *exam) {
         const struct process *keeper = &exam->keeper;
-        struct report *report = &exam->report;
         char path[PATH_MAX] = "";
 
         if (exam->front.pid)
@@ -41,21 +40,20 @@ void check_keeper(struct examination *exam) {
         identify_keeper(exam, path);
 
         if (keeper->is_stopped)
-                report_failure(report, sentence("pid %d was stopped by a signal", keeper->pid),
+                report_failure(exam, SENTENCE("pid %d was stopped by a signal", keeper->pid),
                                "kill -CONT %d", keeper->pid);
         else if (keeper->pid && *path)
-                report_ok(report, "pid %d holds the memory, and outlives the front end",
-                          keeper->pid);
+                report_ok(exam, "pid %d holds the memory, and outlives the front end", keeper->pid);
         else if (keeper->pid)
-                report_ok(report, "pid %d holds the memory, and ends with the front end",
+                report_ok(exam, "pid %d holds the memory, and ends with the front end",
                           keeper->pid);
         else if (exam->connection)
-                report_unchecked(report, "the front end has one, which cannot be seen from here");
+                report_unchecked(exam, "the front end has one, which cannot be seen from here");
         else if (exam->front.pid && *path)
                 report_failure(
-                        report,
-                        sentence("the front end waits for a keeper on %s, and none runs", path),
+                        exam,
+                        SENTENCE("the front end waits for a keeper on %s, and none runs", path),
                         "shmd --keeper --socket=%s", path);
         else
-                report_unchecked(report, "none is seen, and there is no daemon to ask");
+                report_unchecked(exam, "none is seen, and there is no daemon to ask");
 }

@@ -12,23 +12,21 @@
 static void check_keeper_on_host(struct examination *exam, size_t kind) {
         char own[PATH_MAX], keeper[PATH_MAX], init[PATH_MAX];
         const char *name = hal_kind_name(kind);
-        struct report *report = &exam->report;
 
         if (!exam->keeper.pid)
                 report_unchecked(
-                        report,
-                        "the %s driver needs the keeper in the host's, and no keeper is seen",
+                        exam, "the %s driver needs the keeper in the host's, and no keeper is seen",
                         name);
         else if (exam->keeper.is_nested)
                 /* If its cards are open all the same, it was configured to do without. */
-                report_add(report, exam->kinds[kind].is_ready ? VERDICT_WARNING : VERDICT_FAILED,
-                           sentence("the keeper has a pid namespace of its own, and the %s driver "
-                                    "admits processes by the host's pids",
-                                    name),
-                           sentence("run it in the host's: --pid=host, or hostPID: true"));
+                report(exam, exam->kinds[kind].is_ready ? VERDICT_WARNING : VERDICT_FAILED,
+                       SENTENCE("the keeper has a pid namespace of its own, and the %s driver "
+                                "admits processes by the host's pids",
+                                name),
+                       "run it in the host's: --pid=host, or hostPID: true");
         else if (!process_read_link(exam->keeper.pid, "ns/mnt", keeper) ||
                  !process_read_link(1, "ns/mnt", init))
-                report_unchecked(report,
+                report_unchecked(exam,
                                  "the %s driver needs the keeper in the host's mount namespace, "
                                  "which %s",
                                  name,
@@ -36,24 +34,23 @@ static void check_keeper_on_host(struct examination *exam, size_t kind) {
                                                 : "only root can see");
         else if (strcmp(keeper, init) != 0)
                 report_failure(
-                        report,
-                        sentence("the keeper has a mount namespace of its own, so the %s "
+                        exam,
+                        SENTENCE("the keeper has a mount namespace of its own, so the %s "
                                  "driver takes it for a container, and locks others out of "
                                  "its cards",
                                  name),
                         "run it on the host, without PrivateTmp=, ProtectSystem= and the like");
         else if (process_read_link(exam->self.pid, "ns/pid", own) &&
                  strcmp(own, HOST_PID_NAMESPACE) == 0)
-                report_ok(report, "the keeper is in the host's, as the %s driver needs", name);
+                report_ok(exam, "the keeper is in the host's, as the %s driver needs", name);
         else
-                report_unchecked(report,
+                report_unchecked(exam,
                                  "the keeper shares those of pid 1, but this is a container, and "
                                  "the %s driver needs the host's",
                                  name);
 }
 
 static void check_identities(struct examination *exam) {
-        struct report *report = &exam->report;
         char own[KIB], daemon[KIB];
 
         /* A process of the reader's own user namespace shows the same map as the reader. */
@@ -61,23 +58,22 @@ static void check_identities(struct examination *exam) {
             process_read_file(exam->self.pid, "uid_map", own, sizeof(own)) >= 0 &&
             process_read_file(exam->front.pid, "uid_map", daemon, sizeof(daemon)) >= 0 &&
             strcmp(own, daemon) != 0)
-                report_warning(report,
-                               sentence("the daemon is in another user namespace, and cannot tell "
-                                        "apart the users who are not mapped into it"),
+                report_warning(exam,
+                               "the daemon is in another user namespace, and cannot tell "
+                               "apart the users who are not mapped into it",
                                "for several users, run it in the host's, without PrivateUsers=");
         else if (exam->connection && geteuid() == 0 && !exam->status.is_administrator)
-                report_warning(report,
-                               sentence("root is an ordinary tenant here, outside the daemon's pid "
-                                        "or user namespace"),
+                report_warning(exam,
+                               "root is an ordinary tenant here, outside the daemon's pid "
+                               "or user namespace",
                                "administer heaps from beside the daemon, or join its AdminGroup=");
         else if (exam->shares_pids)
-                report_ok(report, "this process has the daemon's pids and users");
+                report_ok(exam, "this process has the daemon's pids and users");
         else if (exam->connection)
                 report_unchecked(
-                        report,
-                        "the daemon's cannot be compared from here; clients may run in any");
+                        exam, "the daemon's cannot be compared from here; clients may run in any");
         else
-                report_unchecked(report, "there is no daemon to compare with");
+                report_unchecked(exam, "there is no daemon to compare with");
 }
 
 void check_namespaces(struct examination *exam) {

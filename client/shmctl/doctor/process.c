@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Parses a process's status, command line and limits, and finds shmd's processes. */
+
 #include <dirent.h>
-#include <fcntl.h>
 #include <grp.h>
 #include <pwd.h>
 #include <string.h>
@@ -27,14 +29,6 @@ bool credentials_of_account(const char *name, struct credentials *ret) {
 
 static struct word path_of(pid_t pid, const char *name) {
         return format_word("/proc/%d/%s", pid, name);
-}
-
-ssize_t process_read_file(pid_t pid, const char *name, char *ret, size_t size) {
-        CLEANUP_CLOSE int fd = open(path_of(pid, name).text, O_RDONLY | O_CLOEXEC);
-        ssize_t length = fd < 0 ? -1 : read(fd, ret, size - 1);
-
-        ret[length < 0 ? 0 : length] = '\0';
-        return length < 0 ? negative_errno() : length;
 }
 
 bool process_read_link(pid_t pid, const char *name, char ret[PATH_MAX]) {
@@ -90,7 +84,6 @@ static bool process_read(pid_t pid, struct process *ret) {
                                  .credentials.uid = (uid_t)number_in_row(status, "Uid:", 1),
                                  .credentials.gid = (gid_t)number_in_row(status, "Gid:", 1) };
         process_read_file(pid, "comm", ret->name, sizeof(ret->name));
-        ret->name[strcspn(ret->name, "\n")] = '\0';
 
         groups = find_row(status, "Groups:");
         while (ret->credentials.n_groups < GROUPS_MAX && next_number(&groups, &group))
@@ -99,10 +92,7 @@ static bool process_read(pid_t pid, struct process *ret) {
 }
 
 void process_read_self(struct process *ret) {
-        char link[32] = "";
-
-        if (readlink("/proc/self", link, sizeof(link) - 1) < 0 ||
-            strcmp(link, format_word("%d", getpid()).text) != 0 || !process_read(getpid(), ret))
+        if (!process_is_self(getpid()) || !process_read(getpid(), ret))
                 *ret = (struct process){};
 }
 

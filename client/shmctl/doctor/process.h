@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: MIT */
+
+/* What /proc tells about shmd's processes. Some is hidden from other users, and with hidepid= all.
+ */
+
 #pragma once
 
-/* What /proc tells about a process. Another user's hides some of it, and hidepid= all. */
-
 #include <limits.h>
-#include <sys/types.h>
 
-#include "base/util.h"
+#include "client/shmctl/process.h"
 
 #define GROUPS_MAX 1024
 
@@ -36,8 +37,6 @@ bool process_read_shmd(pid_t pid, struct process *ret);
 bool process_find_shmd(bool (*matches)(const struct process *, const void *), const void *userdata,
                        struct process *ret);
 
-/* Reads /proc/PID/@name into @ret, and terminates it. Returns the length. */
-ssize_t process_read_file(pid_t pid, const char *name, char *ret, size_t size);
 bool process_read_link(pid_t pid, const char *name, char ret[PATH_MAX]);
 /* Whether the command line has the long option @name. Stores its value, unless @ret is NULL. */
 bool process_has_option(pid_t pid, const char *name, char ret[PATH_MAX]);

@@ -17,8 +17,8 @@ static void report_denied(struct examination *exam) {
         text_copy(path, sizeof(path), exam->address);
         for (char *slash; stat(path, &file) < 0 && (slash = strrchr(path, '/'));)
                 *slash = '\0';
-        report_failure(&exam->report,
-                       sentence("%s may not connect to %s: %s belongs to %s:%s and has mode %04o",
+        report_failure(exam,
+                       SENTENCE("%s may not connect to %s: %s belongs to %s:%s and has mode %04o",
                                 format_user(geteuid()).text, exam->address, path,
                                 format_user(file.st_uid).text, format_group(file.st_gid).text,
                                 file.st_mode & 07777),
@@ -28,38 +28,37 @@ static void report_denied(struct examination *exam) {
 
 static void report_nobody(struct examination *exam) {
         const char *address = exam->address;
-        struct sentence start = exam->uses_units ? sentence("systemctl start shmd")
-                                                 : sentence("shmd --socket=%s", address);
+        const char *start =
+                exam->uses_units ? "systemctl start shmd" : SENTENCE("shmd --socket=%s", address);
         struct stat file;
 
         if (address[0] == '@')
-                report_failure(&exam->report, sentence("nobody listens on %s", address),
+                report_failure(exam, SENTENCE("nobody listens on %s", address),
                                "run '%s' in this network namespace, since an abstract name reaches "
                                "no further",
-                               start.text);
+                               start);
         else if (stat(address, &file) < 0)
-                report_failure(&exam->report, sentence("%s does not exist", address),
+                report_failure(exam, SENTENCE("%s does not exist", address),
                                "run '%s', or set SHMD_SOCKET to the daemon's address. In a "
                                "container, mount the folder of the host's socket",
-                               start.text);
+                               start);
         else if (!S_ISSOCK(file.st_mode))
-                report_failure(&exam->report, sentence("%s is not a socket", address),
+                report_failure(exam, SENTENCE("%s is not a socket", address),
                                "move it away and run '%s', or set SHMD_SOCKET to the daemon's "
                                "address",
-                               start.text);
+                               start);
         else
                 report_failure(
-                        &exam->report,
-                        sentence("nobody listens on %s, which a daemon left behind", address),
+                        exam, SENTENCE("nobody listens on %s, which a daemon left behind", address),
                         "run '%s', or remove the file if you use another daemon. In a "
                         "container, mount the socket's folder, not the socket",
-                        start.text);
+                        start);
 }
 
 static void report_silence(struct examination *exam) {
-        report_failure(&exam->report,
-                       sentence("%s is open, but no daemon has answered in %d s", exam->address,
-                                PATIENCE_SEC),
+        report_failure(exam,
+                       SENTENCE("%s is open, but no daemon has answered in %d s", exam->address,
+                                ANSWER_TIMEOUT_SEC),
                        "see the other findings, and %s",
                        exam->uses_units ? "journalctl -xe -u shmd" : "the daemon's log");
 }
@@ -73,10 +72,9 @@ static int is_late(void *userdata) {
 static int take_status(const struct msg_status *status, void *userdata) {
         struct examination *exam = userdata;
 
-        report_ok(&exam->report, "shmd %s answers on %s", status->version, exam->address);
+        report_ok(exam, "shmd %s answers on %s", status->version, exam->address);
         if (strcmp(status->version, PACKAGE_VERSION) != 0)
-                report_warning(&exam->report,
-                               sentence("this shmctl is of version " PACKAGE_VERSION),
+                report_warning(exam, "this shmctl is of version " PACKAGE_VERSION,
                                "after an upgrade, restart the front end: systemctl restart shmd");
         text_copy(exam->default_device, sizeof(exam->default_device), status->default_device);
         exam->status = *status;
@@ -99,7 +97,7 @@ static void greet(struct examination *exam) {
         if (r == -EINTR)
                 report_silence(exam);
         else
-                report_failure(&exam->report, sentence("%s", shmc_last_error()), "%s",
+                report_failure(exam, SENTENCE("%s", shmc_last_error()), "%s",
                                r == -EBADMSG ? "stop that program, or give shmd another address"
                                              : "mend that, or set SHMD_SOCKET to another daemon");
         exam->connection = shmc_disconnect(exam->connection);
@@ -128,8 +126,7 @@ void check_socket(struct examination *exam) {
                   exam->ctl->socket ?: socket_default_address(path));
         exam->uses_units = exam->has_systemd && strcmp(exam->address, SYSTEM_SOCKET) == 0;
         if (socket_address_parse(exam->address, &address, &error) < 0) {
-                report_failure(&exam->report, sentence("%s", error.text),
-                               "correct --socket or SHMD_SOCKET");
+                report_failure(exam, SENTENCE("%s", error.text), "correct --socket or SHMD_SOCKET");
                 return;
         }
 
@@ -140,8 +137,7 @@ void check_socket(struct examination *exam) {
         } else if (fd == -EACCES) {
                 report_denied(exam);
         } else {
-                /* In a container, the host's socket may be mounted where the units would put one.
-                 */
+                /* In a container, the host's socket may be mounted at the units' address. */
                 if (socket_peer(fd, &listener) >= 0 && listener.pid == 0)
                         exam->uses_units = false;
                 closep(&fd);
@@ -151,7 +147,7 @@ void check_socket(struct examination *exam) {
 
         if (exam->front.is_stopped)
                 report_failure(
-                        &exam->report,
-                        sentence("the front end, pid %d, was stopped by a signal", exam->front.pid),
+                        exam,
+                        SENTENCE("the front end, pid %d, was stopped by a signal", exam->front.pid),
                         "kill -CONT %d", exam->front.pid);
 }

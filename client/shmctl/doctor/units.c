@@ -40,36 +40,35 @@ static void judge_unit(struct examination *exam, const char *unit,
                        const struct child_output *shown) {
         /* A daemon that was started by hand does without them. */
         enum verdict trouble = exam->connection ? VERDICT_WARNING : VERDICT_FAILED;
-        struct sentence state = sentence("%s is %s (%s)", unit, property(shown, "ActiveState").text,
-                                         property(shown, "SubState").text);
-        struct report *report = &exam->report;
+        const char *state = SENTENCE("%s is %s (%s)", unit, property(shown, "ActiveState").text,
+                                     property(shown, "SubState").text);
 
         if (has(shown, "LoadState", "not-found"))
-                report_add(report, trouble, sentence("%s is not installed", unit),
-                           sentence("install shmd, and run systemctl daemon-reload"));
+                report(exam, trouble, SENTENCE("%s is not installed", unit),
+                       "install shmd, and run systemctl daemon-reload");
         else if (has(shown, "LoadState", "masked"))
-                report_add(report, trouble, sentence("%s is masked", unit),
-                           sentence("systemctl unmask %s", unit));
+                report(exam, trouble, SENTENCE("%s is masked", unit),
+                       SENTENCE("systemctl unmask %s", unit));
         else if (!has(shown, "LoadState", "loaded"))
-                report_failure(report, sentence("systemd cannot load %s", unit),
+                report_failure(exam, SENTENCE("systemd cannot load %s", unit),
                                "mend what 'systemd-analyze verify %s' finds", unit);
         else if (lacks_account(shown))
-                report_failure(report,
-                               sentence("%s runs as the user %s, who does not exist", unit,
+                report_failure(exam,
+                               SENTENCE("%s runs as the user %s, who does not exist", unit,
                                         property(shown, "User").text),
                                "run systemd-sysusers, and systemctl start shmd");
         else if (has(shown, "ActiveState", "active") || has(shown, "ActiveState", "reloading"))
-                report_ok(report, "%s", state.text);
+                report_ok(exam, "%s", state);
         else if (has(shown, "ActiveState", "inactive"))
-                report_add(report, trouble, state, sentence("systemctl start shmd"));
+                report(exam, trouble, state, "systemctl start shmd");
         else
                 report_failure(
-                        report, state,
+                        exam, state,
                         "mend what 'journalctl -xe -u %s' shows, and run systemctl start shmd",
                         unit);
 
         if (has(shown, "NeedDaemonReload", "yes"))
-                report_warning(report, sentence("%s has changed on disk", unit),
+                report_warning(exam, SENTENCE("%s has changed on disk", unit),
                                "systemctl daemon-reload");
 }
 
@@ -78,11 +77,11 @@ void check_units(struct examination *exam) {
         size_t n_disabled = 0;
 
         if (!exam->has_systemd) {
-                report_unchecked(&exam->report, "systemd does not run here, and shmd needs none");
+                report_unchecked(exam, "systemd does not run here, and shmd needs none");
                 return;
         }
         if (!exam->uses_units) {
-                report_unchecked(&exam->report, "this address is not one that they serve");
+                report_unchecked(exam, "this address is not one that they serve");
                 return;
         }
 
@@ -94,7 +93,7 @@ void check_units(struct examination *exam) {
                 int r = child_run(argv, NULL, &shown, &error);
 
                 if (r != 0) {
-                        report_unchecked(&exam->report, "systemctl %s%s",
+                        report_unchecked(exam, "systemctl %s%s",
                                          r < 0 ? "" : "says: ", r < 0 ? error.text : shown.text);
                         return;
                 }
@@ -104,6 +103,5 @@ void check_units(struct examination *exam) {
 
         /* Either the socket or the front end will do, and the keeper is neither. */
         if (n_disabled >= 2)
-                report_warning(&exam->report, sentence("shmd will not start at boot"),
-                               "systemctl enable shmd");
+                report_warning(exam, "shmd will not start at boot", "systemctl enable shmd");
 }

@@ -1,11 +1,13 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Tells a file, a model's folder, a pipeline and the hub's cache apart. */
+
 #include <dirent.h>
 #include <string.h>
 
 #include "base/text.h"
 #include "client/shmctl/model/choice.h"
 #include "client/shmctl/model/pipeline.h"
-#include "client/shmctl/model/source.h"
 
 DEFINE_CLEANUP(DIR *, closedir)
 
@@ -20,10 +22,10 @@ static bool is_cached_repository(const char *path) {
 
 static int read_main_ref(const char *repository, char ret[NAME_MAX + 1], struct error *error) {
         CLEANUP(source_done) struct source ref = { .fd = -1 };
-        int r = path_join(repository, "refs/main", &ref.path, error) ?: source_open(&ref, error);
+        int r = source_open(&ref, path_join(repository, "refs/main"), error);
 
         if (r >= 0)
-                r = read_at(ref.fd, ref.path, 0, ret, min_u64(ref.size, NAME_MAX), error);
+                r = source_read(&ref, 0, ret, min_u64(ref.size, NAME_MAX), error);
         if (r < 0)
                 return r;
         ret[strspn(ret, "0123456789abcdef")] = '\0';
@@ -50,20 +52,18 @@ static int find_only_snapshot(const char *snapshots, char ret[NAME_MAX + 1], str
 }
 
 static int find_snapshot(const char *repository, char **ret, struct error *error) {
-        CLEANUP_FREE char *snapshots = NULL;
+        CLEANUP_FREE char *snapshots = path_join(repository, "snapshots");
         char commit[NAME_MAX + 1] = {};
-        int r = path_join(repository, "snapshots", &snapshots, error);
+        int r = path_has(repository, "refs/main") ? read_main_ref(repository, commit, error)
+                                                  : find_only_snapshot(snapshots, commit, error);
 
-        if (r < 0)
-                return r;
-        r = path_has(repository, "refs/main") ? read_main_ref(repository, commit, error)
-                                              : find_only_snapshot(snapshots, commit, error);
         if (r >= 0 && !path_has(snapshots, commit))
                 return fail(error, -ENOENT,
                             "%s lacks %s, which refs/main names: download the model again, or name "
                             "the snapshot to load",
                             snapshots, commit);
-        return r < 0 ? r : path_join(snapshots, commit, ret, error);
+        *ret = path_join(snapshots, commit);
+        return r;
 }
 
 static int choose_in_folder(struct choice *choice, const char *path, const char *variant,
@@ -89,8 +89,8 @@ int choice_make(struct choice *choice, const char *path, const char *variant, st
         if (path_is_folder(path))
                 return choose_in_folder(choice, path, variant, error);
         if (strcmp(name, PIPELINE_INDEX) == 0) {
-                folder = name == path ? strdup(".") : strndup(path, (size_t)(name - path));
-                return folder ? pipeline_choose(choice, folder, variant, error) : fail_oom(error);
+                folder = or_exit(name == path ? strdup(".") : strndup(path, (size_t)(name - path)));
+                return pipeline_choose(choice, folder, variant, error);
         }
         if (variant && !name_has_variant(name, variant) && access(path, F_OK) == 0)
                 return fail(error, -EINVAL,
@@ -98,5 +98,6 @@ int choice_make(struct choice *choice, const char *path, const char *variant, st
                             "--variant out",
                             path, variant);
         text_copy(choice->variant, sizeof(choice->variant), variant ?: "");
-        return choice_add(choice, strdup(path), (size_t)(name - path), "", error);
+        choice_add(choice, or_exit(strdup(path)), name, "");
+        return 0;
 }

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Which files a path stands for, by the rules of transformers, diffusers and the hub's cache. */
+
+#pragma once
 
 #include "client/shmctl/model/weights.h"
 

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Lists a folder, and reads each weight file's writer, variant and kind from its name. */
+
 #include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -6,7 +9,6 @@
 
 #include "base/text.h"
 #include "client/shmctl/model/folder.h"
-#include "client/shmctl/model/source.h"
 
 #define DIGITS "0123456789"
 
@@ -34,13 +36,8 @@ bool name_stays_in_folder(const char *name) {
                strncmp(name, "../", 3) != 0 && !strstr(name, "/../");
 }
 
-int path_join(const char *folder, const char *name, char **ret, struct error *error) {
-        char *path;
-
-        if (asprintf(&path, "%s%s%s", folder, has_suffix(folder, "/") ? "" : "/", name) < 0)
-                return fail_oom(error);
-        *ret = path;
-        return 0;
+char *path_join(const char *folder, const char *name) {
+        return xasprintf("%s%s%s", folder, has_suffix(folder, "/") ? "" : "/", name);
 }
 
 bool path_is_folder(const char *path) {
@@ -156,10 +153,8 @@ int folder_list(struct folder *folder, const char *path, struct error *error) {
 
         if (!stream)
                 return fail_errno(error, "cannot open %s: %m", path);
-        folder->path = strdup(path);
+        folder->path = or_exit(strdup(path));
         folder->is_empty = true;
-        if (!folder->path)
-                return fail_oom(error);
 
         for (const struct dirent *entry; errno = 0, (entry = readdir(stream));) {
                 struct weight_file file;
@@ -172,26 +167,19 @@ int folder_list(struct folder *folder, const char *path, struct error *error) {
                 if (!parse_name(entry->d_name, &file) ||
                     (fstatat(dirfd(stream), file.name, &status, 0) == 0 && S_ISDIR(status.st_mode)))
                         continue;
-                if (!array_reserve(&folder->files, &folder->capacity, folder->n_files + 1,
-                                   sizeof(file)))
-                        return fail_oom(error);
-                folder->files[folder->n_files++] = file;
+                ARRAY_APPEND(&folder->files, file);
         }
         if (errno != 0)
                 return fail_errno(error, "cannot list %s: %m", path);
-        if (folder->n_files > 1)
-                qsort(folder->files, folder->n_files, sizeof(*folder->files), compare_names);
+        ARRAY_SORT(&folder->files, compare_names);
         return 0;
 }
 
 void folder_done(struct folder *folder) {
         free(folder->path);
-        free(folder->files);
-        *folder = (struct folder){};
+        free(folder->files.items);
 }
 
 struct weight_file *folder_find(const struct folder *folder, const char *name) {
-        if (folder->n_files == 0)
-                return NULL;
-        return bsearch(name, folder->files, folder->n_files, sizeof(*folder->files), compare_names);
+        return ARRAY_SEARCH(&folder->files, name, compare_names);
 }

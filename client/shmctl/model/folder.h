@@ -1,13 +1,14 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* The files in a folder that hold weights, as far as their names tell. */
 
+#pragma once
+
 #include <limits.h>
 
-#include "base/error.h"
+#include "client/shmctl/model/source.h"
 
-/* Who writes files with this stem. */
+/* The library that writes files with such a name. */
 enum writer {
         WRITER_UNKNOWN,
         WRITER_ADAPTER,
@@ -30,15 +31,13 @@ struct weight_file {
 
 struct folder {
         char *path;
-        struct weight_file *files; /* by name */
-        size_t n_files, capacity;
+        ARRAY_OF(struct weight_file) files; /* by name */
         bool is_empty;
 };
 
 /* Declares @file, and passes over those that are ignored. */
-#define FOLDER_FOREACH(file, folder)                                           \
-        for (struct weight_file * (file) = (folder)->files;                    \
-             (file) && (file) < (folder)->files + (folder)->n_files; (file)++) \
+#define FOLDER_FOREACH(file, folder)           \
+        ARRAY_FOREACH (file, &(folder)->files) \
                 if (!(file)->is_ignored)
 
 /* @folder starts out zeroed. */
@@ -56,7 +55,7 @@ bool name_has_variant(const char *name, const char *variant);
 /* A name from a download must not make its user publish files from elsewhere. */
 bool name_stays_in_folder(const char *name);
 
-int path_join(const char *folder, const char *name, char **ret, struct error *error);
+char *path_join(const char *folder, const char *name);
 bool path_is_folder(const char *path);
 /* A broken link counts, so that it is reported. */
 bool path_has(const char *folder, const char *name);

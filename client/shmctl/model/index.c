@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-#include <stdio.h>
+
+/* Walks through an index's weight_map, to open the shards and to check their tensors. */
+
 #include <string.h>
 
 #include "base/text.h"
 #include "client/shmctl/model/folder.h"
 #include "client/shmctl/model/index.h"
-#include "client/shmctl/model/reader.h"
 #include "client/shmctl/model/scanner.h"
 
 #define SHARD_NAME_MAX 512
@@ -33,7 +34,7 @@ bool index_is_recognized(const struct source *index) {
         CLEANUP(scanner_done) struct scanner s;
         struct error ignored;
 
-        scanner_init(&s, index->fd, index->path, 0, index->size, &ignored);
+        scanner_init(&s, index, 0, index->size, &ignored);
         scan_enter(&s, '{');
         return find_weight_map(&s);
 }
@@ -58,7 +59,7 @@ static int walk_index(const struct source *index, const struct walk *walk, struc
         CLEANUP(scanner_done) struct scanner s;
         char key[MODEL_KEY_MAX + 1];
 
-        scanner_init(&s, index->fd, index->path, 0, index->size, error);
+        scanner_init(&s, index, 0, index->size, error);
         scan_enter(&s, '{');
         if (!find_weight_map(&s))
                 scan_fail(&s, -EBADMSG, "it has no \"weight_map\", so it is not a model's index");
@@ -89,13 +90,13 @@ int index_visit_shards(const struct source *index, index_shard_fn *visit, void *
 
 /* Among the checkpoint's sources. If it is not there, *@ret is where it belongs. */
 static bool find_shard(const struct walk *walk, const char *shard, size_t *ret) {
-        size_t low = walk->model->checkpoint.first_source, high = walk->model->n_sources;
+        size_t low = walk->model->checkpoint.first_source, high = walk->model->sources.n;
 
         while (low < high) {
                 int order;
 
                 *ret = low + (high - low) / 2;
-                order = strcmp(shard, walk->model->sources[*ret].path + walk->folder_length);
+                order = strcmp(shard, walk->model->sources.items[*ret].path + walk->folder_length);
                 if (order == 0)
                         return true;
                 if (order < 0)
@@ -110,16 +111,12 @@ static bool find_shard(const struct walk *walk, const char *shard, size_t *ret) 
 static void add_shard(struct scanner *s, const struct walk *walk, const char *name) {
         CLEANUP(source_done) struct source shard = { .fd = -1 };
         size_t position;
-        char *path;
 
         if (find_shard(walk, name, &position))
                 return;
-        if (asprintf(&path, "%.*s%s", (int)walk->folder_length, s->path, name) < 0) {
-                s->failed = fail_oom(s->error);
-                return;
-        }
-        shard.path = path;
-        if (source_open(&shard, s->error) < 0)
+        if (source_open(&shard,
+                        xasprintf("%.*s%s", (int)walk->folder_length, s->source->path, name),
+                        s->error) < 0)
                 scan_fail(s, s->error->code, "%s%s",
                           s->error->code == -ENOENT ? "its shard is missing: " : "",
                           s->error->text);
@@ -132,7 +129,7 @@ int index_add_shards(struct model *model, const struct source *index, size_t fol
         int r = walk_index(
                 index, &(struct walk){ add_shard, model, .folder_length = folder_length }, error);
 
-        if (r >= 0 && model->n_sources == model->checkpoint.first_source)
+        if (r >= 0 && model->sources.n == model->checkpoint.first_source)
                 return fail(error, -EBADMSG, "%s: its \"weight_map\" is empty", index->path);
         return r;
 }
@@ -145,7 +142,7 @@ static void mark_tensor(struct scanner *s, const struct walk *walk, const char *
                 tensor = model_find_tensor(walk->model, s->tensor, (uint32_t)source);
         if (!tensor)
                 scan_fail(s, -EBADMSG, "it is missing from %.*s%s, where the index puts it",
-                          (int)walk->folder_length, s->path, shard);
+                          (int)walk->folder_length, s->source->path, shard);
         else if (tensor->is_indexed)
                 scan_fail(s, -EBADMSG, "it is a duplicate key");
         else

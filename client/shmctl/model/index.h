@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* A sharded model's index: {"weight_map": {"TENSOR": "SHARD", ...}, ...}. It is read once for the
  * shards and once more to check it against them, so none of it is kept in memory. */
+
+#pragma once
 
 #include "client/shmctl/model/model.h"
 

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-#include "client/shmctl/model/reader.h"
+#include "client/shmctl/model/model.h"
 
 static int compare_pairs(const void *a, const void *b) {
         const struct pair *x = a, *y = b;
@@ -21,23 +21,19 @@ static char *append_pair(char *end, const struct pair *pair) {
         return end;
 }
 
-int metadata_merge(struct model *model, struct error *error) {
+int model_merge_metadata(struct model *model, struct error *error) {
         const struct pair *kept = NULL;
         char *end;
 
         if (!model->has_metadata)
                 return 0;
-        model->metadata =
-                malloc(sizeof("{}") + model->pairs_size + model->n_pairs * strlen("\"\":\"\","));
-        if (!model->metadata)
-                return fail_oom(error);
-        if (model->n_pairs > 1)
-                qsort(model->pairs, model->n_pairs, sizeof(*model->pairs), compare_pairs);
+        model->metadata = or_exit(
+                malloc(sizeof("{}") + model->pairs_size + model->pairs.n * strlen("\"\":\"\",")));
+        ARRAY_SORT(&model->pairs, compare_pairs);
 
         end = stpcpy(model->metadata, "{");
-        for (size_t i = 0; i < model->n_pairs; i++) {
-                const struct pair *pair = &model->pairs[i];
-                const char *path = model->sources[pair->source].path;
+        ARRAY_FOREACH (pair, &model->pairs) {
+                const char *path = model->sources.items[pair->source].path;
 
                 if (!kept || strcmp(kept->key, pair->key) != 0) {
                         end = append_pair(stpcpy(end, kept ? "," : ""), pair);
@@ -51,12 +47,12 @@ int metadata_merge(struct model *model, struct error *error) {
                         error_format(&model->metadata_warning, -EEXIST,
                                      "%s has another \"%.200s\" in its " METADATA_KEY
                                      " than %s; where shards differ, the first one's value is kept",
-                                     path, pair->key, model->sources[kept->source].path);
+                                     path, pair->key, model->sources.items[kept->source].path);
                 }
         }
         stpcpy(end, "}");
 
-        while (model->n_pairs > 0)
-                free(model->pairs[--model->n_pairs].key);
+        while (model->pairs.n > 0)
+                free(model->pairs.items[--model->pairs.n].key);
         return 0;
 }

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* A model on disk, checked and laid out for a set. Knows nothing of the daemon. */
+
+#pragma once
 
 #include <limits.h>
 
@@ -41,11 +42,9 @@ struct pair {
 };
 
 struct model {
-        struct source *sources; /* those that hold tensors; each checkpoint's by path */
-        struct tensor *tensors; /* by key */
-        struct pair *pairs;     /* only while it is being read */
-        size_t n_sources, n_tensors, n_pairs;
-        size_t sources_capacity, tensors_capacity, pairs_capacity;
+        ARRAY_OF(struct source) sources; /* those that hold tensors; each checkpoint's by path */
+        ARRAY_OF(struct tensor) tensors; /* by key */
+        ARRAY_OF(struct pair) pairs;     /* only while it is being read */
         uint64_t text_size, pairs_size;
         char variant[NAME_MAX + 1]; /* of the files that were chosen, or "" */
 
@@ -68,9 +67,23 @@ struct model {
         uint64_t metadata_size; /* at the last part's end; 0 if it fits into an entry's meta */
 };
 
-/* @path is a safetensors file, an index of such files, the folder of a model or a pipeline, or any
- * other file, which becomes one tensor of bytes. @variant may be NULL. @model starts out zeroed. */
-int model_read(struct model *model, const char *path, const char *variant, struct error *error);
+/* Takes what @source holds over. */
+int model_insert_source(struct model *model, size_t index, struct source *source,
+                        struct error *error);
+/* These put the checkpoint's prefix before @key. */
+int model_add_tensor(struct model *model, const char *key, const char *meta, struct tensor tensor,
+                     struct error *error);
+int model_add_pair(struct model *model, const char *key, const char *value, uint32_t source,
+                   struct error *error);
+/* Turns the pairs into ->metadata. */
+int model_merge_metadata(struct model *model, struct error *error);
+/* By key, from the @first on. */
+void model_sort_tensors(struct model *model, size_t first);
+/* In the checkpoint that is being read, by its own name for it. */
+struct tensor *model_find_tensor(const struct model *model, const char *key, uint32_t source);
+
+/* Frees the tensors and the metadata, which are nearly all of its memory. */
+void model_free_entries(struct model *model);
 void model_done(struct model *model);
 /* Of the files' status, the variant, and which bytes were taken for each key. */
 void model_hash(const struct model *model, uint64_t hash[2]);

@@ -1,11 +1,13 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Reads a pipeline's components, and chooses the weights in each one's folder. */
+
 #include <stdio.h>
 #include <string.h>
 
 #include "base/text.h"
 #include "client/shmctl/model/pipeline.h"
 #include "client/shmctl/model/scanner.h"
-#include "client/shmctl/model/source.h"
 
 #define COMPONENTS_MAX 256
 #define COMPONENT_NAME_MAX 200
@@ -45,7 +47,7 @@ static void read_value(struct scanner *s, struct component *component) {
 }
 
 /* It becomes a folder's name, and goes between JSON's quotes as it is. */
-static bool is_fit_name(const char *name) {
+static bool is_valid_name(const char *name) {
         return name_stays_in_folder(name) && name[0] != '.' && !strpbrk(name, "/\\\"");
 }
 
@@ -59,7 +61,7 @@ static void read_member(struct scanner *s, struct pipeline *pipeline) {
                         scan_fail(s, -EBADMSG, "\"%s\" is a duplicate key", component.name);
         if (!*component.class || component.name[0] == '_')
                 return;
-        if (!fits || !is_fit_name(component.name))
+        if (!fits || !is_valid_name(component.name))
                 scan_fail(s, -EBADMSG, "its component \"%s\" is not the name of a folder",
                           component.name);
         else if (pipeline->n_components == COMPONENTS_MAX)
@@ -71,12 +73,11 @@ static void read_member(struct scanner *s, struct pipeline *pipeline) {
 static int read_components(struct pipeline *pipeline, struct error *error) {
         CLEANUP(source_done) struct source index = { .fd = -1 };
         CLEANUP(scanner_done) struct scanner s = {};
-        int r = path_join(pipeline->root, PIPELINE_INDEX, &index.path, error)
-                        ?: source_open(&index, error);
+        int r = source_open(&index, path_join(pipeline->root, PIPELINE_INDEX), error);
 
         if (r < 0)
                 return r;
-        scanner_init(&s, index.fd, index.path, 0, index.size, error);
+        scanner_init(&s, &index, 0, index.size, error);
         for (scan_enter(&s, '{'); scan_member(&s);)
                 read_member(&s, pipeline);
         return scan_end(&s);
@@ -111,15 +112,14 @@ static int choose_component(struct choice *choice, const char *root, const char 
                             struct error *error) {
         CLEANUP(folder_done) struct folder folder = {};
         bool has_folder = path_has(root, name);
-        CLEANUP_FREE char *path = NULL;
+        /* The first pipelines kept their one model in the root, where diffusers still looks. */
+        CLEANUP_FREE char *path = path_join(root, has_folder ? name : "");
         char prefix[NAME_MAX + 2];
         int r;
 
         if (!has_folder && needs_no_weights(component))
                 return 0;
-        /* The first pipelines kept their one model in the root, where diffusers still looks. */
-        r = path_join(root, has_folder ? name : "", &path, error)
-                    ?: folder_list(&folder, path, error);
+        r = folder_list(&folder, path, error);
         if (r < 0)
                 return r;
         ignore_other_library(&folder, component);
@@ -133,7 +133,7 @@ static int choose_component(struct choice *choice, const char *root, const char 
         choice->uses_root |= !has_folder;
         if (needs_no_weights(component)
                     ? !weights_find_variant(&folder, NULL)
-                    : folder.n_files == 0 && !folder.is_empty && !path_has(path, MODEL_CONFIG))
+                    : folder.files.n == 0 && !folder.is_empty && !path_has(path, MODEL_CONFIG))
                 return 0;
 
         /* A variant applies only to the components that have it. */
@@ -166,12 +166,10 @@ static int choose_components(struct choice *choice, const struct pipeline *pipel
 
 int pipeline_choose(struct choice *choice, const char *root, const char *variant,
                     struct error *error) {
-        CLEANUP_FREE struct pipeline *pipeline = calloc(1, sizeof(*pipeline));
+        CLEANUP_FREE struct pipeline *pipeline = or_exit(calloc(1, sizeof(*pipeline)));
         char only_variant[NAME_MAX + 1];
         int r;
 
-        if (!pipeline)
-                return fail_oom(error);
         pipeline->root = root;
         r = read_components(pipeline, error) ?: choose_components(choice, pipeline, variant, error);
         if (r >= 0 && !variant && *choice->variant) {
@@ -182,7 +180,7 @@ int pipeline_choose(struct choice *choice, const char *root, const char *variant
         }
         if (r < 0)
                 return r;
-        if (choice->n_checkpoints == 0)
+        if (choice->checkpoints.n == 0)
                 return fail(error, -ENOENT,
                             "%s: its " PIPELINE_INDEX " names no component with weights", root);
         if (variant && !*choice->variant)

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* A diffusers pipeline: {"COMPONENT": ["LIBRARY", "CLASS"], ...}, and a folder for each. */
+
+#pragma once
 
 #include "client/shmctl/model/weights.h"
 

@@ -9,7 +9,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "client/shmctl/model/reader.h"
+#include "client/shmctl/model/safetensors.h"
 #include "client/shmctl/model/scanner.h"
 
 #define HEADER_MAX 100000000 /* the format's own limit */
@@ -32,7 +32,7 @@ static const struct dtype {
 struct description {
         const struct dtype *dtype;
         char shape[SHAPE_TEXT_MAX]; /* "4096,4096" */
-        uint64_t n_elements;        /* sticks at UINT64_MAX */
+        uint64_t n_elements;        /* stops at UINT64_MAX */
         uint64_t begin, end;
 };
 
@@ -139,7 +139,7 @@ static void read_tensor(struct scanner *s, struct model *model, uint32_t source)
         scan_take_key(s, key, sizeof(key));
         read_description(s, &d);
         if (!s->failed)
-                check_description(s, &d, model->sources[source].size - s->end);
+                check_description(s, &d, model->sources.items[source].size - s->end);
         s->tensor = NULL;
         if (s->failed)
                 return;
@@ -160,11 +160,9 @@ static void read_metadata(struct scanner *s, struct model *model, uint32_t sourc
 
         model->has_metadata = true;
         for (scan_enter(s, '{'); scan_member_escaped(s);) {
-                CLEANUP_FREE char *key = strdup(s->text);
+                CLEANUP_FREE char *key = or_exit(strdup(s->text));
 
-                if (!key)
-                        s->failed = fail_oom(s->error);
-                else if (scan_peek(s) != '"')
+                if (scan_peek(s) != '"')
                         scan_fail(s, -EBADMSG, "\"%.200s\" in " METADATA_KEY " is not a string",
                                   key);
                 scan_string_escaped(s);
@@ -174,11 +172,11 @@ static void read_metadata(struct scanner *s, struct model *model, uint32_t sourc
 }
 
 static int read_header(struct model *model, uint32_t source, uint64_t end, struct error *error) {
-        const struct source *file = &model->sources[source];
+        const struct source *file = &model->sources.items[source];
         CLEANUP(scanner_done) struct scanner s;
         bool has_metadata = false;
 
-        scanner_init(&s, file->fd, file->path, sizeof(uint64_t), end, error);
+        scanner_init(&s, file, sizeof(uint64_t), end, error);
         for (scan_enter(&s, '{'); scan_member(&s);) {
                 if (!scan_is(&s, METADATA_KEY)) {
                         read_tensor(&s, model, source);
@@ -211,7 +209,7 @@ static int read_header_end(const struct source *file, uint64_t *ret, struct erro
                 return fail(error, -EBADMSG,
                             "%s is truncated: its %" PRIu64 " bytes cannot hold a header",
                             file->path, file->size);
-        r = read_at(file->fd, file->path, 0, &start, sizeof(start), error);
+        r = source_read(file, 0, &start, sizeof(start), error);
         if (r < 0)
                 return r;
 
@@ -233,11 +231,7 @@ static int read_header_end(const struct source *file, uint64_t *ret, struct erro
 static int compare_positions(const void *a, const void *b) {
         const struct tensor *x = a, *y = b;
 
-        if (x->position != y->position)
-                return x->position < y->position ? -1 : 1;
-        if (x->size != y->size)
-                return x->size < y->size ? -1 : 1;
-        return strcmp(x->key, y->key);
+        return compare_u64(x->position, y->position) ?: compare_u64(x->size, y->size) ?: strcmp(x->key, y->key);
 }
 
 /* @first is the first of @file's tensors, and @position where its data starts. */
@@ -245,12 +239,12 @@ static int check_coverage(struct model *model, const struct source *file, size_t
                           uint64_t position, struct error *error) {
         const char *previous = NULL;
 
-        if (model->n_tensors > first)
-                qsort(model->tensors + first, model->n_tensors - first, sizeof(*model->tensors),
-                      compare_positions);
+        if (model->tensors.n > first)
+                qsort(model->tensors.items + first, model->tensors.n - first,
+                      sizeof(*model->tensors.items), compare_positions);
 
-        for (size_t i = first; i < model->n_tensors; i++) {
-                const struct tensor *tensor = &model->tensors[i];
+        for (size_t i = first; i < model->tensors.n; i++) {
+                const struct tensor *tensor = &model->tensors.items[i];
 
                 if (previous && strcmp(tensor->key, previous) == 0)
                         return fail(error, -EBADMSG, "%s: " TENSOR " is a duplicate key",
@@ -280,18 +274,17 @@ bool safetensors_is_recognized(const struct source *file) {
         struct error ignored;
         uint64_t size;
 
-        if (read_at(file->fd, file->path, 0, &size, sizeof(size), &ignored) < 0 ||
-            le64toh(size) > HEADER_MAX)
+        if (source_read(file, 0, &size, sizeof(size), &ignored) < 0 || le64toh(size) > HEADER_MAX)
                 return false;
-        scanner_init(&s, file->fd, file->path, sizeof(size),
-                     min_u64(sizeof(size) + le64toh(size), file->size), &ignored);
+        scanner_init(&s, file, sizeof(size), min_u64(sizeof(size) + le64toh(size), file->size),
+                     &ignored);
         scan_enter(&s, '{');
         return scan_peek(&s) == '"' || scan_peek(&s) == '}';
 }
 
 int safetensors_read(struct model *model, uint32_t source, struct error *error) {
-        const struct source *file = &model->sources[source];
-        size_t first = model->n_tensors;
+        const struct source *file = &model->sources.items[source];
+        size_t first = model->tensors.n;
         uint64_t header_end = 0;
         int r;
 

@@ -1,21 +1,19 @@
 /* SPDX-License-Identifier: MIT */
+
+/* The structure of JSON: brackets, commas, and where each string and number ends. */
+
 #include <inttypes.h>
+#include <jansson.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/text.h"
 #include "client/shmctl/model/scanner.h"
-#include "client/shmctl/model/source.h"
 
 #define DEPTH_MAX 128
+#define SCAN_TEXT_MAX (16 * MIB)
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
-
-enum keeping {
-        KEEP_NOTHING,
-        KEEP_PLAIN,
-        KEEP_ESCAPED,
-};
 
 void scan_fail(struct scanner *s, int code, const char *format, ...) {
         char text[ERROR_TEXT_MAX];
@@ -26,15 +24,16 @@ void scan_fail(struct scanner *s, int code, const char *format, ...) {
         va_start(arguments, format);
         vsnprintf(text, sizeof(text), format, arguments);
         va_end(arguments);
-        s->failed = s->tensor ? fail(s->error, code, "%s: " TENSOR ": %s", s->path, s->tensor, text)
-                              : fail(s->error, code, "%s: %s", s->path, text);
+        s->failed = s->tensor ? fail(s->error, code, "%s: " TENSOR ": %s", s->source->path,
+                                     s->tensor, text)
+                              : fail(s->error, code, "%s: %s", s->source->path, text);
 }
 
 static int peek_byte(struct scanner *s) {
         if (!s->failed && s->next == s->filled && s->position < s->end) {
                 s->next = 0;
                 s->filled = min_u64(sizeof(s->window), s->end - s->position);
-                s->failed = read_at(s->fd, s->path, s->position, s->window, s->filled, s->error);
+                s->failed = source_read(s->source, s->position, s->window, s->filled, s->error);
                 s->position += s->filled;
         }
         return s->failed || s->next == s->filled ? -1 : s->window[s->next];
@@ -62,10 +61,9 @@ static int accept_byte(struct scanner *s, const char *bytes) {
         return c;
 }
 
-void scanner_init(struct scanner *s, int fd, const char *path, uint64_t start, uint64_t end,
+void scanner_init(struct scanner *s, const struct source *source, uint64_t start, uint64_t end,
                   struct error *error) {
-        *s = (struct scanner){ .fd = fd, .path = path, .position = start, .end = end };
-        s->error = error;
+        *s = (struct scanner){ source, start, end, .error = error };
         s->is_whole_file = start == 0;
         if (!s->is_whole_file || peek_byte(s) < 0)
                 return;
@@ -99,112 +97,68 @@ static bool accept_symbol(struct scanner *s, char symbol) {
 static void append(struct scanner *s, const char *bytes, size_t n) {
         if (s->length + n > SCAN_TEXT_MAX)
                 scan_fail(s, -E2BIG, "a string is longer than %s", SIZE_TEXT(SCAN_TEXT_MAX));
-        else if (!array_reserve(&s->text, &s->capacity, s->length + n + 1, 1))
-                scan_fail(s, -ENOMEM, "out of memory for a string");
         if (s->failed)
                 return;
-        memcpy(s->text + s->length, bytes, n);
-        s->length += n;
-        s->text[s->length] = '\0';
-}
-
-static void append_character(struct scanner *s, uint32_t c, enum keeping keeping) {
-        static const uint8_t first_bits[] = { 0, 0, 0xc0, 0xe0, 0xf0 };
-        size_t n = c < 0x80 ? 1 : c < 0x800 ? 2 : c < 0x10000 ? 3 : 4;
-        uint32_t rest = c ?: 1;
-        char bytes[16] = {};
-
-        for (size_t i = n - 1; i > 0; i--, rest >>= 6)
-                bytes[i] = (char)(0x80 | (rest & 0x3f));
-        bytes[0] = (char)(first_bits[n] | rest);
-
-        if (keeping == KEEP_ESCAPED && (c == '"' || c == '\\'))
-                append(s, "\\", 1);
-        else if (keeping == KEEP_ESCAPED && !text_is_printable(bytes))
-                n = (size_t)snprintf(bytes, sizeof(bytes), "\\u%04" PRIx32, c);
-        append(s, bytes, n);
-}
-
-static bool is_surrogate(uint32_t c) {
-        return c >= 0xd800 && c <= 0xdfff;
-}
-
-static uint32_t read_hex(struct scanner *s) {
-        uint32_t c = 0;
-
-        for (int i = 0; i < 4; i++) {
-                uint32_t digit = (uint32_t)accept_byte(s, "0123456789abcdefABCDEF");
-
-                if (!digit)
-                        fail_expecting(s, "a hexadecimal digit");
-                c = c << 4 | ((digit & 0xf) + (digit > '9' ? 9 : 0));
+        if (s->length + n >= s->capacity) {
+                s->capacity = 2 * (s->length + n + 1);
+                s->text = or_exit(realloc(s->text, s->capacity));
         }
-        return c;
+        *(char *)mempcpy(s->text + s->length, bytes, n) = '\0';
+        s->length += n;
 }
 
-static uint32_t read_escape(struct scanner *s) {
-        static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
-        int letter = accept_byte(s, letters);
-        uint32_t c, low = 0;
+/* Turns ->text from the file's spelling into the characters, or with @escapes into our spelling. */
+static void decode_string(struct scanner *s, bool escapes) {
+        CLEANUP_FREE char *quoted = xasprintf("\"%s\"", s->text);
+        json_auto_t *string = json_loads(quoted, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
 
-        if (letter)
-                return (uint8_t)meanings[strchr(letters, letter) - letters];
-        if (!accept_byte(s, "u"))
-                fail_expecting(s, "an escape sequence");
-        c = read_hex(s);
-        if (!is_surrogate(c))
-                return c;
+        if (!string)
+                fail_expecting(s, "a string of UTF-8 and valid escape sequences before this");
+        s->length = 0;
+        for (size_t i = 0, n; !s->failed && i < json_string_length(string); i += n) {
+                const char *text = json_string_value(string) + i;
+                char escape[16];
+                uint32_t c;
 
-        if (c < 0xdc00 && accept_byte(s, "\\") && accept_byte(s, "u"))
-                low = read_hex(s);
-        if (!is_surrogate(low) || low < 0xdc00)
-                fail_expecting(s, "a whole surrogate pair");
-        return 0x10000 + ((c & 0x3ff) << 10 | (low & 0x3ff));
+                n = text_decode(text, &c);
+                s->has_nul |= c == 0;
+                if (escapes && (c == '"' || c == '\\'))
+                        append(s, "\\", 1);
+                if (escapes && character_is_control(c))
+                        append(s, escape,
+                               (size_t)snprintf(escape, sizeof(escape), "\\u%04" PRIx32, c));
+                else
+                        append(s, c == 0 ? "\1" : text, n);
+        }
 }
 
-static uint32_t read_multibyte(struct scanner *s, uint32_t first) {
-        size_t n_more = first < 0xe0 ? 1 : first < 0xf0 ? 2 : 3;
-        uint32_t c = first & (0x3fU >> n_more);
-        uint32_t smallest = n_more == 1 ? 0x80 : n_more == 2 ? 0x800 : 0x10000;
+static void read_string(struct scanner *s, bool escapes) {
+        bool is_plain = true, is_escaped = false;
+        int byte;
 
-        for (; n_more > 0 && (peek_byte(s) & 0xc0) == 0x80; n_more--)
-                c = c << 6 | (s->window[s->next++] & 0x3f);
-        if (first < 0xc0 || first >= 0xf8 || n_more > 0 || c < smallest || c > 0x10ffff ||
-            is_surrogate(c))
-                fail_expecting(s, "UTF-8");
-        return c;
-}
-
-static void read_string(struct scanner *s, enum keeping keeping) {
         if (!accept_symbol(s, '"'))
                 fail_expecting(s, "a string");
         s->length = 0;
         s->has_nul = false;
         append(s, "", 0);
 
-        for (int byte; (byte = peek_byte(s)) >= ' ';) {
-                uint32_t c = (uint32_t)byte;
-
-                s->next++;
-                if (byte == '"')
-                        return;
-                if (byte == '\\')
-                        c = read_escape(s);
-                else if (byte >= 0x80)
-                        c = read_multibyte(s, c);
-                s->has_nul |= c == 0;
-                if (!s->failed && keeping != KEEP_NOTHING)
-                        append_character(s, c, keeping);
+        while ((byte = peek_byte(s)) >= ' ' && (byte != '"' || is_escaped)) {
+                append(s, (const char *)&s->window[s->next++], 1);
+                is_escaped = byte == '\\' && !is_escaped;
+                is_plain &= byte != '\\' && byte <= '~';
         }
-        fail_expecting(s, "the end of a string");
+        if (byte == '"' && !is_plain)
+                decode_string(s, escapes);
+        if (!accept_byte(s, "\""))
+                fail_expecting(s, "the end of a string");
 }
 
 void scan_string(struct scanner *s) {
-        read_string(s, KEEP_PLAIN);
+        read_string(s, false);
 }
 
 void scan_string_escaped(struct scanner *s) {
-        read_string(s, KEEP_ESCAPED);
+        read_string(s, true);
 }
 
 void scan_take_key(struct scanner *s, char *key, size_t size) {
@@ -237,21 +191,21 @@ static bool advance(struct scanner *s, char closing) {
         return !s->failed;
 }
 
-static bool read_member(struct scanner *s, enum keeping keeping) {
+static bool read_member(struct scanner *s, bool escapes) {
         if (!advance(s, '}'))
                 return false;
-        read_string(s, keeping);
+        read_string(s, escapes);
         if (!accept_symbol(s, ':'))
                 fail_expecting(s, "':'");
         return !s->failed;
 }
 
 bool scan_member(struct scanner *s) {
-        return read_member(s, KEEP_PLAIN);
+        return read_member(s, false);
 }
 
 bool scan_member_escaped(struct scanner *s) {
-        return read_member(s, KEEP_ESCAPED);
+        return read_member(s, true);
 }
 
 bool scan_item(struct scanner *s) {
@@ -310,13 +264,13 @@ static void skip_value(struct scanner *s, unsigned depth) {
         if (depth > DEPTH_MAX)
                 scan_fail(s, -E2BIG, "its JSON is nested more than %d levels deep", DEPTH_MAX);
         else if (c == '{')
-                for (scan_enter(s, '{'); read_member(s, KEEP_NOTHING);)
+                for (scan_enter(s, '{'); read_member(s, false);)
                         skip_value(s, depth + 1);
         else if (c == '[')
                 for (scan_enter(s, '['); scan_item(s);)
                         skip_value(s, depth + 1);
         else if (c == '"')
-                read_string(s, KEEP_NOTHING);
+                read_string(s, false);
         else if (c == 't' || c == 'f' || c == 'n')
                 skip_word(s, c == 't' ? "true" : c == 'f' ? "false" : "null");
         else

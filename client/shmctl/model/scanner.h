@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
- * Reads JSON from part of a file, a value at a time. jansson would build a tree, which takes
- * gigabytes for the largest header that safetensors allows, and refuses the Infinity that Python
- * writes into some models' configurations.
+ * Walks through JSON in part of a file, a value at a time, and has jansson decode the strings.
+ * jansson alone would build a tree, which takes gigabytes for the largest header that safetensors
+ * allows. It and yajl also refuse the Infinity that Python writes into some models' config.json.
  *
  *   for (scan_enter(s, '{'); scan_member(s);)
  *           if (scan_is(s, "size")) size = scan_u64(s); else scan_skip(s);
@@ -13,13 +12,12 @@
  * The first failure stays in ->failed and ends every loop; results after it are 0 or "".
  */
 
-#include "base/error.h"
+#pragma once
 
-#define SCAN_TEXT_MAX (16 * MIB)
+#include "client/shmctl/model/source.h"
 
 struct scanner {
-        int fd;
-        const char *path;
+        const struct source *source;
         uint64_t position, end; /* of what has not been read into the window yet */
         struct error *error;
         int failed;
@@ -34,9 +32,8 @@ struct scanner {
         uint8_t window[16 * KIB];
 };
 
-/* @path is for errors. A whole file, which a person or Python wrote, may have a byte order mark,
- * NaN and Infinity. */
-void scanner_init(struct scanner *s, int fd, const char *path, uint64_t start, uint64_t end,
+/* A whole file, which a person or Python wrote, may have a byte order mark, NaN and Infinity. */
+void scanner_init(struct scanner *s, const struct source *source, uint64_t start, uint64_t end,
                   struct error *error);
 void scanner_done(struct scanner *s);
 

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Opens and reads a model's file, and tells from its status whether it has changed. */
+
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <signal.h>
@@ -12,21 +15,22 @@
 #define LFS_POINTER_MAX 1024
 
 /* Time stamps are coarse, so a second change in the same tick would not show. */
-#define SETTLING_SEC 2
+#define RECENT_SEC 2
 
 #define ZFS_MAGIC 0x2fc12fc1
 
-int read_at(int fd, const char *path, uint64_t offset, void *data, size_t size,
-            struct error *error) {
+int source_read(const struct source *source, uint64_t offset, void *data, size_t size,
+                struct error *error) {
         for (size_t done = 0; done < size;) {
-                ssize_t n = TEMP_FAILURE_RETRY(
-                        pread(fd, (uint8_t *)data + done, size - done, (off_t)(offset + done)));
+                ssize_t n = TEMP_FAILURE_RETRY(pread(source->fd, (uint8_t *)data + done,
+                                                     size - done, (off_t)(offset + done)));
 
                 if (n < 0)
-                        return fail_errno(error, "cannot read %s: %m", path);
+                        return fail_errno(error, "cannot read %s: %m", source->path);
                 if (n == 0)
                         return fail(error, -EIO,
-                                    "%s ends before its size says: is it being changed?", path);
+                                    "%s ends before its size says: is it being changed?",
+                                    source->path);
                 done += (size_t)n;
         }
         return 0;
@@ -47,12 +51,11 @@ static int probe_for_writers(int fd) {
  * out first. tmpfs never cleans a page, FUSE and read-only images tell whatever time they like, and
  * an overlay may hide any of these.
  */
-static bool status_is_proof(const struct source *source) {
+static bool status_shows_changes(const struct source *source) {
         struct statfs system;
         int r;
 
-        if (source->status.st_ctime >= time(NULL) - SETTLING_SEC ||
-            fstatfs(source->fd, &system) < 0)
+        if (source->status.st_ctime >= time(NULL) - RECENT_SEC || fstatfs(source->fd, &system) < 0)
                 return false;
 
         switch ((uint32_t)system.f_type) {
@@ -78,9 +81,8 @@ static bool is_lfs_pointer(const struct source *source) {
                strcmp(start, LFS_POINTER_START) == 0;
 }
 
-int source_open(struct source *source, struct error *error) {
-        const char *path = source->path;
-
+int source_open(struct source *source, char *path, struct error *error) {
+        source->path = path;
         /* A named pipe must not make this wait. */
         source->fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
         if (source->fd < 0) {
@@ -100,7 +102,7 @@ int source_open(struct source *source, struct error *error) {
                 return fail(error, -EBADMSG,
                             "%s is a Git LFS pointer, not the file itself: run 'git lfs pull'",
                             path);
-        source->status_is_proof = status_is_proof(source);
+        source->status_shows_changes = status_shows_changes(source);
         return 0;
 }
 
@@ -114,7 +116,7 @@ void hash_mix(uint64_t hash[2], uint64_t value) {
         hash[1] = scramble(hash[1] + 1) ^ scramble(hash[0]);
 }
 
-static void hash_status(const struct stat *status, uint64_t hash[2]) {
+void source_hash_status(const struct stat *status, uint64_t hash[2]) {
         const uint64_t values[] = {
                 status->st_dev,
                 status->st_ino,
@@ -129,10 +131,6 @@ static void hash_status(const struct stat *status, uint64_t hash[2]) {
                 hash_mix(hash, values[i]);
 }
 
-void source_hash_status(const struct source *source, uint64_t hash[2]) {
-        hash_status(&source->status, hash);
-}
-
 int source_check_unchanged(const struct source *source, struct error *error) {
         uint64_t before[2] = {}, after[2] = {};
         struct stat status;
@@ -140,8 +138,8 @@ int source_check_unchanged(const struct source *source, struct error *error) {
 
         if (fstat(source->fd, &status) < 0)
                 return fail_errno(error, "cannot read %s: %m", source->path);
-        hash_status(&source->status, before);
-        hash_status(&status, after);
+        source_hash_status(&source->status, before);
+        source_hash_status(&status, after);
         if (memcmp(before, after, sizeof(before)) != 0)
                 return fail(error, -EAGAIN, "%s changed while it was being read: try again",
                             source->path);

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Picks the file or index that transformers or diffusers would load from a model's folder. */
+
 #include <stdio.h>
 #include <string.h>
 
@@ -10,24 +13,17 @@
 #define NAMED_WEIGHTS "transformers_weights"
 #define ADAPTER_CONFIG "adapter_config.json"
 
-int choice_add(struct choice *choice, char *path, size_t folder_length, const char *prefix,
-               struct error *error) {
-        struct checkpoint checkpoint = { .path = path, .folder_length = folder_length };
+void choice_add(struct choice *choice, char *path, const char *name, const char *prefix) {
+        struct checkpoint checkpoint = { path, .folder_length = strlen(path) - strlen(name) };
 
-        if (!path || !array_reserve(&choice->checkpoints, &choice->capacity,
-                                    choice->n_checkpoints + 1, sizeof(checkpoint))) {
-                free(path);
-                return fail_oom(error);
-        }
         text_copy(checkpoint.prefix, sizeof(checkpoint.prefix), prefix);
-        choice->checkpoints[choice->n_checkpoints++] = checkpoint;
-        return 0;
+        ARRAY_APPEND(&choice->checkpoints, checkpoint);
 }
 
 void choice_done(struct choice *choice) {
-        for (size_t i = 0; i < choice->n_checkpoints; i++)
-                free(choice->checkpoints[i].path);
-        free(choice->checkpoints);
+        ARRAY_FOREACH (checkpoint, &choice->checkpoints)
+                free(checkpoint->path);
+        free(choice->checkpoints.items);
         *choice = (struct choice){};
 }
 
@@ -72,10 +68,10 @@ static int read_config(const char *folder, char ret[PATH_MAX], struct error *err
 
         if (!path_has(folder, MODEL_CONFIG))
                 return 0;
-        r = path_join(folder, MODEL_CONFIG, &config.path, error) ?: source_open(&config, error);
+        r = source_open(&config, path_join(folder, MODEL_CONFIG), error);
         if (r < 0)
                 return r;
-        scanner_init(&s, config.fd, config.path, 0, config.size, error);
+        scanner_init(&s, &config, 0, config.size, error);
         for (scan_enter(&s, '{'); scan_member(&s);) {
                 if (scan_is(&s, NAMED_WEIGHTS))
                         read_weights_name(&s, ret);
@@ -106,38 +102,38 @@ static int refuse_shard(const struct folder *folder, const struct weight_file *s
 static int visit_index(const struct folder *folder, const struct weight_file *index,
                        index_shard_fn *visit, void *userdata, struct error *error) {
         CLEANUP(source_done) struct source file = { .fd = -1 };
-        int r = path_join(folder->path, index->name, &file.path, error)
-                        ?: source_open(&file, error);
+        int r = source_open(&file, path_join(folder->path, index->name), error);
 
         return r < 0 ? r : index_visit_shards(&file, visit, userdata, error);
 }
 
-struct rival {
+/* Finds a shard of an index that exists beside a whole file. */
+struct shard_search {
         const char *folder, *whole;
         char shard[NAME_MAX + 1];
 };
 
-static void note_rival(const char *shard, void *userdata) {
-        struct rival *rival = userdata;
+static void note_other_shard(const char *shard, void *userdata) {
+        struct shard_search *search = userdata;
 
-        if (!*rival->shard && strcmp(shard, rival->whole) != 0 && path_has(rival->folder, shard))
-                text_copy(rival->shard, sizeof(rival->shard), shard);
+        if (!*search->shard && strcmp(shard, search->whole) != 0 && path_has(search->folder, shard))
+                text_copy(search->shard, sizeof(search->shard), shard);
 }
 
 /* Saving one file over a sharded model removes the shards but leaves their index, and some programs
  * write an index of the one file. Neither is a second set of weights. */
-static int check_index_is_no_rival(const struct folder *folder, const struct weight_file *whole,
-                                   const struct weight_file *index, struct error *error) {
-        struct rival rival = { .folder = folder->path, .whole = whole->name };
+static int check_index_has_no_shards(const struct folder *folder, const struct weight_file *whole,
+                                     const struct weight_file *index, struct error *error) {
+        struct shard_search search = { .folder = folder->path, .whole = whole->name };
         char other[2 * ERROR_TEXT_MAX];
 
-        if (visit_index(folder, index, note_rival, &rival, error) < 0)
+        if (visit_index(folder, index, note_other_shard, &search, error) < 0)
                 return fail(error, error->code,
                             "%s holds %s beside an index that may be of other weights: %s",
                             folder->path, whole->name, error->text);
-        if (!*rival.shard)
+        if (!*search.shard)
                 return 0;
-        snprintf(other, sizeof(other), "%s with its shard %s", index->name, rival.shard);
+        snprintf(other, sizeof(other), "%s with its shard %s", index->name, search.shard);
         return refuse_both(folder, whole->name, other, error);
 }
 
@@ -190,7 +186,7 @@ static int choose_model_file(const struct folder *folder, const char *variant,
         }
 
         if (found[FILE_WHOLE] && found[FILE_INDEX]) {
-                r = check_index_is_no_rival(folder, found[FILE_WHOLE], found[FILE_INDEX], error);
+                r = check_index_has_no_shards(folder, found[FILE_WHOLE], found[FILE_INDEX], error);
                 if (r < 0)
                         return r;
         }
@@ -273,7 +269,8 @@ static const char *find_adapter(const struct folder *folder) {
         return path_has(folder->path, ADAPTER_CONFIG) ? ADAPTER_CONFIG : NULL;
 }
 
-/* Shards alone do not decide that, since an index of any name can have them. */
+/* Whether the files have the libraries' names. Shards beside an index of another name do not count.
+ */
 static bool follows_conventions(const struct folder *folder) {
         bool has_shard = false, has_index = false;
 
@@ -315,13 +312,11 @@ static int choose_by_name(struct choice *choice, struct folder *folder, const ch
 int weights_choose(struct choice *choice, struct folder *folder, const char *variant,
                    const char *prefix, struct error *error) {
         const char *adapter = find_adapter(folder);
-        char name[PATH_MAX] = "", *path = NULL;
+        char name[PATH_MAX] = "";
         int r = read_config(folder->path, name, error);
 
         if (r >= 0 && !*name)
                 r = choose_by_name(choice, folder, variant, name, error);
-        if (r >= 0)
-                r = path_join(folder->path, name, &path, error);
         if (r < 0)
                 return r;
         if (adapter && strcmp(adapter, name) != 0)
@@ -330,5 +325,6 @@ int weights_choose(struct choice *choice, struct folder *folder, const char *var
                              "base model",
                              folder->path, adapter);
         /* transformers looks for the shards in the model's folder, wherever their index is. */
-        return choice_add(choice, path, strlen(path) - strlen(name), prefix, error);
+        choice_add(choice, path_join(folder->path, name), name, prefix);
+        return 0;
 }

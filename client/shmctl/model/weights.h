@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Chooses among the weights in one model's folder. */
+
+#pragma once
 
 #include "client/shmctl/model/folder.h"
 
@@ -15,16 +16,14 @@ struct checkpoint {
 };
 
 struct choice {
-        struct checkpoint *checkpoints;
-        size_t n_checkpoints, capacity;
+        ARRAY_OF(struct checkpoint) checkpoints;
         char variant[NAME_MAX + 1]; /* that any of them is, or "" */
         bool uses_root;             /* a pipeline's component has no folder of its own */
         struct error warning;       /* if there is an adapter beside one */
 };
 
-/* Takes @path over. NULL means that there was no memory for it. */
-int choice_add(struct choice *choice, char *path, size_t folder_length, const char *prefix,
-               struct error *error);
+/* Takes @path over. It ends in @name, and an index's shards are relative to what comes before. */
+void choice_add(struct choice *choice, char *path, const char *name, const char *prefix);
 void choice_done(struct choice *choice);
 
 /* Adds one checkpoint. A @variant of "" is the plain files alone; NULL also allows the only variant

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
+
+/* One update of top: the figures that top.c gathers, and their layout. */
+
 #pragma once
 
-/* What top knows. top.c keeps it up to date, and top-frame.c lays it out. */
-
-#include "client/shmctl/screen.h"
 #include "client/shmctl/shares.h"
 
 struct top {
@@ -15,4 +15,4 @@ struct top {
         struct error problem; /* why the above is out of date, if its code is set */
 };
 
-int top_print_frame(const struct top *top, FILE *file, struct screen_size size);
+int top_print_frame(const struct top *top, FILE *file, struct terminal_size size);
