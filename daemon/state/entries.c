@@ -8,25 +8,6 @@
 #define LIST_SAVED_KIND(NAME, name) &saved_kind_##name,
 const struct saved_kind *const saved_kinds[N_OBJECT_KINDS] = { OBJECT_KINDS(LIST_SAVED_KIND) };
 
-void saved_name_fields(struct wire *restrict wire, struct saved_name *record) {
-        wire_u16(wire, &record->type);
-        wire_bool(wire, &record->gone);
-        wire_u64(wire, &record->id);
-        if (wire->writing ? record->session != 0 : wire_has_more(wire))
-                wire_u64(wire, &record->session);
-}
-
-bool entry_name(enum object_kind kind, const struct tree_node *node, struct saved_name *ret) {
-        const struct saved_kind *saved = saved_kinds[kind];
-
-        if (saved->is_saved && !saved->is_saved(node))
-                return false;
-        *ret = (struct saved_name){ .type = saved->type, .id = node->key };
-        if (saved->name)
-                saved->name(node, ret);
-        return true;
-}
-
 bool entry_note_id(struct model *model, uint64_t id) {
         if (id == 0 || id >= MODEL_ID_LIMIT / 2)
                 return false;

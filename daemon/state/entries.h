@@ -22,7 +22,14 @@ struct saved_name {
         uint64_t id;
         uint64_t session; /* 0, and left out, unless the object belongs to one */
 };
-DECLARE_RECORD(saved_name);
+
+WIRE_INLINE void saved_name_fields(struct wire *restrict wire, struct saved_name *record) {
+        wire_u16(wire, &record->type);
+        wire_bool(wire, &record->gone);
+        wire_u64(wire, &record->id);
+        if (wire->writing ? record->session != 0 : wire_has_more(wire))
+                wire_u64(wire, &record->session);
+}
 
 /* An entry that is being restored. */
 struct entry {
@@ -66,7 +73,18 @@ static inline const struct tree *saved_tree(const struct model *model,
 }
 
 /* Returns false if the object is not one that is saved. */
-bool entry_name(enum object_kind kind, const struct tree_node *node, struct saved_name *ret);
+static inline bool entry_name(enum object_kind kind, const struct tree_node *node,
+                              struct saved_name *ret) {
+        const struct saved_kind *saved = saved_kinds[kind];
+
+        if (saved->is_saved && !saved->is_saved(node))
+                return false;
+        *ret = (struct saved_name){ .type = saved->type, .id = node->key };
+        if (saved->name)
+                saved->name(node, ret);
+        return true;
+}
+
 /* For state_file_replay(), with the model as @userdata. */
 int entry_restore(struct wire *wire, void *userdata, struct error *error);
 /* Sees to it that @id is not given out again. Returns false if it cannot be an id. */
@@ -78,7 +96,11 @@ int entries_rebuild_pools(struct model *model, struct error *error);
 struct saved_hold {
         uint32_t n_read_only, n_writable;
 };
-DECLARE_RECORD(saved_hold);
+
+WIRE_INLINE void saved_hold_fields(struct wire *restrict wire, struct saved_hold *record) {
+        wire_u32(wire, &record->n_read_only);
+        wire_u32(wire, &record->n_writable);
+}
 
 #define RUN_MAX 256
 

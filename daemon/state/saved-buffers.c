@@ -83,7 +83,7 @@ struct saved_run {
         const char *label;
 };
 
-static void saved_run_fields(struct wire *restrict wire, struct saved_run *record) {
+WIRE_INLINE void saved_run_fields(struct wire *restrict wire, struct saved_run *record) {
         wire_u64(wire, &record->segment);
         wire_u64(wire, &record->session);
         wire_u32(wire, &record->allocator_pid);
@@ -95,7 +95,7 @@ struct saved_run_item {
         uint64_t offset, size;
 };
 
-static void saved_run_item_fields(struct wire *restrict wire, struct saved_run_item *record) {
+WIRE_INLINE void saved_run_item_fields(struct wire *restrict wire, struct saved_run_item *record) {
         wire_varint(wire, &record->step);
         wire_varint(wire, &record->offset);
         wire_varint(wire, &record->size);
@@ -168,11 +168,6 @@ const struct saved_kind saved_kind_run = {
         .restore = restore_run,
 };
 
-void saved_hold_fields(struct wire *restrict wire, struct saved_hold *record) {
-        wire_u32(wire, &record->n_read_only);
-        wire_u32(wire, &record->n_writable);
-}
-
 static const struct tree_node *next_hold(const struct tree_node *parent,
                                          const struct tree_node *node) {
         const struct hold *hold = hold_after(CONTAINER_OF(parent, struct buffer, node),
@@ -225,7 +220,7 @@ struct saved_token {
         bool spent;
 };
 
-static void saved_token_fields(struct wire *restrict wire, struct saved_token *record) {
+WIRE_INLINE void saved_token_fields(struct wire *restrict wire, struct saved_token *record) {
         wire_raw(wire, record->secret, sizeof(record->secret));
         wire_u64(wire, &record->buffer);
         wire_u64(wire, &record->expiry);

@@ -162,7 +162,7 @@ struct saved_receipt {
         struct msg_reference opened;
 };
 
-static void saved_receipt_fields(struct wire *restrict wire, struct saved_receipt *record) {
+WIRE_INLINE void saved_receipt_fields(struct wire *restrict wire, struct saved_receipt *record) {
         wire_u64(wire, &record->sequence);
         wire_u64(wire, &record->granted);
         wire_u64(wire, &record->value);
@@ -170,7 +170,7 @@ static void saved_receipt_fields(struct wire *restrict wire, struct saved_receip
         wire_record(wire, msg_reference, &record->opened);
 }
 
-static void receipt_item_fields(struct wire *restrict wire, struct receipt_item *record) {
+WIRE_INLINE void receipt_item_fields(struct wire *restrict wire, struct receipt_item *record) {
         wire_u64(wire, &record->buffer);
         wire_u64(wire, &record->token);
         wire_bool(wire, &record->writable);

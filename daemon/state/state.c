@@ -104,11 +104,11 @@ static void write_runs(struct state *state) {
 }
 
 static void write_marked(struct state *state) {
-        struct saved_name name = state->ended_hold;
+        struct saved_name name, *ended = &state->ended_hold;
 
-        state->ended_hold.gone = false;
-        if (name.gone)
-                append(state, OBJECT_HOLD, name.id, encode(state, OBJECT_HOLD, &name, NULL));
+        if (ended->gone)
+                append(state, OBJECT_HOLD, ended->id, encode(state, OBJECT_HOLD, ended, NULL));
+        ended->gone = false;
 
         for (; state->marked_kinds != 0; state->marked_kinds &= state->marked_kinds - 1) {
                 enum object_kind kind = (enum object_kind)__builtin_ctz(state->marked_kinds);
@@ -148,7 +148,9 @@ static void write_gone(struct state *state, enum object_kind kind, const struct 
                 append(state, kind, node->key, encode(state, kind, &name, node));
 }
 
-static void observe(void *state, enum object_kind kind, const struct tree_node *node, bool gone) {
+/* Flattened, since every request comes here several times. */
+__attribute__((flatten)) static void observe(void *state, enum object_kind kind,
+                                             const struct tree_node *node, bool gone) {
         if (gone)
                 write_gone(state, kind, node);
         else
