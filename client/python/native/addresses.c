@@ -39,7 +39,7 @@ static struct range *find_or_add(uintptr_t start, uintptr_t end) {
 
         while ((range = find(start, end))) {
                 if (range->start == start && range->end == end &&
-                    !handle_is_left_behind(HANDLE(TAILQ_FIRST(&range->views)->owner)))
+                    !handle_is_lost_by_fork(HANDLE(TAILQ_FIRST(&range->views)->owner)))
                         return range;
                 /* A forked child has reused the addresses of what it did not inherit. */
                 unlist(range);

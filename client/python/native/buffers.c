@@ -116,7 +116,8 @@ static PyObject *export_buffers(PyObject *module, PyObject *args) {
         if (n <= 0)
                 return n < 0 ? NULL : PyList_New(0);
         for (Py_ssize_t i = 0; i < n; i++) {
-                if (!to_buffer(PyTuple_GET_ITEM(tuple, i), &h) || set_check_steady(h->parent) < 0)
+                if (!to_buffer(PyTuple_GET_ITEM(tuple, i), &h) ||
+                    set_check_unchanging(h->parent) < 0)
                         return NULL;
                 buffers[i] = h->buffer;
         }
@@ -148,7 +149,7 @@ static PyObject *buffer_info(PyObject *module, PyObject *buffer) {
         struct handle *h;
         shmc_buffer *b;
 
-        if (!to_buffer(buffer, &h) || set_check_steady(h->parent) < 0)
+        if (!to_buffer(buffer, &h) || set_check_unchanging(h->parent) < 0)
                 return NULL;
         b = h->buffer;
         return Py_BuildValue("KKKKs", (uint64_t)(uintptr_t)lib.buffer_address(b),
@@ -210,7 +211,7 @@ static PyObject *check(PyObject *module, PyObject *buffer) {
 static PyObject *wait_for_work(PyObject *module, PyObject *buffer) {
         struct handle *h;
 
-        if (!to_buffer(buffer, &h) || set_check_steady(h->parent) < 0)
+        if (!to_buffer(buffer, &h) || set_check_unchanging(h->parent) < 0)
                 return NULL;
         set_count_call(h->parent, true);
         drain_buffer(h, h->buffer);

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Handle: the Python object that owns a connection, a buffer or a set. */
+
 #include "native.h"
 
 #include <structmember.h>
@@ -7,7 +10,7 @@ static unsigned n_forks;
 
 static void handle_free(PyObject *self) {
         struct handle *h = HANDLE(self);
-        shmc_buffer *buffer = !h->parent || h->loose ? h->buffer : NULL;
+        shmc_buffer *buffer = !h->parent || h->without_entry ? h->buffer : NULL;
 
         drain_buffer(h, buffer);
         drain_set(h);
@@ -21,7 +24,7 @@ static void handle_free(PyObject *self) {
                 release_end(&release);
         }
         if (h->parent) {
-                h->parent->n_loose -= h->loose;
+                h->parent->n_without_entry -= h->without_entry;
                 Py_DECREF(h->parent);
         }
         Py_XDECREF(h->via);
@@ -76,12 +79,11 @@ bool handle_is_inheritable(const struct handle *h) {
                strcmp(lib.buffer_device(h->buffer), "host") == 0;
 }
 
-bool handle_is_left_behind(const struct handle *h) {
+bool handle_is_lost_by_fork(const struct handle *h) {
         return handle_is_inherited(h) && !handle_is_inheritable(h);
 }
 
-/* The package passes None for what has been closed, so that no frame of a traceback has a Handle.
- */
+/* The package passes None for what has been closed, so that no traceback keeps a Handle. */
 static int fail_closed(const char *sentence) {
         raise_error(-EBADF, sentence);
         return 0;
@@ -116,7 +118,7 @@ int to_set(PyObject *object, void *ret) {
         return 1;
 }
 
-int set_check_steady(const struct handle *set) {
+int set_check_unchanging(const struct handle *set) {
         if (!set || !set->changing)
                 return 0;
         if (handle_is_inherited(set))

@@ -19,8 +19,7 @@ static __thread uint64_t deadline;
 PyObject *raise_error(int code, const char *sentence) {
         CLEANUP_OBJECT PyObject *text = NULL, *errors = NULL, *error = NULL;
 
-        /* First, because running Python code may call the library, which overwrites the sentence.
-         */
+        /* First, since Python code may call the library, which overwrites the sentence. */
         text = PyUnicode_DecodeUTF8(sentence, (Py_ssize_t)strlen(sentence), "backslashreplace");
         errors = text ? PyImport_ImportModule("shmclient._errors") : NULL;
         error = errors ? PyObject_CallMethod(errors, "from_errno", "iO", -code, text) : NULL;

@@ -1,5 +1,4 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
  * shmclient._native: the part of the package that Python cannot do soundly. Everything that the
@@ -7,6 +6,8 @@
  * progress and views hold references, so no order of closing and collecting frees what is still in
  * use.
  */
+
+#pragma once
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
@@ -95,15 +96,15 @@ struct handle {
 
         struct handle *via; /* the connection of a buffer or set */
         PyObject *notes;    /* the package's; they must not lead back to a Handle */
-        unsigned n_forks;   /* between the process that loaded the module and the one that got it */
+        unsigned n_forks;   /* the count of forks when it was made; a child's differs */
 
         /* Of a buffer. */
         PyObject *failure;     /* the errno and the sentence, if it could not be received */
         struct handle *parent; /* the set that it belongs to */
-        bool loose;            /* a draft's, with no entry: the commit would free it */
+        bool without_entry;    /* a draft's, with no entry: the commit would free it */
 
         /* Of a set. The GIL protects them. */
-        size_t n_loose, n_writable_views, n_calls;
+        size_t n_without_entry, n_writable_views, n_calls;
         bool changing; /* being committed, suspended or resumed */
         bool suspended;
 };
@@ -117,17 +118,17 @@ void handles_note_fork(void);
 bool handle_is_inherited(const struct handle *h);
 /* Whether a forked child may touch this buffer. */
 bool handle_is_inheritable(const struct handle *h);
-/* Whether this is a child that may not. */
-bool handle_is_left_behind(const struct handle *h);
+/* Whether this process is a forked child that may not. */
+bool handle_is_lost_by_fork(const struct handle *h);
 
 /* Fails while another thread changes @set, which may be NULL. */
-int set_check_steady(const struct handle *set);
+int set_check_unchanging(const struct handle *set);
 
 /* CALL() for something that must not overlap with a change of @set, which may be NULL. */
 #define CALL_WITHIN(set, expression)                    \
         ({                                              \
                 struct handle *within_ = (set);         \
-                int r_ = set_check_steady(within_);     \
+                int r_ = set_check_unchanging(within_); \
                 if (r_ >= 0) {                          \
                         set_count_call(within_, true);  \
                         r_ = CALL(expression);          \

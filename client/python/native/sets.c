@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+
+/* Sets: building, reading, suspending and resuming them. */
+
 #include "native.h"
 
 /* CALL() for something that remaps the set, while nothing else may use it. */
@@ -17,7 +20,7 @@
 
 static int check_unused(const struct handle *set) {
         if (set->n_calls == 0 || handle_is_inherited(set))
-                return set_check_steady(set);
+                return set_check_unchanging(set);
         raise_error(-EBUSY, "another thread is using the set: let its call finish first");
         return -1;
 }
@@ -47,8 +50,8 @@ static PyObject *set_alloc(PyObject *module, PyObject *args) {
         self = handle_new(s->via, s);
         if (!self)
                 return NULL;
-        HANDLE(self)->loose = true;
-        s->n_loose++;
+        HANDLE(self)->without_entry = true;
+        s->n_without_entry++;
         if (CALL_WITHIN(s, lib.set_alloc(s->set, size, &HANDLE(self)->buffer)) < 0)
                 Py_CLEAR(self);
         return self;
@@ -58,7 +61,8 @@ static PyObject *set_footprint(PyObject *module, PyObject *args) {
         struct handle *s;
         uint64_t size;
 
-        if (!PyArg_ParseTuple(args, "O&O&", to_set, &s, to_u64, &size) || set_check_steady(s) < 0)
+        if (!PyArg_ParseTuple(args, "O&O&", to_set, &s, to_u64, &size) ||
+            set_check_unchanging(s) < 0)
                 return NULL;
         return PyLong_FromUnsignedLongLong(lib.set_footprint(s->set, size));
 }
@@ -72,13 +76,13 @@ static PyObject *set_add(PyObject *module, PyObject *args) {
 
         if (!PyArg_ParseTuple(args, "O&sO&O&O&z", to_set, &s, &key, to_buffer, &b, to_u64, &offset,
                               to_u64, &size, &meta) ||
-            set_check_steady(s) < 0)
+            set_check_unchanging(s) < 0)
                 return NULL;
         r = lib.set_add(s->set, key, b->buffer, offset, size, meta);
         if (r < 0)
                 return raise_error(r, lib.last_error());
-        s->n_loose -= b->loose;
-        b->loose = false;
+        s->n_without_entry -= b->without_entry;
+        b->without_entry = false;
         Py_RETURN_NONE;
 }
 
@@ -88,7 +92,7 @@ static PyObject *set_commit(PyObject *module, PyObject *args) {
 
         if (!PyArg_ParseTuple(args, "O&p", to_set, &s, &keeps_views))
                 return NULL;
-        if (s->n_loose > 0)
+        if (s->n_without_entry > 0)
                 return raise_error(-EBUSY, "the commit would free a buffer that has no entry: add "
                                            "one, or release the buffer and delete its views");
         if (s->n_writable_views > 0 && !keeps_views)
@@ -101,7 +105,7 @@ static PyObject *set_commit(PyObject *module, PyObject *args) {
 static PyObject *set_info(PyObject *module, PyObject *set) {
         struct handle *s;
 
-        if (!to_set(set, &s) || set_check_steady(s) < 0)
+        if (!to_set(set, &s) || set_check_unchanging(s) < 0)
                 return NULL;
         return Py_BuildValue("KsnN", lib.set_version(s->set), lib.set_fingerprint(s->set),
                              (Py_ssize_t)lib.set_count(s->set), PyBool_FromLong(s->suspended));
@@ -111,7 +115,7 @@ static PyObject *set_keys(PyObject *module, PyObject *set) {
         struct handle *s;
         PyObject *list;
 
-        if (!to_set(set, &s) || set_check_steady(s) < 0)
+        if (!to_set(set, &s) || set_check_unchanging(s) < 0)
                 return NULL;
         list = PyList_New(0);
         for (size_t i = 0; list && i < lib.set_count(s->set); i++) {
@@ -130,7 +134,8 @@ static PyObject *set_find(PyObject *module, PyObject *args) {
         Py_ssize_t length;
         const char *key;
 
-        if (!PyArg_ParseTuple(args, "O&y#", to_set, &s, &key, &length) || set_check_steady(s) < 0)
+        if (!PyArg_ParseTuple(args, "O&y#", to_set, &s, &key, &length) ||
+            set_check_unchanging(s) < 0)
                 return NULL;
         e = strlen(key) == (size_t)length ? lib.set_find(s->set, key) : NULL;
         if (!e)

@@ -45,9 +45,9 @@ static int set_memory(struct view *v, PyObject *owner, uint64_t offset) {
         } else {
                 struct handle *h;
 
-                if (!to_buffer(owner, &h) || set_check_steady(h->parent) < 0)
+                if (!to_buffer(owner, &h) || set_check_unchanging(h->parent) < 0)
                         return -1;
-                if (handle_is_left_behind(h)) {
+                if (handle_is_lost_by_fork(h)) {
                         raise_error(-ECHILD,
                                     "a forked child does not inherit drafts, writable sets, device "
                                     "memory or what has no_inherit=True: connect and get it again");
@@ -100,8 +100,8 @@ static void view_free(PyObject *self) {
         Py_TYPE(self)->tp_free(self);
 }
 
-static bool asks_for(int flags, int wish) {
-        return (flags & wish) == wish;
+static bool asks_for(int flags, int wanted) {
+        return (flags & wanted) == wanted;
 }
 
 static int view_get_buffer(PyObject *self, Py_buffer *ret, int flags) {

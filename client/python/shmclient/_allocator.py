@@ -24,9 +24,9 @@ _KINDS = {
 }
 
 
-def _keep_forever(thing: object) -> None:
+def _keep_forever(value: object) -> None:
     """Even while the interpreter exits, when objects are destroyed in no known order."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
 
 
 class _Runtime:
@@ -49,7 +49,7 @@ class _Runtime:
         ).allocator()
         _keep_forever(self._allocator)
         # Versions that have this class would hand our memory to cudaFree() or aclrtFree(). So
-        # their pools are never destroyed, and what falls idle there is freed behind their back.
+        # their pools are never destroyed, and what falls idle there is freed by us instead.
         self._frees_wrongly = hasattr(self.module, "MemPoolContext")
         self._freed_by_pool: dict[tuple[int, ...], set[int]] = {}
 
@@ -126,7 +126,7 @@ def _runtime_for(device: str) -> _Runtime:
     return _runtimes.get(kind) or _runtimes.setdefault(kind, _Runtime(kind))
 
 
-def _try_out(runtime: _Runtime, size: int) -> None:
+def _allocate_once(runtime: _Runtime, size: int) -> None:
     """Brings a refusal forward to the start of the block. PyTorch keeps the memory for reuse."""
     trial = runtime.torch.empty(size, dtype=runtime.torch.uint8, device=runtime.name)
     is_ours = _native.torch_holds(trial.data_ptr())
@@ -144,6 +144,7 @@ def _end(failure: BaseException | None) -> None:
     try:
         _native.torch_end()
     except Error as refusal:
+        # torch_npu may raise a plain RuntimeError, so only PyTorch's words tell it from the user's.
         if isinstance(failure, RuntimeError) and "out of memory" in str(failure):
             raise refusal from failure
 
@@ -173,7 +174,7 @@ def allocate_in(
 
     try:
         with runtime.new_pool():
-            _try_out(runtime, reserve or 1)
+            _allocate_once(runtime, reserve or 1)
             yield
     except BaseException as failure:
         _end(failure)

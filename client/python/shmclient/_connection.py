@@ -75,10 +75,10 @@ class Connection:
         fabric: bool = False,
         trust_readers: bool = False,
     ) -> None:
-        wishes = flags(guard=guard, fabric=fabric, trust_readers=trust_readers)
+        bits = flags(guard=guard, fabric=fabric, trust_readers=trust_readers)
         owner, group = (None if name is None else str(name) for name in (owner, group))
         _npu.start_for_name(device)
-        _native.heap_create(self._handle, heap, wishes, max_size, mode, device, owner, group)
+        _native.heap_create(self._handle, heap, bits, max_size, mode, device, owner, group)
 
     def remove_heap(self, heap: str) -> None:
         _npu.start_for_name(heap)
@@ -94,14 +94,11 @@ class Connection:
             trust_readers=bool(bits & _native.TRUST_READERS),
         )
 
-    def _start_npu_for(self, heap: str | None, wishes: int) -> None:
+    def _start_npu_for(self, heap: str | None, bits: int) -> None:
         """Only for memory on such a card, because a process cannot fork afterwards."""
         if _npu.is_unstarted():
             with contextlib.suppress(FileNotFoundError, PermissionError):
-                if (
-                    self.heap_info(heap).device.startswith("ascend:")
-                    and not wishes & _native.NO_MAP
-                ):
+                if self.heap_info(heap).device.startswith("ascend:") and not bits & _native.NO_MAP:
                     _npu.start()
 
     def alloc(
@@ -123,11 +120,9 @@ class Connection:
         guard_size: int = 0,
     ) -> Buffer:
         """wait is how long to wait for room."""
-        wishes = flags(zero=zero, populate=populate, dedicated=dedicated, no_map=no_map)
-        wishes |= flags(
-            guard=guard, guard_front=guard_front, no_inherit=no_inherit, no_sync=no_sync
-        )
-        return self._alloc((size,), wishes, alignment, guard_size, wait, heap, label)[0]
+        bits = flags(zero=zero, populate=populate, dedicated=dedicated, no_map=no_map)
+        bits |= flags(guard=guard, guard_front=guard_front, no_inherit=no_inherit, no_sync=no_sync)
+        return self._alloc((size,), bits, alignment, guard_size, wait, heap, label)[0]
 
     def alloc_many(
         self,
@@ -148,25 +143,23 @@ class Connection:
         guard_size: int = 0,
     ) -> list[Buffer]:
         """Up to 1,024 buffers in one round trip: all or none."""
-        wishes = flags(zero=zero, populate=populate, dedicated=dedicated, no_map=no_map)
-        wishes |= flags(
-            guard=guard, guard_front=guard_front, no_inherit=no_inherit, no_sync=no_sync
-        )
-        return self._alloc(tuple(sizes), wishes, alignment, guard_size, wait, heap, label)
+        bits = flags(zero=zero, populate=populate, dedicated=dedicated, no_map=no_map)
+        bits |= flags(guard=guard, guard_front=guard_front, no_inherit=no_inherit, no_sync=no_sync)
+        return self._alloc(tuple(sizes), bits, alignment, guard_size, wait, heap, label)
 
     def _alloc(
         self,
         sizes: tuple[int, ...],
-        wishes: int,
+        bits: int,
         alignment: int,
         guard_size: int,
         wait: float,
         heap: str | None,
         label: str | None,
     ) -> list[Buffer]:
-        self._start_npu_for(heap, wishes)
+        self._start_npu_for(heap, bits)
         handles = _native.alloc(
-            self._handle, sizes, wishes, alignment, guard_size, usec(wait), heap, label
+            self._handle, sizes, bits, alignment, guard_size, usec(wait), heap, label
         )
         return [Buffer(handle) for handle in handles]
 
@@ -204,8 +197,8 @@ class Connection:
         no_sync: bool = False,
     ) -> list[Buffer]:
         """Up to 1,024 tokens in one round trip: all or none."""
-        wishes = flags(read_only=read_only, populate=populate, no_map=no_map)
-        wishes |= flags(no_inherit=no_inherit, no_sync=no_sync)
+        bits = flags(read_only=read_only, populate=populate, no_map=no_map)
+        bits |= flags(no_inherit=no_inherit, no_sync=no_sync)
         tokens = tuple(tokens)
         _npu.start_for_name(device)
         if not no_map and device and device.startswith("ascend:") and _npu.is_unstarted():
@@ -213,15 +206,15 @@ class Connection:
         elif not no_map and not device and _npu.is_unstarted():
             # A token does not tell its device, but one for a card is refused here, and not used up.
             try:
-                return self._import(tokens, wishes, "host")
+                return self._import(tokens, bits, "host")
             except Error as error:
                 if error.errno != errno.EINVAL:
                     raise
             _npu.start()
-        return self._import(tokens, wishes, device)
+        return self._import(tokens, bits, device)
 
-    def _import(self, tokens: tuple[str, ...], wishes: int, device: str | None) -> list[Buffer]:
-        return [Buffer(h) for h in _native.import_tokens(self._handle, tokens, wishes, device)]
+    def _import(self, tokens: tuple[str, ...], bits: int, device: str | None) -> list[Buffer]:
+        return [Buffer(h) for h in _native.import_tokens(self._handle, tokens, bits, device)]
 
     def revoke(self, token: str) -> None:
         """Stops new imports, and leaves existing ones."""
@@ -245,10 +238,10 @@ class Connection:
     ) -> Set:
         """The newest version. With replace, or with build if none is suitable, a draft instead."""
         kept = flags(writable=writable, no_map=no_map, no_inherit=no_inherit, no_sync=no_sync)
-        wishes = kept | flags(build=build, replace=replace, populate=populate)
-        self._start_npu_for(heap, wishes)
+        bits = kept | flags(build=build, replace=replace, populate=populate)
+        self._start_npu_for(heap, bits)
         found = Set(
-            _native.set_open(self._handle, name, wishes, newer_than, usec(wait), heap, fingerprint),
+            _native.set_open(self._handle, name, bits, newer_than, usec(wait), heap, fingerprint),
             name,
             kept,
         )
@@ -293,7 +286,7 @@ class Connection:
             populate=True,
             no_sync=True,
         ) as draft:
-            _publish.fill(draft, sources)
+            draft._fill(sources)
             draft.commit()
             return draft.version
 

@@ -52,10 +52,10 @@ class Dependants:
                     found[id(tensor)] = f"{type(module).__name__}.{name}"
         parameters = {id(p): p for p in list(self.parameters) if _is_private(p)}
         # Only a module's copies count: a snapshot or a staging buffer is meant to stay as it is.
-        for thing in gc.get_objects() if parameters or self.copies else ():
-            for name, tensor in _tensors_of(thing) if issubclass(type(thing), Module) else ():
+        for value in gc.get_objects() if parameters or self.copies else ():
+            for name, tensor in _tensors_of(value) if issubclass(type(value), Module) else ():
                 if id(tensor) in parameters or self.has_copy(storage_of(tensor)):
-                    found[id(tensor)] = f"{type(thing).__name__}.{name}"
+                    found[id(tensor)] = f"{type(value).__name__}.{name}"
         return [*found.values(), *("a Parameter" for key in parameters if key not in found)]
 
     def _replacements(self) -> list[str]:
@@ -95,12 +95,12 @@ def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
             return None
 
 
-def tensors_in(things: Any) -> Iterator[torch.Tensor]:
-    if isinstance(things, torch.Tensor):
-        yield things
-    elif isinstance(things, (tuple, list, dict)):
-        for thing in things.values() if isinstance(things, dict) else things:
-            yield from tensors_in(thing)
+def tensors_in(values: Any) -> Iterator[torch.Tensor]:
+    if isinstance(values, torch.Tensor):
+        yield values
+    elif isinstance(values, (tuple, list, dict)):
+        for value in values.values() if isinstance(values, dict) else values:
+            yield from tensors_in(value)
 
 
 def _tensors_of(module: Module) -> Iterator[tuple[str, torch.Tensor]]:
@@ -148,15 +148,15 @@ def _note_copy(tensor: torch.Tensor, sources: list[Dependants]) -> None:
             source.copies[storage] = None
 
 
-def untraced(thing: Any) -> Any:
-    if type(thing) in (tuple, list):
-        return type(thing)(map(untraced, thing))
-    if type(thing) is not Traced:
-        return thing
+def untraced(value: Any) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(map(untraced, value))
+    if type(value) is not Traced:
+        return value
     with torch._C.DisableTorchFunctionSubclass():
-        if thing.grad_fn:
-            return thing.as_subclass(torch.Tensor)
-        return thing.detach().requires_grad_(thing.requires_grad)
+        if value.grad_fn:
+            return value.as_subclass(torch.Tensor)
+        return value.detach().requires_grad_(value.requires_grad)
 
 
 class Traced(torch.Tensor):

@@ -55,8 +55,8 @@ _CLASSES = {
 }
 
 
-# The library and the daemon speak of the C interface. Flags and times follow a rule, and these are
-# the other names.
+# The daemon's sentences name C options, and it cannot know a client's language. So names are
+# replaced here, and nothing is decided by them. Flags and times follow a rule; these are the rest.
 _PYTHON_NAMES = {
     "SHMC_FOREVER": "shmclient.FOREVER",
     "should_stop()": "a signal handler",

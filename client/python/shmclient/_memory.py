@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from . import _native, _transfer
+from . import _native
 from ._arguments import flags, usec
 from ._dtypes import Layout, parse_meta, plain_bytes
 from ._errors import Error
@@ -172,7 +172,10 @@ class Memory(_native.Exporter):
 
 
 class Buffer(Memory):
-    """One reference to a buffer. It ends with release(), a with block or garbage collection."""
+    """One reference to a buffer. It ends with release(), a with block or garbage collection.
+
+    A pickle keeps the buffer alive until the first load or for an hour, even if this process ends.
+    """
 
     __slots__ = ()
 
@@ -233,8 +236,8 @@ class Buffer(Memory):
         ttl: float | None = None,
     ) -> str:
         """A token that names this buffer to another process."""
-        wishes = flags(read_only=read_only, hold=hold, once=once, any_user=any_user, fabric=fabric)
-        return _native.export((self._handle,), wishes, usec(ttl))[0]
+        bits = flags(read_only=read_only, hold=hold, once=once, any_user=any_user, fabric=fabric)
+        return _native.export((self._handle,), bits, usec(ttl))[0]
 
     def check(self) -> None:
         """Fails with EUCLEAN if the slack between the buffer and its guards was written."""
@@ -249,14 +252,6 @@ class Buffer(Memory):
 
     def __exit__(self, *exception: object) -> None:
         self.release()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Keeps the buffer alive until the first load or for an hour, even if this process ends."""
-        return _transfer.receive, self._send()
-
-    def _send(self) -> tuple[Any, ...]:
-        _native.wait(self._handle)
-        return _transfer.send(self, self.no_map)
 
     def __repr__(self) -> str:
         if self._handle is None:
@@ -349,8 +344,8 @@ def export_many(
     ttl: float | None = None,
 ) -> list[str]:
     """Exports up to 1,024 buffers of one connection in one round trip: all or none."""
-    wishes = flags(read_only=read_only, hold=hold, once=once, any_user=any_user, fabric=fabric)
-    return _native.export(tuple(buffer._handle for buffer in buffers), wishes, usec(ttl))
+    bits = flags(read_only=read_only, hold=hold, once=once, any_user=any_user, fabric=fabric)
+    return _native.export(tuple(buffer._handle for buffer in buffers), bits, usec(ttl))
 
 
 def release_many(buffers: Iterable[Buffer]) -> None:

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""What multiprocessing does otherwise than pickle.
+"""How multiprocessing sends buffers, entries and tensors, where that differs from pickle.
 
 Tensors in shmd stay there, where PyTorch would move the sender's to memory of its own. And what
 cannot be imported raises when it is used, because a pool loses a task that raises as it is loaded.
@@ -30,13 +30,13 @@ class Parcel:
     def __reduce__(self) -> tuple[Any, ...]:
         buffer = self.buffer
         try:
-            ticket = buffer._send()
+            sent = _transfer.send(buffer, buffer.no_map)
         except ForkedError:
             own = _transfer.import_inherited(buffer)
             if own is None:
                 raise
-            ticket = _transfer.send(own, buffer.no_map)
-        return _receive, (buffer.size, ticket)
+            sent = _transfer.send(own, buffer.no_map)
+        return _receive, (buffer.size, sent)
 
 
 # A pickler keeps what it has seen alive, and writes it once.
@@ -48,9 +48,9 @@ def _parcel(buffer: Buffer) -> Parcel:
     return _parcels.setdefault(key, Parcel(buffer))
 
 
-def _receive(size: int, ticket: tuple[Any, ...]) -> Buffer:
+def _receive(size: int, sent: tuple[Any, ...]) -> Buffer:
     try:
-        return _transfer.receive(*ticket)
+        return _transfer.receive(*sent)
     except Error as error:
         sentence = f"the memory that was sent could not be imported: {error.strerror}"
         return Buffer(_native.failed_buffer(error.errno or errno.EIO, sentence), size)
@@ -63,34 +63,34 @@ def _entry_around(storage: Any) -> tuple[Any, ...] | None:
     return _parcel(buffer), storage.data_ptr() - buffer.address, storage.nbytes()
 
 
-def _reduce_torch(thing: Any) -> Any:
+def _reduce_torch(value: Any) -> Any:
     from . import _copies, _tensors
 
-    if isinstance(thing, sys.modules["torch"].UntypedStorage):
-        place = _entry_around(thing)
+    if isinstance(value, sys.modules["torch"].UntypedStorage):
+        place = _entry_around(value)
         return (_tensors.rebuild_storage, place) if place else NotImplemented
     # Any other kind of tensor pickles its parts, which come back here.
-    place = _entry_around(_copies.storage_of(thing)) if _tensors.is_simple(thing) else None
+    place = _entry_around(_copies.storage_of(value)) if _tensors.is_simple(value) else None
     if place:
-        return _tensors.rebuild, (*place, _tensors.describe(thing))
-    if type(thing) is _copies.Traced:
-        return _tensors.unchanged, (_copies.untraced(thing),)
+        return _tensors.rebuild, (*place, _tensors.describe(value))
+    if type(value) is _copies.Traced:
+        return _tensors.unchanged, (_copies.untraced(value),)
     return NotImplemented
 
 
 _previous = getattr(ForkingPickler, "reducer_override", None)
 
 
-def _reduce(pickler: ForkingPickler, thing: Any) -> Any:
+def _reduce(pickler: ForkingPickler, value: Any) -> Any:
     reduced: Any = NotImplemented
     torch = sys.modules.get("torch")
-    if isinstance(thing, Buffer):
-        reduced = Parcel(thing).__reduce__()
-    elif isinstance(thing, Entry):
-        reduced = entry_in, (_parcel(thing.buffer), thing.key, thing.offset, thing.size, thing.meta)
-    elif torch and hasattr(torch, "nn") and isinstance(thing, (torch.Tensor, torch.UntypedStorage)):
-        reduced = _reduce_torch(thing)
-    return _previous(pickler, thing) if reduced is NotImplemented and _previous else reduced
+    if isinstance(value, Buffer):
+        reduced = Parcel(value).__reduce__()
+    elif isinstance(value, Entry):
+        reduced = entry_in, (_parcel(value.buffer), value.key, value.offset, value.size, value.meta)
+    elif torch and hasattr(torch, "nn") and isinstance(value, (torch.Tensor, torch.UntypedStorage)):
+        reduced = _reduce_torch(value)
+    return _previous(pickler, value) if reduced is NotImplemented and _previous else reduced
 
 
 def _before_fork() -> None:

@@ -1,22 +1,16 @@
 # SPDX-License-Identifier: MIT
-"""Fills a draft from a mapping of tensors. Neither NumPy nor PyTorch is imported for it."""
+"""Describes the values that are to be published. Neither NumPy nor PyTorch is imported for it."""
 
 from __future__ import annotations
 
 import ctypes
-import errno
 import json
 import sys
 from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING, Any, Callable, NamedTuple
+from typing import Any, Callable, NamedTuple
 
-from . import _native
 from ._dtypes import BY_COMMON_NAME, format_meta
-from ._errors import Error
 from ._memory import Buffer, Entry, Memory
-
-if TYPE_CHECKING:
-    from ._sets import Set
 
 METADATA_KEY = "__metadata__"
 _CHUNK_SIZE = 64 << 20
@@ -145,40 +139,3 @@ def describe(tensors: Mapping[str, Any], metadata: Mapping[str, str] | None) -> 
         fits = len(text) <= _META_MAX
         sources[METADATA_KEY] = _from_bytes(b"", text) if fits else _from_bytes(text.encode())
     return sources
-
-
-def _add_in_place(draft: Set, key: str, source: Source) -> None:
-    try:
-        _native.torch_add(draft._handle, key, source.address, source.size, source.meta)
-    except Error as error:
-        if error.errno == errno.E2BIG and "buffers" in str(error):
-            raise Error(error.errno, f"{error.strerror}, with allocate_in(reserve=...)") from None
-        raise
-
-
-def fill(draft: Set, sources: Mapping[str, Source]) -> None:
-    """Lays out what must be copied in one buffer, so that a model that cannot fit fails at once."""
-    draft._draft_device()
-    in_place = {
-        key
-        for key, source in sources.items()
-        if source.address and _native.torch_holds(source.address, draft._handle)
-    }
-    places: dict[Hashable, tuple[int, Source]] = {}
-    offset = size = 0
-    for key, source in sources.items():
-        if key not in in_place and source.size > 0 and source.identity not in places:
-            places[source.identity] = (offset, source)
-            size = offset + source.size
-            offset += _native.set_footprint(draft._handle, source.size)
-
-    buffer = draft.alloc(size) if len(in_place) < len(sources) else None
-    for key, source in sources.items():
-        if buffer is None or key in in_place:
-            _add_in_place(draft, key, source)
-        else:
-            offset = places[source.identity][0] if source.size > 0 else 0
-            draft.add(key, buffer, offset, source.size, source.meta)
-    if buffer is not None:
-        for offset, source in places.values():
-            source.copy_to(buffer, offset)

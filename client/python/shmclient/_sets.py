@@ -6,7 +6,7 @@ from __future__ import annotations
 import errno
 import json
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 from . import _native, _publish
@@ -95,7 +95,44 @@ class Set(Mapping[str, Entry]):
         Contiguous tensors that were made in shmclient.torch.allocate_in(self) stay where they are.
         The rest is copied.
         """
-        _publish.fill(self, _publish.describe(tensors, metadata))
+        self._fill(_publish.describe(tensors, metadata))
+
+    def _add_in_place(self, key: str, source: _publish.Source) -> None:
+        try:
+            _native.torch_add(self._handle, key, source.address, source.size, source.meta)
+        except Error as error:
+            if error.errno == errno.E2BIG and "buffers" in str(error):
+                raise Error(
+                    error.errno, f"{error.strerror}, with allocate_in(reserve=...)"
+                ) from None
+            raise
+
+    def _fill(self, sources: Mapping[str, _publish.Source]) -> None:
+        """Puts what must be copied in one buffer, so that a model that cannot fit fails at once."""
+        self._draft_device()
+        in_place = {
+            key
+            for key, source in sources.items()
+            if source.address and _native.torch_holds(source.address, self._handle)
+        }
+        places: dict[Hashable, tuple[int, _publish.Source]] = {}
+        offset = size = 0
+        for key, source in sources.items():
+            if key not in in_place and source.size > 0 and source.identity not in places:
+                places[source.identity] = (offset, source)
+                size = offset + source.size
+                offset += _native.set_footprint(self._handle, source.size)
+
+        buffer = self.alloc(size) if len(in_place) < len(sources) else None
+        for key, source in sources.items():
+            if buffer is None or key in in_place:
+                self._add_in_place(key, source)
+            else:
+                offset = places[source.identity][0] if source.size > 0 else 0
+                self.add(key, buffer, offset, source.size, source.meta)
+        if buffer is not None:
+            for offset, source in places.values():
+                source.copy_to(buffer, offset)
 
     def _identity(self) -> tuple[int, str]:
         actual = _native.set_info(self._handle)[:2]
@@ -138,8 +175,8 @@ class Set(Mapping[str, Entry]):
         if copies and (newer_than >= before[0] or not self.suspended):
             raise self._refusal(copies)
 
-        wishes = self._kept_flags | flags(populate=populate)
-        _native.set_resume(self._handle, wishes, newer_than, usec(wait), fingerprint)
+        bits = self._kept_flags | flags(populate=populate)
+        _native.set_resume(self._handle, bits, newer_than, usec(wait), fingerprint)
         self._shown = None
         # Copies may wake with the version that they came from. Only trying tells which is newest.
         if copies and self.version != before[0]:

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""The tokens in a pickled buffer.
+"""Pickles a buffer as tokens.
 
 A one-time token keeps the buffer alive until the first load, and a plain one serves later loads.
 Plain tokens last as long as their buffer, so each is made once and passed on.
@@ -9,15 +9,14 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import copyreg
 import os
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from . import _native
+from ._connection import Connection, connect
 from ._errors import AccessError, StaleError
-
-if TYPE_CHECKING:
-    from ._connection import Connection
-    from ._memory import Buffer
+from ._memory import Buffer
 
 TOKENS_MAX = 16384
 
@@ -49,8 +48,6 @@ def _remember(identity: Identity, token: str) -> None:
 def _import(daemon: str | None, token: str, no_map: bool) -> Buffer:
     connection = _connections.get(daemon)
     if connection is None:
-        from ._connection import connect  # which imports this module
-
         connection = _connections.setdefault(daemon, connect(daemon))
     return connection.import_buffer(token, no_map=no_map)
 
@@ -81,6 +78,7 @@ def import_inherited(buffer: Buffer) -> Buffer | None:
 
 def send(buffer: Buffer, no_map: bool) -> tuple[str | None, str, bool, str, bool]:
     """The arguments for receive()."""
+    _native.wait(buffer._handle)
     token = plain = plain_token(buffer)
     # Whoever may only read a heap cannot keep its memory alive with a token.
     with contextlib.suppress(AccessError):
@@ -91,6 +89,7 @@ def send(buffer: Buffer, no_map: bool) -> tuple[str | None, str, bool, str, bool
 def receive(
     daemon: str | None, token: str, no_map: bool, plain: str = "", read_only: bool = False
 ) -> Buffer:
+    """The first release's pickles name this function too, with three arguments."""
     try:
         buffer = _import(daemon, token, no_map)
     except StaleError:
@@ -100,3 +99,6 @@ def receive(
     if plain:
         _remember(Identity(daemon, buffer.id, read_only), plain)
     return buffer
+
+
+copyreg.pickle(Buffer, lambda buffer: (receive, send(buffer, buffer.no_map)))
