@@ -57,7 +57,8 @@ int proto_check_batch(size_t n, struct error *error) {
 int proto_check_set_buffers(size_t n, struct error *error) {
         if (n > PROTO_SET_BUFFERS_MAX)
                 return fail(error, -E2BIG,
-                            "a version can have %d buffers: make fewer and larger ones",
+                            "a version can have %d buffers: make fewer and larger ones (for "
+                            "PyTorch in Python, with allocate_in(reserve=...))",
                             PROTO_SET_BUFFERS_MAX);
         return 0;
 }

@@ -97,16 +97,6 @@ class Set(Mapping[str, Entry]):
         """
         self._fill(_publish.describe(tensors, metadata))
 
-    def _add_in_place(self, key: str, source: _publish.Source) -> None:
-        try:
-            _native.torch_add(self._handle, key, source.address, source.size, source.meta)
-        except Error as error:
-            if error.errno == errno.E2BIG and "buffers" in str(error):
-                raise Error(
-                    error.errno, f"{error.strerror}, with allocate_in(reserve=...)"
-                ) from None
-            raise
-
     def _fill(self, sources: Mapping[str, _publish.Source]) -> None:
         """Puts what must be copied in one buffer, so that a model that cannot fit fails at once."""
         self._draft_device()
@@ -126,7 +116,7 @@ class Set(Mapping[str, Entry]):
         buffer = self.alloc(size) if len(in_place) < len(sources) else None
         for key, source in sources.items():
             if buffer is None or key in in_place:
-                self._add_in_place(key, source)
+                _native.torch_add(self._handle, key, source.address, source.size, source.meta)
             else:
                 offset = places[source.identity][0] if source.size > 0 else 0
                 self.add(key, buffer, offset, source.size, source.meta)
