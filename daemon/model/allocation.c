@@ -30,12 +30,12 @@ int allocation_check_request(const struct msg_alloc *request, struct error *erro
         return proto_check_label(request->label, "label", error);
 }
 
-static void make_ready(struct model *model, struct allocation *allocation) {
+static void request_try(struct model *model, struct allocation *allocation) {
         turn_request(&model->turns, &allocation->user->turns, &allocation->waiter.turn);
 }
 
 static void on_timer(struct model *model, struct timer *timer) {
-        make_ready(model, CONTAINER_OF(timer, struct allocation, timer));
+        request_try(model, CONTAINER_OF(timer, struct allocation, timer));
 }
 
 static void try(struct model *model, struct waiter *waiter);
@@ -172,6 +172,7 @@ static int clear_next(struct model *model, struct allocation *allocation) {
         return 1;
 }
 
+/* Takes the next step that the keeper's answers so far allow. */
 static void advance(struct model *model, struct allocation *allocation) {
         struct error error;
         int r;
@@ -262,12 +263,13 @@ static bool uses(const struct allocation *allocation, const struct segment *segm
         return false;
 }
 
-/* The driver had less room than the quotas allow, or no room for a guard that nobody asked for. */
+/* The driver may have less room than the quotas allow, or none for a guard that nobody asked for.
+ * So a failed allocation is tried once more at its smallest, and then until its deadline. */
 static void recover(struct model *model, struct allocation *allocation, bool only_sampled,
                     const struct error *error) {
         struct device *device = allocation->heap->device;
-        bool full = error->code == -ENOMEM, was_minimal = allocation->minimal;
-        bool reclaims = full && device->idle > 0;
+        bool full = error->code == -ENOMEM, was_minimal = allocation->minimal,
+             had_idle = device->idle > 0;
 
         if (!only_sampled && !(full && (!was_minimal || now_usec() < allocation->deadline))) {
                 finish(model, allocation, error);
@@ -276,7 +278,7 @@ static void recover(struct model *model, struct allocation *allocation, bool onl
 
         allocation->minimal = true;
         placement_undo(model, allocation);
-        if (reclaims)
+        if (full && had_idle)
                 segments_reclaim(model, device, NULL);
 
         list_remove(&allocation->waiter.link);
@@ -285,11 +287,11 @@ static void recover(struct model *model, struct allocation *allocation, bool onl
                           min_u64(allocation->deadline, now_usec() + DRIVER_FULL_RETRY_USEC));
         } else {
                 allocation->awaits_dying = full;
-                make_ready(model, allocation);
+                request_try(model, allocation);
         }
 }
 
-/* Capacity= may be more than the keeper could ever back. */
+/* Capacity= may promise more pages than the keeper can ever make, and then waiting is useless. */
 static bool exceeds_keeper(const struct model *model, const struct allocation *allocation,
                            const struct segment *segment) {
         const struct hal_device_info *info = &segment->heap->device->info;

@@ -34,10 +34,10 @@ struct allocation {
         void (*done)(void *userdata, const struct error *error);
         void *userdata;
 
-        bool minimal;      /* asks for no byte more than it needs */
+        bool minimal;      /* no sampled guards, and no spare room in new segments */
         bool awaits_dying; /* the driver was full, and is about to get memory back */
         size_t n_ready;    /* the items before this one have their segments */
-        size_t n_cleared;  /* likewise, or need no clearing */
+        size_t n_cleared;  /* those before this one are cleared, or need not be */
         bool clearing;     /* the keeper is at work on one of its ranges */
 
         size_t n_items;
@@ -71,6 +71,6 @@ int placement_try(struct model *model, struct allocation *allocation, bool *ret_
 void placement_undo(struct model *model, struct allocation *allocation);
 struct needs placement_needs(const struct allocation *allocation);
 
-/* refusal.c: -EDQUOT or -ENOMEM for lack of @needed bytes. @ever: waiting could not help. */
+/* refusal.c: -EDQUOT or -ENOMEM for lack of @needed bytes. @hopeless: waiting could not help. */
 int refuse_for_room(const struct model *model, const struct allocation *allocation,
-                    bool heap_is_full, uint64_t needed, bool ever, struct error *error);
+                    bool heap_is_full, uint64_t needed, bool hopeless, struct error *error);

@@ -14,21 +14,14 @@
 
 struct buffer *buffer_new(struct segment *segment, uint32_t offset, uint64_t size,
                           const char *label) {
-        size_t length = *label ? strlen(label) : 0;
+        size_t length = strlen(label);
         struct buffer *buffer =
                 malloc(max_u64(sizeof(*buffer), offsetof(struct buffer, label) + length + 1));
 
         if (!buffer)
                 return NULL;
-        /* Field by field: clearing all of it first would take longer than the rest of this. */
-        buffer->node.key = 0;
-        buffer->segment = segment;
-        buffer->extent = (struct extent){ .offset = offset };
-        buffer->size = size;
-        buffer->first_hold.session = NULL;
+        *buffer = (struct buffer){ .segment = segment, .extent.offset = offset, .size = size };
         list_init(&buffer->first_hold.buffer_link);
-        buffer->first_token = NULL;
-        buffer->n_tokens = buffer->n_keeping_tokens = buffer->allocator_pid = 0;
         memcpy(buffer->label, label, length + 1);
         segment->n_buffers++;
         segment_set_idle(segment, false);
@@ -111,7 +104,7 @@ void buffer_free(struct model *model, struct buffer *buffer) {
         free(buffer);
 }
 
-/* @sign is 1 or -1. */
+/* Adds it to the counts of its buffer and its heap, or with a @sign of -1 takes it off. */
 static void count_token(struct token *token, int sign) {
         struct heap *heap = token->buffer->segment->heap;
 
@@ -185,7 +178,7 @@ static bool free_tokens(struct model *model, struct buffer *buffer) {
                 struct token *token = buffer->first_token;
 
                 if (n >= FEW_TOKENS && model->token_budget == 0) {
-                        /* Its expiry leads back here, after the timers that are due already. */
+                        /* Expiring it tries again, after the timers that are due already. */
                         timer_arm(model, &token->timer, now_usec());
                         return false;
                 }
@@ -209,16 +202,9 @@ void buffer_free_if_unused(struct model *model, struct buffer *buffer) {
                 waitlist_wake(model, heap);
 }
 
-static struct hold *hold_find(const struct session *session, struct buffer *buffer) {
-        if (buffer->first_hold.session == session)
-                return &buffer->first_hold;
-        return list_is_empty(&buffer->first_hold.buffer_link)
-                       ? NULL
-                       : TREE_FIND(&session->holds, buffer->node.key, struct hold);
-}
-
 struct hold *hold_get(struct model *model, struct session *session, struct buffer *buffer) {
-        return hold_find(session, buffer) ?: hold_new(model, session, buffer);
+        return TREE_FIND(&session->holds, buffer->node.key, struct hold)
+                       ?: hold_new(model, session, buffer);
 }
 
 void hold_drop(struct model *model, struct hold *hold) {
@@ -230,17 +216,14 @@ void hold_drop(struct model *model, struct hold *hold) {
 
 int reference_take(struct model *model, struct session *session, struct buffer *buffer,
                    bool writable, struct error *error) {
-        struct hold *hold = hold_find(session, buffer);
+        struct hold *hold = TREE_FIND(&session->holds, buffer->node.key, struct hold);
+        int r = user_check(model, session->user, LIMIT_BUFFERS, !hold, error);
 
-        if (!hold) {
-                int r = user_check(model, session->user, LIMIT_BUFFERS, 1, error);
-
-                if (r < 0)
-                        return r;
-                hold = hold_new(model, session, buffer);
-                if (!hold)
-                        return fail_oom(error);
-        }
+        if (r < 0)
+                return r;
+        hold = hold ?: hold_new(model, session, buffer);
+        if (!hold)
+                return fail_oom(error);
         if (hold->n_references[writable] == UINT32_MAX)
                 return fail(error, -E2BIG,
                             "a connection can have %" PRIu32 " references to one buffer",

@@ -21,7 +21,8 @@ struct buffer {
         struct segment *segment;
         struct extent extent; /* only its offset, unless it is packed */
         uint64_t size;
-        /* Vacant while it has no session. Its link is the head of the list of further ones. */
+        /* Spares most buffers a second allocation. It is vacant while it has no session, and its
+         * link heads the list of the other holds. */
         struct hold first_hold;
         struct token *first_token;
         uint32_t n_tokens, n_keeping_tokens; /* those that can be imported; those that keep it */
@@ -85,10 +86,9 @@ struct buffer *buffer_new(struct segment *segment, uint32_t offset, uint64_t siz
 /* Gives it its id, and so makes it visible. @holder, unless NULL, gets a writable reference. */
 void buffer_publish(struct model *model, struct buffer *buffer, uint64_t id,
                     struct session *holder);
-/* It has no tokens. */
+/* Frees its holds too. It must have no tokens. */
 void buffer_free(struct model *model, struct buffer *buffer);
-/* Frees a published buffer if nothing keeps it: now, or over the next turns if it has many tokens.
- */
+/* For a published one. With many tokens, that takes several turns. */
 void buffer_free_if_unused(struct model *model, struct buffer *buffer);
 
 /* Finds the hold or adds one without references. NULL without memory. */

@@ -6,19 +6,21 @@
 #include "daemon/model/lifecycle.h"
 #include "daemon/model/waitlist.h"
 
+static bool may_be_on(const struct heap *heap, const struct device *device) {
+        return heap->device == device || (!heap_is_in_use(heap) && list_is_empty(&heap->segments));
+}
+
 /* Does the part that can fail: adds the device and the heap if they are missing. */
 static int prepare_heap(struct model *model, const struct config *config,
                         const struct heap_config *wanted, bool starting, struct error *error) {
         struct device *device = device_get(model, wanted->device);
         struct heap *heap = heap_find(model, wanted->name);
 
-        if (!device)
+        if (device && !heap)
+                heap = heap_new(model, model_new_id(model), wanted->name, device, false);
+        if (!device || !heap)
                 return fail_oom(error);
-        if (!heap)
-                return heap_new(model, model_new_id(model), wanted->name, device, false)
-                               ? 0
-                               : fail_oom(error);
-        if (heap->device == device || (!heap_is_in_use(heap) && list_is_empty(&heap->segments)))
+        if (may_be_on(heap, device))
                 return 0;
 
         fail(error, -EBUSY, "%s:%u: Device=: heap %s still has memory on %s, and cannot move to %s",
@@ -45,7 +47,7 @@ static void apply_heap(struct model *model, struct heap *heap, const struct heap
         struct device *device = device_get(model, wanted->device);
         bool moves = heap->device != device;
 
-        if (moves && (heap_is_in_use(heap) || !list_is_empty(&heap->segments)))
+        if (!may_be_on(heap, device))
                 return;
         if (!moves && heap->origin == HEAP_CONFIGURED &&
             same_settings(&heap->settings, &wanted->settings))

@@ -16,19 +16,18 @@ static uint64_t key_of(struct hal_name name) {
         return (uint64_t)name.kind << 32 | name.number;
 }
 
-static int fail_absent(const struct model *model, struct hal_name name, struct error *error) {
-        const struct error *problem = &model->kinds[name.kind].problem;
-        char text[HAL_NAME_MAX];
+static int fail_absent(const struct model *model, size_t kind, const char *name,
+                       struct error *error) {
+        const struct error *problem = &model->kinds[kind].problem;
 
-        hal_name_format(name, text);
-        return fail(error, -ENODEV, "there is no device %s: %s", text,
+        return fail(error, -ENODEV, "there is no device %s: %s", name,
                     problem->code < 0 ? problem->text : "shmctl devices lists those that exist");
 }
 
 static void mark_absent(const struct model *model, struct device *device) {
         struct error error;
 
-        fail_absent(model, device->hal_name, &error);
+        fail_absent(model, device->hal_name.kind, device->name, &error);
         text_copy(device->problem, sizeof(device->problem), error.text);
         device->state = PROTO_DEVICE_FAILED;
         log_entry(LOG_ERR,
@@ -63,8 +62,8 @@ void device_free(struct model *model, struct device *device) {
         free(device);
 }
 
-/* The keeper pays for pages, and both roles for bookkeeping. A keeper that does not tell its limit
- * may well share the front end's. */
+/* Pages count against the keeper's memory limit, and bookkeeping against both processes'. A keeper
+ * that does not tell its limit may well share the front end's. */
 static void configure_host(struct model *model, const struct device *host,
                            struct amount *capacity) {
         uint64_t front_limit = cgroup_own_memory().limit;
@@ -114,25 +113,22 @@ int device_check_ready(const struct device *device, struct error *error) {
 
 int device_find(struct model *model, struct hal_name name, struct device **ret,
                 struct error *error) {
-        struct device *device = TREE_FIND(&model->devices, key_of(name), struct device);
-        int r;
+        char text[HAL_NAME_MAX];
 
-        if (!device && model->kinds[name.kind].enumerated)
-                return fail_absent(model, name, error);
-        if (!device)
+        *ret = TREE_FIND(&model->devices, key_of(name), struct device);
+        if (*ret)
+                return device_check_ready(*ret, error);
+        if (!model->kinds[name.kind].enumerated)
                 return fail(error, ERROR_DEVICE_OPENING, "its driver is being loaded");
-        r = device_check_ready(device, error);
-        if (r < 0)
-                return r;
-        *ret = device;
-        return 0;
+        hal_name_format(name, text);
+        return fail_absent(model, name.kind, text, error);
 }
 
 /* A device tells its identity only once it is open. */
 static int find_by_identity(struct model *model, size_t kind, const char *identity,
                             struct device **ret, struct error *error) {
-        const struct error *problem = &model->kinds[kind].problem;
         bool opening = !model->kinds[kind].enumerated;
+        char text[HAL_NAME_MAX + 65];
 
         TREE_FOREACH (struct device, device, &model->devices) {
                 if (device->hal_name.kind != kind)
@@ -143,9 +139,8 @@ static int find_by_identity(struct model *model, size_t kind, const char *identi
         }
         if (opening)
                 return fail(error, ERROR_DEVICE_OPENING, "its driver is being loaded");
-        return fail(error, -ENODEV, "there is no device %s:%.64s: %s", hal_kind_name(kind),
-                    identity,
-                    problem->code < 0 ? problem->text : "shmctl devices lists those that exist");
+        snprintf(text, sizeof(text), "%s:%.64s", hal_kind_name(kind), identity);
+        return fail_absent(model, kind, text, error);
 }
 
 int device_resolve(struct model *model, const char *text, struct device **ret,

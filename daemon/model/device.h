@@ -6,7 +6,7 @@
 #include "daemon/model/session.h"
 #include "proto/listings.h"
 
-/* A request names a device that is still being opened; repeat it when one has changed. */
+/* The device is still being opened. The request is run again once a device has changed. */
 #define ERROR_DEVICE_OPENING (-EINPROGRESS)
 
 /* A device that the keeper reported, or that only a configured heap names. */
@@ -50,7 +50,7 @@ void devices_mark_enumerated(struct model *model, size_t kind, const struct erro
 int device_check_ready(const struct device *device, struct error *error);
 int device_find(struct model *model, struct hal_name name, struct device **ret,
                 struct error *error);
-/* The same from a client's words; the default device for none. */
+/* Finds a device by what a client wrote, or the default one if that is empty. */
 int device_resolve(struct model *model, const char *text, struct device **ret, struct error *error);
 /* -EACCES unless @session could open the device's node, or need not. */
 int device_check_node(const struct model *model, const struct device *device,
@@ -61,4 +61,9 @@ int device_check_user(const struct model *model, const struct device *device,
 
 static inline bool device_has(const struct device *device, uint64_t feature) {
         return device->info.features & feature;
+}
+
+/* The bytes of new segments that its capacity allows now. */
+static inline uint64_t device_room(const struct device *device) {
+        return sub_saturating(device->capacity, device->reserved + device->dying);
 }

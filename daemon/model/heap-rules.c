@@ -88,7 +88,8 @@ static int find_existing(struct model *model, const char *name, struct heap **re
         return 0;
 }
 
-/* Whether @argument is the usual way to name the own heap that @session used last. */
+/* Whether @argument is the usual way to name the own heap that @session used last. Most requests
+ * do, and so need no name parsed, printed and looked up. */
 static bool means_last_own(const struct model *model, const struct session *session,
                            const char *argument) {
         const struct device *device = session->own_heap ? session->own_heap->device : NULL;
@@ -164,9 +165,9 @@ int heap_create(struct model *model, const struct session *session,
                 return fail(error, -E2BIG, "there can be at most %d named heaps", NAMED_HEAPS_MAX);
 
         r = device_resolve(model, request->device, &device, error);
-        if (r < 0)
-                return r;
-        r = heap_settings_check(&settings, device->hal_name, device_has(device, HAL_FABRIC), error);
+        if (r >= 0)
+                r = heap_settings_check(&settings, device->hal_name, device_has(device, HAL_FABRIC),
+                                        error);
         if (r < 0)
                 return r;
         return add_heap(model, session, request->name, device, HEAP_REQUESTED, &settings, error);
@@ -194,9 +195,8 @@ int heap_remove(struct model *model, const struct session *session, const char *
         int r;
 
         r = check_administrator(model, session, argument, error);
-        if (r < 0)
-                return r;
-        r = find_existing(model, argument, &heap, error);
+        if (r >= 0)
+                r = find_existing(model, argument, &heap, error);
         if (r < 0)
                 return r;
         if (heap->sets)

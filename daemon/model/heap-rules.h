@@ -14,8 +14,10 @@ int heap_create(struct model *model, const struct session *session,
 int heap_remove(struct model *model, const struct session *session, const char *argument,
                 struct error *error);
 
-/* For configure.c. @by is NULL for the configuration. */
+/* Logs what @by did to it. Here and below, @by is NULL for the configuration. */
 void heap_announce(struct model *model, const struct heap *heap, const struct session *by,
                    const char *message_id, const char *verb);
+/* No further buffer goes into any of its present segments. */
 void heap_retire_segments(struct model *model, struct heap *heap);
+/* Frees its name now, and the heap with its last segment. */
 void heap_discard(struct model *model, struct heap *heap, const struct session *by);

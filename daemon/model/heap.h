@@ -17,7 +17,7 @@ enum heap_origin {
         N_HEAP_ORIGINS
 };
 
-/* What an allocation cannot do without. It may still not fit with that. */
+/* The least room with which an allocation could fit. It is not sure to. */
 struct needs {
         uint64_t segments; /* bytes of new segments, ... */
         uint64_t hole;     /* ... or else a hole of this size */
@@ -64,7 +64,7 @@ struct heap {
 /* NULL without memory. The name is free unless @removed. */
 struct heap *heap_new(struct model *model, uint64_t id, const char *name, struct device *device,
                       bool removed);
-/* It has no segments. */
+/* It must have no segments. */
 void heap_free(struct model *model, struct heap *heap);
 struct heap *heap_find(const struct model *model, const char *name);
 /* Frees the name for another heap. */
@@ -83,3 +83,8 @@ unsigned heap_permissions(const struct model *model, const struct heap *heap,
 int heap_check_access(const struct model *model, const struct heap *heap,
                       const struct session *session, unsigned permission, const char *action,
                       struct error *error);
+
+/* The bytes of new segments that its max_size allows now. */
+static inline uint64_t heap_room(const struct heap *heap) {
+        return sub_saturating(heap_max_size(heap), heap->reserved + heap->dying);
+}

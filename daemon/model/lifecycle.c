@@ -55,7 +55,7 @@ void session_end(struct model *model, struct session *session) {
         model_mark(model, OBJECT_SESSION, &session->node);
 }
 
-/* In the order of their ids, which is about that of their addresses. */
+/* The order of their ids is about that of their addresses, which free() is quickest with. */
 #define FREE_ALL(model, tree, type, function) \
         while ((model)->tree.root)            \
         function(model, TREE_FROM(&(model)->tree, 0, type))

@@ -13,5 +13,5 @@ void model_deinit(struct model *model);
 int model_configure(struct model *model, const struct config *config, bool starting,
                     struct error *error);
 
-/* What it holds is let go over the next turns. Its allocations have been cancelled. */
+/* What it holds is released over the next turns. Its allocations must have been cancelled. */
 void session_end(struct model *model, struct session *session);

@@ -46,8 +46,8 @@ void model_init(struct model *model, const struct model_hooks *hooks) {
         model->boot = read_boot_id(model);
 }
 
-/* Even with no saved state left, no id may come again. An id takes longer than a tick to use, so
- * one that follows this clock is above all earlier ones. */
+/* No id may come twice, even if the saved state is lost. Making an object takes longer than a tick,
+ * so an id that is not below this clock is above all earlier ones. */
 static uint64_t id_clock(void) {
         return clock_nsec(CLOCK_BOOTTIME) / ID_TICK_NSEC + 1;
 }

@@ -10,7 +10,7 @@
  *   objects   model, user, charge, session, device, heap, waitlist, segment, guard, buffer, set,
  *             receipt
  *   rules     token, set-rules, heap-rules, children, allocation
- *   the whole lifecycle
+ *   on top    lifecycle
  *
  * An object's *_new() and *_free() only link it and keep the accounts, which is all that restoring
  * a saved state and tearing a model down need.
@@ -28,16 +28,15 @@ struct session;
 struct set;
 
 struct model_hooks {
-        /* Each is answered, never from within the call, by the function named beside it. */
-        int (*create)(struct model *model,
-                      struct segment *segment); /* allocations_segment_created() */
-        int (*destroy)(struct model *model, struct segment *segment); /* segment_destroyed() */
+        /* These three are answered, never from within the call, by allocations_segment_created(),
+         * segment_destroyed() and allocation_cleared(). */
+        int (*create)(struct model *model, struct segment *segment);
+        int (*destroy)(struct model *model, struct segment *segment);
         int (*clear)(struct model *model, struct allocation *allocation,
-                     const struct segment *segment, uint64_t offset,
-                     uint64_t size); /* allocation_cleared() */
+                     const struct segment *segment, uint64_t offset, uint64_t size);
         /* The session holds nothing any more, and is freed unless this fails. */
         int (*forget)(struct model *model, struct session *session);
-        /* An open that had to wait may fare otherwise by the end of this turn. */
+        /* Requests that wait to open @set should be tried again after this turn. */
         void (*set_changed)(struct model *model, const struct set *set);
 };
 
@@ -91,7 +90,7 @@ struct model {
 
         struct turns turns;
 
-        size_t token_budget; /* how many more may be freed wholesale in this turn */
+        size_t token_budget; /* how many more this turn may free along with their buffers */
 
         uint64_t next_id, next_timer;
         uint64_t boot; /* tells this run of this machine from every other */

@@ -109,10 +109,6 @@ static uint64_t least_size(const struct allocation *allocation) {
         return add_saturating(own, align_up(packed, device->info.granularity));
 }
 
-static uint64_t room(uint64_t limit, uint64_t taken) {
-        return limit > taken ? limit - taken : 0;
-}
-
 /* Why placing stopped. */
 struct shortage {
         bool of_heap;     /* otherwise of the device */
@@ -120,30 +116,26 @@ struct shortage {
         bool reclaimable; /* idle and dying segments would make up for it */
 };
 
-/* Returns -ENOSPC with @shortage filled in. */
+/* Whether a new segment of @size is allowed. -ENOSPC, and only that, fills in @shortage. */
 static int check_room(struct model *model, const struct allocation *allocation, uint64_t size,
                       struct shortage *shortage, struct error *error) {
         const struct heap *heap = allocation->heap;
         const struct device *device = heap->device;
-        uint64_t max_size = heap_max_size(heap);
         bool heap_can, device_can;
 
         if (allocation->flags & PROTO_TABLE)
                 return user_check(model, allocation->user, LIMIT_SET_TABLES, size, error)
                                ?: user_check(model, allocation->user, LIMIT_SEGMENTS, 1, error);
 
-        if (size <= room(max_size, heap->reserved + heap->dying) &&
-            size <= room(device->capacity, device->reserved + device->dying))
+        if (size <= heap_room(heap) && size <= device_room(device))
                 return user_check(model, allocation->user, LIMIT_SEGMENTS, 1, error);
 
-        heap_can = size <= room(max_size, heap->reserved - heap->idle);
-        device_can = size <= room(device->capacity, device->reserved - device->idle);
-        *shortage = (struct shortage){
-                .of_heap = !heap_can ||
-                           (device_can && size > room(max_size, heap->reserved + heap->dying)),
-                .needed = size,
-                .reclaimable = heap_can && device_can,
-        };
+        heap_can = size <= sub_saturating(heap_max_size(heap), heap->reserved - heap->idle);
+        device_can = size <= sub_saturating(device->capacity, device->reserved - device->idle);
+        *shortage =
+                (struct shortage){ .of_heap = !heap_can || (device_can && size > heap_room(heap)),
+                                   .needed = size,
+                                   .reclaimable = heap_can && device_can };
         return -ENOSPC;
 }
 
@@ -151,9 +143,8 @@ static int check_room(struct model *model, const struct allocation *allocation, 
 static uint64_t choose_packed_size(const struct allocation *allocation, size_t index) {
         const struct heap *heap = allocation->heap;
         const struct device *device = heap->device;
-        uint64_t stride =
-                align_up(packed_size(device, allocation->items[index].size), allocation->alignment);
-        uint64_t least = packed_size(device, allocation->items[index].size), wanted = 0, rest = 0;
+        uint64_t least = packed_size(device, allocation->items[index].size);
+        uint64_t stride = align_up(least, allocation->alignment), wanted = 0, rest = 0;
 
         for (size_t i = index; i < allocation->n_items; i++)
                 if (allocation->items[i].size <= PACKED_BUFFER_MAX)
@@ -171,19 +162,16 @@ static uint64_t choose_packed_size(const struct allocation *allocation, size_t i
         /* Whole multiples leave no useless tail if more of the same size follow. */
         wanted = max_u64(wanted / stride * stride, rest);
         wanted = min_u64(wanted, PACKED_SEGMENT_MAX / stride * stride);
-        wanted = min_u64(wanted, room(heap_max_size(heap), heap->reserved + heap->dying));
-        wanted = min_u64(wanted, room(device->capacity, device->reserved + device->dying));
+        wanted = min_u64(wanted, min_u64(heap_room(heap), device_room(device)));
         return align_up(max_u64(wanted, least), device->info.granularity);
 }
 
 static struct segment *segment_of(struct extent *extent) {
-        struct span *span = extent_as_span(extent);
-
-        return span ? CONTAINER_OF(span, struct segment, span)
-                    : CONTAINER_OF(extent, struct buffer, extent)->segment;
+        return extent->before ? CONTAINER_OF(extent, struct buffer, extent)->segment
+                              : CONTAINER_OF(extent, struct segment, span.start);
 }
 
-/* At the start of @fresh, or if that is NULL wherever there is room. */
+/* Gives @item a packed buffer: at the start of @fresh, or if that is NULL wherever it fits. */
 static int take_extent(struct allocation *allocation, struct allocation_item *item,
                        struct span *fresh, struct error *error) {
         struct heap *heap = allocation->heap;
@@ -306,7 +294,7 @@ int placement_try(struct model *model, struct allocation *allocation, bool *ret_
         if (r != -ENOSPC)
                 return r;
 
-        /* Idle segments that the batch would use are in the way too if they suit it badly. */
+        /* A batch packs badly into idle segments of the wrong size, so those go first as well. */
         if (shortage.reclaimable || (allocation->n_items > 1 && heap->idle > 0)) {
                 segments_reclaim(model, heap->device, shortage.of_heap ? heap : NULL);
                 *ret_hopeless = false;

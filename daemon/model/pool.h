@@ -16,7 +16,7 @@
 /* A range that is taken. */
 struct extent {
         struct list link;              /* in a size class while a usable hole follows */
-        struct extent *before, *after; /* NULL until it is placed */
+        struct extent *before, *after; /* NULL until it is placed, and beyond a span's ends */
         uint32_t offset;
         uint32_t size : 31;
         uint32_t retired : 1; /* as its span is */
@@ -56,9 +56,4 @@ static inline bool extent_is_placed(const struct extent *extent) {
 
 static inline uint32_t extent_end(const struct extent *extent) {
         return extent->offset + extent->size;
-}
-
-/* The span that @extent starts, or NULL if it is an ordinary one. */
-static inline struct span *extent_as_span(struct extent *extent) {
-        return extent->before ? NULL : CONTAINER_OF(extent, struct span, start);
 }

@@ -15,11 +15,11 @@ static const char *limit_key(const struct heap *heap) {
                                                 : "MaxSize=";
 }
 
-/* For when the buffers' sizes add up to no more than the heap's. */
-static void add_rounding(const struct allocation *allocation, uint64_t needed, bool ever,
+/* Explains a refusal although the buffers' sizes add up to no more than the heap's. */
+static void add_rounding(const struct allocation *allocation, uint64_t needed, bool hopeless,
                          struct error *error) {
         const struct heap *heap = allocation->heap;
-        uint64_t sum = ever ? 0 : heap->used;
+        uint64_t sum = hopeless ? 0 : heap->used;
 
         for (size_t i = 0; i < allocation->n_items; i++)
                 sum = add_saturating(sum, allocation->items[i].size);
@@ -29,7 +29,7 @@ static void add_rounding(const struct allocation *allocation, uint64_t needed, b
              "%s. The sizes alone would fit, but segments are rounded up to multiples of %s and "
              "keep the room between their buffers: %s%" PRIu64 "K would do",
              error->text, SIZE_TEXT(heap->device->info.granularity), limit_key(heap),
-             ((ever ? 0 : heap->reserved) + needed) / KIB);
+             ((hopeless ? 0 : heap->reserved) + needed) / KIB);
 }
 
 static void add_unclaimed(const struct heap *heap, struct error *error) {
@@ -67,7 +67,7 @@ static void add_child(const struct session *child, struct error *error) {
 }
 
 int refuse_for_room(const struct model *model, const struct allocation *allocation,
-                    bool heap_is_full, uint64_t needed, bool ever, struct error *error) {
+                    bool heap_is_full, uint64_t needed, bool hopeless, struct error *error) {
         const struct session *viewer = allocation->receipt->session;
         const struct heap *heap = allocation->heap;
         const struct device *device = heap->device;
@@ -77,24 +77,24 @@ int refuse_for_room(const struct model *model, const struct allocation *allocati
                 fail(error, -EDQUOT,
                      "heap %s %s room for %s%s: its max_size is %s, and it has %s in segments and "
                      "%s in buffers; %s%s %s",
-                     heap->name, ever ? "can never have" : "has no", more, SIZE_TEXT(needed),
+                     heap->name, hopeless ? "can never have" : "has no", more, SIZE_TEXT(needed),
                      SIZE_TEXT(heap_max_size(heap)), SIZE_TEXT(heap->reserved),
-                     SIZE_TEXT(heap->used), ever ? "" : "release buffers, set wait_usec or ",
+                     SIZE_TEXT(heap->used), hopeless ? "" : "release buffers, set wait_usec or ",
                      heap->origin == HEAP_REQUESTED ? "make it anew with a larger" : "raise",
                      limit_key(heap));
         else
                 fail(error, -ENOMEM,
                      "%s %s room for %s%s: its capacity is %s, and its heaps have %s in segments; "
                      "%s",
-                     device->name, ever ? "can never have" : "has no", more, SIZE_TEXT(needed),
+                     device->name, hopeless ? "can never have" : "has no", more, SIZE_TEXT(needed),
                      SIZE_TEXT(device->capacity), SIZE_TEXT(device->reserved),
-                     ever ? "raise Capacity= if the device has that much"
-                          : "shmctl usage shows what keeps it");
+                     hopeless ? "raise Capacity= if the device has that much"
+                              : "shmctl usage shows what keeps it");
         if (heap_is_full)
-                add_rounding(allocation, needed, ever, error);
+                add_rounding(allocation, needed, hopeless, error);
 
-        /* The search is for a sentence that somebody will read. */
-        if (!ever && now_usec() >= allocation->deadline) {
+        /* Searching takes time, so it is left out while the allocation will go on waiting. */
+        if (!hopeless && now_usec() >= allocation->deadline) {
                 add_unclaimed(heap_is_full ? heap : most_unclaimed(model, device, viewer), error);
                 add_child(children_find_holder(model, device, heap_is_full ? heap : NULL, viewer),
                           error);

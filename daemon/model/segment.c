@@ -24,7 +24,7 @@ static uint64_t cost_of_canary(const struct segment *segment) {
         return segment->size - (end - min_u64(start, end));
 }
 
-/* @sign is 1 or -1. */
+/* Adds it to the sums of its heap and its device, or with a @sign of -1 takes it off. */
 static void account(struct segment *segment, int sign) {
         struct heap *heap = segment->heap;
         uint64_t size = (uint64_t)sign * segment->size, one = (uint64_t)sign;
@@ -162,7 +162,7 @@ bool segment_release_if_unused(struct model *model, struct segment *segment) {
                 return false;
         }
 
-        /* A running timer is left to catch up when it expires, which keeps the warm path short. */
+        /* Arming a timer for each release would be slow, so a running one arms itself again. */
         segment_set_idle(segment, true);
         segment->idle_since = now_usec();
         if (segment->timer.node.key == 0)

@@ -84,16 +84,16 @@ struct attachment {
 struct segment *segment_new(struct model *model, uint64_t id, struct heap *heap, struct user *user,
                             uint64_t size, uint64_t alignment, uint64_t flags,
                             const struct guard *guard);
-/* It has no buffers. */
+/* It must have no buffers. */
 void segment_free(struct model *model, struct segment *segment);
 int segment_set_fabric_handle(struct segment *segment, const struct hal_handle *handle);
 
 /* The keeper has given it back, or could not make it. */
 void segment_destroyed(struct model *model, struct segment *segment);
-/* The keeper could not even start on it. */
+/* The keeper could not start on destroying it, so it is asked again shortly. */
 void segment_destroy_later(struct model *model, struct segment *segment);
 
-/* Disposes of @segment if nothing needs it. Returns true if it is kept idle instead. */
+/* Frees or destroys @segment if nothing needs it. Returns true if it is kept idle instead. */
 bool segment_release_if_unused(struct model *model, struct segment *segment);
 /* It takes no more buffers, and may be gone on return. */
 void segment_retire(struct model *model, struct segment *segment);
@@ -115,7 +115,8 @@ static inline bool segment_is_pinned_by_mappings(const struct segment *segment) 
         return device_has(segment->heap->device, HAL_MAPPINGS_PIN);
 }
 
-/* Whether the keeper gives it its pages. Otherwise the first to touch one pays for it. */
+/* Whether the keeper makes its pages. Otherwise each counts for the process that first touches it.
+ */
 static inline bool segment_is_backed(const struct segment *segment) {
         return segment->heap->origin == HEAP_CONFIGURED || segment->heap->origin == HEAP_REQUESTED;
 }

@@ -56,11 +56,9 @@ struct session {
 
 /* NULL without memory. The caller fills in the rest. */
 struct session *session_new(struct model *model, uint64_t id, uint32_t uid);
-/* It holds nothing. */
+/* It must hold nothing. */
 void session_free(struct model *model, struct session *session);
 
-/* NULL if no child has that key. */
-struct session *child_find(const struct model *model, uint64_t key);
 /* An overflow with this for its lock lasts while its user's lock file has any. */
 #define ANY_LOCK 1
 
@@ -68,6 +66,8 @@ static inline bool session_is_overflow(const struct session *session) {
         return session->is_child && session->child.node.key == 0;
 }
 
+/* NULL if no child has that key. */
+struct session *child_find(const struct model *model, uint64_t key);
 /* Makes a new session that of a child. Key 0 is an overflow's. -EEXIST if the key is taken. */
 int child_link(struct model *model, struct session *session, uint64_t key, uint64_t lock);
 /* It can no longer be found, so nothing more is added to it. Does nothing to other sessions. */

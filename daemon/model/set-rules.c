@@ -131,7 +131,7 @@ static int check_writable(const struct model *model, const struct session *sessi
                           struct error *error) {
         const struct opening *own =
                 TREE_FIND(&session->openings, version->node.key, struct opening);
-        /* A writer that resumes is not in its own way. */
+        /* A writer that resumes must not be refused for its own earlier reference. */
         bool succeeds_itself =
                 own && own->n_references[true] > 0 && request->writer_of == version->node.key;
 

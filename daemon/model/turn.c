@@ -35,7 +35,7 @@ void turn_request(struct turns *turns, struct turn_queue *queue, struct turn *tu
         if (!list_is_empty(&queue->link))
                 return;
 
-        /* What was spent while nobody else had to wait is forgiven. */
+        /* Effort that kept nobody else waiting does not count against a user later. */
         if (list_is_empty(&turns->queues))
                 turns->now = turns->most_spent;
         queue->spent = max_u64(queue->spent, turns->now);

@@ -36,7 +36,7 @@ struct turns {
         struct turn_queue *current; /* whose turn it is; the own one between turns */
         size_t effort;              /* of this turn so far */
         uint64_t now, most_spent;
-        bool are_held; /* none is due for the time being */
+        bool are_held; /* no turn is taken for now */
 };
 
 void turns_init(struct turns *turns);

@@ -16,17 +16,14 @@ static void lower_to(struct needs *least, const struct needs *needs) {
         least->total = min_u64(least->total, needs->total);
 }
 
-static uint64_t left_of(uint64_t limit, uint64_t taken) {
-        return limit - min_u64(limit, taken);
-}
-
-/* The most that the heap could meet. Idle segments count as room, since a try reclaims them. */
+/* The largest needs that the heap could meet. Idle segments count as room, since a try reclaims
+ * them. */
 static struct needs offer_of(const struct heap *heap) {
         const struct device *device = heap->device;
         uint64_t in_heap = heap->reserved + heap->dying - heap->idle;
         uint64_t on_device = device->reserved + device->dying - device->idle;
-        uint64_t room = min_u64(left_of(heap_max_size(heap), in_heap),
-                                left_of(device->capacity, on_device));
+        uint64_t room = min_u64(sub_saturating(heap_max_size(heap), in_heap),
+                                sub_saturating(device->capacity, on_device));
 
         return (struct needs){
                 .segments = room,
@@ -44,6 +41,7 @@ static bool is_in_round(const struct waitlist *list) {
         return !list_is_empty(&list->cursor);
 }
 
+/* Room that another heap gives back to the device may help too. */
 static void listen_to_device(struct heap *heap) {
         if (list_is_empty(&heap->waitlist.device_link))
                 list_append(&heap->device->waiting_heaps, &heap->waitlist.device_link);

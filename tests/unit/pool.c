@@ -17,9 +17,9 @@ struct world {
 };
 
 static struct span *span_of(struct extent *extent) {
-        while (!extent_as_span(extent))
+        while (extent->before)
                 extent = extent->before;
-        return extent_as_span(extent);
+        return CONTAINER_OF(extent, struct span, start);
 }
 
 static void mark(struct world *w, struct extent *extent, bool taken) {
