@@ -6,7 +6,7 @@ proto_libproto_la_SOURCES = \
 	proto/listings.h \
 	proto/messages.c proto/messages.h \
 	proto/packet.c proto/packet.h \
-	proto/record.h proto/records.c \
+	proto/record.h proto/record-fields.h proto/records.c \
 	proto/stream.c proto/stream.h \
 	proto/token.c proto/token.h \
 	proto/wire.c proto/wire.h

@@ -51,7 +51,7 @@ static void client_end(struct client *client) {
         log_leftovers(client->server, client->session);
         if (client->connection)
                 connection_abandon(client->connection);
-        /* The keeper closes it last, and has no watchdog. */
+        /* Closing a socket with unread descriptors can block, and the keeper closes this last. */
         socket_drain(client->lifeline);
         session_end(&client->server->model, client->session);
         client_free(client);

@@ -14,7 +14,6 @@
 #include "daemon/front/identity.h"
 
 #define OUTPUT_MAX (64 * KIB) /* beyond this, no further request is read */
-#define FDS_UNASKED 16        /* taken to be unread before the kernel is asked */
 
 void connection_schedule_flush(struct connection *connection) {
         if (list_is_empty(&connection->dirty_link))
@@ -35,7 +34,7 @@ static void charge_output(struct connection *connection) {
         connection->n_charged_fds = connection->stream.n_output_fds;
 }
 
-/* Each connection's first is free, so that none can be starved by the user's others. */
+/* A connection's first descriptor is not counted, so that the user's others cannot starve it. */
 static void set_unread_fds(struct connection *connection, size_t n) {
         struct charge *charge = &connection->charges.descriptors;
 
@@ -169,24 +168,19 @@ static size_t room_for_unread_fds(const struct connection *connection) {
 
 /* Returns 1 if what remains is held back until the client has read its descriptors. */
 static int flush(struct connection *connection) {
-        uint64_t limit = connection->server->model.config->limits[LIMIT_DESCRIPTORS];
         struct stream *stream = &connection->stream;
         size_t allowed = 0;
         int r;
 
         if (stream->n_output_fds > 0) {
-                /* Asking is a system call, and far from the limit the answer changes nothing. */
-                if (connection->n_unread_fds >= FDS_UNASKED ||
-                    connection->user->used[LIMIT_DESCRIPTORS] + stream->n_output_fds >= limit / 4 ||
-                    room_for_unread_fds(connection) < stream->n_output_fds)
-                        update_unread_fds(connection);
+                update_unread_fds(connection);
                 allowed = room_for_unread_fds(connection) + (connection->n_unread_fds == 0);
         }
         r = stream_flush(stream, allowed);
         charge_output(connection);
         if (r < 0)
                 return r;
-        /* A welcome's two count as one, so that it is free. */
+        /* The two descriptors of a welcome count as one, so that no limit holds a greeting up. */
         set_unread_fds(connection,
                        connection->n_unread_fds + (size_t)r - (r > 1 && !connection->has_sent_fds));
         connection->has_sent_fds |= r > 0;
@@ -217,8 +211,8 @@ static void finish_closing(struct connection *connection) {
         charge_output(connection);
 }
 
-/* Long packets that are half sent or unread cannot be refused one by one. The client loses nothing
- * with its connection, and repeats its requests on a new one. */
+/* A half-received request or an unread reply cannot be refused, so past its user's share of memory
+ * the connection is closed. The client then repeats its requests on a new one. */
 static void limit_buffers(struct connection *connection) {
         const struct stream *stream = &connection->stream;
         struct error error;
@@ -257,7 +251,7 @@ void connection_flush(struct connection *connection) {
             set_events(connection, events) >= 0)
                 return;
         if (connection->state != CONNECTION_LINGERING)
-                socket_drain(stream->fd); /* the keeper may have a copy */
+                socket_drain(stream->fd); /* so that nothing waits in the keeper's copy of it */
         finish_closing(connection);
 }
 

@@ -36,8 +36,7 @@ struct connection {
                 CONNECTION_JOINING, /* the keeper is taking its new session's lifeline */
                 CONNECTION_SERVING,
                 CONNECTION_CLOSING,
-                CONNECTION_LINGERING, /* closed, but descriptors still wait in the client's socket
-                                       */
+                CONNECTION_LINGERING, /* closed, but the client has descriptors left to read */
         } state;
         bool awaits_notices; /* no request is read until the lifeline has had a turn */
 

@@ -9,8 +9,8 @@
 #include "daemon/front/keeper-link.h"
 
 #define RETRY_USEC (10 * USEC_PER_MSEC)
-/* A read ends at each descriptor. Answers are in one line for all users, so they are taken faster
- * than turns can ask for more. */
+/* A read ends at each descriptor. All users' answers share this socket, so several reads are made
+ * at once, or one user's backlog would delay the others. */
 #define READS_PER_EVENT 32
 
 struct call {
@@ -56,7 +56,7 @@ int keeper_call_number(struct server *server, uint16_t type, uint64_t number, ke
                            pointer);
 }
 
-/* No client has this number, and every version of the keeper answers all the same. */
+/* Removes client 0, which never exists. Every released keeper answers that. */
 struct packet *keeper_probe_packet(struct server *server) {
         return KEEPER_PACKET(server, KEEPER_REMOVE_CLIENT, msg_number, 0);
 }

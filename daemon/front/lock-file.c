@@ -82,7 +82,8 @@ static void test_child(struct lock_file *file, struct session *child) {
         turns_add_effort(&model->turns, EFFORT_ITEM);
         if (child->child.lock == 0 ? overflow_is_used(child) : is_locked(file, child))
                 return;
-        /* Its last notices may pass on what it holds to a child of its own. */
+        /* Its unread notices may yet pass what it holds to a child of its own, so they come first.
+         */
         link = TREE_FIND(&model->sessions, child->child.connection, struct session);
         if (link && !link->ended)
                 file->must_poll = true;

@@ -2,18 +2,17 @@
 
 /* The layouts of the keeper's records. A field is only ever added at the end. */
 
+#include "proto/listings.h"
+
+/* From here on, RECORD() also defines the function. */
+#include "proto/record-fields.h"
+
 #include "daemon/keeper/protocol.h"
 
 void keeper_request_fields(struct wire *wire, struct keeper_request *record) {
         wire_u64(wire, &record->serial);
         if (wire->writing || wire_has_more(wire))
                 wire_u32(wire, &record->uid);
-}
-
-void keeper_canary_fields(struct wire *wire, struct keeper_canary *record) {
-        wire_u64(wire, &record->seed);
-        wire_u64(wire, &record->offset);
-        wire_u64(wire, &record->size);
 }
 
 void keeper_create_fields(struct wire *wire, struct keeper_create *record) {
@@ -29,38 +28,6 @@ void keeper_create_fields(struct wire *wire, struct keeper_create *record) {
         wire_bool(wire, &record->backed);
         wire_u32(wire, &record->uid);
         wire_u64(wire, &record->spare);
-}
-
-void keeper_handle_fields(struct wire *wire, struct keeper_handle *record) {
-        wire_bool(wire, &record->present);
-        wire_bool(wire, &record->has_fd);
-        hal_handle_fields(wire, &record->handle);
-}
-
-void keeper_share_fields(struct wire *wire, struct keeper_share *record) {
-        wire_u64(wire, &record->segment);
-        wire_u64(wire, &record->client);
-        wire_bool(wire, &record->writable);
-}
-
-void keeper_range_fields(struct wire *wire, struct keeper_range *record) {
-        wire_u64(wire, &record->segment);
-        wire_u64(wire, &record->offset);
-        wire_u64(wire, &record->size);
-}
-
-void keeper_damage_fields(struct wire *wire, struct keeper_damage *record) {
-        wire_u64(wire, &record->n_bytes);
-        wire_u64(wire, &record->first);
-        wire_u64(wire, &record->last);
-}
-
-void keeper_node_fields(struct wire *wire, struct keeper_node *record) {
-        wire_bool(wire, &record->exists);
-        wire_u32(wire, &record->uid);
-        wire_u32(wire, &record->gid);
-        wire_u32(wire, &record->mode);
-        wire_string(wire, &record->path);
 }
 
 void keeper_device_fields(struct wire *wire, struct keeper_device *record) {
@@ -86,9 +53,4 @@ void keeper_device_fields(struct wire *wire, struct keeper_device *record) {
 void keeper_kind_fields(struct wire *wire, struct keeper_kind *record) {
         wire_string(wire, &record->name);
         wire_record(wire, msg_result, &record->result);
-}
-
-void keeper_segment_fields(struct wire *wire, struct keeper_segment *record) {
-        wire_u64(wire, &record->segment);
-        wire_bool(wire, &record->busy);
 }

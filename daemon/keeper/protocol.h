@@ -54,11 +54,8 @@ struct keeper_request {
 DECLARE_RECORD(keeper_request);
 
 /* Everything in a segment but [offset, offset + size) holds a pattern made from the seed. */
-struct keeper_canary {
-        uint64_t seed; /* 0 for no canary */
-        uint64_t offset, size;
-};
-DECLARE_RECORD(keeper_canary);
+RECORD(keeper_canary, (uint64_t, seed) /* 0 for no canary */
+       (uint64_t, offset, size));
 
 /* The reply has two handles, either of which may be absent: a writable one that serves any client,
  * and the one for other servers. */
@@ -76,36 +73,16 @@ struct keeper_create {
 };
 DECLARE_RECORD(keeper_create);
 
-struct keeper_handle {
-        bool present, has_fd;
-        struct hal_handle handle;
-};
-DECLARE_RECORD(keeper_handle);
+RECORD(keeper_handle, (bool, present, has_fd)(struct hal_handle, handle));
 
-struct keeper_share {
-        uint64_t segment, client;
-        bool writable;
-};
-DECLARE_RECORD(keeper_share);
+RECORD(keeper_share, (uint64_t, segment, client)(bool, writable));
 
-struct keeper_range {
-        uint64_t segment, offset, size;
-};
-DECLARE_RECORD(keeper_range);
+RECORD(keeper_range, (uint64_t, segment, offset, size));
 
-struct keeper_damage {
-        uint64_t n_bytes;
-        uint64_t first, last; /* offsets in the segment */
-};
-DECLARE_RECORD(keeper_damage);
+RECORD(keeper_damage, (uint64_t, n_bytes)(uint64_t, first, last)); /* offsets in the segment */
 
 /* The permissions of a device's node. */
-struct keeper_node {
-        bool exists;
-        uint32_t uid, gid, mode;
-        const char *path;
-};
-DECLARE_RECORD(keeper_node);
+RECORD(keeper_node, (bool, exists)(uint32_t, uid, gid, mode)(const char *, path));
 
 struct keeper_device {
         const char *name;
@@ -122,8 +99,5 @@ struct keeper_kind {
 };
 DECLARE_RECORD(keeper_kind);
 
-struct keeper_segment {
-        uint64_t segment;
-        bool busy; /* an earlier front end's request may yet write to it */
-};
-DECLARE_RECORD(keeper_segment);
+RECORD(keeper_segment,
+       (uint64_t, segment)(bool, busy)); /* an earlier front end's request may yet write to it */

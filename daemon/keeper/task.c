@@ -3,46 +3,8 @@
 /* Carries out a task on a worker, and answers it back on the event loop. */
 
 #include <inttypes.h>
-#include <poll.h>
 
-#include "daemon/keeper/devices.h"
 #include "daemon/keeper/task.h"
-
-static int share(struct task *task, struct hal_segment *segment, const struct hal_peer *peer,
-                 struct keeper_handle *ret) {
-        int r = task->device->owner->share(segment, peer, &ret->handle, &task->error);
-
-        ret->present = r >= 0;
-        ret->has_fd = r >= 0 && ret->handle.fd >= 0;
-        return r;
-}
-
-static int create(struct task *task) {
-        struct canary_target target = task->segment->target;
-        struct error ignored;
-        int r;
-
-        r = target.owner->create(task->device->hal, target.segment_size, task->fabric,
-                                 &target.segment, &task->error);
-        if (r < 0)
-                return r;
-
-        r = canary_write(&target, &task->error);
-        if (r >= 0 && target.owner->seal && !task->sealable)
-                r = target.owner->seal(target.segment, false, &task->error);
-        if (r >= 0 && task->fabric)
-                r = share(task, target.segment, NULL, &task->fabric_handle);
-        if (r < 0) {
-                target.owner->destroy(target.segment, false, &ignored);
-                return r;
-        }
-
-        /* Only saves a round trip, so it may fail. */
-        if (task->wants_handle && !(task->device->info.features & HAL_ADMITS_PROCESSES))
-                share(task, target.segment, &(struct hal_peer){ .writable = true }, &task->handle);
-        task->created = target.segment;
-        return 0;
-}
 
 static void run_backing(struct job *job) {
         struct task *task = CONTAINER_OF(job, struct task, job);
@@ -58,73 +20,24 @@ static void run_backing(struct job *job) {
         owner->destroy(TAKE(task->created), false, &ignored);
 }
 
-static int destroy(struct task *task) {
-        const struct canary_target *target = &task->segment->target;
-        int checked = 0;
-
-        if (!target->segment)
-                return 0;
-        if (!task->in_use)
-                checked = canary_check(target, &task->damage, &task->error);
-        return target->owner->destroy(target->segment, task->in_use, &task->error) ?: checked;
-}
-
-static int perform(struct task *task) {
-        const struct hal_owner *owner = task->device->owner;
-
-        switch (task->ticket.type) {
-        case KEEPER_CREATE:
-                return create(task);
-        case KEEPER_SHARE:
-                /* This may have queued for long, and a whitelist must not get a reused pid. */
-                if (poll(&(struct pollfd){ .fd = task->pidfd, .events = POLLIN }, 1, 0) > 0)
-                        return fail(&task->error, -ESTALE, "the client has exited");
-                return share(task, task->segment->target.segment, &task->peer, &task->handle);
-        case KEEPER_CLEAR:
-                return owner->clear(task->segment->target.segment, task->offset, task->size,
-                                    &task->error);
-        case KEEPER_CHECK:
-                return canary_check(&task->segment->target, &task->damage, &task->error);
-        case KEEPER_SEAL:
-                return owner->seal(task->segment->target.segment, true, &task->error);
-        case KEEPER_DESTROY:
-                return destroy(task);
-        default:
-                return owner->get_free(task->device->hal, &task->size, &task->error);
-        }
-}
-
 static void run_task(struct job *job) {
         struct task *task = CONTAINER_OF(job, struct task, job);
 
-        task->result = perform(task);
+        task->result = task->operation->perform(task);
 }
 
 static void answer(struct task *task) {
-        struct keeper *keeper = task->device->keeper;
-        uint16_t type = task->ticket.type;
-        struct packet *packet;
+        struct packet *packet =
+                link_reply(&task->keeper->link, &task->ticket, task->result, &task->error);
 
-        if (type == KEEPER_QUERY)
-                kept_device_announce(task->device); /* its node's permissions may have changed */
-        packet = link_reply(&keeper->link, &task->ticket, task->result, &task->error);
-        if (!packet)
-                return;
-
-        if (type == KEEPER_CREATE || type == KEEPER_SHARE)
-                wire_record(&packet->wire, keeper_handle, &task->handle);
-        if (type == KEEPER_CREATE)
-                wire_record(&packet->wire, keeper_handle, &task->fabric_handle);
-        if (type == KEEPER_CHECK || type == KEEPER_DESTROY)
-                wire_record(&packet->wire, keeper_damage, &task->damage);
-        if (type == KEEPER_QUERY)
-                wire_put(&packet->wire, msg_number, task->size);
-        if (task->handle.has_fd)
+        if (packet && task->operation->put_reply)
+                task->operation->put_reply(task, &packet->wire);
+        if (packet && task->handle.has_fd)
                 packet->fds.fds[packet->fds.n_fds++] = take_fd(&task->handle.handle.fd);
-        link_send(&keeper->link, packet);
+        link_send(&task->keeper->link, packet);
 }
 
-void task_submit(struct task *task) {
+static void submit(struct task *task) {
         if (task->segment) {
                 task->segment->n_tasks++;
                 task->segment->n_clears += task->ticket.type == KEEPER_CLEAR;
@@ -135,13 +48,13 @@ void task_submit(struct task *task) {
         worker_submit(task->worker, &task->job);
 }
 
-int kept_segment_find(struct keeper *keeper, uint64_t id, bool created, struct kept_segment **ret,
-                      struct error *error) {
-        struct kept_segment *segment = TREE_FIND(&keeper->segments, id, struct kept_segment);
+int task_set_segment(struct task *task, uint64_t id, bool created) {
+        struct kept_segment *segment = TREE_FIND(&task->keeper->segments, id, struct kept_segment);
 
         if (!segment || segment->destroying || (created && !segment->target.segment))
-                return fail(error, -ESTALE, "the keeper has no segment %" PRIu64, id);
-        *ret = segment;
+                return fail(&task->error, -ESTALE, "the keeper has no segment %" PRIu64, id);
+        task->segment = segment;
+        task->device = segment->device;
         return 0;
 }
 
@@ -154,10 +67,10 @@ static void leave_segment(struct task *task) {
                 segment->target.segment = task->created;
 
         if (task == segment->destroying || (!segment->target.segment && !segment->destroying)) {
-                tree_remove(&task->device->keeper->segments, &segment->node);
+                tree_remove(&task->keeper->segments, &segment->node);
                 free(segment);
         } else if (segment->destroying && segment->n_tasks == 0) {
-                task_submit(segment->destroying);
+                submit(segment->destroying);
         }
 }
 
@@ -167,11 +80,10 @@ static bool seal_next(struct task *task) {
 
         if (id == 0)
                 return false;
-        task->result =
-                kept_segment_find(task->device->keeper, id, true, &task->segment, &task->error);
+        task->result = task_set_segment(task, id, true);
         if (task->result < 0)
                 return false;
-        task_submit(task);
+        submit(task);
         return true;
 }
 
@@ -223,6 +135,25 @@ static void finish_task(struct job *job) {
         if (seal_next(task))
                 return;
         answer(task);
+        task_free(task);
+}
+
+struct task *task_new(struct keeper *keeper, const struct operation *operation,
+                      const struct ticket *ticket) {
+        struct task *task = malloc(sizeof(*task));
+
+        if (task)
+                *task = (struct task){
+                        .job = { .uid = ticket->uid, .run = run_task, .finish = finish_task },
+                        .keeper = keeper,
+                        .operation = operation,
+                        .ticket = *ticket,
+                        .pidfd = -1
+                };
+        return task;
+}
+
+void task_free(struct task *task) {
         if (task->handle.has_fd)
                 closep(&task->handle.handle.fd);
         closep(&task->pidfd);
@@ -230,24 +161,14 @@ static void finish_task(struct job *job) {
         free(task);
 }
 
-int task_new(const struct ticket *ticket, struct kept_device *device, enum lane lane,
-             struct task **ret, struct error *error) {
-        struct task *task;
-        int r;
+int task_set_lane(struct task *task, enum lane lane) {
+        task->worker = &task->device->workers[lane];
+        return worker_start(task->worker, "the keeper", &task->error);
+}
 
-        r = worker_start(&device->workers[lane], "the keeper", error);
-        if (r < 0)
-                return r;
-        task = malloc(sizeof(*task));
-        if (!task)
-                return fail_oom(error);
-        *task = (struct task){
-                .job = { .uid = ticket->uid, .run = run_task, .finish = finish_task },
-                .ticket = *ticket,
-                .pidfd = -1,
-                .device = device,
-                .worker = &device->workers[lane]
-        };
-        *ret = task;
-        return 0;
+void task_start(struct task *task) {
+        if (task->ticket.type == KEEPER_DESTROY)
+                task->segment->destroying = task;
+        if (task->ticket.type != KEEPER_DESTROY || task->segment->n_tasks == 0)
+                submit(task);
 }

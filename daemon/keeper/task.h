@@ -16,16 +16,30 @@ struct kept_segment {
         struct task *destroying;     /* runs when the others have finished */
 };
 
+struct task;
+
+/* A kind of request. Handlers fail into the task's error. */
+struct operation {
+        uint16_t type;
+        /* Checks the request, and ends with task_set_lane(). */
+        int (*prepare)(struct task *task, struct wire *payload);
+        int (*perform)(struct task *task);                      /* on the worker */
+        void (*put_reply)(struct task *task, struct wire *out); /* may be NULL */
+};
+
 /* A request on its way through a worker. */
 struct task {
         struct job job;
         struct tree_node node; /* while it waits for a turn at backing */
+        struct keeper *keeper;
+        const struct operation *operation;
         struct ticket ticket;
         struct kept_device *device;
         struct kept_segment *segment;
         struct worker *worker;
 
-        bool wants_handle, fabric, sealable, backed, in_use;
+        bool wants_handle, fabric, sealable, backed;
+        bool in_use; /* clients may still have the segment mapped, since the keeper is stopping */
         struct hal_peer peer;
         int pidfd;             /* the peer's, or -1 */
         uint64_t offset, size; /* the first is also how far a new segment is backed */
@@ -40,12 +54,12 @@ struct task {
         struct keeper_damage damage;
 };
 
-/* -ESTALE if it is being destroyed, or with @created if it is still being made. */
-int kept_segment_find(struct keeper *keeper, uint64_t id, bool created, struct kept_segment **ret,
-                      struct error *error);
-
-/* The caller fills in what the ticket's type needs, and submits it. It then answers the ticket, and
- * frees itself. */
-int task_new(const struct ticket *ticket, struct kept_device *device, enum lane lane,
-             struct task **ret, struct error *error);
-void task_submit(struct task *task);
+/* NULL without memory. */
+struct task *task_new(struct keeper *keeper, const struct operation *operation,
+                      const struct ticket *ticket);
+void task_free(struct task *task);
+/* Sets its segment and device. -ESTALE if that is being destroyed, or with @created still made. */
+int task_set_segment(struct task *task, uint64_t id, bool created);
+int task_set_lane(struct task *task, enum lane lane);
+/* For a prepared one, which answers its ticket in the end and frees itself. */
+void task_start(struct task *task);

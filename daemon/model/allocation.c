@@ -137,7 +137,7 @@ static void commit(struct model *model, struct allocation *allocation) {
                 }
                 buffer_publish(model, buffer, id, session);
                 receipt->items[receipt->n_items++] =
-                        (struct receipt_item){ .buffer = id, .writable = true, .fresh = buffer };
+                        (struct receipt_item){ .buffer = id, .writable = true };
                 counters->n_allocated_bytes += buffer->size;
         }
         counters->n_allocations += allocation->n_items;

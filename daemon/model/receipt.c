@@ -40,8 +40,6 @@ void receipt_free(struct model *model, struct receipt *receipt) {
 }
 
 void receipt_complete(struct model *model, struct receipt *receipt) {
-        for (size_t i = 0; i < receipt->n_items; i++)
-                receipt->items[i].fresh = NULL;
         receipt->complete = true;
         model_mark(model, OBJECT_RECEIPT, &receipt->node);
 }

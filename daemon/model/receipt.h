@@ -13,8 +13,6 @@ struct receipt_item {
         uint64_t buffer; /* a reference that was made, or 0 */
         uint64_t token;  /* the key of a token that was made or used up, or 0 */
         bool writable;
-        /* The buffer, or else the token, until the receipt is complete; it spares a search. */
-        const void *fresh;
 };
 
 struct receipt {

@@ -96,8 +96,7 @@ int token_export(struct model *model, struct receipt *receipt, const struct msg_
         if (!token)
                 return fail_oom(error);
         model_random(model, token->secret, sizeof(token->secret));
-        receipt->items[receipt->n_items++] =
-                (struct receipt_item){ .token = token->node.key, .fresh = token };
+        receipt->items[receipt->n_items++] = (struct receipt_item){ .token = token->node.key };
         return 0;
 }
 
@@ -105,7 +104,8 @@ static uint64_t origin_of(const struct model *model, const struct device *device
         return scramble(model->boot + device->info.server);
 }
 
-void token_to_text(const struct model *model, const struct token *token, struct token_text *ret) {
+static void token_to_text(const struct model *model, const struct token *token,
+                          struct token_text *ret) {
         const struct segment *segment = token->buffer->segment;
 
         ret->key = token->node.key;
@@ -176,8 +176,7 @@ int token_import(struct model *model, struct receipt *receipt, struct token *tok
         int r;
 
         item = (struct receipt_item){ .buffer = token->buffer->node.key,
-                                      .writable = !read_only && !(token->flags & PROTO_READ_ONLY),
-                                      .fresh = token->buffer };
+                                      .writable = !read_only && !(token->flags & PROTO_READ_ONLY) };
 
         if (!(token->flags & (PROTO_ANY_USER | PROTO_FABRIC))) {
                 const struct heap *heap = token->buffer->segment->heap;

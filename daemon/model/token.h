@@ -14,9 +14,7 @@ int token_export(struct model *model, struct receipt *receipt, const struct msg_
 int token_import(struct model *model, struct receipt *receipt, struct token *token, bool read_only,
                  struct error *error);
 
-/* What a client gets to see of it. */
-void token_to_text(const struct model *model, const struct token *token, struct token_text *ret);
-/* The same for the token with @key; a stale token if that is gone. */
+/* What a client gets to see of the token with @key; a stale token if that is gone. */
 struct token_text token_describe(const struct model *model, uint64_t key);
 /* The token that @text names, or -ESTALE unless it can be imported. */
 int token_find_valid(const struct model *model, const struct token_text *text, struct token **ret,

@@ -2,6 +2,7 @@
 
 /* Requests and notices, filled in from an input. */
 
+#include "daemon/front/dispatch.h"
 #include "tests/fuzz/script.h"
 
 /*
@@ -18,6 +19,7 @@ struct shape {
         uint64_t flags;
 };
 
+/* A request that has no shape here is reached through shape_any_request(). */
 static const struct shape requests[] = {
         { PACKET_ALLOC, "(hlfoo)*(n)", PROTO_ALLOC_FLAGS },
         { PACKET_EXPORT, "(fo)*(bw)", PROTO_EXPORT_FLAGS },
@@ -258,7 +260,31 @@ static struct packet *finish(struct writer writer, struct packet *packet) {
         return packet;
 }
 
-struct packet *shape_request(struct input *input, struct model *model, struct peer *peer) {
+/* Any row of the daemon's tables, with the records that its decoder reads, and then some damage. */
+static struct packet *shape_any_request(struct input *input, struct peer *peer) {
+        unsigned choice = take_byte(input);
+        const struct request_type *type =
+                dispatch_find_type((uint16_t)PACKET_TYPE(choice >> 4, choice & 15));
+        struct packet *packet = packet_new(type ? type->packet : PACKET_SYNC, take_tag(input));
+        CLEANUP_FREE void *arguments =
+                type && type->decoder ? calloc(1, type->decoder->size) : NULL;
+        size_t start;
+
+        REQUIRE(packet);
+        wire_put(&packet->wire, msg_request, .sequence = ++peer->sequence,
+                 .n_notices = peer->n_notices);
+        start = packet->wire.position;
+        if (arguments)
+                type->decoder->read(&packet->wire, arguments);
+        wire_put(&packet->wire, msg_number, take_number(input));
+        REQUIRE(packet_seal(packet) == 0);
+        for (unsigned n = take_byte(input) % 4; n > 0; n--)
+                take_damage(input, packet->wire.data + start, packet->wire.position - start);
+        return packet;
+}
+
+static struct packet *shape_known_request(struct input *input, struct model *model,
+                                          struct peer *peer) {
         const struct shape *shape = &TAKE_ONE_OF(input, requests);
         struct packet *packet = packet_new(shape->type, take_tag(input));
         struct msg_request prefix = { .sequence = ++peer->sequence, .n_notices = peer->n_notices };
@@ -272,6 +298,15 @@ struct packet *shape_request(struct input *input, struct model *model, struct pe
         prefix.wait_usec = take_mostly_zero(input);
         wire_record(&packet->wire, msg_request, &prefix);
         return finish((struct writer){ input, model, peer, shape, NULL, 0 }, packet);
+}
+
+struct packet *shape_request(struct input *input, struct model *model, struct peer *peer) {
+        struct input rest = *input;
+
+        if (take_byte(&rest) < 253)
+                return shape_known_request(input, model, peer);
+        *input = rest;
+        return shape_any_request(input, peer);
 }
 
 struct packet *shape_notice(struct input *input, struct model *model, struct peer *peer) {

@@ -171,6 +171,35 @@ TEST(unread_replies_cannot_take_all_descriptors) {
         ck_assert_uint_le(count_fds(d->pid), LOW_LIMIT / 2);
 }
 
+/* Each handle that comes with a new segment takes a second descriptor in the keeper. */
+TEST(burst_of_new_segments_brings_few_handles) {
+        struct daemon *d = start_with_low_limit();
+        struct raw *raw = raw_connect_as(OWNER);
+        unsigned n_segments = LOW_LIMIT / 4, n_grants = 0;
+
+        raw_alloc(raw, (struct msg_alloc){ .flags = PROTO_NO_MAP }, 1);
+        freeze(d->keeper_pid);
+        for (unsigned i = 0; i < n_segments; i++) {
+                struct packet *request = raw_request(raw, PACKET_ALLOC, (uint16_t)(i + 2));
+
+                wire_put(&request->wire, msg_alloc, .flags = PROTO_DEDICATED);
+                wire_put(&request->wire, msg_number, 1);
+                ck_assert(raw_send(raw, request));
+        }
+        ASSERT_EQ(raw_call(raw, raw_request(raw, PACKET_SYNC, 1)), 0);
+        ASSERT_SYS(kill(d->keeper_pid, SIGCONT));
+
+        for (unsigned i = 0; i < n_segments; i++) {
+                struct msg_grant grant;
+
+                ASSERT_EQ(raw_next_result(raw), 0);
+                ASSERT_EQ(wire_record(&raw->reply.payload, msg_grant, &grant), 0);
+                n_grants += grant.segment != 0;
+        }
+        ck_assert_uint_gt(n_grants, 0);
+        ck_assert_uint_le(n_grants, LOW_LIMIT / 16);
+}
+
 #define N_COPIES 200
 
 /* Sends the first @size bytes of @packet, and many copies of @fd with them. Returns false if
