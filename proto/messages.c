@@ -21,20 +21,3 @@ void refusals_fields(struct wire *wire, uint64_t (*counts)[PROTO_N_REFUSALS]) {
         for (size_t i = 0; i < PROTO_N_REFUSALS; i++)
                 wire_u64(wire, &(*counts)[i]);
 }
-
-void msg_buffer_head_fields(struct wire *restrict wire, struct msg_buffer *record) {
-        wire_u64(wire, &record->id);
-        wire_u64(wire, &record->segment);
-        wire_u64(wire, &record->offset);
-        wire_u64(wire, &record->size);
-}
-
-void msg_buffer_tail_fields(struct wire *restrict wire, struct msg_buffer *record) {
-        wire_u64(wire, &record->flags);
-        wire_u64(wire, &record->features);
-        wire_u32(wire, &record->allocator_pid);
-        wire_string(wire, &record->device);
-        wire_string(wire, &record->heap);
-        wire_string(wire, &record->label);
-        wire_string(wire, &record->identity);
-}

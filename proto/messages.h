@@ -194,9 +194,6 @@ RECORD(msg_buffer,
        (uint32_t, allocator_pid)
        (const char *, device, heap, label)
        (const char *, identity)); /* of that device, if it has one */
-/* Up to its size, and the rest, which in a batch is mostly the same as in the record before. */
-void msg_buffer_head_fields(struct wire *wire, struct msg_buffer *record);
-void msg_buffer_tail_fields(struct wire *wire, struct msg_buffer *record);
 
 RECORD(msg_reference,
        (uint64_t, buffer)

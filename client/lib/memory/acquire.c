@@ -15,10 +15,10 @@
 /* Those of a reference's flags that come from the caller, and not from the daemon. */
 #define OWN_FLAGS (PROTO_NO_MAP | PROTO_LIBRARY_FLAGS)
 
-static shmc_buffer *buffer_new(struct call *call, const struct msg_buffer *record, uint64_t flags) {
-        size_t device_size = strlen(record->device) + 1, heap_size = strlen(record->heap) + 1;
-        size_t label_size = strlen(record->label) + 1;
-        shmc_buffer *b = malloc(sizeof(*b) + device_size + heap_size + label_size);
+/* Leaves its strings to be filled in. */
+static shmc_buffer *buffer_new(struct call *call, const struct msg_buffer *record, uint64_t flags,
+                               size_t strings_size) {
+        shmc_buffer *b = malloc(sizeof(*b) + strings_size);
 
         if (!b)
                 return NULL;
@@ -30,9 +30,6 @@ static shmc_buffer *buffer_new(struct call *call, const struct msg_buffer *recor
                             .c = call->c,
                             .epoch = call->epoch,
                             .offset = record->offset };
-        memcpy(b->strings, record->device, device_size);
-        b->region.heap = memcpy(b->strings + device_size, record->heap, heap_size);
-        b->region.label = memcpy(b->strings + device_size + heap_size, record->label, label_size);
         list_init(&b->set_link);
         session_ref(call->c);
         return b;
@@ -116,20 +113,26 @@ static int check_record(const struct msg_buffer *record, uint64_t flags,
 
 int buffer_make(struct call *call, struct msg_buffer *record, uint64_t flags, struct grant *grant,
                 shmc_buffer **ret, struct error *error) {
+        size_t size = strlen(record->device) + strlen(record->heap) + strlen(record->label) + 3;
         struct hal_name device = {};
         int r = check_record(record, flags, &device, error);
+        shmc_buffer *b;
+        char *next;
 
         if (r < 0)
                 return r;
-        *ret = buffer_new(call, record, flags);
-        if (!*ret)
+        b = *ret = buffer_new(call, record, flags, size);
+        if (!b)
                 return fail_oom(error);
+        b->region.heap = next = stpcpy(b->strings, record->device) + 1;
+        b->region.label = next = stpcpy(next, record->heap) + 1;
+        stpcpy(next, record->label);
         if (flags & PROTO_NO_MAP)
                 return 0;
         record->flags |= flags & (MAPPING_EXCLUSIVE |
                                   (record->features & HAL_CPU_ADDRESSABLE ? PROTO_NO_INHERIT : 0));
-        r = mapping_acquire(call->c, call->epoch, record, device, grant, &(*ret)->mapping, error);
-        return r < 0 ? r : list_region(*ret, error) ?: buffer_prepare(*ret, flags, error);
+        r = mapping_acquire(call->c, call->epoch, record, device, grant, &b->mapping, error);
+        return r < 0 ? r : list_region(b, error) ?: buffer_prepare(b, flags, error);
 }
 
 int buffer_remap(shmc_buffer *b, uint64_t epoch, const struct msg_buffer *record,
@@ -151,9 +154,35 @@ int buffer_remap(shmc_buffer *b, uint64_t epoch, const struct msg_buffer *record
         return 0;
 }
 
-/* *@ret may be set even if this fails. */
+/* Most buffers of a batch lie in the same packed segment as the one before, with the same label. */
+static bool is_alike(const shmc_buffer *b, const struct msg_buffer *record) {
+        return b && b->mapping && record->flags & PROTO_PACKED &&
+               record->segment == b->mapping->segment &&
+               record->flags == (b->region.flags & ~OWN_FLAGS) &&
+               strcmp(record->label, b->region.label) == 0;
+}
+
+/* Taking the strings and the mapping from @other saves a batch a third of this side's work. */
+static int buffer_make_beside(struct call *call, const struct msg_buffer *record, uint64_t flags,
+                              const shmc_buffer *other, shmc_buffer **ret, struct error *error) {
+        size_t label = (size_t)(other->region.label - other->strings);
+        size_t size = label + strlen(other->region.label) + 1;
+        shmc_buffer *b = *ret = buffer_new(call, record, flags, size);
+
+        if (!b)
+                return fail_oom(error);
+        memcpy(b->strings, other->strings, size);
+        b->region.heap = b->strings + (other->region.heap - other->strings);
+        b->region.label = b->strings + label;
+        b->mapping = other->mapping;
+        b->mapping->n_users++;
+        return list_region(b, error) ?: buffer_prepare(b, flags, error);
+}
+
+/* @previous is NULL for the first. *@ret may be set even if this fails. */
 static int acquire_one(struct call *call, struct acquisition *acquisition, size_t index,
-                       struct grant *grant, shmc_buffer **ret, struct error *error) {
+                       struct grant *grant, const shmc_buffer *previous, shmc_buffer **ret,
+                       struct error *error) {
         struct msg_buffer record;
         struct grant remote;
 
@@ -161,6 +190,8 @@ static int acquire_one(struct call *call, struct acquisition *acquisition, size_
             (acquisition->sizes && (record.size != acquisition->sizes[index] ||
                                     record.flags & (PROTO_READ_ONLY | PROTO_REMOTE))))
                 return library_fail_reply(error);
+        if (is_alike(previous, &record))
+                return buffer_make_beside(call, &record, acquisition->flags, previous, ret, error);
 
         acquisition->has_sampled_guard |= (record.flags & PROTO_SAMPLED) != 0;
         if (record.flags & PROTO_REMOTE) {
@@ -187,7 +218,8 @@ int buffers_acquire(struct call *call, struct acquisition *acquisition, struct e
                 acquisition->flags |= BUFFER_IS_NEW;
         for (; r >= 0 && n < acquisition->n; n++) {
                 buffers[n] = NULL;
-                r = acquire_one(call, acquisition, n, &grant, &buffers[n], error);
+                r = acquire_one(call, acquisition, n, &grant, n > 0 ? buffers[n - 1] : NULL,
+                                &buffers[n], error);
         }
         grant_give_back(call->c, &grant);
         if (r >= 0) {

@@ -18,7 +18,7 @@ struct mapping {
         uint64_t epoch, heap;
         uint64_t segment;         /* 0 while it is only addresses */
         uint64_t flags, features; /* of its buffers, and of its device */
-        size_t n_users;
+        _Atomic size_t n_users;   /* leaves and reaches 0 only under the lock */
         struct annotation annotation;
         char target[HAL_IDENTITY_MAX]; /* what resolve_local() gives for its device */
         struct list idle_link;
