@@ -18,8 +18,6 @@ PKG_PROG_PKG_CONFIG
 PKG_INSTALLDIR
 
 PKG_CHECK_MODULES([SYSTEMD], [libsystemd >= 249])
-PKG_CHECK_MODULES([INIH], [inih])
-PKG_CHECK_MODULES([SMARTCOLS], [smartcols])
 PKG_CHECK_MODULES([JANSSON], [jansson])
 PKG_CHECK_MODULES([CHECK], [check >= 0.15], [have_check=yes], [have_check=no])
 AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])

@@ -25,7 +25,7 @@ static const struct version version_1 = {
         .folder = "/memory",
         .limits = { "memory.limit_in_bytes" },
         .usage = "memory.usage_in_bytes",
-        .reclaimable = { "total_active_file", "total_inactive_file" },
+        .reclaimable = { "total_active_file ", "total_inactive_file " },
 };
 
 /* Above memory.high, pages that cannot be reclaimed slow a process to a standstill. */
@@ -33,7 +33,7 @@ static const struct version version_2 = {
         .folder = "",
         .limits = { "memory.max", "memory.high" },
         .usage = "memory.current",
-        .reclaimable = { "active_file", "inactive_file", "slab_reclaimable" },
+        .reclaimable = { "active_file ", "inactive_file ", "slab_reclaimable " },
 };
 
 /* Empty if it cannot be read. */
@@ -55,13 +55,6 @@ static uint64_t read_number(int folder, const char *name, uint64_t otherwise) {
         return name ? number_in(read_text(folder, name, text, sizeof(text)), otherwise) : otherwise;
 }
 
-static uint64_t find_statistic(const char *text, const char *key, uint64_t otherwise) {
-        for (const char *at = text; key && (at = strstr(at, key)); at++)
-                if ((at == text || at[-1] == '\n') && at[strlen(key)] == ' ')
-                        return number_in(at + strlen(key) + 1, otherwise);
-        return otherwise;
-}
-
 static void add_cgroup(const struct version *version, const char *path, bool is_top,
                        struct cgroup_memory *memory) {
         CLEANUP_CLOSE int folder = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
@@ -76,13 +69,15 @@ static void add_cgroup(const struct version *version, const char *path, bool is_
             !(is_top && version == &version_1 && faccessat(folder, "release_agent", F_OK, 0) < 0))
                 return;
         read_text(folder, "memory.stat", statistics, sizeof(statistics));
-        limit = min_u64(limit, find_statistic(statistics, "hierarchical_memory_limit", UNLIMITED));
+        limit = min_u64(limit, number_in(text_find_line(statistics, "hierarchical_memory_limit "),
+                                         UNLIMITED));
         if (limit == UNLIMITED)
                 return;
 
         used = read_number(folder, version->usage, 0);
-        for (size_t i = 0; i < ARRAY_SIZE(version->reclaimable); i++)
-                used -= min_u64(used, find_statistic(statistics, version->reclaimable[i], 0));
+        for (size_t i = 0; i < ARRAY_SIZE(version->reclaimable) && version->reclaimable[i]; i++)
+                used -= min_u64(used,
+                                number_in(text_find_line(statistics, version->reclaimable[i]), 0));
         room = limit - min_u64(limit, used);
 
         memory->limit = min_u64(memory->limit, limit);
@@ -92,11 +87,10 @@ static void add_cgroup(const struct version *version, const char *path, bool is_
         }
 }
 
-/* Cuts @text up. The memory controller is in version 2 unless version 1 has it. */
-static const char *find_cgroup(char *text, const struct version **ret_version) {
-        const char *path = "";
+char *cgroup_find_path(char *text, const char *controller, bool *ret_is_version_1) {
+        char *path = strchr(text, '\0');
 
-        *ret_version = &version_2;
+        *ret_is_version_1 = false;
         for (char *line; (line = strsep(&text, "\n"));) {
                 const char *number = strsep(&line, ":"), *name;
                 char *controllers = strsep(&line, ":");
@@ -104,8 +98,8 @@ static const char *find_cgroup(char *text, const struct version **ret_version) {
                 if (line && strcmp(number, "0") == 0)
                         path = line;
                 while (line && (name = strsep(&controllers, ",")))
-                        if (strcmp(name, "memory") == 0) {
-                                *ret_version = &version_1;
+                        if (strcmp(name, controller) == 0) {
+                                *ret_is_version_1 = true;
                                 return line;
                         }
         }
@@ -115,9 +109,10 @@ static const char *find_cgroup(char *text, const struct version **ret_version) {
 struct cgroup_memory cgroup_read_memory(const char *membership, const char *root) {
         struct cgroup_memory memory = { UINT64_MAX, UINT64_MAX, UINT64_MAX };
         char text[TEXT_SIZE], path[PATH_MAX];
-        const struct version *version;
-        const char *cgroup =
-                find_cgroup(read_text(AT_FDCWD, membership, text, sizeof(text)), &version);
+        bool is_version_1;
+        const char *cgroup = cgroup_find_path(read_text(AT_FDCWD, membership, text, sizeof(text)),
+                                              "memory", &is_version_1);
+        const struct version *version = is_version_1 ? &version_1 : &version_2;
         size_t top = strlen(root) + strlen(version->folder);
 
         /* One outside this process's cgroup namespace is not under the root. */

@@ -16,6 +16,9 @@ struct cgroup_memory {
         uint64_t tightest; /* the limit of that one */
 };
 
+/* The path for @controller in the @text of /proc/PID/cgroup, which is cut up. It is version 2's
+ * unless version 1 has that controller, and "" if there is neither. */
+char *cgroup_find_path(char *text, const char *controller, bool *ret_is_version_1);
 /* @membership is a file like /proc/PID/cgroup, and @root a folder like CGROUP_ROOT. */
 struct cgroup_memory cgroup_read_memory(const char *membership, const char *root);
 

@@ -21,6 +21,13 @@ bool text_copy(char *destination, size_t size, const char *source) {
         return source[length] == '\0';
 }
 
+const char *text_find_line(const char *text, const char *heading) {
+        for (const char *at = text; (at = strstr(at, heading)); at++)
+                if (at == text || at[-1] == '\n')
+                        return at + strlen(heading);
+        return "";
+}
+
 uint64_t text_hash(const char *text, uint64_t seed) {
         size_t length = strlen(text);
 

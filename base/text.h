@@ -10,6 +10,8 @@
 /* Copies as much as fits, and always terminates. Returns whether all of it did. */
 bool text_copy(char *destination, size_t size, const char *source);
 
+/* What follows @heading on the first line of @text that starts with it, or "". */
+const char *text_find_line(const char *text, const char *heading);
 /* For tables, not for secrets. */
 uint64_t text_hash(const char *text, uint64_t seed);
 

@@ -58,6 +58,11 @@ void tree_remove(struct tree *tree, struct tree_node *node) {
                 tree->newest = NULL;
 }
 
+void tree_free(struct tree *tree) {
+        for (struct tree_node *node; (node = tree->root); free(node))
+                tree_remove(tree, node);
+}
+
 struct tree_node *tree_find(const struct tree *tree, uint64_t key) {
         struct tree_node *node = tree->root;
 

@@ -25,6 +25,8 @@ struct tree {
 /* node->key is set, and not in the tree yet. */
 void tree_insert(struct tree *tree, struct tree_node *node);
 void tree_remove(struct tree *tree, struct tree_node *node);
+/* Empties a tree whose nodes are each the start of an allocation, and frees them. */
+void tree_free(struct tree *tree);
 struct tree_node *tree_find(const struct tree *tree, uint64_t key);
 /* The node with the smallest key that is at least @key. */
 struct tree_node *tree_from(const struct tree *tree, uint64_t key);

@@ -79,8 +79,8 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/state/state.c daemon/state/state.h
 daemon_libdaemon_la_CPPFLAGS = $(DAEMON_CPPFLAGS)
 daemon_libdaemon_la_LIBADD = hal/libowner.la hal/libhal.la proto/libproto.la base/libbase.la \
-	$(SYSTEMD_LIBS) $(INIH_LIBS)
-DAEMON_CPPFLAGS = $(AM_CPPFLAGS) $(SYSTEMD_CFLAGS) $(INIH_CFLAGS) \
+	$(SYSTEMD_LIBS)
+DAEMON_CPPFLAGS = $(AM_CPPFLAGS) $(SYSTEMD_CFLAGS) \
 	-DDEFAULT_CONFIG='"$(sysconfdir)/shmd/shmd.conf"'
 
 bin_PROGRAMS += daemon/shmd

@@ -85,8 +85,8 @@ fill_released() {
 }
 
 case ${1-} in
-root) packages=(dbus jq libinih1 libjansson4 libsmartcols1 passwd python3 systemd systemd-sysv) ;;
-arm64) packages=(check libc6-dev libinih-dev libjansson-dev libsmartcols-dev libsystemd-dev) ;;
+root) packages=(dbus jq libjansson4 passwd python3 systemd systemd-sysv) ;;
+arm64) packages=(check libc6-dev libjansson-dev libsystemd-dev) ;;
 oldest) packages=(gcc_impl_linux-64=10 sysroot_linux-64=2.34) ;;
 promtool) packages=(prometheus) ;;
 released)

@@ -47,8 +47,8 @@ check_with_gcc_10() {
         prefix=$(tools/cache.sh oldest) || return
         # Only these, or a header that glibc gained later would be found too.
         mkdir -p "$headers"
-        ln -sf /usr/include/{check.h,check_stdint.h,ini.h,jansson.h,jansson_config.h} \
-                /usr/include/{libsmartcols,systemd,valgrind} "$headers"
+        ln -sf /usr/include/{check.h,check_stdint.h,jansson.h,jansson_config.h} \
+                /usr/include/{systemd,valgrind} "$headers"
         each_c_file release "$prefix/bin/x86_64-conda-linux-gnu-gcc" -fsyntax-only -Wall -Werror \
                 -isystem "$headers" {}
 }

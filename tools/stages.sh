@@ -97,7 +97,7 @@ each_c_file() {
         # Makefiles pass some paths as macros, whose values do not matter here.
         mapfile -t paths < <(sources -name Makefile.inc | xargs -0 grep -ohe "-D[A-Z_]*='\"" |
                 sed "s/'/\"/")
-        read -ra flags < <(pkg-config --cflags libsystemd inih smartcols jansson check)
+        read -ra flags < <(pkg-config --cflags libsystemd jansson check)
         # These need Python's and the peers' headers, and are checked on their own.
         sources -name '*.c' ! -path 'client/python/*' ! -path 'bench/peers/*' |
                 xargs -0 -P "$jobs" -I {} "${@:2}" -std=gnu11 -D_GNU_SOURCE \

@@ -3,9 +3,9 @@
 /* Finds the systemd unit in the path of a cgroup. */
 
 #include <fnmatch.h>
-#include <stdbool.h>
 #include <string.h>
 
+#include "base/cgroup.h"
 #include "client/shmctl/cgroup.h"
 
 static bool matches(const char *name, const char *pattern) {
@@ -13,7 +13,9 @@ static bool matches(const char *name, const char *pattern) {
 }
 
 /* Whatever lies below a unit was named by that unit, which could call it anything. */
-static const char *find_in_path(char *path) {
+const char *cgroup_find_unit(char *text) {
+        bool is_version_1;
+        char *path = cgroup_find_path(text, "name=systemd", &is_version_1);
         const char *unit = "", *name;
 
         while ((name = strsep(&path, "/"))) {
@@ -25,18 +27,4 @@ static const char *find_in_path(char *path) {
                         break;
         }
         return unit;
-}
-
-const char *cgroup_find_unit(char *text) {
-        char *path = NULL, *line;
-
-        while ((line = strsep(&text, "\n"))) {
-                const char *number = strsep(&line, ":"), *controllers = strsep(&line, ":");
-
-                if (line && strcmp(controllers, "name=systemd") == 0)
-                        return find_in_path(line);
-                if (line && strcmp(number, "0") == 0)
-                        path = line;
-        }
-        return find_in_path(path);
 }

@@ -21,10 +21,7 @@ struct clients {
 
 static void clients_done(struct clients *clients) {
         listing_done(&clients->listing);
-        TREE_FOREACH (struct extra, extra, &clients->extras) {
-                tree_remove(&clients->extras, &extra->node);
-                free(extra);
-        }
+        tree_free(&clients->extras);
 }
 
 static struct extra *extra_of(struct clients *clients, uint64_t client) {

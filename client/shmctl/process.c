@@ -64,9 +64,6 @@ const struct client_process *process_get(struct shmctl *ctl, uint32_t pid) {
 }
 
 void processes_forget(struct shmctl *ctl) {
-        TREE_FOREACH (struct client_process, process, &ctl->processes) {
-                tree_remove(&ctl->processes, &process->node);
-                free(process);
-        }
+        tree_free(&ctl->processes);
         ctl->pids = PIDS_UNKNOWN;
 }

@@ -142,8 +142,7 @@ int shares_find(struct shares *shares, struct shmctl *ctl) {
 }
 
 void shares_done(struct shares *shares) {
-        ARRAY_FOREACH (share, &shares->list)
-                free(*share);
+        tree_free(&shares->by_key);
         free(shares->list.items);
         snapshot_done(&shares->snapshot);
         *shares = (struct shares){};

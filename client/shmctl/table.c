@@ -54,18 +54,20 @@ static void find_widths(const struct table *table, size_t widths[]) {
         size_t total = 0;
 
         for (size_t i = 0; i < table->n_columns; i++) {
-                widths[i] = table->columns[i].widest;
-                total += table->columns[i].is_shown ? widths[i] + (total > 0) : 0;
+                widths[i] = table->columns[i].is_shown ? table->columns[i].widest : 0;
+                total += widths[i] + (i > 0 && widths[i] > 0);
         }
         for (; total > table->width; total--) {
                 size_t *widest = NULL;
 
-                for (size_t i = 0; i < table->n_columns; i++)
-                        if (table->columns[i].is_shown && table->columns[i].flags & COLUMN_WRAPS &&
-                            widths[i] > (widest ? *widest
-                                                : max_u64(WRAPPED_WIDTH_MIN,
-                                                          strlen(table->columns[i].heading))))
+                for (size_t i = 0; i < table->n_columns; i++) {
+                        size_t least =
+                                max_u64(WRAPPED_WIDTH_MIN, strlen(table->columns[i].heading));
+
+                        if (table->columns[i].flags & COLUMN_WRAPS &&
+                            widths[i] > max_u64(least, widest ? *widest : 0))
                                 widest = &widths[i];
+                }
                 if (!widest)
                         break;
                 --*widest;
@@ -76,14 +78,17 @@ static void find_widths(const struct table *table, size_t widths[]) {
 static bool print_line(const struct table *table, const size_t widths[], const char *start,
                        const char *cells[]) {
         static const char *const breaks[] = { ",", " :", NULL }, *const anywhere[] = { NULL };
-        size_t n_blanks = 0; /* held back, so that a line does not end in any */
+        size_t n = table->n_columns;
         bool has_more = false;
 
-        for (size_t i = 0; i < table->n_columns; i++) {
+        while (widths[n - 1] == 0)
+                n--;
+        for (size_t i = 0; i < n; i++) {
                 const char *text = cells[i], *mark = "";
-                size_t length, padding, on_left;
+                bool is_number = table->columns[i].flags & COLUMN_NUMBER;
+                size_t length, padding;
 
-                if (!table->columns[i].is_shown)
+                if (widths[i] == 0)
                         continue;
                 length = first_line_length(text, widths[i], breaks);
                 if (text[length] && table->crops) {
@@ -91,11 +96,9 @@ static bool print_line(const struct table *table, const size_t widths[], const c
                         mark = terminal_has_unicode() ? "…" : "~";
                 }
                 padding = widths[i] - min_u64(widths[i], measure_text(text, length) + !!*mark);
-                on_left = table->columns[i].flags & COLUMN_NUMBER ? padding : 0;
-                if (length > 0)
-                        fprintf(table->file, "%*s%s%.*s%s%s", (int)(n_blanks + on_left), "", start,
-                                (int)length, text, mark, *start ? COLOR_END : "");
-                n_blanks = (length > 0 ? padding - on_left : n_blanks + widths[i]) + 1;
+                fprintf(table->file, "%s%s%*s%.*s%s%*s%s", i > 0 ? " " : "", start,
+                        is_number ? (int)padding : 0, "", (int)length, text, mark,
+                        is_number || i == n - 1 ? 0 : (int)padding, "", *start ? COLOR_END : "");
                 cells[i] = *mark ? "" : text + length + strspn(text + length, " ");
                 has_more |= *cells[i] != '\0';
         }

@@ -47,16 +47,9 @@ void names_add_local(struct names *names) {
         }
 }
 
-static void free_all(struct tree *names) {
-        TREE_FOREACH (struct name, name, names) {
-                tree_remove(names, &name->node);
-                free(name);
-        }
-}
-
 void names_deinit(struct names *names) {
-        free_all(&names->users);
-        free_all(&names->groups);
+        tree_free(&names->users);
+        tree_free(&names->groups);
 }
 
 struct id_text names_format(const struct tree *names, uint64_t id) {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 
 /*
- * Has each allocation fail in turn, in either role: shmd's own, and those of libsystemd, inih and
+ * Has each allocation fail in turn, in either role: shmd's own, and those of libsystemd and
  * the C library. A call may be refused for it, but then must have changed nothing.
  *
  * Unless SHMD_TEST_THOROUGH=1, start-up and compaction are sampled, and so are the keeper on host

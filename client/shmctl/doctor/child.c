@@ -14,6 +14,7 @@
 
 #include "base/clock.h"
 #include "client/shmctl/doctor/child.h"
+#include "client/shmctl/memory.h"
 
 #define TIME_LIMIT_SEC 15
 #define EXIT_NOT_STARTED 127
@@ -76,27 +77,16 @@ int child_call(int (*function)(const void *), const void *userdata, struct child
         return r;
 }
 
-static bool is_program(const char *folder, size_t length, const char *name, char ret[PATH_MAX]) {
-        return folder[0] == '/' &&
-               snprintf(ret, PATH_MAX, "%.*s/%s", (int)length, folder, name) < PATH_MAX &&
-               access(ret, X_OK) == 0;
-}
-
 static bool find_program(const char *name, char ret[PATH_MAX]) {
-        const char *list = getenv("PATH") ?: "/usr/bin:/bin";
         char own[PATH_MAX];
+        CLEANUP_FREE char *folders =
+                xasprintf("%s:%s", realpath("/proc/self/exe", own) ? dirname(own) : "",
+                          getenv("PATH") ?: "/usr/bin:/bin");
 
-        if (realpath("/proc/self/exe", own)) {
-                const char *folder = dirname(own);
-
-                if (is_program(folder, strlen(folder), name, ret))
+        for (char *rest = folders, *folder; (folder = strsep(&rest, ":"));)
+                if (folder[0] == '/' && snprintf(ret, PATH_MAX, "%s/%s", folder, name) < PATH_MAX &&
+                    access(ret, X_OK) == 0)
                         return true;
-        }
-        for (size_t length; *list; list += length + (list[length] == ':')) {
-                length = strcspn(list, ":");
-                if (is_program(list, length, name, ret))
-                        return true;
-        }
         return false;
 }
 

@@ -38,13 +38,10 @@ bool process_read_link(pid_t pid, const char *name, char ret[PATH_MAX]) {
         return length > 0;
 }
 
-/* What follows @heading at the start of a line other than the first, or "". */
 static const char *find_row(const char *text, const char *heading) {
-        const char *row = strstr(text, heading);
+        const char *row = text_find_line(text, heading);
 
-        while (row && (row == text || row[-1] != '\n'))
-                row = strstr(row + 1, heading);
-        return row ? row + strlen(heading) + strspn(row + strlen(heading), " \t") : "";
+        return row + strspn(row, " \t");
 }
 
 /* Moves *@row past a number or "unlimited". False at the end of the line. */

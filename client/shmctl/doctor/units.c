@@ -11,17 +11,9 @@
 #define PROPERTIES "LoadState,ActiveState,SubState,UnitFileState,NeedDaemonReload,User"
 
 static struct word property(const struct child_output *shown, const char *name) {
-        size_t length = strlen(name);
+        const char *value = text_find_line(shown->text, format_word("%s=", name).text);
 
-        for (const char *line = shown->text; *line; line += *line == '\n') {
-                const char *end = strchrnul(line, '\n');
-
-                if (strncmp(line, name, length) == 0 && line[length] == '=')
-                        return format_word("%.*s", (int)(end - line - length - 1),
-                                           line + length + 1);
-                line = end;
-        }
-        return (struct word){};
+        return format_word("%.*s", (int)strcspn(value, "\n"), value);
 }
 
 static bool has(const struct child_output *shown, const char *name, const char *value) {

@@ -7,18 +7,8 @@
 #include "base/text.h"
 #include "client/shmctl/model/folder.h"
 #include "client/shmctl/model/index.h"
-#include "client/shmctl/model/scanner.h"
 
 #define SHARD_NAME_MAX 512
-
-struct walk {
-        /* Is told in which shard the index puts s->tensor. */
-        void (*visit)(struct scanner *s, const struct walk *walk, const char *shard);
-        struct model *model;
-        size_t folder_length;
-        index_shard_fn *visit_shard;
-        void *userdata;
-};
 
 /* Leaves @s at the value of the next "weight_map". */
 static bool find_weight_map(struct scanner *s) {
@@ -30,11 +20,11 @@ static bool find_weight_map(struct scanner *s) {
         return false;
 }
 
-bool index_is_recognized(const struct source *index) {
+bool index_is_recognized(const struct source *file) {
         CLEANUP(scanner_done) struct scanner s;
         struct error ignored;
 
-        scanner_init(&s, index, 0, index->size, &ignored);
+        scanner_init(&s, file, 0, file->size, &ignored);
         scan_enter(&s, '{');
         return find_weight_map(&s);
 }
@@ -55,48 +45,45 @@ static const char *read_shard_name(struct scanner *s) {
         return s->failed ? NULL : name;
 }
 
-static int walk_index(const struct source *index, const struct walk *walk, struct error *error) {
-        CLEANUP(scanner_done) struct scanner s;
-        char key[MODEL_KEY_MAX + 1];
+void index_start(struct index *index, const struct source *file, struct error *error) {
+        struct scanner *s = &index->scanner;
 
-        scanner_init(&s, index, 0, index->size, error);
-        scan_enter(&s, '{');
-        if (!find_weight_map(&s))
-                scan_fail(&s, -EBADMSG, "it has no \"weight_map\", so it is not a model's index");
+        scanner_init(s, file, 0, file->size, error);
+        scan_enter(s, '{');
+        if (!find_weight_map(s))
+                scan_fail(s, -EBADMSG, "it has no \"weight_map\", so it is not a model's index");
+        scan_enter(s, '{');
+}
 
-        for (scan_enter(&s, '{'); scan_member(&s); s.tensor = NULL) {
-                const char *shard;
+bool index_next(struct index *index) {
+        struct scanner *s = &index->scanner;
 
-                scan_take_key(&s, key, sizeof(key));
-                shard = read_shard_name(&s);
-                if (shard)
-                        walk->visit(&s, walk, shard);
+        s->tensor = NULL;
+        if (scan_member(s)) {
+                scan_take_key(s, index->key, sizeof(index->key));
+                index->shard = read_shard_name(s);
+                return index->shard;
         }
-        if (find_weight_map(&s))
-                scan_fail(&s, -EBADMSG, "\"weight_map\" is a duplicate key");
-        return scan_end(&s);
+        if (find_weight_map(s))
+                scan_fail(s, -EBADMSG, "\"weight_map\" is a duplicate key");
+        scan_end(s);
+        return false;
 }
 
-static void pass_on(struct scanner *s, const struct walk *walk, const char *shard) {
-        walk->visit_shard(shard, walk->userdata);
-}
-
-int index_visit_shards(const struct source *index, index_shard_fn *visit, void *userdata,
-                       struct error *error) {
-        return walk_index(index,
-                          &(struct walk){ pass_on, .visit_shard = visit, .userdata = userdata },
-                          error);
+void index_done(struct index *index) {
+        scanner_done(&index->scanner);
 }
 
 /* Among the checkpoint's sources. If it is not there, *@ret is where it belongs. */
-static bool find_shard(const struct walk *walk, const char *shard, size_t *ret) {
-        size_t low = walk->model->checkpoint.first_source, high = walk->model->sources.n;
+static bool find_shard(const struct model *model, size_t folder_length, const char *shard,
+                       size_t *ret) {
+        size_t low = model->checkpoint.first_source, high = model->sources.n;
 
         while (low < high) {
                 int order;
 
                 *ret = low + (high - low) / 2;
-                order = strcmp(shard, walk->model->sources.items[*ret].path + walk->folder_length);
+                order = strcmp(shard, model->sources.items[*ret].path + folder_length);
                 if (order == 0)
                         return true;
                 if (order < 0)
@@ -108,49 +95,50 @@ static bool find_shard(const struct walk *walk, const char *shard, size_t *ret) 
         return false;
 }
 
-static void add_shard(struct scanner *s, const struct walk *walk, const char *name) {
-        CLEANUP(source_done) struct source shard = { .fd = -1 };
-        size_t position;
-
-        if (find_shard(walk, name, &position))
-                return;
-        if (source_open(&shard,
-                        xasprintf("%.*s%s", (int)walk->folder_length, s->source->path, name),
-                        s->error) < 0)
-                scan_fail(s, s->error->code, "%s%s",
-                          s->error->code == -ENOENT ? "its shard is missing: " : "",
-                          s->error->text);
-        else
-                s->failed = model_insert_source(walk->model, position, &shard, s->error);
-}
-
-int index_add_shards(struct model *model, const struct source *index, size_t folder_length,
+int index_add_shards(struct model *model, const struct source *file, size_t folder_length,
                      struct error *error) {
-        int r = walk_index(
-                index, &(struct walk){ add_shard, model, .folder_length = folder_length }, error);
+        CLEANUP(index_done) struct index index;
+        struct scanner *s = &index.scanner;
 
-        if (r >= 0 && model->sources.n == model->checkpoint.first_source)
-                return fail(error, -EBADMSG, "%s: its \"weight_map\" is empty", index->path);
-        return r;
+        for (index_start(&index, file, error); index_next(&index);) {
+                CLEANUP(source_done) struct source shard = { .fd = -1 };
+                size_t position;
+                int r;
+
+                if (find_shard(model, folder_length, index.shard, &position))
+                        continue;
+                r = source_open(&shard,
+                                xasprintf("%.*s%s", (int)folder_length, file->path, index.shard),
+                                error);
+                if (r < 0)
+                        scan_fail(s, r, "%s%s", r == -ENOENT ? "its shard is missing: " : "",
+                                  error->text);
+                else
+                        s->failed = model_insert_source(model, position, &shard, error);
+        }
+        if (model->sources.n == model->checkpoint.first_source)
+                scan_fail(s, -EBADMSG, "its \"weight_map\" is empty");
+        return s->failed;
 }
 
-static void mark_tensor(struct scanner *s, const struct walk *walk, const char *shard) {
-        struct tensor *tensor = NULL;
-        size_t source;
-
-        if (find_shard(walk, shard, &source))
-                tensor = model_find_tensor(walk->model, s->tensor, (uint32_t)source);
-        if (!tensor)
-                scan_fail(s, -EBADMSG, "it is missing from %.*s%s, where the index puts it",
-                          (int)walk->folder_length, s->source->path, shard);
-        else if (tensor->is_indexed)
-                scan_fail(s, -EBADMSG, "it is a duplicate key");
-        else
-                tensor->is_indexed = true;
-}
-
-int index_mark_tensors(struct model *model, const struct source *index, size_t folder_length,
+int index_mark_tensors(struct model *model, const struct source *file, size_t folder_length,
                        struct error *error) {
-        return walk_index(
-                index, &(struct walk){ mark_tensor, model, .folder_length = folder_length }, error);
+        CLEANUP(index_done) struct index index;
+
+        for (index_start(&index, file, error); index_next(&index);) {
+                struct tensor *tensor = NULL;
+                size_t source;
+
+                if (find_shard(model, folder_length, index.shard, &source))
+                        tensor = model_find_tensor(model, index.key, (uint32_t)source);
+                if (!tensor)
+                        scan_fail(&index.scanner, -EBADMSG,
+                                  "it is missing from %.*s%s, where the index puts it",
+                                  (int)folder_length, file->path, index.shard);
+                else if (tensor->is_indexed)
+                        scan_fail(&index.scanner, -EBADMSG, "it is a duplicate key");
+                else
+                        tensor->is_indexed = true;
+        }
+        return index.scanner.failed;
 }

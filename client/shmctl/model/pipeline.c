@@ -166,17 +166,17 @@ static int choose_components(struct choice *choice, const struct pipeline *pipel
 
 int pipeline_choose(struct choice *choice, const char *root, const char *variant,
                     struct error *error) {
-        CLEANUP_FREE struct pipeline *pipeline = or_exit(calloc(1, sizeof(*pipeline)));
+        struct pipeline pipeline = { .root = root };
         char only_variant[NAME_MAX + 1];
         int r;
 
-        pipeline->root = root;
-        r = read_components(pipeline, error) ?: choose_components(choice, pipeline, variant, error);
+        r = read_components(&pipeline, error)
+                    ?: choose_components(choice, &pipeline, variant, error);
         if (r >= 0 && !variant && *choice->variant) {
                 /* diffusers can load it only when asked for that variant, and then prefers it. */
                 text_copy(only_variant, sizeof(only_variant), choice->variant);
                 choice_done(choice);
-                r = choose_components(choice, pipeline, only_variant, error);
+                r = choose_components(choice, &pipeline, only_variant, error);
         }
         if (r < 0)
                 return r;

@@ -2,12 +2,10 @@
 
 /* Picks the file or index that transformers or diffusers would load from a model's folder. */
 
-#include <stdio.h>
 #include <string.h>
 
 #include "base/text.h"
 #include "client/shmctl/model/index.h"
-#include "client/shmctl/model/scanner.h"
 #include "client/shmctl/model/weights.h"
 
 #define NAMED_WEIGHTS "transformers_weights"
@@ -99,42 +97,25 @@ static int refuse_shard(const struct folder *folder, const struct weight_file *s
                     is_model_file(shard) ? shard->variant : "");
 }
 
-static int visit_index(const struct folder *folder, const struct weight_file *index,
-                       index_shard_fn *visit, void *userdata, struct error *error) {
-        CLEANUP(source_done) struct source file = { .fd = -1 };
-        int r = source_open(&file, path_join(folder->path, index->name), error);
-
-        return r < 0 ? r : index_visit_shards(&file, visit, userdata, error);
-}
-
-/* Finds a shard of an index that exists beside a whole file. */
-struct shard_search {
-        const char *folder, *whole;
-        char shard[NAME_MAX + 1];
-};
-
-static void note_other_shard(const char *shard, void *userdata) {
-        struct shard_search *search = userdata;
-
-        if (!*search->shard && strcmp(shard, search->whole) != 0 && path_has(search->folder, shard))
-                text_copy(search->shard, sizeof(search->shard), shard);
-}
-
 /* Saving one file over a sharded model removes the shards but leaves their index, and some programs
  * write an index of the one file. Neither is a second set of weights. */
-static int check_index_has_no_shards(const struct folder *folder, const struct weight_file *whole,
-                                     const struct weight_file *index, struct error *error) {
-        struct shard_search search = { .folder = folder->path, .whole = whole->name };
-        char other[2 * ERROR_TEXT_MAX];
+static int check_index_has_no_shards(const struct folder *folder, const char *whole,
+                                     const char *name, struct error *error) {
+        CLEANUP(source_done) struct source file = { .fd = -1 };
+        CLEANUP(index_done) struct index index = {};
+        CLEANUP_FREE char *other = NULL;
+        int r = source_open(&file, path_join(folder->path, name), error);
 
-        if (visit_index(folder, index, note_other_shard, &search, error) < 0)
+        if (r >= 0)
+                for (index_start(&index, &file, error); index_next(&index);)
+                        if (!other && strcmp(index.shard, whole) != 0 &&
+                            path_has(folder->path, index.shard))
+                                other = xasprintf("%s with its shard %s", name, index.shard);
+        if (r < 0 || index.scanner.failed)
                 return fail(error, error->code,
                             "%s holds %s beside an index that may be of other weights: %s",
-                            folder->path, whole->name, error->text);
-        if (!*search.shard)
-                return 0;
-        snprintf(other, sizeof(other), "%s with its shard %s", index->name, search.shard);
-        return refuse_both(folder, whole->name, other, error);
+                            folder->path, whole, error->text);
+        return other ? refuse_both(folder, whole, other, error) : 0;
 }
 
 static const struct weight_file *find_other_variant(const struct folder *folder,
@@ -175,7 +156,6 @@ static int refuse_variant(const struct folder *folder, const char *variant, stru
 static int choose_model_file(const struct folder *folder, const char *variant,
                              const struct weight_file **ret, struct error *error) {
         const struct weight_file *found[FILE_OTHER_FORMAT + 1] = {};
-        int r;
 
         FOLDER_FOREACH (file, folder) {
                 if (!is_variant(file, variant))
@@ -185,11 +165,10 @@ static int choose_model_file(const struct folder *folder, const char *variant,
                 found[file->kind] = found[file->kind] ?: file;
         }
 
-        if (found[FILE_WHOLE] && found[FILE_INDEX]) {
-                r = check_index_has_no_shards(folder, found[FILE_WHOLE], found[FILE_INDEX], error);
-                if (r < 0)
-                        return r;
-        }
+        if (found[FILE_WHOLE] && found[FILE_INDEX] &&
+            check_index_has_no_shards(folder, found[FILE_WHOLE]->name, found[FILE_INDEX]->name,
+                                      error) < 0)
+                return error->code;
         if (found[FILE_WHOLE] && found[FILE_SHARD])
                 return refuse_both(folder, found[FILE_WHOLE]->name, found[FILE_SHARD]->name, error);
         *ret = found[FILE_WHOLE] ?: found[FILE_INDEX];
@@ -219,11 +198,19 @@ static int find_default_variant(const struct folder *folder, const char **ret,
         return 0;
 }
 
-static void ignore_shard(const char *shard, void *userdata) {
-        struct weight_file *file = folder_find(userdata, shard);
+static int ignore_shards(struct folder *folder, const char *index_name, struct error *error) {
+        CLEANUP(source_done) struct source file = { .fd = -1 };
+        CLEANUP(index_done) struct index index = {};
 
-        if (file && file->kind != FILE_INDEX)
-                file->is_ignored = true;
+        if (source_open(&file, path_join(folder->path, index_name), error) < 0)
+                return error->code;
+        for (index_start(&index, &file, error); index_next(&index);) {
+                struct weight_file *shard = folder_find(folder, index.shard);
+
+                if (shard && shard->kind != FILE_INDEX)
+                        shard->is_ignored = true;
+        }
+        return index.scanner.failed;
 }
 
 /* In a folder that no library wrote, any name will do if there is no doubt. */
@@ -235,8 +222,7 @@ static int choose_only_file(struct folder *folder, const char *variant,
                 file->is_ignored = file->kind == FILE_OTHER_FORMAT ||
                                    (variant && !name_has_variant(file->name, variant));
         FOLDER_FOREACH (file, folder)
-                if (file->kind == FILE_INDEX &&
-                    visit_index(folder, file, ignore_shard, folder, error) < 0)
+                if (file->kind == FILE_INDEX && ignore_shards(folder, file->name, error) < 0)
                         return error->code;
         FOLDER_FOREACH (file, folder) {
                 if (file->kind == FILE_SHARD)
