@@ -58,6 +58,22 @@ struct hal_handle {
         uint8_t bytes[HAL_HANDLE_MAX];
 };
 
+enum hal_direction {
+        HAL_READ,
+        HAL_WRITE,
+        HAL_CLEAR,
+};
+
+/* A range inside a segment, which is not empty, and what to do with it. */
+struct hal_transfer {
+        enum hal_direction direction;
+        uint64_t offset, size;
+        void *data; /* filled by a read, and only read by a write; NULL for a clear */
+};
+
+#define HAL_TRANSFER(direction, offset, size, data) \
+        (&(const struct hal_transfer){ direction, offset, size, (void *)(data) })
+
 /* "host" or "KIND:NUMBER", taken apart. */
 struct hal_name {
         size_t kind; /* position in HAL_KINDS */

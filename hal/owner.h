@@ -101,13 +101,9 @@ struct hal_owner {
          * still be working with it, its memory is taken from whoever still maps it. */
         int (*destroy)(struct hal_segment *segment, bool in_use, struct error *error);
 
-        /* The range is inside the segment and not empty. All have finished when they return. */
-        int (*clear)(struct hal_segment *segment, uint64_t offset, uint64_t size,
-                     struct error *error);
-        int (*read)(struct hal_segment *segment, uint64_t offset, void *data, size_t size,
-                    struct error *error);
-        int (*write)(struct hal_segment *segment, uint64_t offset, const void *data, size_t size,
-                     struct error *error);
+        /* It has finished when this returns. */
+        int (*transfer)(struct hal_segment *segment, const struct hal_transfer *transfer,
+                        struct error *error);
 };
 
 #define HAL_DECLARE_OWNER(name) extern const struct hal_owner hal_##name##_owner;

@@ -75,13 +75,9 @@ struct hal_user {
         /* Lets go of the addresses, and of the memory if unmap() was not called. */
         void (*release)(struct hal_mapping *mapping);
 
-        /* The range is inside the mapping and not empty. All have finished when they return. */
-        int (*clear)(struct hal_mapping *mapping, uint64_t offset, uint64_t size,
-                     struct error *error);
-        int (*read)(struct hal_mapping *mapping, uint64_t offset, void *data, size_t size,
-                    struct error *error);
-        int (*write)(struct hal_mapping *mapping, uint64_t offset, const void *data, size_t size,
-                     struct error *error);
+        /* It has finished when this returns. */
+        int (*transfer)(struct hal_mapping *mapping, const struct hal_transfer *transfer,
+                        struct error *error);
         /* NULL where mapped memory is always present. @is_new: nobody has used the range yet. */
         int (*populate)(struct hal_mapping *mapping, uint64_t offset, uint64_t size, bool is_new,
                         struct error *error);

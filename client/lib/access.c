@@ -60,8 +60,9 @@ static int copy(shmc_buffer *b, uint64_t offset, void *data, size_t size, bool w
         if (r < 0 || size == 0)
                 return r;
         mapping = b->mapping;
-        return write ? mapping->device->write(&mapping->hal, b->offset + offset, data, size, error)
-                     : mapping->device->read(&mapping->hal, b->offset + offset, data, size, error);
+        return mapping->device->transfer(
+                &mapping->hal,
+                HAL_TRANSFER(write ? HAL_WRITE : HAL_READ, b->offset + offset, size, data), error);
 }
 
 int shmc_read(shmc_buffer *b, uint64_t offset, void *data, size_t size) {

@@ -51,8 +51,10 @@ static int visit(const struct canary_target *target, uint64_t start, uint64_t en
                 size_t size = min_u64(end - at, CHUNK_MAX);
                 const uint8_t *pattern = make_pattern(target->canary.seed, at, size, words);
 
-                r = damage ? target->owner->read(target->segment, at, found, size, error)
-                           : target->owner->write(target->segment, at, pattern, size, error);
+                r = target->owner->transfer(target->segment,
+                                            damage ? HAL_TRANSFER(HAL_READ, at, size, found)
+                                                   : HAL_TRANSFER(HAL_WRITE, at, size, pattern),
+                                            error);
                 if (damage && r >= 0)
                         compare(found, pattern, at, size, damage);
         }

@@ -162,8 +162,9 @@ static int prepare_clear(struct task *task, struct wire *payload) {
 }
 
 static int perform_clear(struct task *task) {
-        return task->device->owner->clear(task->segment->target.segment, task->offset, task->size,
-                                          &task->error);
+        return task->device->owner->transfer(
+                task->segment->target.segment,
+                HAL_TRANSFER(HAL_CLEAR, task->offset, task->size, NULL), &task->error);
 }
 
 static uint64_t read_id(struct wire *payload) {

@@ -147,10 +147,13 @@ bool ascend_soc_has_ddr(const char *soc) {
         return starts_with(soc, "Ascend310");
 }
 
-int ascend_clear(void *address, uint64_t size, struct error *error) {
-        return ASCEND_CALL(error, drvMemsetD8, (uintptr_t)address, size, 0, size);
-}
+int ascend_transfer(void *segment, const struct hal_transfer *transfer, struct error *error) {
+        uintptr_t address = (uintptr_t)segment + transfer->offset, data = (uintptr_t)transfer->data;
+        size_t size = transfer->size;
 
-int ascend_copy(void *to, const void *from, size_t size, struct error *error) {
-        return ASCEND_CALL(error, drvMemcpy, (uintptr_t)to, size, (uintptr_t)from, size);
+        if (transfer->direction == HAL_READ)
+                return ASCEND_CALL(error, drvMemcpy, data, size, address, size);
+        if (transfer->direction == HAL_WRITE)
+                return ASCEND_CALL(error, drvMemcpy, address, size, data, size);
+        return ASCEND_CALL(error, drvMemsetD8, address, size, 0, size);
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "hal/ascend/abi.h"
+#include "hal/hal.h"
 #include "hal/status.h"
 
 /* Loads both libraries on the first call that succeeds, and never unloads them. @directory, which
@@ -33,6 +34,5 @@ static inline int ascend_check(const char *function, int32_t status, struct erro
 bool ascend_soc_is_before_950(const char *soc);
 bool ascend_soc_has_ddr(const char *soc);
 
-/* These wait for the device, and work on own and on imported memory. */
-int ascend_clear(void *address, uint64_t size, struct error *error);
-int ascend_copy(void *to, const void *from, size_t size, struct error *error);
+/* Waits for the device. @segment is the address of own or imported memory. */
+int ascend_transfer(void *segment, const struct hal_transfer *transfer, struct error *error);

@@ -60,7 +60,8 @@ static int segment_new(struct ascend_device *device, uint64_t size, bool fabric,
 
         r = exporter_of(segment)->allocate(segment, error);
         if (r >= 0)
-                r = ascend_clear(segment->address, size, error);
+                r = ascend_transfer(segment->address, HAL_TRANSFER(HAL_CLEAR, 0, size, NULL),
+                                    error);
         if (r >= 0)
                 r = exporter_of(segment)->export(segment, error);
         if (r < 0) {
@@ -366,23 +367,9 @@ static int ascend_destroy(struct hal_segment *hal_segment, bool in_use, struct e
         return in_use ? segment_free_or_defer(segment, error) : segment_free(segment, error);
 }
 
-static char *address_in(struct hal_segment *segment, uint64_t offset) {
-        return (char *)((struct ascend_segment *)segment)->address + offset;
-}
-
-static int ascend_segment_clear(struct hal_segment *segment, uint64_t offset, uint64_t size,
-                                struct error *error) {
-        return ascend_clear(address_in(segment, offset), size, error);
-}
-
-static int ascend_segment_read(struct hal_segment *segment, uint64_t offset, void *data,
-                               size_t size, struct error *error) {
-        return ascend_copy(data, address_in(segment, offset), size, error);
-}
-
-static int ascend_segment_write(struct hal_segment *segment, uint64_t offset, const void *data,
-                                size_t size, struct error *error) {
-        return ascend_copy(address_in(segment, offset), data, size, error);
+static int ascend_segment_transfer(struct hal_segment *segment, const struct hal_transfer *transfer,
+                                   struct error *error) {
+        return ascend_transfer(((struct ascend_segment *)segment)->address, transfer, error);
 }
 
 const struct hal_owner hal_ascend_owner = {
@@ -395,7 +382,5 @@ const struct hal_owner hal_ascend_owner = {
         .create = ascend_create,
         .share = ascend_share,
         .destroy = ascend_destroy,
-        .clear = ascend_segment_clear,
-        .read = ascend_segment_read,
-        .write = ascend_segment_write,
+        .transfer = ascend_segment_transfer,
 };

@@ -222,19 +222,9 @@ static void ascend_release(struct hal_mapping *mapping) {
         mapping_free(TAKE(mapping->driver_data));
 }
 
-static int ascend_mapping_clear(struct hal_mapping *mapping, uint64_t offset, uint64_t size,
-                                struct error *error) {
-        return ascend_clear((char *)mapping->address + offset, size, error);
-}
-
-static int ascend_mapping_read(struct hal_mapping *mapping, uint64_t offset, void *data,
-                               size_t size, struct error *error) {
-        return ascend_copy(data, (char *)mapping->address + offset, size, error);
-}
-
-static int ascend_mapping_write(struct hal_mapping *mapping, uint64_t offset, const void *data,
-                                size_t size, struct error *error) {
-        return ascend_copy((char *)mapping->address + offset, data, size, error);
+static int ascend_mapping_transfer(struct hal_mapping *mapping, const struct hal_transfer *transfer,
+                                   struct error *error) {
+        return ascend_transfer(mapping->address, transfer, error);
 }
 
 static int load_libraries(struct error *error) {
@@ -260,7 +250,5 @@ const struct hal_user hal_ascend_user = {
         .remap = ascend_remap,
         .unmap = ascend_unmap,
         .release = ascend_release,
-        .clear = ascend_mapping_clear,
-        .read = ascend_mapping_read,
-        .write = ascend_mapping_write,
+        .transfer = ascend_mapping_transfer,
 };

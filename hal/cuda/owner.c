@@ -281,7 +281,8 @@ static int segment_build(struct segment *segment, struct error *error) {
         if (r >= 0)
                 r = cuda_region_map(region, true, error);
         if (r >= 0)
-                r = cuda_region_clear(region, 0, region->size, error);
+                r = cuda_region_transfer(region, HAL_TRANSFER(HAL_CLEAR, 0, region->size, NULL),
+                                         error);
         if (r >= 0 && segment->is_fabric)
                 r = CUDA_CALL(error, cuMemExportToShareableHandle, &segment->fabric,
                               region->physical, CUDA_CU_MEM_HANDLE_TYPE_FABRIC, 0);
@@ -367,19 +368,9 @@ static int cuda_share(struct hal_segment *hal_segment, const struct hal_peer *pe
         return 0;
 }
 
-static int cuda_segment_clear(struct hal_segment *segment, uint64_t offset, uint64_t size,
-                              struct error *error) {
-        return cuda_region_clear(&((struct segment *)segment)->region, offset, size, error);
-}
-
-static int cuda_segment_read(struct hal_segment *segment, uint64_t offset, void *data, size_t size,
-                             struct error *error) {
-        return cuda_region_read(&((struct segment *)segment)->region, offset, data, size, error);
-}
-
-static int cuda_segment_write(struct hal_segment *segment, uint64_t offset, const void *data,
-                              size_t size, struct error *error) {
-        return cuda_region_write(&((struct segment *)segment)->region, offset, data, size, error);
+static int cuda_segment_transfer(struct hal_segment *segment, const struct hal_transfer *transfer,
+                                 struct error *error) {
+        return cuda_region_transfer(&((struct segment *)segment)->region, transfer, error);
 }
 
 const struct hal_owner hal_cuda_owner = {
@@ -392,7 +383,5 @@ const struct hal_owner hal_cuda_owner = {
         .create = cuda_create,
         .share = cuda_share,
         .destroy = cuda_destroy,
-        .clear = cuda_segment_clear,
-        .read = cuda_segment_read,
-        .write = cuda_segment_write,
+        .transfer = cuda_segment_transfer,
 };

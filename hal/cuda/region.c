@@ -67,11 +67,12 @@ int cuda_region_release(struct cuda_region *region, bool keep_addresses, struct 
         return cuda_region_unmap(region, keep_addresses, error);
 }
 
-/* Reads into @to, writes @from, or with neither clears. The default stream would wait for the
- * application's kernels, and in the keeper a small clear for a large one. */
-static int transfer(const struct cuda_region *region, uint64_t offset, void *to, const void *from,
-                    size_t size, struct error *error) {
-        cuda_address address = region->address + offset;
+/* The default stream would wait for the application's kernels, and in the keeper would make a small
+ * clear wait for a large one. */
+int cuda_region_transfer(const struct cuda_region *region, const struct hal_transfer *transfer,
+                         struct error *error) {
+        cuda_address address = region->address + transfer->offset;
+        size_t size = transfer->size;
         struct cuda_stream *stream;
         CUDA_SCOPE(scope);
         int r;
@@ -82,29 +83,14 @@ static int transfer(const struct cuda_region *region, uint64_t offset, void *to,
         if (r < 0)
                 return r;
 
-        if (to)
-                r = CUDA_CALL(error, cuMemcpyDtoHAsync_v2, to, address, size, stream);
-        else if (from)
-                r = CUDA_CALL(error, cuMemcpyHtoDAsync_v2, address, from, size, stream);
+        if (transfer->direction == HAL_READ)
+                r = CUDA_CALL(error, cuMemcpyDtoHAsync_v2, transfer->data, address, size, stream);
+        else if (transfer->direction == HAL_WRITE)
+                r = CUDA_CALL(error, cuMemcpyHtoDAsync_v2, address, transfer->data, size, stream);
         else
                 r = CUDA_CALL(error, cuMemsetD8Async, address, 0, size, stream);
         if (r >= 0)
                 r = CUDA_CALL(error, cuStreamSynchronize, stream);
         cuda_api()->cuStreamDestroy_v2(stream);
         return r;
-}
-
-int cuda_region_clear(const struct cuda_region *region, uint64_t offset, uint64_t size,
-                      struct error *error) {
-        return transfer(region, offset, NULL, NULL, size, error);
-}
-
-int cuda_region_read(const struct cuda_region *region, uint64_t offset, void *data, size_t size,
-                     struct error *error) {
-        return transfer(region, offset, data, NULL, size, error);
-}
-
-int cuda_region_write(const struct cuda_region *region, uint64_t offset, const void *data,
-                      size_t size, struct error *error) {
-        return transfer(region, offset, NULL, data, size, error);
 }

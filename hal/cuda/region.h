@@ -33,11 +33,6 @@ int cuda_region_unmap(struct cuda_region *region, bool keep_addresses, struct er
 
 /* As cuda_region_unmap(). */
 int cuda_region_release(struct cuda_region *region, bool keep_addresses, struct error *error);
-
-/* These have finished when they return, and wait for no other work on the card. */
-int cuda_region_clear(const struct cuda_region *region, uint64_t offset, uint64_t size,
-                      struct error *error);
-int cuda_region_read(const struct cuda_region *region, uint64_t offset, void *data, size_t size,
-                     struct error *error);
-int cuda_region_write(const struct cuda_region *region, uint64_t offset, const void *data,
-                      size_t size, struct error *error);
+/* It has finished when this returns, and waits for no other work on the card. */
+int cuda_region_transfer(const struct cuda_region *region, const struct hal_transfer *transfer,
+                         struct error *error);

@@ -155,8 +155,7 @@ static int cuda_remap(const struct hal_map_request *request, struct hal_mapping 
         r = request_begin(request, &ticket, &scope, &next, error);
         if (r < 0)
                 return r;
-        /* A commit only changes the access. Unmapping could fail and leave live tensors unmapped.
-         */
+        /* A commit only changes the access. A failed remap would leave live tensors unmapped. */
         if (region->is_mapped && next.segment == region->segment && next.card == region->card)
                 return cuda_region_allow(region, request->writable, error);
         r = request_import(request, &ticket, &next, error);
@@ -188,19 +187,9 @@ static void cuda_release(struct hal_mapping *mapping) {
         cuda_region_release(region, false, &ignored);
 }
 
-static int cuda_mapping_clear(struct hal_mapping *mapping, uint64_t offset, uint64_t size,
-                              struct error *error) {
-        return cuda_region_clear(mapping->driver_data, offset, size, error);
-}
-
-static int cuda_mapping_read(struct hal_mapping *mapping, uint64_t offset, void *data, size_t size,
-                             struct error *error) {
-        return cuda_region_read(mapping->driver_data, offset, data, size, error);
-}
-
-static int cuda_mapping_write(struct hal_mapping *mapping, uint64_t offset, const void *data,
-                              size_t size, struct error *error) {
-        return cuda_region_write(mapping->driver_data, offset, data, size, error);
+static int cuda_mapping_transfer(struct hal_mapping *mapping, const struct hal_transfer *transfer,
+                                 struct error *error) {
+        return cuda_region_transfer(mapping->driver_data, transfer, error);
 }
 
 static const struct hal_needs needs = {
@@ -220,7 +209,5 @@ const struct hal_user hal_cuda_user = {
         .remap = cuda_remap,
         .unmap = cuda_unmap,
         .release = cuda_release,
-        .clear = cuda_mapping_clear,
-        .read = cuda_mapping_read,
-        .write = cuda_mapping_write,
+        .transfer = cuda_mapping_transfer,
 };

@@ -208,43 +208,26 @@ static int host_destroy(struct hal_segment *segment, bool in_use, struct error *
         return r;
 }
 
-/* Through a mapping, because writers share the descriptor's flags: one could set O_APPEND. Without
- * @data it writes zeroes. */
-static int copy(struct hal_segment *segment, uint64_t offset, void *data, size_t size, bool write,
-                struct error *error) {
-        uint64_t start = align_down(offset, page_size()), length = offset - start + size;
-        uint8_t *window = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED,
-                               host_segment(segment)->fd, (off_t)start);
+static int host_transfer(struct hal_segment *segment, const struct hal_transfer *transfer,
+                         struct error *error) {
+        uint64_t start = align_down(transfer->offset, page_size());
+        uint64_t length = transfer->offset - start + transfer->size;
+        uint8_t *window;
 
+        /* Writing zeroes to a segment that is not backed would have the keeper pay for pages. */
+        if (transfer->direction == HAL_CLEAR && !host_segment(segment)->backed)
+                return punch_out(segment, transfer->offset, transfer->size, error);
+
+        /* Not write(), because writers share the descriptor's flags: one could set O_APPEND. */
+        window = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, host_segment(segment)->fd,
+                      (off_t)start);
         if (window == MAP_FAILED)
                 return fail_call(error, "mmap");
         /* A canary is counted as small pages, whatever the machine's default. */
         madvise(window, length, MADV_NOHUGEPAGE);
-        if (!data)
-                memset(window + (offset - start), 0, size);
-        else if (write)
-                memcpy(window + (offset - start), data, size);
-        else
-                memcpy(data, window + (offset - start), size);
+        pages_transfer(window + (transfer->offset - start), transfer);
         munmap(window, length);
         return 0;
-}
-
-/* Writing zeroes to a segment that is not backed would have the keeper pay for its pages. */
-static int host_clear(struct hal_segment *segment, uint64_t offset, uint64_t size,
-                      struct error *error) {
-        return host_segment(segment)->backed ? copy(segment, offset, NULL, size, true, error)
-                                             : punch_out(segment, offset, size, error);
-}
-
-static int host_read(struct hal_segment *segment, uint64_t offset, void *data, size_t size,
-                     struct error *error) {
-        return copy(segment, offset, data, size, false, error);
-}
-
-static int host_write(struct hal_segment *segment, uint64_t offset, const void *data, size_t size,
-                      struct error *error) {
-        return copy(segment, offset, (void *)data, size, true, error);
 }
 
 const struct hal_owner hal_host_owner = {
@@ -256,7 +239,5 @@ const struct hal_owner hal_host_owner = {
         .seal = host_seal,
         .share = host_share,
         .destroy = host_destroy,
-        .clear = host_clear,
-        .read = host_read,
-        .write = host_write,
+        .transfer = host_transfer,
 };

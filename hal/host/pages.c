@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 
-/* Makes the pages of a host segment, small or huge. */
+/* Makes the pages of a host segment, small or huge, and copies to and from them. */
 
 #include <fcntl.h>
+#include <string.h>
 
 #include "base/text.h"
 #include "hal/host/pages.h"
@@ -34,4 +35,13 @@ int pages_make(int fd, uint64_t offset, uint64_t size, struct error *error) {
                         return fail(error, errno == ENOSPC ? -ENOMEM : negative_errno(),
                                     "cannot give a host segment %s of pages: %m", SIZE_TEXT(size));
         return 0;
+}
+
+void pages_transfer(void *address, const struct hal_transfer *transfer) {
+        if (transfer->direction == HAL_READ)
+                memmove(transfer->data, address, transfer->size);
+        else if (transfer->direction == HAL_WRITE)
+                memmove(address, transfer->data, transfer->size);
+        else
+                memset(address, 0, transfer->size);
 }

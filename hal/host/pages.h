@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 
-/* Making a host segment's pages, for both halves. Whoever makes a page pays for it. */
+/* Making and touching a host segment's pages, for both halves. Whoever makes a page pays for it. */
 
 #pragma once
 
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "base/error.h"
+#include "hal/hal.h"
 
 #ifndef MADV_POPULATE_READ /* Linux 5.14 */
 #define MADV_POPULATE_READ 22
@@ -22,6 +22,8 @@ static inline uint64_t huge_page_size(void) {
 void pages_make_huge(uint8_t *address, uint64_t start, uint64_t end);
 /* Makes those that the range of a segment's file lacks, and leaves the contents alone. */
 int pages_make(int fd, uint64_t offset, uint64_t size, struct error *error);
+/* @address is where the transfer's range is mapped. */
+void pages_transfer(void *address, const struct hal_transfer *transfer);
 
 /* How many bytes of a segment's file have no page. */
 static inline uint64_t pages_missing_in(const struct stat *status) {

@@ -3,7 +3,6 @@
 /* Host memory: mapping a segment's memfd. */
 
 #include <fcntl.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -126,30 +125,12 @@ static void host_unmap(struct hal_mapping *mapping) {
                 mprotect(mapping->address, mapping->size, PROT_NONE);
 }
 
-static int host_clear(struct hal_mapping *mapping, uint64_t offset, uint64_t size,
-                      struct error *error) {
-        int r = presence_prepare(mapping, offset, size, error);
+static int host_transfer(struct hal_mapping *mapping, const struct hal_transfer *transfer,
+                         struct error *error) {
+        int r = presence_prepare(mapping, transfer->offset, transfer->size, error);
 
         if (r >= 0)
-                memset(at(mapping, offset), 0, size);
-        return r;
-}
-
-static int host_read(struct hal_mapping *mapping, uint64_t offset, void *data, size_t size,
-                     struct error *error) {
-        int r = presence_prepare(mapping, offset, size, error);
-
-        if (r >= 0)
-                memmove(data, at(mapping, offset), size);
-        return r;
-}
-
-static int host_write(struct hal_mapping *mapping, uint64_t offset, const void *data, size_t size,
-                      struct error *error) {
-        int r = presence_prepare(mapping, offset, size, error);
-
-        if (r >= 0)
-                memmove(at(mapping, offset), data, size);
+                pages_transfer(at(mapping, transfer->offset), transfer);
         return r;
 }
 
@@ -158,9 +139,7 @@ const struct hal_user hal_host_user = {
         .remap = host_remap,
         .unmap = host_unmap,
         .release = host_release,
-        .clear = host_clear,
-        .read = host_read,
-        .write = host_write,
+        .transfer = host_transfer,
         .populate = presence_populate,
         .back = presence_back,
 };

@@ -65,12 +65,14 @@ void invert(shmc_buffer *b, int64_t offset, size_t size) {
         ASSERT(bytes && range_within(at, size, mapping->hal.size), "that is not in the segment");
         if (size == 0)
                 return;
-        ASSERT(mapping->device->read(&mapping->hal, at, bytes, size, &error) >= 0, "%s",
-               error.text);
+        ASSERT(mapping->device->transfer(&mapping->hal, HAL_TRANSFER(HAL_READ, at, size, bytes),
+                                         &error) >= 0,
+               "%s", error.text);
         for (size_t i = 0; i < size; i++)
                 bytes[i] = (uint8_t)~bytes[i];
-        ASSERT(mapping->device->write(&mapping->hal, at, bytes, size, &error) >= 0, "%s",
-               error.text);
+        ASSERT(mapping->device->transfer(&mapping->hal, HAL_TRANSFER(HAL_WRITE, at, size, bytes),
+                                         &error) >= 0,
+               "%s", error.text);
 }
 
 static int keep_damage(const struct msg_damage *damage, void *userdata) {

@@ -134,19 +134,22 @@ int step_destroy(struct agent *agent) {
 }
 
 int step_keeper_read(struct agent *agent) {
-        return hal_ascend_owner.read(agent->segment, TEXT_OFFSET, agent->text, TEXT_SIZE,
-                                     &agent->error);
+        return hal_ascend_owner.transfer(
+                agent->segment, HAL_TRANSFER(HAL_READ, TEXT_OFFSET, TEXT_SIZE, agent->text),
+                &agent->error);
 }
 
 int step_keeper_write(struct agent *agent) {
-        return hal_ascend_owner.write(agent->segment, TEXT_OFFSET, agent->text, TEXT_SIZE,
-                                      &agent->error);
+        return hal_ascend_owner.transfer(
+                agent->segment, HAL_TRANSFER(HAL_WRITE, TEXT_OFFSET, TEXT_SIZE, agent->text),
+                &agent->error);
 }
 
 /* Both halves clear all of the text but its first two bytes. */
 int step_keeper_clear(struct agent *agent) {
-        return hal_ascend_owner.clear(agent->segment, TEXT_OFFSET + 2, TEXT_SIZE - 2,
-                                      &agent->error);
+        return hal_ascend_owner.transfer(
+                agent->segment, HAL_TRANSFER(HAL_CLEAR, TEXT_OFFSET + 2, TEXT_SIZE - 2, NULL),
+                &agent->error);
 }
 
 /* Returns the physical id. */
@@ -184,17 +187,21 @@ int step_release(struct agent *agent) {
 }
 
 int step_read(struct agent *agent) {
-        return hal_ascend_user.read(newest(agent), TEXT_OFFSET, agent->text, TEXT_SIZE,
-                                    &agent->error);
+        return hal_ascend_user.transfer(newest(agent),
+                                        HAL_TRANSFER(HAL_READ, TEXT_OFFSET, TEXT_SIZE, agent->text),
+                                        &agent->error);
 }
 
 int step_write(struct agent *agent) {
-        return hal_ascend_user.write(newest(agent), TEXT_OFFSET, agent->text, TEXT_SIZE,
-                                     &agent->error);
+        return hal_ascend_user.transfer(
+                newest(agent), HAL_TRANSFER(HAL_WRITE, TEXT_OFFSET, TEXT_SIZE, agent->text),
+                &agent->error);
 }
 
 int step_clear(struct agent *agent) {
-        return hal_ascend_user.clear(newest(agent), TEXT_OFFSET + 2, TEXT_SIZE - 2, &agent->error);
+        return hal_ascend_user.transfer(
+                newest(agent), HAL_TRANSFER(HAL_CLEAR, TEXT_OFFSET + 2, TEXT_SIZE - 2, NULL),
+                &agent->error);
 }
 
 struct agent *keeper_new(void) {

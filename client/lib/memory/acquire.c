@@ -84,7 +84,9 @@ int buffer_prepare(shmc_buffer *b, uint64_t flags, struct error *error) {
                                               flags & BUFFER_IS_NEW, error);
         /* A segment that is not packed is new, and so zero already. */
         if (r >= 0 && flags & PROTO_ZERO && b->region.flags & PROTO_PACKED)
-                r = mapping->device->clear(&mapping->hal, b->offset, b->region.size, error);
+                r = mapping->device->transfer(
+                        &mapping->hal, HAL_TRANSFER(HAL_CLEAR, b->offset, b->region.size, NULL),
+                        error);
         return r;
 }
 
