@@ -7,7 +7,7 @@
 #include "daemon/keeper/keeper.h"
 
 int kept_devices_discover(struct keeper *keeper, struct error *error);
-/* These tell the front end how things are now. */
+/* These send the front end the devices' present state. */
 void kept_devices_announce(struct keeper *keeper);
 void kept_device_announce(struct kept_device *device);
 /* -ENODEV unless it is open. */

@@ -35,12 +35,6 @@ struct kept_device {
         uint32_t state; /* PROTO_DEVICE_* */
         struct worker workers[N_LANES];
 
-        struct {
-                struct tree waiting; /* tasks, by uid and then by serial */
-                struct task *running;
-                uint32_t last_uid, serial;
-        } backing;
-
         /* The opening job's until the state changes. */
         struct job opening;
         int result;

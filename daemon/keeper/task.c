@@ -87,48 +87,22 @@ static bool seal_next(struct task *task) {
         return true;
 }
 
-/* Backing gives a segment its pages. It goes a step at a time, for each user in turn and among a
- * user's segments likewise, so that a small one waits neither for a large one nor for many. */
-static void back_next(struct kept_device *device) {
-        struct tree *waiting = &device->backing.waiting;
-        uint64_t last = (uint64_t)device->backing.last_uid << 32 | UINT32_MAX;
-        struct task *task =
-                CONTAINER_OF(tree_after(waiting, last) ?: tree_from(waiting, 0), struct task, node);
-
-        if (!task || device->backing.running)
-                return;
-        tree_remove(waiting, &task->node);
-        device->backing.running = task;
-        device->backing.last_uid = task->segment->uid;
+/* Backing gives a new segment its pages. It goes a step at a time, and each step queues behind its
+ * user's others, so that a small segment waits neither for a large one nor for many. */
+static bool back_next(struct task *task) {
+        if (!task->backed || !task->created || task->segment->destroying ||
+            task->offset >= task->segment->target.segment_size)
+                return false;
+        task->job.uid = task->segment->uid;
         task->job.run = run_backing;
-        worker_submit(&device->workers[LANE_BACK], &task->job);
-}
-
-/* Returns whether the task has more to back. */
-static bool continue_backing(struct task *task) {
-        struct kept_device *device = task->device;
-        bool more;
-
-        if (device->backing.running == task)
-                device->backing.running = NULL;
-        /* Nobody waits for one that is to be destroyed already. */
-        more = task->created && task->offset < task->segment->target.segment_size &&
-               !task->segment->destroying;
-        if (more) {
-                do
-                        task->node.key =
-                                (uint64_t)task->segment->uid << 32 | device->backing.serial++;
-                while (tree_find(&device->backing.waiting, task->node.key));
-                tree_insert(&device->backing.waiting, &task->node);
-        }
-        back_next(device);
-        return more;
+        worker_submit(&task->device->workers[LANE_BACK], &task->job);
+        return true;
 }
 
 static void finish_task(struct job *job) {
         struct task *task = CONTAINER_OF(job, struct task, job);
 
-        if (task->backed && continue_backing(task))
+        if (back_next(task))
                 return;
         if (task->segment)
                 leave_segment(task);

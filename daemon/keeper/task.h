@@ -30,7 +30,6 @@ struct operation {
 /* A request on its way through a worker. */
 struct task {
         struct job job;
-        struct tree_node node; /* while it waits for a turn at backing */
         struct keeper *keeper;
         const struct operation *operation;
         struct ticket ticket;
