@@ -3,6 +3,7 @@
 # All but main(), so that tests can link the parts.
 noinst_LTLIBRARIES += daemon/libdaemon.la
 daemon_libdaemon_la_SOURCES = \
+	daemon/common/flags.h \
 	daemon/common/listener.c daemon/common/listener.h \
 	daemon/common/log.c daemon/common/log.h \
 	daemon/common/process.c daemon/common/process.h \

@@ -57,11 +57,10 @@ int heap_settings_check(const struct heap_settings *settings, struct hal_name de
         char name[HAL_NAME_MAX];
 
         hal_name_format(device, name);
-        if (settings->flags & PROTO_FABRIC && !has_fabric)
+        if (settings->flags.fabric && !has_fabric)
                 return fail(error, -EOPNOTSUPP,
                             "Fabric=: %s cannot share memory with other servers", name);
-        if (has_mere_readers && device.kind != HAL_KIND_HOST &&
-            !(settings->flags & PROTO_TRUST_READERS))
+        if (has_mere_readers && device.kind != HAL_KIND_HOST && !settings->flags.trust_readers)
                 return fail(error, -EOPNOTSUPP,
                             "Mode=: %04o gives r without w, and %s cannot keep a reader from "
                             "writing: change the mode, or accept that with TrustReaders=yes",

@@ -7,10 +7,10 @@
 #include <stdio.h>
 
 #include "base/list.h"
+#include "daemon/common/flags.h"
 #include "daemon/config/names.h"
 #include "daemon/config/values.h"
 #include "hal/owner.h"
-#include "proto/messages.h"
 
 #define NAMED_HEAPS_MAX 4096
 
@@ -63,7 +63,7 @@ struct device_config {
 
 /* What an administrator says about a heap, in the file or in a request. */
 struct heap_settings {
-        uint64_t flags;        /* PROTO_HEAP_FLAGS */
+        struct heap_flags flags;
         uint64_t max_size;     /* 0 for the device's capacity */
         uint64_t guard_sample; /* GUARD_SAMPLE_DEFAULT for the daemon's */
         uint32_t uid, gid, mode;

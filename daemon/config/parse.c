@@ -167,25 +167,24 @@ static int set_mode(struct parser *parser, const char *value) {
         return r;
 }
 
-static int set_flag(struct parser *parser, uint64_t flag, const char *value) {
-        uint64_t *flags = &parser->heap->settings.flags;
+static int set_flag(struct parser *parser, bool *flag, const char *value) {
         int r = config_parse_switch(value, parser->error);
 
-        *flags = r > 0 ? *flags | flag : *flags & ~flag;
+        *flag = r > 0;
         return r;
 }
 
 static int set_guard(struct parser *parser, const char *value) {
-        return set_flag(parser, PROTO_GUARD, value);
+        return set_flag(parser, &parser->heap->settings.flags.guard, value);
 }
 
 static int set_trust_readers(struct parser *parser, const char *value) {
-        return set_flag(parser, PROTO_TRUST_READERS, value);
+        return set_flag(parser, &parser->heap->settings.flags.trust_readers, value);
 }
 
 static int set_fabric(struct parser *parser, const char *value) {
         parser->heap->fabric_place = parser->place;
-        return set_flag(parser, PROTO_FABRIC, value);
+        return set_flag(parser, &parser->heap->settings.flags.fabric, value);
 }
 
 #define FIXED_KEYS_MAX 10

@@ -41,7 +41,7 @@ void put_buffer(struct wire *out, const struct buffer *buffer, bool writable,
         device = device ?: home;
         wire_put(out, msg_buffer, .id = buffer->node.key, .segment = segment->node.key,
                  .offset = buffer_offset(buffer), .size = buffer->size,
-                 .flags = segment->flags | (writable ? 0 : PROTO_READ_ONLY),
+                 .flags = segment_flags_encode(segment->flags) | (writable ? 0 : PROTO_READ_ONLY),
                  .features = home->info.features, .allocator_pid = buffer->allocator_pid,
                  .device = device->name, .heap = segment->heap->name, .label = buffer->label,
                  .identity = device->info.identity);
@@ -92,13 +92,13 @@ static void on_allocated(void *userdata, const struct error *error) {
 }
 
 int start_allocation(struct request *request, struct heap *heap, const struct msg_alloc *options,
-                     const uint64_t sizes[], struct error *error) {
+                     struct allocation_flags flags, const uint64_t sizes[], struct error *error) {
         struct allocation *allocation;
         int r;
 
         r = request_check_may_wait(request, error);
         if (r >= 0)
-                r = allocation_new(heap, request->receipt, options, &allocation, error);
+                r = allocation_new(heap, request->receipt, options, flags, &allocation, error);
         if (r < 0)
                 return r;
 
@@ -129,7 +129,8 @@ static int apply_alloc(struct request *request, struct error *error) {
                 r = request_resolve_heap(request, options->heap, &heap, error);
         if (r < 0 || request->n_items == 0)
                 return r;
-        return start_allocation(request, heap, options, sizes, error);
+        return start_allocation(request, heap, options, allocation_flags_decode(options->flags),
+                                sizes, error);
 }
 
 static int reply_alloc(struct request *request, struct error *error) {

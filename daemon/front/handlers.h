@@ -15,7 +15,7 @@ extern const struct request_type buffer_requests[], fork_requests[], heap_reques
 int find_buffer(struct request *request, uint64_t id, struct buffer **ret, struct error *error);
 /* The rest of an apply() that allocates, with a size for each item, and the reply() to it. */
 int start_allocation(struct request *request, struct heap *heap, const struct msg_alloc *options,
-                     const uint64_t sizes[], struct error *error);
+                     struct allocation_flags flags, const uint64_t sizes[], struct error *error);
 int put_allocated(struct request *request, uint64_t flags, struct error *error);
 /* Finds each item's buffer, which is NULL if it has none. Then writes the grant that starts a list
  * of buffers: one that the client lacks, unless @flags has PROTO_NO_MAP or none is at hand. */

@@ -70,7 +70,7 @@ static int create_segment(struct model *model, struct segment *segment) {
                                          .device = segment->heap->device->name,
                                          .wants_handle = segment->wants_handle &&
                                                          grants_may_ask_early(server),
-                                         .sealable = segment->flags & PROTO_SEALABLE,
+                                         .sealable = segment->flags.sealable,
                                          .fabric = segment_wants_fabric(segment),
                                          .backed = segment_is_backed(segment),
                                          .uid = (uint32_t)segment->user->node.key,

@@ -128,12 +128,12 @@ static void put_buffer_row(struct request *request, struct tree_node *node, cons
 
         wire_put(request_out(request), msg_buffer_row, .id = buffer->node.key,
                  .segment = buffer->segment->node.key, .offset = buffer_offset(buffer),
-                 .size = buffer->size, .flags = buffer->segment->flags,
+                 .size = buffer->size, .flags = segment_flags_encode(buffer->segment->flags),
                  .allocator_pid = buffer->allocator_pid, .device = heap->device->name,
                  .heap = heap->name, .label = buffer->label, .n_tokens = buffer->n_tokens,
                  .n_holding_tokens = buffer->n_keeping_tokens,
                  .version = version ? version->node.key : 0,
-                 .footprint = buffer->segment->flags & PROTO_PACKED
+                 .footprint = buffer->segment->flags.packed
                                       ? packed_size(heap->device, buffer->size)
                                       : buffer->segment->size,
                  .age_usec = model_id_age(buffer->node.key),
@@ -194,9 +194,9 @@ static void put_segment_row(struct request *request, struct tree_node *node,
                         n_holders++;
 
         wire_put(request_out(request), msg_segment_row, .id = segment->node.key,
-                 .size = segment->size, .flags = segment->flags, .n_buffers = segment->n_buffers,
-                 .device = heap->device->name, .heap = heap->name, .state = state,
-                 .retired = segment->span.retired, .heap_removed = heap->removed,
+                 .size = segment->size, .flags = segment_flags_encode(segment->flags),
+                 .n_buffers = segment->n_buffers, .device = heap->device->name, .heap = heap->name,
+                 .state = state, .retired = segment->span.retired, .heap_removed = heap->removed,
                  .n_holders = n_holders,
                  .n_listed = (uint32_t)min_u64(n_holders, PROTO_HOLDERS_LISTED_MAX));
         LIST_FOREACH (struct attachment, attachment, &segment->attachments, segment_link) {

@@ -98,8 +98,7 @@ static int find_version(struct request *request, uint64_t id, struct version **r
 
 static int apply_alloc(struct request *request, struct error *error) {
         const struct msg_set_alloc *wanted = request->arguments;
-        struct msg_alloc options = { .label = "",
-                                     .flags = PROTO_DEDICATED | PROTO_DRAFT | PROTO_NO_SAMPLE };
+        struct allocation_flags flags = allocation_flags_decode(wanted->flags);
         struct version *draft;
         struct heap *heap;
         int r;
@@ -114,13 +113,13 @@ static int apply_alloc(struct request *request, struct error *error) {
                 return fail(error, -EINVAL,
                             "the set has been committed, and takes no more buffers");
 
-        heap = wanted->flags & PROTO_TABLE ? sets_table_heap(request->model) : draft->set->heap;
+        heap = flags.table ? sets_table_heap(request->model) : draft->set->heap;
         if (!heap)
                 return fail_oom(error);
-        options.flags |= wanted->flags;
-        if (wanted->flags & PROTO_TABLE || version_gets_sealed(draft))
-                options.flags |= PROTO_SEALABLE;
-        return start_allocation(request, heap, &options, &wanted->size, error);
+        flags.draft = flags.dedicated = flags.no_sample = true;
+        flags.sealable = flags.table || version_gets_sealed(draft);
+        return start_allocation(request, heap, &(struct msg_alloc){ .label = "" }, flags,
+                                &wanted->size, error);
 }
 
 static int reply_alloc(struct request *request, struct error *error) {
@@ -187,7 +186,7 @@ static int apply_commit(struct request *request, struct error *error) {
 
         packet = keeper_packet(request->server, KEEPER_SEAL);
         for (size_t i = 0; packet && i < commit.n_buffers; i++)
-                if (commit.buffers[i]->segment->flags & PROTO_SEALABLE)
+                if (commit.buffers[i]->segment->flags.sealable)
                         wire_put(&packet->wire, msg_number, commit.buffers[i]->segment->node.key);
         r = request_ask_keeper(request, packet, on_sealed, commit.draft->node.key, error);
         if (r >= 0)

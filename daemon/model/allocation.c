@@ -49,7 +49,7 @@ static void take_turn(struct turns *turns, struct turn *turn) {
 }
 
 int allocation_new(struct heap *heap, struct receipt *receipt, const struct msg_alloc *request,
-                   struct allocation **ret, struct error *error) {
+                   struct allocation_flags flags, struct allocation **ret, struct error *error) {
         size_t n = receipt->capacity;
         size_t items_size = n * sizeof(struct allocation_item),
                label_size = strlen(request->label) + 1;
@@ -60,19 +60,18 @@ int allocation_new(struct heap *heap, struct receipt *receipt, const struct msg_
         *allocation = (struct allocation){ .heap = heap,
                                            .receipt = receipt,
                                            .user = receipt->session->user,
-                                           .flags = request->flags,
+                                           .flags = flags,
                                            .waiter = { .queue = &receipt->session->user->turns,
                                                        .try = try } };
         list_init(&allocation->waiter.link);
         turn_init(&allocation->waiter.turn, take_turn);
         memset(allocation->items, 0, items_size);
         allocation->label = memcpy(allocation->items + n, request->label, label_size);
-        if ((request->flags | heap->settings.flags) & (PROTO_GUARD | PROTO_GUARD_FRONT) &&
-            !(request->flags & PROTO_DRAFT))
-                allocation->flags |= PROTO_GUARD;
+        allocation->flags.guard =
+                !flags.draft && (flags.guard || flags.guard_front || heap->settings.flags.guard);
         allocation->alignment = request->alignment ?: heap->device->info.alignment;
         /* A set's builder lays its entries out from here, for whichever alignment they need. */
-        if (request->flags & PROTO_DRAFT && !(request->flags & PROTO_TABLE))
+        if (flags.draft && !flags.table)
                 allocation->alignment = PROTO_ALIGNMENT_MAX;
         allocation->guard_size = request->guard_size;
         allocation->timer.expire = on_timer;
@@ -106,7 +105,7 @@ static void finish(struct model *model, struct allocation *allocation, const str
 /* Asked again at each step, since the heap may be given to someone else meanwhile. */
 static int check_admitted(struct model *model, const struct allocation *allocation,
                           struct error *error) {
-        int r = allocation->flags & PROTO_TABLE
+        int r = allocation->flags.table
                         ? 0
                         : heap_check_access(model, allocation->heap, allocation->receipt->session,
                                             MAY_WRITE, "allocate in", error);
@@ -150,7 +149,7 @@ static int clear_next(struct model *model, struct allocation *allocation) {
         const struct buffer *first = NULL;
         const struct extent *last = NULL;
 
-        if (!(allocation->flags & PROTO_ZERO) || !(allocation->flags & PROTO_NO_MAP))
+        if (!allocation->flags.zero || !allocation->flags.no_map)
                 return 0;
         for (; allocation->n_cleared < allocation->n_items; allocation->n_cleared++) {
                 const struct buffer *buffer = allocation->items[allocation->n_cleared].buffer;
@@ -200,7 +199,7 @@ static int create_segments(struct model *model, struct allocation *allocation,
                 if (segment->state != SEGMENT_PLANNED)
                         continue;
                 segment->allocation = allocation;
-                segment->wants_handle = i == 0 && !(allocation->flags & PROTO_NO_MAP);
+                segment->wants_handle = i == 0 && !allocation->flags.no_map;
                 if (model->hooks->create(model, segment) < 0)
                         return fail_oom(error);
                 segment->state = SEGMENT_CREATING;
@@ -314,7 +313,7 @@ static void take_answer(struct model *model, struct allocation *allocation,
         else if (exceeds_keeper(model, allocation, segment))
                 finish(model, allocation, error);
         else
-                recover(model, allocation, segment->flags & PROTO_SAMPLED, error);
+                recover(model, allocation, segment->flags.sampled, error);
 }
 
 void allocations_segment_created(struct model *model, struct segment *segment,
@@ -329,7 +328,7 @@ void allocations_segment_created(struct model *model, struct segment *segment,
         }
 
         /* Only a packed segment can serve several, so the others' answers need no search. */
-        if (segment->flags & PROTO_PACKED)
+        if (segment->flags.packed)
                 LIST_FOREACH (struct allocation, allocation, &device->preparing, waiter.link)
                         take_answer(model, allocation, segment, error);
         else if (segment->n_buffers > 0)

@@ -24,7 +24,8 @@ struct allocation {
         struct {
                 struct charge memory, request; /* the second only once it is cancelled */
         } charges;
-        uint64_t flags, alignment, guard_size;
+        struct allocation_flags flags;
+        uint64_t alignment, guard_size;
         const char *label; /* kept behind the items */
         uint64_t deadline;
         struct timer timer;
@@ -48,7 +49,7 @@ int allocation_check_request(const struct msg_alloc *request, struct error *erro
 /* For a checked request, and as many items as @receipt has room for, at least one. The caller fills
  * in their sizes, the deadline and the callback, and starts it. */
 int allocation_new(struct heap *heap, struct receipt *receipt, const struct msg_alloc *request,
-                   struct allocation **ret, struct error *error);
+                   struct allocation_flags flags, struct allocation **ret, struct error *error);
 void allocation_start(struct model *model, struct allocation *allocation);
 void allocation_cancel(struct model *model, struct allocation *allocation);
 

@@ -111,9 +111,9 @@ static void count_token(struct token *token, int sign) {
         if (token->spent)
                 return;
         token->buffer->n_tokens += (uint32_t)sign;
-        if (token->flags & (PROTO_HOLD | PROTO_ONCE))
+        if (token->flags.hold || token->flags.once)
                 token->buffer->n_keeping_tokens += (uint32_t)sign;
-        if (token->flags & PROTO_ONCE) {
+        if (token->flags.once) {
                 heap->n_unclaimed += (uint64_t)sign;
                 heap->unclaimed += (uint64_t)sign * token->buffer->size;
         }
@@ -124,7 +124,7 @@ static void on_expiry(struct model *model, struct timer *timer) {
 }
 
 struct token *token_new(struct model *model, uint64_t key, struct buffer *buffer, struct user *user,
-                        uint32_t flags, uint64_t expiry) {
+                        struct token_flags flags, uint64_t expiry) {
         struct token *token = malloc(sizeof(*token));
 
         if (!token)

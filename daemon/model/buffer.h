@@ -38,8 +38,8 @@ struct token {
         struct user *user;           /* who exported it */
         uint64_t expiry;             /* on CLOCK_MONOTONIC, or NEVER */
         struct timer timer;
-        uint32_t flags; /* PROTO_EXPORT_FLAGS */
-        bool spent;     /* a one-time token whose import could still be undone */
+        struct token_flags flags;
+        bool spent; /* a one-time token whose import could still be undone */
 };
 
 static inline uint64_t padded_size(const struct device *device, uint64_t size) {
@@ -108,7 +108,7 @@ static inline struct token *token_find(const struct model *model, uint64_t key) 
 
 /* NULL without memory. The caller fills in the secret. */
 struct token *token_new(struct model *model, uint64_t key, struct buffer *buffer, struct user *user,
-                        uint32_t flags, uint64_t expiry);
+                        struct token_flags flags, uint64_t expiry);
 void token_free(struct model *model, struct token *token);
 void token_set_spent(struct model *model, struct token *token, bool spent);
 /* Frees it, and its buffer if nothing else keeps that. */

@@ -38,8 +38,8 @@ static bool same_access(const struct heap_settings *a, const struct heap_setting
 }
 
 static bool same_settings(const struct heap_settings *a, const struct heap_settings *b) {
-        return same_access(a, b) && a->flags == b->flags && a->max_size == b->max_size &&
-               a->guard_sample == b->guard_sample;
+        return same_access(a, b) && heap_flags_encode(a->flags) == heap_flags_encode(b->flags) &&
+               a->max_size == b->max_size && a->guard_sample == b->guard_sample;
 }
 
 static void apply_heap(struct model *model, struct heap *heap, const struct heap_config *wanted,

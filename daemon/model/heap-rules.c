@@ -140,7 +140,7 @@ static int check_administrator(const struct model *model, const struct session *
 int heap_create(struct model *model, const struct session *session,
                 const struct msg_heap_create *request, struct error *error) {
         struct heap_settings settings = {
-                .flags = request->flags,
+                .flags = heap_flags_decode(request->flags),
                 .max_size = request->max_size,
                 .guard_sample = GUARD_SAMPLE_DEFAULT,
                 .uid = request->uid == NO_ID ? session->identity.uid : request->uid,

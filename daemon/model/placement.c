@@ -26,7 +26,7 @@
 
 /* The segment that an item would have to itself. */
 struct plan {
-        uint64_t flags; /* PROTO_PACKED if it shares one instead */
+        struct segment_flags flags; /* packed if it shares one instead */
         struct layout layout;
 };
 
@@ -36,7 +36,7 @@ void placement_sample(struct model *model, struct allocation *allocation) {
                              ? model->config->guard_sample
                              : heap->settings.guard_sample;
 
-        if (n == 0 || allocation->flags & (PROTO_GUARD | PROTO_NO_SAMPLE))
+        if (n == 0 || allocation->flags.guard || allocation->flags.no_sample)
                 return;
 
         /* One at random in each run of n, so that no pattern of sizes hides from it. */
@@ -53,13 +53,15 @@ static struct plan plan_guarded(const struct allocation *allocation, uint64_t si
         const struct device *device = allocation->heap->device;
 
         return (struct plan){
-                .flags = PROTO_GUARD | (allocation->flags & (PROTO_DEDICATED | PROTO_GUARD_FRONT)),
+                .flags = { .guard = true,
+                           .guard_front = allocation->flags.guard_front,
+                           .dedicated = allocation->flags.dedicated },
                 .layout = layout_guarded(&(struct layout_request){
                         .size = padded_size(device, size),
                         .alignment = allocation->alignment,
                         .guard_size = allocation->guard_size ?: page_size(),
                         .granularity = device->info.granularity,
-                        .front = allocation->flags & PROTO_GUARD_FRONT,
+                        .front = allocation->flags.guard_front,
                         .guards_fault = device_has(device, HAL_GUARDS_FAULT) }),
         };
 }
@@ -69,12 +71,14 @@ static struct plan plan_item(const struct allocation *allocation, uint64_t size)
         uint64_t own_size =
                 align_up(max_u64(padded_size(device, size), 1), device->info.granularity);
 
-        if (allocation->flags & PROTO_GUARD)
+        if (allocation->flags.guard)
                 return plan_guarded(allocation, size);
-        if (!(allocation->flags & PROTO_DEDICATED) && size <= PACKED_BUFFER_MAX)
-                return (struct plan){ .flags = PROTO_PACKED };
-        return (struct plan){ .flags = allocation->flags & (PROTO_DEDICATED | PROTO_DRAFT |
-                                                            PROTO_TABLE | PROTO_SEALABLE),
+        if (!allocation->flags.dedicated && size <= PACKED_BUFFER_MAX)
+                return (struct plan){ .flags.packed = true };
+        return (struct plan){ .flags = { .dedicated = allocation->flags.dedicated,
+                                         .draft = allocation->flags.draft,
+                                         .table = allocation->flags.table,
+                                         .sealable = allocation->flags.sealable },
                               .layout.segment_size = own_size };
 }
 
@@ -89,7 +93,7 @@ static void add_sampled_guard(const struct model *model, const struct allocation
                     heap_max_size(heap) / SAMPLED_SHARE)
                 return;
         *plan = guarded;
-        plan->flags |= PROTO_SAMPLED;
+        plan->flags.sampled = true;
 }
 
 /* The least that the allocation could take out of an empty heap. */
@@ -101,7 +105,7 @@ static uint64_t least_size(const struct allocation *allocation) {
                 uint64_t size = allocation->items[i].size;
                 struct plan plan = plan_item(allocation, size);
 
-                if (plan.flags & PROTO_PACKED)
+                if (plan.flags.packed)
                         packed += packed_size(device, size);
                 else
                         own = add_saturating(own, plan.layout.segment_size);
@@ -123,7 +127,7 @@ static int check_room(struct model *model, const struct allocation *allocation, 
         const struct device *device = heap->device;
         bool heap_can, device_can;
 
-        if (allocation->flags & PROTO_TABLE)
+        if (allocation->flags.table)
                 return user_check(model, allocation->user, LIMIT_SET_TABLES, size, error)
                                ?: user_check(model, allocation->user, LIMIT_SEGMENTS, 1, error);
 
@@ -199,7 +203,7 @@ static int place_item(struct model *model, struct allocation *allocation, size_t
 
         if (item->sampled && !allocation->minimal)
                 add_sampled_guard(model, allocation, item->size, &plan);
-        if (plan.flags & PROTO_PACKED) {
+        if (plan.flags.packed) {
                 r = take_extent(allocation, item, NULL, error);
                 if (r != -ENOSPC)
                         return r;
@@ -208,13 +212,13 @@ static int place_item(struct model *model, struct allocation *allocation, size_t
 
         r = check_room(model, allocation, plan.layout.segment_size, shortage, error);
         /* Rather than be refused, a large buffer takes a hole that fits it. */
-        if (r == -ENOSPC && plan.flags == 0 && !shortage->reclaimable &&
-            item->size <= PACKED_SEGMENT_MAX)
+        if (r == -ENOSPC && !plan.flags.packed && !plan.flags.dedicated && !plan.flags.guard &&
+            !shortage->reclaimable && item->size <= PACKED_SEGMENT_MAX)
                 return take_extent(allocation, item, NULL, error);
         if (r < 0)
                 return r;
 
-        if (plan.flags & PROTO_GUARD) {
+        if (plan.flags.guard) {
                 guard = (struct guard){ .offset = plan.layout.offset,
                                         .size = item->size,
                                         .guard_size = plan.layout.guard_size };
@@ -222,15 +226,14 @@ static int place_item(struct model *model, struct allocation *allocation, size_t
                         model_random(model, &guard.seed, sizeof(guard.seed));
                 text_copy(guard.label, sizeof(guard.label), allocation->label);
         }
-        segment =
-                segment_new(model, model_new_id(model), allocation->heap, allocation->user,
-                            plan.layout.segment_size,
-                            plan.flags & PROTO_PACKED ? PROTO_ALIGNMENT_MAX : allocation->alignment,
-                            plan.flags, &guard);
+        segment = segment_new(model, model_new_id(model), allocation->heap, allocation->user,
+                              plan.layout.segment_size,
+                              plan.flags.packed ? PROTO_ALIGNMENT_MAX : allocation->alignment,
+                              plan.flags, &guard);
         if (!segment)
                 return fail_oom(error);
 
-        if (plan.flags & PROTO_PACKED) {
+        if (plan.flags.packed) {
                 r = take_extent(allocation, item, &segment->span, error);
         } else {
                 item->buffer = buffer_new(segment, (uint32_t)plan.layout.offset, item->size,
@@ -277,10 +280,10 @@ int placement_try(struct model *model, struct allocation *allocation, bool *ret_
         int r;
 
         *ret_hopeless = true;
-        r = allocation->flags & PROTO_TABLE ? proto_check_table_size(least, error) : 0;
+        r = allocation->flags.table ? proto_check_table_size(least, error) : 0;
         if (r < 0)
                 return r;
-        if (!(allocation->flags & PROTO_TABLE) &&
+        if (!allocation->flags.table &&
             (least > heap_max_size(heap) || least > heap->device->capacity))
                 return refuse_for_room(model, allocation, least > heap_max_size(heap), least, true,
                                        error);
@@ -314,7 +317,7 @@ struct needs placement_needs(const struct allocation *allocation) {
         for (size_t i = 0; i < allocation->n_items; i++) {
                 uint64_t size = packed_size(device, allocation->items[i].size);
 
-                if (allocation->flags & (PROTO_DEDICATED | PROTO_GUARD) ||
+                if (allocation->flags.dedicated || allocation->flags.guard ||
                     size > PACKED_SEGMENT_MAX)
                         own = add_saturating(own, align_up(max_u64(allocation->items[i].size, 1),
                                                            device->info.granularity));

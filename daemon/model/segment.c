@@ -30,7 +30,7 @@ static void account(struct segment *segment, int sign) {
         uint64_t size = (uint64_t)sign * segment->size, one = (uint64_t)sign;
 
         /* A table is bookkeeping: it has a limit of its own, and takes no device's room. */
-        if (segment->flags & PROTO_TABLE)
+        if (segment->flags.table)
                 return;
         if (segment->state == SEGMENT_DYING) {
                 heap->dying += size;
@@ -41,16 +41,16 @@ static void account(struct segment *segment, int sign) {
         heap->reserved += size;
         heap->device->reserved += size;
         heap->n_segments += one;
-        if (segment->flags & PROTO_PACKED)
+        if (segment->flags.packed)
                 heap->packed += size;
-        if (segment->flags & PROTO_SAMPLED) {
+        if (segment->flags.sampled) {
                 heap->n_sampled += one;
                 heap->sampled_overhead += one * (segment->size - segment->guard->size);
         }
 }
 
 struct segment *segment_new(struct model *model, uint64_t id, struct heap *heap, struct user *user,
-                            uint64_t size, uint64_t alignment, uint64_t flags,
+                            uint64_t size, uint64_t alignment, struct segment_flags flags,
                             const struct guard *guard) {
         CLEANUP_FREE struct segment *segment = malloc(sizeof(*segment));
 
@@ -63,9 +63,9 @@ struct segment *segment_new(struct model *model, uint64_t id, struct heap *heap,
                                      .alignment = alignment,
                                      .flags = flags,
                                      .timer.expire = on_timer };
-        if (flags & PROTO_PACKED) {
+        if (flags.packed) {
                 pool_add_span(&heap->pool, &segment->span, (uint32_t)size);
-        } else if (flags & PROTO_GUARD) {
+        } else if (flags.guard) {
                 segment->guard = malloc(sizeof(*guard));
                 if (!segment->guard)
                         return NULL;
@@ -79,8 +79,7 @@ struct segment *segment_new(struct model *model, uint64_t id, struct heap *heap,
         model_add(model, OBJECT_SEGMENT, &model->segments, &segment->node);
         account(segment, 1);
         charge_take(&segment->charges.count, user, LIMIT_SEGMENTS, 1);
-        charge_take(&segment->charges.table, user, LIMIT_SET_TABLES,
-                    flags & PROTO_TABLE ? size : 0);
+        charge_take(&segment->charges.table, user, LIMIT_SET_TABLES, flags.table ? size : 0);
         charge_take(&segment->charges.canary, user, RESOURCE_OTHER_BYTES, cost_of_canary(segment));
         return TAKE(segment);
 }
@@ -157,7 +156,7 @@ bool segment_release_if_unused(struct model *model, struct segment *segment) {
         if (segment->n_buffers > 0 || segment->state != SEGMENT_READY ||
             (segment_is_pinned_by_mappings(segment) && !list_is_empty(&segment->attachments)))
                 return false;
-        if (!(segment->flags & PROTO_PACKED) || segment->span.retired) {
+        if (!segment->flags.packed || segment->span.retired) {
                 destroy(model, segment);
                 return false;
         }

@@ -45,8 +45,7 @@ struct segment {
                 struct charge count, table, canary;
         } charges;
         uint64_t size, alignment;
-        /* Those of its buffers' PROTO_* flags that are the same for every reference. */
-        uint64_t flags;
+        struct segment_flags flags;
         enum {
                 SEGMENT_PLANNED,
                 SEGMENT_CREATING,
@@ -82,7 +81,7 @@ struct attachment {
 
 /* NULL without memory. @guard is copied if @flags say that there is one. */
 struct segment *segment_new(struct model *model, uint64_t id, struct heap *heap, struct user *user,
-                            uint64_t size, uint64_t alignment, uint64_t flags,
+                            uint64_t size, uint64_t alignment, struct segment_flags flags,
                             const struct guard *guard);
 /* It must have no buffers. */
 void segment_free(struct model *model, struct segment *segment);
@@ -122,6 +121,6 @@ static inline bool segment_is_backed(const struct segment *segment) {
 }
 
 static inline bool segment_wants_fabric(const struct segment *segment) {
-        return segment->flags & PROTO_DEDICATED && segment->heap->settings.flags & PROTO_FABRIC &&
+        return segment->flags.dedicated && segment->heap->settings.flags.fabric &&
                device_has(segment->heap->device, HAL_FABRIC);
 }

@@ -56,7 +56,8 @@ static const char *last_build(const struct set *set) {
 }
 
 static int open_draft(struct model *model, struct receipt *receipt, struct heap *heap,
-                      const struct msg_set_open *request, struct error *error) {
+                      const struct msg_set_open *request, struct set_flags flags,
+                      struct error *error) {
         const struct set *set = set_find(heap, request->name);
         struct session *session = receipt->session;
         struct version *draft;
@@ -72,10 +73,10 @@ static int open_draft(struct model *model, struct receipt *receipt, struct heap 
                 return r;
 
         draft = version_new(model, model_new_id(model), heap, request->name, request->fingerprint,
-                            request->flags & PROTO_REPLACE ? last_build(set) : NULL, session->user);
+                            flags.replace ? last_build(set) : NULL, session->user);
         if (!draft)
                 return fail_oom(error);
-        draft->writable = request->flags & PROTO_WRITABLE;
+        draft->writable = flags.writable;
         draft->set->draft = draft;
         r = take_reference(model, receipt, draft, draft->writable, error);
         version_free_if_unused(model, draft);
@@ -83,9 +84,8 @@ static int open_draft(struct model *model, struct receipt *receipt, struct heap 
 }
 
 static int check_fingerprint(const struct version *newest, const struct msg_set_open *request,
-                             const struct msg_resume *resume, struct error *error) {
+                             const struct msg_resume *resume, bool is_build, struct error *error) {
         const char *wanted = request->fingerprint;
-        bool is_build = request->flags & PROTO_BUILD;
 
         /* A resume that names none stays with the model that the set was opened for. */
         if (!*wanted && !newest->follows && newest->number != resume->number)
@@ -110,15 +110,15 @@ static int check_fingerprint(const struct version *newest, const struct msg_set_
 
 static int check_suitable(const struct heap *heap, const struct version *newest,
                           const struct msg_set_open *request, const struct msg_resume *resume,
-                          struct error *error) {
-        int r = newest ? check_fingerprint(newest, request, resume, error) : 0;
+                          bool is_build, struct error *error) {
+        int r = newest ? check_fingerprint(newest, request, resume, is_build, error) : 0;
 
         if (!newest)
                 return fail(error, -ENOENT,
                             "heap %s has no set \"%.256s\": shmctl sets lists them, and shmctl "
                             "load or SHMC_BUILD makes one",
                             heap->name, request->name);
-        if (newest->number <= request->newer_than && !(r < 0 && request->flags & PROTO_BUILD))
+        if (newest->number <= request->newer_than && !(r < 0 && is_build))
                 return fail(error, -ENOENT,
                             "set \"%.256s\" has no version above %" PRIu64
                             ": its newest is %" PRIu64,
@@ -149,26 +149,25 @@ int set_open(struct model *model, struct receipt *receipt, struct heap *heap,
              struct error *error) {
         const struct set *set = set_find(heap, request->name);
         struct version *newest = set ? set->newest : NULL;
-        bool writable = request->flags & PROTO_WRITABLE;
+        struct set_flags flags = set_flags_decode(request->flags);
         int r;
 
-        r = heap_check_access(model, heap, receipt->session, writable ? MAY_WRITE : MAY_READ,
-                              writable ? "write sets in" : "open sets in", error);
+        r = heap_check_access(model, heap, receipt->session, flags.writable ? MAY_WRITE : MAY_READ,
+                              flags.writable ? "write sets in" : "open sets in", error);
         if (r < 0)
                 return r;
-        r = check_suitable(heap, newest, request, resume, error);
-        if (request->flags & PROTO_REPLACE ||
-            (r < 0 && request->flags & PROTO_BUILD && !(newest && newest->follows)))
-                return open_draft(model, receipt, heap, request, error);
-        if (r >= 0 && writable)
+        r = check_suitable(heap, newest, request, resume, flags.build, error);
+        if (flags.replace || (r < 0 && flags.build && !(newest && newest->follows)))
+                return open_draft(model, receipt, heap, request, flags, error);
+        if (r >= 0 && flags.writable)
                 r = check_writable(model, receipt->session, newest, request, error);
-        return r < 0 ? r : take_reference(model, receipt, newest, writable, error);
+        return r < 0 ? r : take_reference(model, receipt, newest, flags.writable, error);
 }
 
 bool set_refusal_may_pass(const struct msg_set_open *request, int code) {
         /* Waiting would only hide that a worker was started with the wrong model. */
         if (code == -EMEDIUMTYPE)
-                return !(request->flags & PROTO_BUILD);
+                return !set_flags_decode(request->flags).build;
         return code == -ENOENT || code == -EBUSY;
 }
 
@@ -211,10 +210,10 @@ int commit_add(const struct model *model, struct commit *commit, const struct se
                 return r;
 
         segment = buffer->segment;
-        if (!(segment->flags & PROTO_DRAFT) || !(segment->flags & PROTO_TABLE) == is_table ||
+        if (!segment->flags.draft || segment->flags.table != is_table ||
             (!is_table &&
              (segment->heap != draft->set->heap ||
-              !(segment->flags & PROTO_SEALABLE) == version_gets_sealed(draft) ||
+              segment->flags.sealable != version_gets_sealed(draft) ||
               (commit->n_buffers > 0 && id <= commit->buffers[commit->n_buffers - 1]->node.key))))
                 return fail(error, -EINVAL,
                             "buffer %" PRIu64
@@ -239,7 +238,7 @@ void commit_apply(struct model *model, const struct commit *commit, struct sessi
         for (size_t i = 0; i < commit->n_buffers; i++) {
                 struct buffer *buffer = commit->buffers[i];
 
-                buffer->segment->flags &= ~PROTO_DRAFT;
+                buffer->segment->flags.draft = false;
                 model_mark(model, OBJECT_SEGMENT, &buffer->segment->node);
                 version_add_member(model, version, buffer);
                 reference_drop(model, session, buffer->node.key, true);

@@ -87,7 +87,7 @@ void version_add_member(struct model *model, struct version *version, struct buf
         *member = (struct member){ .node.key = buffer->node.key,
                                    .version = version,
                                    .buffer = buffer };
-        if (buffer->segment->flags & PROTO_TABLE) {
+        if (buffer->segment->flags.table) {
                 version->table = buffer;
         } else {
                 tree_insert(&version->members, &member->node);

@@ -12,42 +12,42 @@
 #define ONCE_TTL_USEC (3600 * USEC_PER_SEC)
 #define UNCLAIMED_PER_PAGE 1024
 
-static int check_export_flags(uint64_t flags, struct error *error) {
-        if (flags & PROTO_HOLD && flags & PROTO_ONCE)
+static int check_export_flags(struct token_flags flags, struct error *error) {
+        if (flags.hold && flags.once)
                 return fail(error, -EINVAL,
                             "SHMC_HOLD and SHMC_ONCE exclude each other: a one-time token keeps "
                             "the buffer alive already");
-        if (flags & PROTO_FABRIC && flags & (PROTO_ONCE | PROTO_READ_ONLY))
+        if (flags.fabric && (flags.once || flags.read_only))
                 return fail(error, -EINVAL,
                             "a fabric token can be neither one-time nor read-only, because imports "
                             "on another server cannot be stopped");
         return 0;
 }
 
-static int check_exportable(const struct buffer *buffer, uint64_t flags, struct error *error) {
+static int check_exportable(const struct buffer *buffer, struct token_flags flags,
+                            struct error *error) {
         const struct segment *segment = buffer->segment;
         const struct heap *heap = segment->heap;
 
-        if (segment->flags & (PROTO_DRAFT | PROTO_TABLE))
+        if (segment->flags.draft || segment->flags.table)
                 return fail(error, -EINVAL,
                             "a set's buffers can be exported only after its commit");
-        if (flags & PROTO_FABRIC && !device_has(heap->device, HAL_FABRIC))
+        if (flags.fabric && !device_has(heap->device, HAL_FABRIC))
                 return fail(error, -EOPNOTSUPP, "%s cannot share memory with other servers",
                             heap->device->name);
-        if (flags & (PROTO_ANY_USER | PROTO_FABRIC) && !(segment->flags & PROTO_DEDICATED))
+        if ((flags.any_user || flags.fabric) && !segment->flags.dedicated)
                 return fail(error, -EINVAL,
                             "%s needs a buffer that was allocated with SHMC_DEDICATED, because "
                             "whoever maps a buffer reaches its whole segment",
-                            flags & PROTO_FABRIC ? "SHMC_FABRIC" : "SHMC_ANY_USER");
-        if (flags & PROTO_FABRIC &&
-            !(segment->fabric_handle && heap->settings.flags & PROTO_FABRIC))
+                            flags.fabric ? "SHMC_FABRIC" : "SHMC_ANY_USER");
+        if (flags.fabric && !(segment->fabric_handle && heap->settings.flags.fabric))
                 return fail(error, -EINVAL,
                             "SHMC_FABRIC needs a buffer that was allocated in a heap with "
                             "Fabric=yes, and this one of heap %s was not",
                             heap->name);
-        if (flags & PROTO_ANY_USER && flags & PROTO_READ_ONLY &&
+        if (flags.any_user && flags.read_only &&
             !device_has(heap->device, HAL_ENFORCES_READ_ONLY) &&
-            !(heap->settings.flags & PROTO_TRUST_READERS))
+            !heap->settings.flags.trust_readers)
                 return fail(error, -EOPNOTSUPP,
                             "%s cannot keep a reader from writing: give heap %s TrustReaders=yes "
                             "to hand read-only tokens to other users all the same",
@@ -71,13 +71,14 @@ static int check_token_count(struct model *model, const struct session *session,
 
 int token_export(struct model *model, struct receipt *receipt, const struct msg_export *options,
                  const struct msg_reference *reference, struct error *error) {
-        uint64_t flags = options->flags | (reference->writable ? 0 : PROTO_READ_ONLY);
-        uint64_t ttl = options->ttl_usec ?: flags & PROTO_ONCE ? ONCE_TTL_USEC : NEVER;
+        struct token_flags flags = token_flags_decode(options->flags);
+        uint64_t ttl = options->ttl_usec ?: flags.once ? ONCE_TTL_USEC : NEVER;
         struct session *session = receipt->session;
         struct buffer *buffer;
         struct token *token;
         int r;
 
+        flags.read_only |= !reference->writable;
         r = reference_find(model, session, reference, &buffer, error);
         if (r >= 0 && options->flags & ~PROTO_READ_ONLY)
                 r = heap_check_access(model, buffer->segment->heap, session, MAY_WRITE,
@@ -91,7 +92,7 @@ int token_export(struct model *model, struct receipt *receipt, const struct msg_
         if (r < 0)
                 return r;
 
-        token = token_new(model, model_new_id(model), buffer, session->user, (uint32_t)flags,
+        token = token_new(model, model_new_id(model), buffer, session->user, flags,
                           ttl == NEVER ? NEVER : add_saturating(now_usec(), ttl));
         if (!token)
                 return fail_oom(error);
@@ -110,7 +111,7 @@ static void token_to_text(const struct model *model, const struct token *token,
 
         ret->key = token->node.key;
         memcpy(ret->secret, token->secret, sizeof(ret->secret));
-        ret->fabric = token->flags & PROTO_FABRIC;
+        ret->fabric = token->flags.fabric;
         if (!ret->fabric)
                 return;
 
@@ -176,9 +177,9 @@ int token_import(struct model *model, struct receipt *receipt, struct token *tok
         int r;
 
         item = (struct receipt_item){ .buffer = token->buffer->node.key,
-                                      .writable = !read_only && !(token->flags & PROTO_READ_ONLY) };
+                                      .writable = !read_only && !token->flags.read_only };
 
-        if (!(token->flags & (PROTO_ANY_USER | PROTO_FABRIC))) {
+        if (!token->flags.any_user && !token->flags.fabric) {
                 const struct heap *heap = token->buffer->segment->heap;
 
                 r = heap_check_access(model, heap, session, MAY_READ, "import from", error);
@@ -190,7 +191,7 @@ int token_import(struct model *model, struct receipt *receipt, struct token *tok
         r = reference_take(model, session, token->buffer, item.writable, error);
         if (r < 0)
                 return r;
-        if (token->flags & PROTO_ONCE) {
+        if (token->flags.once) {
                 token_set_spent(model, token, true);
                 item.token = token->node.key;
         }
@@ -254,8 +255,7 @@ void tokens_drop_unclaimed(struct model *model, const struct session *session,
         for (size_t n = 0; token && heap->n_unclaimed > 0 && n < UNCLAIMED_PER_PAGE; n++) {
                 uint64_t key = token->node.key;
 
-                if (token->buffer->segment->heap == heap && token->flags & PROTO_ONCE &&
-                    !token->spent) {
+                if (token->buffer->segment->heap == heap && token->flags.once && !token->spent) {
                         if (check_revocable(model, session, token, &ignored) < 0) {
                                 progress->n_left++;
                         } else {

@@ -38,7 +38,7 @@ static int add_buffer(struct model *model, uint64_t id, const struct saved_buffe
 
         if (tree_find(&model->buffers, id) || !segment || record->offset > UINT32_MAX ||
             !range_within(record->offset, record->size, segment->size) ||
-            (!(segment->flags & PROTO_PACKED) && segment->n_buffers > 0))
+            (!segment->flags.packed && segment->n_buffers > 0))
                 return -EUCLEAN;
         buffer = buffer_new(segment, (uint32_t)record->offset, record->size, record->label);
         if (!buffer)
@@ -234,7 +234,7 @@ static void write_token(struct wire *wire, const struct tree_node *node) {
         struct saved_token record = { .buffer = token->buffer->node.key,
                                       .expiry = token->expiry,
                                       .uid = (uint32_t)token->user->node.key,
-                                      .flags = token->flags,
+                                      .flags = (uint32_t)token_flags_encode(token->flags),
                                       .spent = token->spent };
 
         memcpy(record.secret, token->secret, sizeof(record.secret));
@@ -259,7 +259,8 @@ static int restore_token(struct model *model, const struct entry *entry) {
                 return -EUCLEAN;
         user = user_get(model, record.uid);
         if (user && !token)
-                token = token_new(model, entry->id, buffer, user, record.flags, record.expiry);
+                token = token_new(model, entry->id, buffer, user, token_flags_decode(record.flags),
+                                  record.expiry);
         if (!user || !token)
                 return -ENOMEM;
         memcpy(token->secret, record.secret, sizeof(token->secret));
@@ -295,7 +296,7 @@ int entries_rebuild_pools(struct model *model, struct error *error) {
         if (!all)
                 return fail_oom(error);
         TREE_FOREACH (struct buffer, buffer, &model->buffers)
-                if (buffer->segment->flags & PROTO_PACKED)
+                if (buffer->segment->flags.packed)
                         all[n++] = (struct packed_buffer){ buffer->segment->node.key,
                                                            buffer_offset(buffer), buffer };
         qsort(all, n, sizeof(*all), compare_places);

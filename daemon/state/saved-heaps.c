@@ -8,10 +8,6 @@
 #include "daemon/model/segment.h"
 #include "daemon/state/entries.h"
 
-#define SEGMENT_FLAGS                                                                       \
-        (PROTO_PACKED | PROTO_DEDICATED | PROTO_GUARD | PROTO_GUARD_FRONT | PROTO_SAMPLED | \
-         PROTO_DRAFT | PROTO_TABLE | PROTO_SEALABLE)
-
 struct saved_heap {
         const char *name, *device;
         uint32_t origin;
@@ -20,11 +16,14 @@ struct saved_heap {
 };
 
 static void saved_heap_fields(struct wire *restrict wire, struct saved_heap *record) {
+        uint64_t flags = heap_flags_encode(record->settings.flags);
+
         wire_string(wire, &record->name);
         wire_string(wire, &record->device);
         wire_u32(wire, &record->origin);
         wire_bool(wire, &record->removed);
-        wire_u64(wire, &record->settings.flags);
+        wire_u64(wire, &flags);
+        record->settings.flags = heap_flags_decode(flags);
         wire_u64(wire, &record->settings.max_size);
         wire_u64(wire, &record->settings.guard_sample);
         wire_u32(wire, &record->settings.uid);
@@ -42,7 +41,7 @@ static void write_heap(struct wire *wire, const struct tree_node *node) {
 static int restore_heap(struct model *model, const struct entry *entry) {
         struct heap *heap = CONTAINER_OF(entry->node, struct heap, node);
         struct hal_name device_name;
-        struct saved_heap record;
+        struct saved_heap record = {};
         struct device *device;
         struct error ignored;
 
@@ -132,7 +131,7 @@ static void write_segment(struct wire *wire, const struct tree_node *node) {
         struct saved_segment record = { .heap = segment->heap->node.key,
                                         .size = segment->size,
                                         .alignment = segment->alignment,
-                                        .flags = segment->flags,
+                                        .flags = segment_flags_encode(segment->flags),
                                         .uid = (uint32_t)segment->user->node.key,
                                         .retired = segment->span.retired,
                                         .has_fabric_handle = segment->fabric_handle != NULL };
@@ -148,8 +147,8 @@ static bool segment_makes_sense(const struct saved_segment *record) {
         const struct guard *guard = &record->guard;
 
         if (record->size == 0 || record->size > PROTO_SEGMENT_SIZE_MAX ||
-            record->flags & ~SEGMENT_FLAGS || !is_power_of_two(record->alignment) ||
-            record->alignment > PROTO_ALIGNMENT_MAX)
+            record->flags & ~segment_flags_encode(segment_flags_decode(record->flags)) ||
+            !is_power_of_two(record->alignment) || record->alignment > PROTO_ALIGNMENT_MAX)
                 return false;
         if (record->flags & PROTO_PACKED)
                 return record->flags == PROTO_PACKED && record->size <= POOL_SPAN_MAX &&
@@ -178,22 +177,22 @@ static int restore_segment(struct model *model, const struct entry *entry) {
         if (entry->wire->error || !segment_makes_sense(&record) || !heap ||
             heap->device->state != PROTO_DEVICE_READY)
                 return -EUCLEAN;
-        if (segment &&
-            ((segment->flags ^ record.flags) & ~PROTO_DRAFT || segment->size != record.size ||
-             (segment->guard && segment->guard->size != record.guard.size)))
+        if (segment && ((segment_flags_encode(segment->flags) ^ record.flags) & ~PROTO_DRAFT ||
+                        segment->size != record.size ||
+                        (segment->guard && segment->guard->size != record.guard.size)))
                 return -EUCLEAN;
 
         user = user_get(model, record.uid);
         if (user && !segment)
                 segment = segment_new(model, entry->id, heap, user, record.size, record.alignment,
-                                      record.flags, &record.guard);
+                                      segment_flags_decode(record.flags), &record.guard);
         if (!user || !segment)
                 return -ENOMEM;
         segment->state = SEGMENT_READY;
-        segment->flags = record.flags;
+        segment->flags.draft = record.flags & PROTO_DRAFT;
         if (segment->guard)
                 *segment->guard = record.guard;
-        if (record.retired && segment->flags & PROTO_PACKED)
+        if (record.retired && segment->flags.packed)
                 pool_retire_span(&segment->heap->pool, &segment->span);
         return record.has_fabric_handle ? segment_set_fabric_handle(segment, &record.fabric_handle)
                                         : 0;

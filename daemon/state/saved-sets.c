@@ -153,7 +153,7 @@ static int restore_member(struct model *model, const struct entry *entry) {
         struct version *version;
         struct msg_number id;
 
-        if (buffer->segment->flags & (PROTO_PACKED | PROTO_DRAFT) ||
+        if (buffer->segment->flags.packed || buffer->segment->flags.draft ||
             !buffer->segment->member.version == entry->gone)
                 return -EUCLEAN;
         if (entry->gone) {
@@ -163,8 +163,7 @@ static int restore_member(struct model *model, const struct entry *entry) {
 
         wire_record(entry->wire, msg_number, &id);
         version = TREE_FIND(&model->versions, id.value, struct version);
-        if (!version || version->number == 0 ||
-            (buffer->segment->flags & PROTO_TABLE && version->table))
+        if (!version || version->number == 0 || (buffer->segment->flags.table && version->table))
                 return -EUCLEAN;
         version_add_member(model, version, buffer);
         return 0;

@@ -162,7 +162,8 @@ static uint64_t digest(const struct model *model) {
                                         hold->n_references[1]);
         }
         TREE_FOREACH (struct token, token, &model->tokens)
-                sum = scramble(sum ^ token->node.key) + token->expiry + token->flags;
+                sum = scramble(sum ^ token->node.key) + token->expiry +
+                      token_flags_encode(token->flags);
         TREE_FOREACH (struct version, version, &model->versions) {
                 sum = scramble(sum ^ version->node.key) + version->number;
                 sum = scramble(sum ^ version->size) + version->n_writers;

@@ -94,7 +94,8 @@ static uint64_t take_drafted(struct writer *writer, uint64_t flags) {
         if (take_chance(writer->input, 8))
                 return take_buffer(writer);
         TREE_FOREACH (struct hold, hold, &session_of(writer)->holds) {
-                if ((hold->buffer->segment->flags & (PROTO_DRAFT | PROTO_TABLE)) != flags)
+                if ((segment_flags_encode(hold->buffer->segment->flags) &
+                     (PROTO_DRAFT | PROTO_TABLE)) != flags)
                         continue;
                 if (flags & PROTO_TABLE)
                         return hold->node.key;
