@@ -29,6 +29,13 @@ def test_a_pickle_loads_while_its_buffer_lives(c, dumps):
         read_pickled(data)
 
 
+def test_a_pickle_of_the_first_release_loads(c):
+    with c.alloc(2) as b:
+        b.write(0, b"ok")
+        token = b.export(once=True).encode()
+    assert read_pickled(b"cshmclient._transfer\nreceive\n(NV%b\nI00\ntR." % token) == b"ok"
+
+
 def test_an_entry_loads_again_and_stays_read_only(c):
     c.publish("s", {"a": b"1", "b": b"2"})
     data = pickle.dumps(c.open_set("s")["b"])
