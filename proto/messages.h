@@ -132,7 +132,7 @@ struct heap_counters {
 
 /* The members of records that wire.h has no function for. */
 void hal_handle_fields(struct wire *wire, struct hal_handle *handle);
-void heap_counters_fields(struct wire *wire, struct heap_counters *counters);
+void heap_counters_fields(struct wire *wire, struct heap_counters *record);
 void refusals_fields(struct wire *wire, uint64_t (*counts)[PROTO_N_REFUSALS]);
 
 /* clang-format off */

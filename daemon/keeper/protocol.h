@@ -53,8 +53,10 @@ struct keeper_request {
 };
 DECLARE_RECORD(keeper_request);
 
+/* clang-format off */
 /* Everything in a segment but [offset, offset + size) holds a pattern made from the seed. */
-RECORD(keeper_canary, (uint64_t, seed) /* 0 for no canary */
+RECORD(keeper_canary,
+       (uint64_t, seed) /* 0 for no canary */
        (uint64_t, offset, size));
 
 /* The reply has two handles, either of which may be absent: a writable one that serves any client,
@@ -73,16 +75,26 @@ struct keeper_create {
 };
 DECLARE_RECORD(keeper_create);
 
-RECORD(keeper_handle, (bool, present, has_fd)(struct hal_handle, handle));
+RECORD(keeper_handle,
+       (bool, present, has_fd)
+       (struct hal_handle, handle));
 
-RECORD(keeper_share, (uint64_t, segment, client)(bool, writable));
+RECORD(keeper_share,
+       (uint64_t, segment, client)
+       (bool, writable));
 
-RECORD(keeper_range, (uint64_t, segment, offset, size));
+RECORD(keeper_range,
+       (uint64_t, segment, offset, size));
 
-RECORD(keeper_damage, (uint64_t, n_bytes)(uint64_t, first, last)); /* offsets in the segment */
+RECORD(keeper_damage,
+       (uint64_t, n_bytes)
+       (uint64_t, first, last)); /* offsets in the segment */
 
 /* The permissions of a device's node. */
-RECORD(keeper_node, (bool, exists)(uint32_t, uid, gid, mode)(const char *, path));
+RECORD(keeper_node,
+       (bool, exists)
+       (uint32_t, uid, gid, mode)
+       (const char *, path));
 
 struct keeper_device {
         const char *name;
@@ -100,4 +112,6 @@ struct keeper_kind {
 DECLARE_RECORD(keeper_kind);
 
 RECORD(keeper_segment,
-       (uint64_t, segment)(bool, busy)); /* an earlier front end's request may yet write to it */
+       (uint64_t, segment)
+       (bool, busy)); /* an earlier front end's request may yet write to it */
+/* clang-format on */
