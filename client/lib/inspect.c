@@ -85,10 +85,8 @@ static bool has_more(struct listing *listing) {
 
 /* Ends the listing unless @is_valid, and returns that. */
 static bool expect(struct listing *listing, bool is_valid) {
-        struct error error;
-
         if (!is_valid)
-                listing->result = library_result(library_fail_reply(&error), &error);
+                listing->result = LIBRARY_CALL(library_fail_reply);
         return is_valid;
 }
 
@@ -99,12 +97,11 @@ static bool expect(struct listing *listing, bool is_valid) {
 static bool add_holder(struct listing *listing, struct msg_holder holder) {
         struct msg_holder *holders =
                 reallocarray(listing->holders, (size_t)listing->n_holders + 1, sizeof(*holders));
-        struct error error;
 
         SANITIZE(holder.name);
         listing->holders = holders ?: listing->holders;
         if (!holders || !(holder.name = strdup(holder.name))) {
-                listing->result = library_result(fail_oom(&error), &error);
+                listing->result = LIBRARY_CALL(fail_oom);
                 return false;
         }
         holders[listing->n_holders++] = holder;

@@ -163,7 +163,7 @@ int mapping_replace(shmc *c, struct mapping *mapping, const struct msg_buffer *b
                     struct error *error) {
         CALL(call, c, PACKET_MAP);
         struct msg_reference reference = { buffer->id, !(buffer->flags & PROTO_READ_ONLY) };
-        struct grant grant;
+        struct grant grant = {};
         int r = grant_request(&call, reference, &grant, error);
 
         if (r >= 0)

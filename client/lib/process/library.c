@@ -60,14 +60,12 @@ static char *thread_text(void) {
         return text;
 }
 
-int library_result(int r, const struct error *error) {
-        char *text = r < 0 ? thread_text() : NULL;
+void library_set_last_error(const struct error *error) {
+        char *text = thread_text();
 
         if (text)
                 text_copy(text, ERROR_TEXT_MAX, error->text);
-        if (r < 0)
-                last_error = text ?: "there was no memory to describe the failure";
-        return r;
+        last_error = text ?: "there was no memory to describe the failure";
 }
 
 int library_fail_constant(int code, const char *sentence) {

@@ -33,17 +33,19 @@ static inline void unlockp(pthread_mutex_t **mutex) {
         pthread_mutex_unlock(*mutex);
 }
 
-/* Returns @r, having made @error this thread's last one if it is negative. */
-int library_result(int r, const struct error *error);
-/* The same for a constant sentence. Safe in a signal handler. */
+void library_set_last_error(const struct error *error);
+/* The same for a constant sentence, and returns @code. Safe in a signal handler. */
 int library_fail_constant(int code, const char *sentence);
 
 /* The body of a public function: calls FUNCTION(..., &error) and returns what it does. */
-#define LIBRARY_CALL(function, ...)                                      \
-        ({                                                               \
-                NO_CANCELLATION;                                         \
-                struct error error_;                                     \
-                library_result(function(__VA_ARGS__, &error_), &error_); \
+#define LIBRARY_CALL(function, ...)                                          \
+        ({                                                                   \
+                NO_CANCELLATION;                                             \
+                struct error error_;                                         \
+                int result_ = function(__VA_ARGS__ __VA_OPT__(, )(&error_)); \
+                if (result_ < 0)                                             \
+                        library_set_last_error(&error_);                     \
+                result_;                                                     \
         })
 
 /* Fills @ret, of @size bytes, from a caller's struct, which may be shorter or longer. @given may be

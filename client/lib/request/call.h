@@ -40,10 +40,13 @@ void call_end(struct call *call);
  * tokens. */
 int call_run(struct call *call, struct error *error);
 /* The same, and reads the first record of the reply. */
-#define call_fetch(call, name, ret, error)                                              \
-        (call_run(call, error)                                                          \
-                 ?: wire_record(&(call)->in, name, ret) < 0 ? library_fail_reply(error) \
-                                                            : 0)
+#define call_fetch(call, name, ret, error)                              \
+        ({                                                              \
+                int r_ = call_run(call, error);                         \
+                if (r_ >= 0 && wire_record(&(call)->in, name, ret) < 0) \
+                        r_ = library_fail_reply(error);                 \
+                r_;                                                     \
+        })
 /* A whole call that has neither arguments nor results. */
 int call_bare(shmc *c, uint16_t type, struct error *error);
 /* Undoes the call if it succeeded, but for its grant if @keep_grant. */

@@ -97,10 +97,7 @@ static int end(struct error *error) {
 }
 
 int shmc_torch_end(void) {
-        NO_CANCELLATION;
-        struct error error;
-
-        return library_result(end(&error), &error);
+        return LIBRARY_CALL(end);
 }
 
 static int check_device(const shmc_buffer *b, int device, struct error *error) {

@@ -46,11 +46,10 @@ static struct block *block_around(const void *address) {
 
 /* Returns the set if its deferred close is due now, and detaches it from its blocks. */
 static shmc_set *detach_if_unused(struct set_use *use) {
-        shmc_set *s;
+        shmc_set *s = use ? use->set : NULL;
 
-        if (!use || !use->is_closed || use->n_scopes > 0)
+        if (!s || !use->is_closed || use->n_scopes > 0)
                 return NULL;
-        s = use->set;
         LOCKED(&s->lock);
 
         if (use->n_in_set > 0 && (s->committed || s->in_doubt))
@@ -88,8 +87,7 @@ static int use_draft(struct scope *scope, shmc_set *draft, struct error *error) 
                 return fail_oom(error);
         use->set = draft;
         use->n_scopes++;
-        if (!draft->defers_close)
-                draft->defers_close = defers_close;
+        draft->defers_close = defers_close;
         draft->userdata = scope->use = use;
         return 0;
 }
