@@ -56,7 +56,7 @@ static bool is_valid(struct ledger *l, const struct token *token) {
 }
 
 /* Releases have no reply, so another connection could overtake them. */
-static int settle(struct ledger *l) {
+static int flush_releases(struct ledger *l) {
         struct shmc_heap_info info = { .struct_size = sizeof(info) };
         int r = 0;
 
@@ -195,7 +195,7 @@ int ledger_act_at_random(struct ledger *l) {
 
         if (pick(l, 5) == 0)
                 return ledger_act_on_set(l);
-        if (*token->text && !is_valid(l, token) && settle(l) < 0)
+        if (*token->text && !is_valid(l, token) && flush_releases(l) < 0)
                 return -ENOMEM;
         if (!reference->handle && *token->text && choice < 10)
                 return ledger_import(l, side, token, reference, 1,
@@ -269,6 +269,20 @@ static int audit_buffer(const struct msg_buffer_row *row, const struct msg_holde
         return 0;
 }
 
+static int refuse_child(const struct msg_client *row, void *userdata) {
+        const struct ledger *l = userdata;
+
+        return strstr(row->name, format(" of %s (forked)", l->name)) ? -EBUSY : 0;
+}
+
+/* Starting a program forks, and the daemon learns only later that the child has let go. */
+static bool has_children(struct ledger *l) {
+        int r = inspect_clients(l->sides[0], refuse_child, l);
+
+        ASSERT(r >= 0 || r == -EBUSY, "cannot list the clients: %s", shmc_last_error());
+        return r == -EBUSY;
+}
+
 void ledger_verify(struct ledger *l) {
         struct audit audit = { .ledger = l };
         uint64_t n_keepers = 0;
@@ -281,7 +295,8 @@ void ledger_verify(struct ledger *l) {
         for (struct token *t = l->tokens; t < l->tokens + N_TOKENS; t++)
                 n_keepers += !t->ended && t->flags & KEEPING;
 
-        ASSERT_OK(settle(l));
+        ASSERT_OK(flush_releases(l));
+        WAIT_UNTIL(!has_children(l));
         ASSERT_OK(inspect_buffers(l->sides[0], l->heap, audit_buffer, &audit));
         ASSERT(audit.n_keepers == n_keepers, "a buffer has been lost");
         ASSERT_EQ(audit.n_parts, ledger_verify_set(l));
