@@ -120,8 +120,8 @@ everything_is_intact() {
         for client in "${!pids[@]}"; do
                 ask "$client" ok verify
                 ask "$client" ok fork
-                # The released front end gave it no means to have a child hold anything.
-                if [[ $client == early && $device == host ]]; then
+                # The released front end gives it no means to have a child hold anything.
+                if [[ $client == early && $device == host && $front_end == "$released"/* ]]; then
                         ask "$client" EFAULT join
                 else
                         ask "$client" ok join
@@ -165,7 +165,7 @@ inventory() {
 
 start_front_end() {
         "$1" --socket="$SHMD_SOCKET" --config=shmd.conf --attach=keeper.sock 2>>shmd.log &
-        daemon_pid=$!
+        daemon_pid=$! front_end=$1
         wait_until shows ".pid == $daemon_pid and .keeper_pid == $keeper_pid" status
 }
 
