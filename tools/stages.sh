@@ -122,6 +122,7 @@ stage_lint() {
         step clang-format check_format
         step shellcheck check_shell
         step mandoc check_manual
+        step cycles tools/cycles.sh
         step peers bench/lint.sh
         build plain config.h || return
         in_background record clang-tidy each_c_file plain tools/tidy.sh {}
@@ -169,6 +170,7 @@ make_check_sanitized() {
 
 stage_quick() {
         step clang-format check_format
+        step cycles tools/cycles.sh
         make_check quick
 }
 
