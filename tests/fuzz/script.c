@@ -64,7 +64,7 @@ static bool listen_to_server(struct peer *peer) {
         return true;
 }
 
-static void settle(struct script *script) {
+static void run_until_quiet(struct script *script) {
         for (bool heard = true; heard;) {
                 rig_run(&script->rig);
                 heard = false;
@@ -95,7 +95,7 @@ static void greet(struct script *script, struct peer *peer, struct msg_welcome r
                 take_damage(damage, hello->wire.data, hello->wire.position);
         open_socket(script, peer);
         send_bytes(peer->stream.fd, hello->wire.data, hello->wire.position);
-        settle(script);
+        run_until_quiet(script);
 }
 
 static void end_peer(struct peer *peer) {
@@ -198,9 +198,9 @@ void script_play(struct script *script, struct input input) {
                         change_world(&script->rig, &input);
                 /* Otherwise this step and the next arrive together. */
                 if (choice < 224)
-                        settle(script);
+                        run_until_quiet(script);
         }
-        settle(script);
+        run_until_quiet(script);
         if (script->rig.server && !script->rig.state_is_forged)
                 rig_require_saved(&script->rig);
 }

@@ -60,13 +60,13 @@ static void let_go(struct model *m, struct buffer *buffer) {
 }
 
 /* Releases have no reply, so another connection could overtake them. */
-static void settle(struct model *m) {
+static void flush_releases(struct model *m) {
         for (size_t i = 0; i < N_CONNECTIONS; i++)
                 heap_info(m->connections[i], heap_names[0]);
 }
 
 static void check_accounts(struct model *m) {
-        settle(m);
+        flush_releases(m);
         for (size_t heap = 0; heap < N_HEAPS; heap++) {
                 struct shmc_heap_info info = heap_info(m->connections[0], heap_names[heap]);
                 uint64_t used = 0, n_buffers = 0;
@@ -174,7 +174,7 @@ static void end_token(struct model *m, struct token *token) {
 }
 
 static void revoke_token(struct model *m, struct token *token) {
-        settle(m);
+        flush_releases(m);
         ASSERT_EQ(shmc_revoke(m->connections[pick(m, N_CONNECTIONS)], token->text),
                   is_valid(token) ? 0 : -ESTALE);
         if (is_valid(token))
@@ -199,7 +199,7 @@ static void import(struct model *m, struct token *token, struct reference *slot)
         shmc *c = m->connections[connection];
 
         if (!is_valid(token)) {
-                settle(m);
+                flush_releases(m);
                 ASSERT_IMPORT_FAILS(c, token->text, -ESTALE, "");
                 m->n_stale++;
                 return;

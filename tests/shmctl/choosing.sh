@@ -200,12 +200,12 @@ test_sharded_variants() {
         done
 }
 
-# With settled files, so that only the fingerprint can tell the indexes apart.
+# With files that have aged, so that only the fingerprint can tell the indexes apart.
 test_index_decides_between_shards() {
         start_daemon
         weights net/base.safetensors a=1 b=1 c=1 unlisted=1
         weights net/patch.safetensors a=2 b=2 c=2
-        wait_until has_settled net/patch.safetensors
+        wait_until has_aged net/patch.safetensors
         index a base.safetensors b patch.safetensors c base.safetensors >net/model.safetensors.index.json
         loads "a=1 b=2 c=1 unlisted=1" net
         index a patch.safetensors b base.safetensors c base.safetensors >net/model.safetensors.index.json

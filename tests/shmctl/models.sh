@@ -48,7 +48,7 @@ whole_sample() {
         safetensors "{$tensors,\"__metadata__\":{\"step\":\"7\",\"format\":\"pt\"}}" CCCAAAABB
 }
 
-has_settled() {
+has_aged() {
         (($(date +%s) > $(stat -Lc %Z "$1") + 2))
 }
 

@@ -234,7 +234,7 @@ test_only_changed_files_are_loaded_again() {
 }
 
 # Only a file of some age is judged by its status.
-test_change_to_a_settled_file_is_seen() {
+test_change_to_an_aged_file_is_seen() {
         start_daemon
         in_memory=$(mktemp -p /dev/shm)
         whole_sample >net.safetensors
@@ -243,7 +243,7 @@ test_change_to_a_settled_file_is_seen() {
         echo data >"$in_memory"
         exec {memory}<"$in_memory"
         rm "$in_memory"
-        wait_until has_settled /dev/fd/$memory
+        wait_until has_aged /dev/fd/$memory
         assert_loads true net net.safetensors
         assert_loads false net net.safetensors
         overwrite net.safetensors X

@@ -283,7 +283,7 @@ TEST(damage_done_before_a_restart_is_found_after_it) {
 }
 
 /* The bytes that it takes in the keeper's file, once compaction has caught up. */
-static uint64_t settled_state_size(const struct daemon *d, shmc *c) {
+static uint64_t compacted_state_size(const struct daemon *d, shmc *c) {
         const char *path = NULL;
         struct stat status;
 
@@ -304,7 +304,7 @@ TEST(saved_state_stays_proportional, .n_loops = 2) {
 
         for (int i = 0; i < 24; i++) {
                 ASSERT_OK(churn(c, HEAP));
-                ck_assert_uint_le(settled_state_size(d, c), fixed);
+                ck_assert_uint_le(compacted_state_size(d, c), fixed);
                 if (_i && i % 2)
                         daemon_restart(d, SIGKILL);
         }
@@ -312,12 +312,12 @@ TEST(saved_state_stays_proportional, .n_loops = 2) {
         for (size_t i = 0; i < ARRAY_SIZE(buffers); i++)
                 ASSERT_OK(shmc_alloc_many(c, SHMC_BATCH_MAX, sizes,
                                           SHMC_OPTIONS(alloc, .flags = SHMC_NO_MAP), buffers[i]));
-        ck_assert_uint_gt(settled_state_size(d, c), fixed);
+        ck_assert_uint_gt(compacted_state_size(d, c), fixed);
         if (_i)
                 daemon_restart(d, SIGKILL);
         for (size_t n = ARRAY_SIZE(buffers); n-- > 0;) {
                 shmc_release_many(SHMC_BATCH_MAX, buffers[n]);
-                ck_assert_uint_le(settled_state_size(d, c),
+                ck_assert_uint_le(compacted_state_size(d, c),
                                   fixed + n * SHMC_BATCH_MAX * per_buffer);
         }
         shmc_disconnect(c);
@@ -355,7 +355,7 @@ TEST(saved_state_shrinks_after_a_slow_handover) {
                 ASSERT_OK(churn(c, HEAP));
         ASSERT_OK(shmc_sync(c));
         ASSERT_SYS(kill(d->keeper_pid, SIGCONT));
-        ck_assert_uint_le(settled_state_size(d, c), 2 * MIB);
+        ck_assert_uint_le(compacted_state_size(d, c), 2 * MIB);
         shmc_disconnect(c);
 }
 
