@@ -134,21 +134,22 @@ static void on_closed(struct watch *watch, uint32_t events) {
         }
 }
 
-/* A user has few inotify instances, so this takes one only when somebody forks. */
+/* It stays open from the first lock file on, because closing it would wait for the kernel. */
+static bool open_inotify(struct server *server) {
+        struct watch *watch = &server->locks.watch;
+        int fd = watch->on_ready ? -1 : inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
+
+        if (fd >= 0 && loop_watch(server->loop, watch, fd, EPOLLIN, on_closed) < 0)
+                close(fd);
+        return watch->on_ready;
+}
+
 static void start_watching(struct lock_file *file) {
         struct server *server = file->server;
-        struct watch *watch = &server->locks.watch;
-        int number;
+        int number = open_inotify(server) ? inotify_add_watch(server->locks.watch.fd,
+                                                              path_of(file).text, IN_CLOSE)
+                                          : -1;
 
-        if (!watch->on_ready) {
-                int fd = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
-
-                if (fd < 0 || loop_watch(server->loop, watch, fd, EPOLLIN, on_closed) < 0) {
-                        closep(&fd);
-                        return;
-                }
-        }
-        number = inotify_add_watch(watch->fd, path_of(file).text, IN_CLOSE);
         if (number > 0) {
                 file->watch.key = (uint64_t)number;
                 tree_insert(&server->locks.watched, &file->watch);
@@ -196,6 +197,7 @@ int lock_file_adopt(struct server *server, struct user *user, int fd) {
                                     .timer.expire = on_timer };
         turn_init(&file->turn, test_children);
         tree_insert(&server->locks.files, &file->node);
+        open_inotify(server);
         return 0;
 }
 
