@@ -92,6 +92,10 @@ static inline bool is_power_of_two(uint64_t n) {
         return n != 0 && (n & (n - 1)) == 0;
 }
 
+static inline uint64_t sub_saturating(uint64_t a, uint64_t b) {
+        return a > b ? a - b : 0;
+}
+
 /* Sums stop at UINT64_MAX, which is past every limit and means "never" as a time. */
 static inline uint64_t add_saturating(uint64_t a, uint64_t b) {
         uint64_t sum;

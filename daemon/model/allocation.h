@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
  * An allocation is one request for buffers, all or none. It places them, which may mean waiting for
  * room; waits for the keeper to make new segments and to clear what it must; and only then makes
  * the buffers visible. Nothing of it is saved before that, so a restart simply forgets it.
  */
+
+#pragma once
 
 #include "daemon/model/receipt.h"
 #include "daemon/model/waitlist.h"

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Buffers, and the holds and tokens that keep them. */
+
+#pragma once
 
 #include "daemon/model/segment.h"
 #include "proto/token.h"

@@ -1,5 +1,4 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
  * Charges. Whatever takes some of a user's resources embeds a charge, and drops it when it is
@@ -10,6 +9,8 @@
  * takes: in the front end, in the keeper, in the kernel, and in the saved state with its outdated
  * part and its successor. A restart replays what once fitted, so it takes no more.
  */
+
+#pragma once
 
 #include "daemon/model/user.h"
 

@@ -1,5 +1,4 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
  * Forked children. Each is a session without a client, which holds what the child has inherited.
@@ -7,6 +6,8 @@
  * A fork has happened by the time it is heard of, so it cannot be refused. What would pass a limit
  * goes to an overflow session instead, which several children share until the last has gone.
  */
+
+#pragma once
 
 #include "daemon/model/buffer.h"
 

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Devices, as the keeper has reported them. */
+
+#pragma once
 
 #include "daemon/model/session.h"
 #include "proto/listings.h"

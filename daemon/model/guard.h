@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Reporting damage to the canary of a guarded buffer, and who may have done it. */
+
+#pragma once
 
 #include "daemon/model/segment.h"
 

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* What clients and the configuration may do with heaps. */
+
+#pragma once
 
 #include "daemon/model/heap.h"
 

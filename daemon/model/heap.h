@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Heaps: shares of a device, each with a size and an owner, group and mode. */
+
+#pragma once
 
 #include "daemon/model/device.h"
 #include "daemon/model/pool.h"

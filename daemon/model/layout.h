@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Where a guarded buffer lies in its segment. */
+
+#pragma once
 
 #include "base/util.h"
 

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* What reaches across all kinds of object: configuring, ending a session, and freeing a model. */
+
+#pragma once
 
 #include "daemon/model/session.h"
 

@@ -60,9 +60,7 @@ uint64_t model_new_ids(struct model *model, size_t n) {
 }
 
 uint64_t model_id_age(uint64_t id) {
-        uint64_t now = id_clock();
-
-        return (now - min_u64(now, id)) / (1000 / ID_TICK_NSEC);
+        return sub_saturating(id_clock(), id) / (1000 / ID_TICK_NSEC);
 }
 
 void timer_disarm(struct model *model, struct timer *timer) {

@@ -1,5 +1,4 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
  * The model: devices, heaps, segments, buffers, tokens, sets and the sessions that hold them. It
@@ -15,6 +14,8 @@
  * An object's *_new() and *_free() only link it and keep the accounts, which is all that restoring
  * a saved state and tearing a model down need.
  */
+
+#pragma once
 
 #include "base/tree.h"
 #include "daemon/common/log.h"
@@ -97,10 +98,6 @@ struct model {
         uint8_t random[1024];
         size_t n_random;
 };
-
-static inline uint64_t sub_saturating(uint64_t a, uint64_t b) {
-        return a > b ? a - b : 0;
-}
 
 static inline struct model *model_of_turns(struct turns *turns) {
         return CONTAINER_OF(turns, struct model, turns);

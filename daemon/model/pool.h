@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
  * Packs ranges into spans in constant time: segregated fit, with sixteen size classes per power of
  * two. The bookkeeping lies outside the memory that it describes, and the pool allocates nothing:
  * a hole is merely the distance from one extent to the next, and is listed through the first.
  */
+
+#pragma once
 
 #include "base/list.h"
 

@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
  * What the last request with each tag did. With it, a request that is repeated after a restart gets
  * the same answer instead of happening twice, and one that the client gave up on can be undone. The
  * next request with that tag shows that the client has the answer, and retires the receipt.
  */
+
+#pragma once
 
 #include "daemon/model/set.h"
 

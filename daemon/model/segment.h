@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Segments, the pieces of memory that the keeper makes, and sessions' mappings of them. */
+
+#pragma once
 
 #include "daemon/model/heap.h"
 

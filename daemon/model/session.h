@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Sessions, and who their clients are. */
+
+#pragma once
 
 #include "daemon/model/charge.h"
 

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* What clients may do with sets. */
+
+#pragma once
 
 #include "daemon/model/receipt.h"
 

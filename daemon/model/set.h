@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
  * Sets. A draft is only the right to build the next version: its buffers are ordinary references of
  * the builder until the commit, so they go with it if it dies. The table of entries is one more
  * buffer, in host memory, which the daemon seals and hands out but never reads.
  */
+
+#pragma once
 
 #include "daemon/model/buffer.h"
 

@@ -105,34 +105,30 @@ static uint64_t origin_of(const struct model *model, const struct device *device
         return scramble(model->boot + device->info.server);
 }
 
-static void token_to_text(const struct model *model, const struct token *token,
-                          struct token_text *ret) {
-        const struct segment *segment = token->buffer->segment;
-
-        ret->key = token->node.key;
-        memcpy(ret->secret, token->secret, sizeof(ret->secret));
-        ret->fabric = token->flags.fabric;
-        if (!ret->fabric)
-                return;
-
-        text_copy(ret->kind, sizeof(ret->kind),
-                  hal_kind_name(segment->heap->device->hal_name.kind));
-        ret->origin = origin_of(model, segment->heap->device);
-        ret->segment_size = segment->size;
-        ret->offset = buffer_offset(token->buffer);
-        ret->size = token->buffer->size;
-        ret->handle = *segment->fabric_handle;
-}
-
 struct token_text token_describe(const struct model *model, uint64_t key) {
         const struct token *token = token_find(model, key);
         struct token_text text = { .key = key };
+        const struct segment *segment;
 
-        if (token)
-                token_to_text(model, token, &text);
+        if (!token)
+                return text;
+        memcpy(text.secret, token->secret, sizeof(text.secret));
+        text.fabric = token->flags.fabric;
+        if (!text.fabric)
+                return text;
+
+        segment = token->buffer->segment;
+        text_copy(text.kind, sizeof(text.kind),
+                  hal_kind_name(segment->heap->device->hal_name.kind));
+        text.origin = origin_of(model, segment->heap->device);
+        text.segment_size = segment->size;
+        text.offset = buffer_offset(token->buffer);
+        text.size = token->buffer->size;
+        text.handle = *segment->fabric_handle;
         return text;
 }
 
+/* Takes as long for every secret, so that its time tells nothing about the right one. */
 static struct token *authenticate(const struct model *model, const struct token_text *text) {
         struct token *token = token_find(model, text->key);
         volatile uint64_t difference = 0;

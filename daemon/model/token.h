@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* What clients may do with tokens. The objects themselves belong to their buffers. */
+
+#pragma once
 
 #include "daemon/model/receipt.h"
 

@@ -1,5 +1,4 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
  * Divides the front end's work evenly among users, by start-time fair queuing. Whatever a user
@@ -9,6 +8,8 @@
  * Effort is counted and not timed, so that nobody pays for the front end being preempted. Its unit
  * is what a byte of a request or a reply costs.
  */
+
+#pragma once
 
 #include "base/list.h"
 

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /* Users, and how much of each resource they have. */
+
+#pragma once
 
 #include "daemon/model/model.h"
 

@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
  * The allocations that wait for room in one heap, oldest first. When room comes free, a round goes
  * through them and tries those that could fit. New allocations yield to it, so that waiters get the
  * first go, but not for long: a waiter that only seems to fit must not hold the heap up.
  */
+
+#pragma once
 
 #include "daemon/model/heap.h"
 

@@ -4,6 +4,7 @@ TESTS += tests/unit/test-unit
 tests_unit_test_unit_SOURCES = \
 	tests/unit/arithmetic.c \
 	tests/unit/cgroup.c \
+	tests/unit/charge.c \
 	tests/unit/guard-layout.c daemon/model/layout.c \
 	tests/unit/layouts.c \
 	tests/unit/pool.c daemon/model/pool.c \
