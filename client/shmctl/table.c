@@ -81,7 +81,7 @@ static bool print_line(const struct table *table, const size_t widths[], const c
         size_t n = table->n_columns;
         bool has_more = false;
 
-        while (widths[n - 1] == 0)
+        while (n > 0 && widths[n - 1] == 0)
                 n--;
         for (size_t i = 0; i < n; i++) {
                 const char *text = cells[i], *mark = "";
@@ -107,8 +107,8 @@ static bool print_line(const struct table *table, const size_t widths[], const c
 }
 
 void table_print(struct table *table, struct table_row *const rows[], size_t n_rows, bool more) {
-        const char *headings[TABLE_COLUMNS_MAX], *cells[TABLE_COLUMNS_MAX];
-        size_t widths[TABLE_COLUMNS_MAX];
+        const char *headings[TABLE_COLUMNS_MAX] = {}, *cells[TABLE_COLUMNS_MAX] = {};
+        size_t widths[TABLE_COLUMNS_MAX] = {};
 
         for (size_t i = 0; i < table->n_columns; i++) {
                 headings[i] = table->columns[i].heading;

@@ -61,11 +61,7 @@ static int set_admin_group(struct parser *parser, const char *value) {
 }
 
 static int set_guard_sample(struct parser *parser, const char *value) {
-        return config_parse_count(value, 0,
-                                  parser->section == SECTION_HEAP
-                                          ? &parser->heap->settings.guard_sample
-                                          : &parser->config->guard_sample,
-                                  parser->error);
+        return config_parse_count(value, 0, &parser->config->guard_sample, parser->error);
 }
 
 static int set_bookkeeping(struct parser *parser, const char *value) {
@@ -178,6 +174,10 @@ static int set_guard(struct parser *parser, const char *value) {
         return set_flag(parser, &parser->heap->settings.flags.guard, value);
 }
 
+static int set_heap_sample(struct parser *parser, const char *value) {
+        return config_parse_count(value, 0, &parser->heap->settings.guard_sample, parser->error);
+}
+
 static int set_trust_readers(struct parser *parser, const char *value) {
         return set_flag(parser, &parser->heap->settings.flags.trust_readers, value);
 }
@@ -208,7 +208,7 @@ static const struct key {
                            { "Group", set_group },
                            { "Mode", set_mode },
                            { "Guard", set_guard },
-                           { "GuardSample", set_guard_sample },
+                           { "GuardSample", set_heap_sample },
                            { "TrustReaders", set_trust_readers },
                            { "Fabric", set_fabric } },
 };
@@ -270,10 +270,10 @@ static int assign(struct parser *parser, const char *name, const char *value) {
         }
         if (r < keys.n_fixed)
                 r = fixed_keys[parser->section][r].set(parser, value);
-        else if (parser->section == SECTION_LIMITS)
-                r = set_limit_key(parser, r, value);
-        else
+        else if (parser->section == SECTION_DEVICE)
                 r = set_driver_key(parser->device, r - keys.n_fixed, value, error);
+        else
+                r = set_limit_key(parser, r, value);
         return r < 0 ? fail(error, r, "%.64s=: %s", name, error->text) : 0;
 }
 

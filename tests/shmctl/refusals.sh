@@ -127,6 +127,7 @@ test_malformed_header() {
         for header in '' '[]' '{' '{,}' '{}x' '{"a"}' '{"\x":1}' '{"\ud800":1}' $'{"\xc0\x80":1}'; do
                 refuses_header "$header" "" "malformed JSON"
         done
+        refuses_header "{\"$(printf %16777217s k)\":1}" "" "longer than 16 MiB"
         refuses_header '{"__metadata__":{"step":7}}' "" '"step"' "not a string"
         refuses_header "{\"a\":{\"x\":$(printf '[%.0s' {1..200})" "" nested
         refuses_header "{$(tensor 'a\u001b[2J\u0000b' U8 1 0 1)}" 1 'tensor "a?[2J?b"' "a NUL"

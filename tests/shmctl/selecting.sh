@@ -161,6 +161,17 @@ test_devices_show_an_nvidia_cards_uuid() {
         assert_fits "$(COLUMNS=80 shmctl devices)"
 }
 
+test_cells_wrap_between_words() {
+        start_daemon
+        echo hello | shmctl put --label="alpha-one, beta two, gamma:three delta-four" - >/dev/null
+        run 0 env COLUMNS=50 shmctl buffers --no-legend
+        assert_equal "$(awk 'length > 50' <<<"$out")" ""
+        ((${#out} > 100)) || fail "nothing was wrapped: $out"
+        for part in "alpha-one," "beta two," gamma: three delta-four "1 token"; do
+                assert_contains "$out" "$part"
+        done
+}
+
 test_one_long_name_does_not_widen_a_long_listing() {
         start_daemon
         echo hello | shmctl put --label="$(printf 'x%.0s' {1..255})" - >/dev/null
