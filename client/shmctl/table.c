@@ -107,8 +107,8 @@ static bool print_line(const struct table *table, const size_t widths[], const c
 }
 
 void table_print(struct table *table, struct table_row *const rows[], size_t n_rows, bool more) {
-        const char *headings[TABLE_COLUMNS_MAX] = {}, *cells[TABLE_COLUMNS_MAX] = {};
-        size_t widths[TABLE_COLUMNS_MAX] = {};
+        const char *headings[TABLE_COLUMNS_MAX] = { 0 }, *cells[TABLE_COLUMNS_MAX] = { 0 };
+        size_t widths[TABLE_COLUMNS_MAX] = { 0 };
 
         for (size_t i = 0; i < table->n_columns; i++) {
                 headings[i] = table->columns[i].heading;

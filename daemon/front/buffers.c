@@ -103,6 +103,7 @@ int start_allocation(struct request *request, struct heap *heap, const struct ms
                 return r;
 
         for (size_t i = 0; i < request->n_items; i++)
+                /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): n_items stays */
                 allocation->items[i].size = sizes[i];
         allocation->deadline = request->deadline;
         allocation->done = on_allocated;

@@ -35,6 +35,7 @@ struct decoder {
         static const struct decoder name##_decoder = { sizeof(struct name), name##_read }
 
 /* The decoder and either handler may be NULL. A table ends with an empty row. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that a row is read */
 struct request_type {
         uint16_t packet;
         const char *action; /* completes "Refused to ..." */
