@@ -46,8 +46,8 @@ void receipt_complete(struct model *model, struct receipt *receipt) {
 
 /* The saved one is left for the tag's next to replace. If it comes back after a restart instead,
  * its tokens are gone, and the client is past its sequence number. A batch's must not come back,
- * since it would count against its user; nor may a cancelled one, which may be saved only as it was
- * before. */
+ * since it would count against its user. Nor may a cancelled one: the saved state may still have
+ * the items that were undone. */
 void receipt_retire(struct model *model, struct receipt *receipt) {
         for (size_t i = 0; i < receipt->n_items; i++) {
                 const struct receipt_item *item = &receipt->items[i];

@@ -1,5 +1,4 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
  * The saved state's entries, and the description that each kind of object has in a saved-*.c. This
@@ -9,6 +8,8 @@
  * follows, and replaces any earlier one. A buffer takes its holds with it when it goes, and a
  * session its receipts.
  */
+
+#pragma once
 
 #include "daemon/model/model.h"
 #include "proto/messages.h"

@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
  * The saved state's container: an append-only row of checksummed entries in a memfd. Entries count
  * only once the header's length covers them, and one store sets that, so a process that is killed
  * at any instruction leaves a whole transaction or none of it. docs/design.md has the layout.
  */
+
+#pragma once
 
 #include "base/error.h"
 #include "proto/wire.h"

@@ -1,5 +1,4 @@
 /* SPDX-License-Identifier: MIT */
-#pragma once
 
 /*
  * The saved state: every change to the model is appended to a file that the keeper holds.
@@ -12,6 +11,8 @@
  * change goes to the successor too if the writing has passed that object already, so both files are
  * right from the moment the successor is complete until the keeper confirms that it holds it.
  */
+
+#pragma once
 
 #include "daemon/state/entries.h"
 #include "daemon/state/file.h"
