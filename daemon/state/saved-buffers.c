@@ -49,7 +49,7 @@ static int add_buffer(struct model *model, uint64_t id, const struct saved_buffe
 }
 
 static int restore_buffer(struct model *model, const struct entry *entry) {
-        struct saved_buffer record;
+        struct saved_buffer record = {};
         struct error ignored;
 
         if (entry->gone) {
@@ -135,7 +135,7 @@ void run_write(struct wire *wire, const struct run *run) {
 
 static int restore_run(struct model *model, const struct entry *entry) {
         struct session *session;
-        struct saved_run run;
+        struct saved_run run = {};
         struct error ignored;
         uint64_t id = entry->id;
         int r = 0;
@@ -147,7 +147,7 @@ static int restore_run(struct model *model, const struct entry *entry) {
                 return -EUCLEAN;
 
         while (r >= 0 && wire_has_more(entry->wire)) {
-                struct saved_run_item item;
+                struct saved_run_item item = {};
 
                 saved_run_item_fields(entry->wire, &item);
                 id = add_saturating(id, item.step);
@@ -243,7 +243,7 @@ static void write_token(struct wire *wire, const struct tree_node *node) {
 
 static int restore_token(struct model *model, const struct entry *entry) {
         struct token *token = CONTAINER_OF(entry->node, struct token, node);
-        struct saved_token record;
+        struct saved_token record = {};
         struct buffer *buffer;
         struct user *user;
 

@@ -233,7 +233,7 @@ static void write_attachment(struct wire *wire, const struct tree_node *node) {
 static int restore_attachment(struct model *model, const struct entry *entry) {
         struct segment *segment = CONTAINER_OF(entry->node, struct segment, node);
         struct attachment *attachment;
-        struct msg_number record;
+        struct msg_number record = {};
 
         if (!entry->gone && wire_record(entry->wire, msg_number, &record) < 0)
                 return -EUCLEAN;

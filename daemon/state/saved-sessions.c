@@ -138,7 +138,7 @@ static void write_progress(struct wire *wire, const struct tree_node *node) {
 
 static int restore_progress(struct model *model, const struct entry *entry) {
         struct session *session = CONTAINER_OF(entry->node, struct session, node);
-        struct msg_number record;
+        struct msg_number record = {};
 
         if (wire_record(entry->wire, msg_number, &record) < 0)
                 return -EUCLEAN;
@@ -203,7 +203,7 @@ static void write_receipt(struct wire *wire, const struct tree_node *node) {
 }
 
 static int restore_receipt(struct model *model, const struct entry *entry) {
-        struct saved_receipt record;
+        struct saved_receipt record = {};
         struct receipt *receipt;
         int n;
 

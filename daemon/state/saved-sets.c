@@ -151,7 +151,7 @@ static void write_member(struct wire *wire, const struct tree_node *node) {
 static int restore_member(struct model *model, const struct entry *entry) {
         struct buffer *buffer = CONTAINER_OF(entry->node, struct buffer, node);
         struct version *version;
-        struct msg_number id;
+        struct msg_number id = {};
 
         if (buffer->segment->flags.packed || buffer->segment->flags.draft ||
             !buffer->segment->member.version == entry->gone)
