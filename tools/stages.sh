@@ -123,6 +123,7 @@ stage_lint() {
         step shellcheck check_shell
         step mandoc check_manual
         step cycles tools/cycles.sh
+        step openings tools/openings.sh
         step peers bench/lint.sh
         build plain config.h || return
         in_background record clang-tidy each_c_file plain tools/tidy.sh {}
