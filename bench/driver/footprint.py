@@ -15,7 +15,7 @@ from .processes import Server, Stage, step
 from .rows import BATCH, KIB, MIB, Scale, Work
 from .tools import BenchError
 
-SETTLING = 3  # seconds; an empty segment goes back after two
+RETURN_DELAY = 3  # seconds; an empty segment goes back after two
 
 
 @dataclass
@@ -76,7 +76,7 @@ def idle(stage: Stage, scale: Scale) -> list[Amount]:
 
     server = stage.server("shmd")
     step(stage.worker(Work("shmd", "idle", count=1), server))
-    time.sleep(min(SETTLING, scale.idle))
+    time.sleep(min(RETURN_DELAY, scale.idle))
     before = switches()
     time.sleep(scale.idle)
     size = resident(server, "VmRSS") / MIB

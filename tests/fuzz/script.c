@@ -7,7 +7,7 @@
 
 #define STEPS_MAX 64
 /* Beyond this, an input only gets slow. */
-#define THINGS_MAX 4096
+#define OBJECTS_MAX 4096
 
 static void send_bytes(int fd, const void *bytes, size_t size) {
         send(fd, bytes, size, MSG_DONTWAIT | MSG_NOSIGNAL);
@@ -180,7 +180,7 @@ static void change_world(struct rig *rig, struct input *input) {
 }
 
 static bool may_go_on(const struct server *server) {
-        return server && server->model.buffers.n_nodes + server->model.tokens.n_nodes < THINGS_MAX;
+        return server && server->model.buffers.n_nodes + server->model.tokens.n_nodes < OBJECTS_MAX;
 }
 
 void script_play(struct script *script, struct input input) {

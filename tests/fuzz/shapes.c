@@ -81,13 +81,13 @@ static const struct session *session_of(const struct writer *writer) {
 }
 
 /* Mostly one of the peer's own. */
-static uint64_t take_thing(const struct writer *writer, const struct tree *own,
+static uint64_t take_known(const struct writer *writer, const struct tree *own,
                            const struct tree *all) {
         return take_key(writer->input, take_chance(writer->input, 4) ? all : own);
 }
 
 static uint64_t take_buffer(const struct writer *writer) {
-        return take_thing(writer, &session_of(writer)->holds, &writer->model->buffers);
+        return take_known(writer, &session_of(writer)->holds, &writer->model->buffers);
 }
 
 static uint64_t take_drafted(struct writer *writer, uint64_t flags) {
@@ -173,7 +173,7 @@ static uint64_t take_wide_field(struct writer *writer, char field) {
         case 'b':
                 return take_buffer(writer);
         case 'v':
-                return take_thing(writer, &session_of(writer)->openings, &writer->model->versions);
+                return take_known(writer, &session_of(writer)->openings, &writer->model->versions);
         case 'T':
                 return take_drafted(writer, PROTO_DRAFT | PROTO_TABLE);
         case 'D':

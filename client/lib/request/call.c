@@ -162,6 +162,7 @@ void call_end(struct call *call) {
                 LOCKED(&call->c->lock);
 
                 call->c->slots[call->tag].call = NULL;
+                call->tag = 0;
         }
         wire_deinit(&call->out);
         packet_fds_deinit(&call->fds);

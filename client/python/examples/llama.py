@@ -32,7 +32,7 @@ def logits_of(model):
 
 def serve(pipe, folder):
     """A worker. Of the model's files it reads only config.json."""
-    settle_down()
+    be_quiet()
     config = LlamaConfig.from_pretrained(folder)
     with shmclient.connect(name="worker") as c:
         weights = c.open_set("llama", wait=60, populate=True)
@@ -48,7 +48,7 @@ def serve(pipe, folder):
         weights.resume(newer_than=weights.version, wait=60, populate=True)
 
 
-def settle_down():
+def be_quiet():
     logging.disable_progress_bar()
     torch.set_num_threads(1)  # the order of a sum depends on it
 
@@ -160,7 +160,7 @@ def is_listening():
 
 
 def main():
-    settle_down()
+    be_quiet()
     with tempfile.TemporaryDirectory() as name:
         os.environ["SHMD_SOCKET"] = socket = f"{name}/shmd.sock"
         command = ["shmd", f"--socket={socket}", "--config=/dev/null", "--log-level=warning"]
