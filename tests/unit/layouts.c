@@ -214,7 +214,10 @@ TEST(packets_keep_their_numbers) {
                 { PACKET_SET_OPEN, 0x1800 },      { PACKET_SET_ALLOC, 0x1801 },
                 { PACKET_SET_COMMIT, 0x1802 },    { PACKET_SET_UNLINK, 0x1803 },
                 { PACKET_LIST_SEGMENTS, 0x1006 }, { PACKET_RELOAD, 0x0003 },
-                { PACKET_LIST_HOLDERS, 0x1007 },
+                { PACKET_LIST_HOLDERS, 0x1007 },  { PACKET_CHILD, 0x0004 },
+                { PACKET_LOCK_FILE, 0x0005 },     { PACKET_DROP_UNCLAIMED, 0x0c04 },
+                { PACKET_FORK, 0x1403 },          { PACKET_CHILD_PID, 0x1404 },
+                { PACKET_CHILD_RELEASE, 0x1405 },
         };
 
         for (size_t i = 0; i < ARRAY_SIZE(pairs); i++)
