@@ -125,9 +125,7 @@ def measure(c, path, n_rounds):
 def report(times):
     """One JSON object a line, in milliseconds, which `./run bench` makes a table of."""
     median = {name: statistics.median(values) for name, values in times.items()}
-    private = min(
-        value for name, value in median.items() if name.startswith("private copy")
-    )
+    private = min(value for name, value in median.items() if name.startswith("private copy"))
     for name, values in times.items():
         against = speed = None
         if name == "shmctl load":
@@ -142,20 +140,11 @@ def report(times):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mib", type=int, default=4096, help="the model's size (4096)")
-    parser.add_argument(
-        "--tensors", type=int, default=1000, help="how many it has (1000)"
-    )
-    parser.add_argument(
-        "--rounds", type=int, default=5, help="how often to measure (5)"
-    )
+    parser.add_argument("--tensors", type=int, default=1000, help="how many it has (1000)")
+    parser.add_argument("--rounds", type=int, default=5, help="how often to measure (5)")
     options = parser.parse_args()
-    if (
-        min(options.tensors, options.rounds) < 1
-        or options.mib * MIB < options.tensors * 128
-    ):
-        parser.error(
-            "give at least one round, one tensor, and 128 bytes for each tensor"
-        )
+    if min(options.tensors, options.rounds) < 1 or options.mib * MIB < options.tensors * 128:
+        parser.error("give at least one round, one tensor, and 128 bytes for each tensor")
 
     with tempfile.TemporaryDirectory() as name:
         path, config = Path(name, "model.safetensors"), Path(name, "shmd.conf")

@@ -28,9 +28,7 @@ BUSY_MAX = 0.1  # of the cores' time, for figures that go on the page
 
 
 def list_names() -> str:
-    lines = {
-        group: [row.name for row in rows] for group, rows in groups(Scale()).items()
-    }
+    lines = {group: [row.name for row in rows] for group, rows in groups(Scale()).items()}
     lines["standard"] = ["(the default) those above, and:", *footprint.GROUPS]
     lines["all"] = ["the standard ones, and:", *programs.GROUPS]
     return "names:\n" + "\n".join(
@@ -54,50 +52,20 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("tree", type=Path, help=argparse.SUPPRESS)
-    add(
-        "names",
-        nargs="*",
-        metavar="NAME",
-        help="rows or groups; they bring their baselines",
-    )
+    add("names", nargs="*", metavar="NAME", help="rows or groups; they bring their baselines")
     add("--alone", action="store_true", help="leave the baselines out")
     add("--mode", choices=MODES, help="only on one core, or only on all")
     add("--rounds", type=int, metavar="N", help=f"turns for each row ({Scale.rounds})")
-    add(
-        "--quick", action="store_true", help="at a tiny scale, only to see that it runs"
-    )
-    add(
-        "--output",
-        type=Path,
-        metavar="FOLDER",
-        help="for JSON, chart and page (TREE/bench)",
-    )
-    add(
-        "--write-docs",
-        action="store_true",
-        help="put the page and the chart in docs/ too",
-    )
-    add(
-        "--wrap-client",
-        type=shlex.split,
-        default=[],
-        metavar="COMMAND",
-        help="say, 'strace -c'",
-    )
-    add(
-        "--wrap-daemon",
-        type=shlex.split,
-        default=[],
-        metavar="COMMAND",
-        help="for the front end",
-    )
+    add("--quick", action="store_true", help="at a tiny scale, only to see that it runs")
+    add("--output", type=Path, metavar="FOLDER", help="for JSON, chart and page (TREE/bench)")
+    add("--write-docs", action="store_true", help="put the page and the chart in docs/ too")
+    add("--wrap-client", type=shlex.split, default=[], metavar="COMMAND", help="say, 'strace -c'")
+    add("--wrap-daemon", type=shlex.split, default=[], metavar="COMMAND", help="for the front end")
     options = parser.parse_intermixed_args()
 
     options.output = (options.output or options.tree / "bench").resolve()
     options.names = {
-        n
-        for name in options.names or ["standard"]
-        for n in SHORTHANDS.get(name, [name])
+        n for name in options.names or ["standard"] for n in SHORTHANDS.get(name, [name])
     }
     rows = {row.name for rows in groups(Scale()).values() for row in rows}
     for name in sorted(options.names - rows - {*SHORTHANDS["all"]}):
@@ -106,9 +74,7 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--rounds must be at least 1")
     if options.write_docs:
         if options.names - {*programs.GROUPS} not in (set(), {*STANDARD}):
-            parser.error(
-                "--write-docs takes all of the standard groups, or none of them"
-            )
+            parser.error("--write-docs takes all of the standard groups, or none of them")
         for option in "alone", "mode", "rounds", "quick", "wrap_client", "wrap_daemon":
             if getattr(options, option):
                 parser.error(f"the page's method has no --{option.replace('_', '-')}")
@@ -130,9 +96,7 @@ def measure_times(options: argparse.Namespace, tools: Tools, scale: Scale) -> Do
     everything = [(group, row) for group, rows in groups(scale).items() for row in rows]
     names = {r.name for g, r in everything if {g, r.name} & options.names}
     if not options.alone:
-        names |= {
-            comparison.baseline for comparison in COMPARISONS if comparison.row in names
-        }
+        names |= {comparison.baseline for comparison in COMPARISONS if comparison.row in names}
     chosen = [(group, row) for group, row in everything if row.name in names]
     document: Document = {
         row.name: {
@@ -165,14 +129,10 @@ def measure_times(options: argparse.Namespace, tools: Tools, scale: Scale) -> Do
 def measure(options: argparse.Namespace) -> Document:
     scale = QUICK if options.quick else Scale()
     scale = replace(scale, rounds=options.rounds or scale.rounds)
-    tools = Tools(
-        options.tree, options.output / "built", options.wrap_client, options.wrap_daemon
-    )
+    tools = Tools(options.tree, options.output / "built", options.wrap_client, options.wrap_daemon)
     busy = busy_fraction(0.05 if options.quick else 1)
     if options.write_docs and busy > BUSY_MAX:
-        raise BenchError(
-            f"the cores are {busy:.0%} busy, and the page is for an idle machine"
-        )
+        raise BenchError(f"the cores are {busy:.0%} busy, and the page is for an idle machine")
 
     rows = measure_times(options, tools, scale)
     amounts: list[Document] = []
@@ -202,9 +162,7 @@ def report(options: argparse.Namespace, run: Document) -> None:
     print("", *sections.values(), sep="\n\n")
     if options.quick:
         print("\nWith --quick, these figures mean nothing.")
-    (options.output / "bench.json").write_text(
-        json.dumps(run, indent=1, allow_nan=False) + "\n"
-    )
+    (options.output / "bench.json").write_text(json.dumps(run, indent=1, allow_nan=False) + "\n")
     (options.output / "report.md").write_text(page.report(sections), encoding="utf-8")
 
     old_page = (TOP / "docs/performance.md").read_text(encoding="utf-8")
@@ -214,10 +172,7 @@ def report(options: argparse.Namespace, run: Document) -> None:
     for folder in [options.output] + [TOP / "docs"] * options.write_docs:
         for name, text in files.items():
             (folder / name).write_text(text, encoding="utf-8")
-    print(
-        f"\nWrote bench.json, report.md, {', '.join(files)} in {options.output}",
-        file=sys.stderr,
-    )
+    print(f"\nWrote bench.json, report.md, {', '.join(files)} in {options.output}", file=sys.stderr)
 
 
 def main() -> None:

@@ -63,28 +63,14 @@ def memory(stage: Stage, scale: Scale) -> list[Amount]:
         last_state = state
         step(worker)
     return [
-        Amount(
-            "memory",
-            "daemon memory per buffer, of a million",
-            sizes[0] / n,
-            "bytes",
-            256,
-        ),
-        Amount(
-            "memory-peak",
-            "its peak while they are replaced",
-            max(sizes) / n,
-            "bytes",
-            256,
-        ),
+        Amount("memory", "daemon memory per buffer, of a million", sizes[0] / n, "bytes", 256),
+        Amount("memory-peak", "its peak while they are replaced", max(sizes) / n, "bytes", 256),
     ]
 
 
 def idle(stage: Stage, scale: Scale) -> list[Amount]:
     def switches() -> int:
-        tasks = [
-            task for pid in server.pids for task in Path(f"/proc/{pid}/task").iterdir()
-        ]
+        tasks = [task for pid in server.pids for task in Path(f"/proc/{pid}/task").iterdir()]
         keys = "voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"
         return sum(status(task, *keys) for task in tasks)
 
@@ -101,14 +87,10 @@ def idle(stage: Stage, scale: Scale) -> list[Amount]:
 
 
 def fragmentation(stage: Stage, scale: Scale) -> list[Amount]:
-    worker = stage.worker(
-        Work("shmd", "mix", scale.heap), stage.server("shmd"), wrapped=True
-    )
+    worker = stage.worker(Work("shmd", "mix", scale.heap), stage.server("shmd"), wrapped=True)
     used = [step(worker).samples[0] * 100 / scale.heap for _ in range(scale.refusals)]
     return [
-        Amount(
-            "mix", "a heap's use at a refusal, at worst", min(used), "%", at_least=85
-        ),
+        Amount("mix", "a heap's use at a refusal, at worst", min(used), "%", at_least=85),
         Amount("mix-median", "the same, median", statistics.median(used), "%"),
         Amount("mix-first", "the same, at the very first", used[0], "%"),
     ]

@@ -24,7 +24,5 @@ def fill(page: str, sections: dict[str, str]) -> str:
         found = re.search(f"<!-- bench: {name} -->\n.*?<!-- end -->", page, re.DOTALL)
         if not found:
             raise BenchError(f'the page has no place for "{name}"')
-        page = (
-            page[: found.start()] + marked(name, sections[name]) + page[found.end() :]
-        )
+        page = page[: found.start()] + marked(name, sections[name]) + page[found.end() :]
     return page

@@ -150,17 +150,13 @@ class Stage(ExitStack):
     def __init__(self, tools: Tools) -> None:
         super().__init__()
         self.tools = tools
-        self.folder = Path(
-            self.enter_context(tempfile.TemporaryDirectory(prefix="shmd-bench-"))
-        )
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="shmd-bench-")))
         self.roudi: Server | None = None
         # Default settings, and nothing that leads to the machine's own daemon or journal.
         self.environment = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith(
-                ("SHMC_", "SHMD_", "NOTIFY_", "JOURNAL_", "LISTEN_", "WATCHDOG")
-            )
+            if not name.startswith(("SHMC_", "SHMD_", "NOTIFY_", "JOURNAL_", "LISTEN_", "WATCHDOG"))
         }
 
     def _serve(
@@ -189,9 +185,7 @@ class Stage(ExitStack):
         deadline = time.monotonic() + PATIENCE
         while not is_ready():
             if process.poll() is not None or time.monotonic() > deadline:
-                raise BenchError(
-                    f"{command[0]} does not start. {log.read_text() if log else ''}"
-                )
+                raise BenchError(f"{command[0]} does not start. {log.read_text() if log else ''}")
             time.sleep(0.002)
         has_started = True
         return family(process.pid)[-1]  # a wrapper such as strace is its parent
@@ -199,20 +193,11 @@ class Stage(ExitStack):
     def _shmd(self) -> Server:
         """Both roles by themselves, as the units start them."""
         folder = Path(tempfile.mkdtemp(dir=self.folder))
-        front, keeper, config = (
-            folder / "shmd.sock",
-            folder / "keeper.sock",
-            folder / "shmd.conf",
-        )
+        front, keeper, config = folder / "shmd.sock", folder / "keeper.sock", folder / "shmd.conf"
         config.touch()
         shmd = [str(self.tools.tree / "daemon/shmd"), f"--config={config}"]
         keep = [*shmd, "--keeper", f"--socket={keeper}"]
-        attach = [
-            *self.tools.wrap_daemon,
-            *shmd,
-            f"--attach={keeper}",
-            f"--socket={front}",
-        ]
+        attach = [*self.tools.wrap_daemon, *shmd, f"--attach={keeper}", f"--socket={front}"]
         log = None if self.tools.wrap_daemon else folder / "front.log"
         pids = [
             self._serve(keep, lambda: is_listening(keeper), folder / "keeper.log"),
@@ -234,9 +219,7 @@ class Stage(ExitStack):
                 raise UnavailableError("another iox-roudi is running")
             command, log = [str(ICEORYX / "bin/iox-roudi")], self.folder / "roudi.log"
             try:
-                pid = self._serve(
-                    command, lambda: "ready for clients" in log.read_text(), log
-                )
+                pid = self._serve(command, lambda: "ready for clients" in log.read_text(), log)
             except BenchError as error:
                 why = "iox-roudi does not start; it needs 256 MiB in /dev/shm"
                 raise UnavailableError(why) from error
@@ -254,12 +237,7 @@ class Stage(ExitStack):
         return start() if start else Server([])
 
     def worker(self, work: Work, server: Server, wrapped: bool = False) -> Worker:
-        command = [
-            *self.tools.worker(work.system),
-            work.name,
-            str(work.size),
-            str(work.count),
-        ]
+        command = [*self.tools.worker(work.system), work.name, str(work.size), str(work.count)]
         environment = self.environment | {
             "BENCH_SERVERS": " ".join(map(str, server.pids)),
             "SHMD_SOCKET": server.address or str(self.folder / "nobody.sock"),

@@ -15,12 +15,8 @@ SAMPLING_MAX = 1.05
 
 
 def figures(*command: object) -> list[Document]:
-    done = subprocess.run(
-        list(map(str, command)), stdout=subprocess.PIPE, text=True, check=False
-    )
-    lines = [
-        json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")
-    ]
+    done = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, text=True, check=False)
+    lines = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
     if done.returncode != 0 or not lines:
         raise BenchError(f"{command[0]} failed, or gave no figures\n{done.stdout}")
     return lines
@@ -41,9 +37,7 @@ def guards(tools: Tools, quick: bool) -> list[Document]:
 
 def restart(tools: Tools, quick: bool) -> list[Document]:
     lines = from_test(tools, "restart", quick)
-    return [
-        line | {"verdict": verdict(line["median"], RESTART_MAX, None)} for line in lines
-    ]
+    return [line | {"verdict": verdict(line["median"], RESTART_MAX, None)} for line in lines]
 
 
 def model(tools: Tools, quick: bool) -> list[Document]:

@@ -19,9 +19,7 @@ MODES = ("pinned", "unpinned")
 
 def machine() -> Document:
     def find(pattern: str, path: str) -> str:
-        found = Path(path).exists() and re.search(
-            pattern, Path(path).read_text(), re.MULTILINE
-        )
+        found = Path(path).exists() and re.search(pattern, Path(path).read_text(), re.MULTILINE)
         return found[1] if found else "unknown"
 
     page = os.sysconf("SC_PAGESIZE")
@@ -41,9 +39,7 @@ def machine() -> Document:
     }
 
 
-def verdict(
-    value: float | None, at_most: float | None, at_least: float | None
-) -> str | None:
+def verdict(value: float | None, at_most: float | None, at_least: float | None) -> str | None:
     if at_most is None and at_least is None:
         return None
     if value is None:
@@ -82,6 +78,4 @@ def comparisons(rows: Document) -> list[Document]:
 
 
 def judge(amount: Amount) -> Document:
-    return asdict(amount) | {
-        "verdict": verdict(amount.value, amount.at_most, amount.at_least)
-    }
+    return asdict(amount) | {"verdict": verdict(amount.value, amount.at_most, amount.at_least)}

@@ -71,9 +71,7 @@ def groups(scale: Scale) -> dict[str, list[Row]]:
 
     def batch(verb: str) -> Row:
         work = shmd(f"batch-{verb}", count=BATCH)
-        return Row(
-            f"batch-{verb}", f"`shmc_{verb}_many()`, per buffer", work, items=BATCH
-        )
+        return Row(f"batch-{verb}", f"`shmc_{verb}_many()`, per buffer", work, items=BATCH)
 
     def swap(name: str, live: int) -> Row:
         work = shmd("replace", 64, live)
@@ -81,20 +79,12 @@ def groups(scale: Scale) -> dict[str, list[Row]]:
 
     def beside(name: str, title: str, system: str, work: str) -> Row:
         neighbour = Work(system, work, scale.freed)
-        return Row(
-            name, f"`cycle` while {title}", shmd("cycle"), neighbour=neighbour, rounds=3
-        )
+        return Row(name, f"`cycle` while {title}", shmd("cycle"), neighbour=neighbour, rounds=3)
 
     def crowd(kind: str, connections: int, name: str, title: str) -> Row:
         steps = scale.crowd_batches * (1 if kind == "batches" else 20)
         neighbour = shmd(f"crowd-{kind}", steps, connections)
-        return Row(
-            name,
-            f"`cycle` beside {title}",
-            shmd("cycle"),
-            neighbour=neighbour,
-            rounds=3,
-        )
+        return Row(name, f"`cycle` beside {title}", shmd("cycle"), neighbour=neighbour, rounds=3)
 
     def large(name: str, title: str, system: str = "shmd", work: str = "") -> Row:
         return Row(name, title, Work(system, work or name, scale.large), rounds=7)
@@ -104,39 +94,17 @@ def groups(scale: Scale) -> dict[str, list[Row]]:
     return {
         "calls": [
             Row("socket", "bare round trip", Work("bare", "round-trip")),
-            Row(
-                "socket-epoll",
-                "bare round trip, waiting in epoll",
-                Work("bare", "epoll-trip"),
-            ),
+            Row("socket-epoll", "bare round trip, waiting in epoll", Work("bare", "epoll-trip")),
             alloc,
             Row("cycle", "allocate and release", shmd("cycle")),
             Row("import", "warm import", shmd("import", count=100)),
             Row("import-cycle", "import and release", shmd("import-cycle", count=100)),
-            Row(
-                "socket-fd",
-                "bare descriptor, map, touch, unmap",
-                Work("bare", "borrow"),
-            ),
-            Row(
-                "first-import",
-                "first import and touch",
-                shmd("first-import", count=100),
-            ),
-            Row(
-                "first-cycle",
-                "first import, touch, release",
-                shmd("first-cycle", count=100),
-            ),
-            Row(
-                "plasma-cycle", "Plasma: create, seal, release, delete", plasma("cycle")
-            ),
+            Row("socket-fd", "bare descriptor, map, touch, unmap", Work("bare", "borrow")),
+            Row("first-import", "first import and touch", shmd("first-import", count=100)),
+            Row("first-cycle", "first import, touch, release", shmd("first-cycle", count=100)),
+            Row("plasma-cycle", "Plasma: create, seal, release, delete", plasma("cycle")),
             Row("iceoryx-loan", "iceoryx: loan and release", Work("iceoryx", "loan")),
-            Row(
-                "iceoryx-trip",
-                "iceoryx: sleeping round trip",
-                Work("iceoryx", "round-trip"),
-            ),
+            Row("iceoryx-trip", "iceoryx: sleeping round trip", Work("iceoryx", "round-trip")),
         ],
         "sharing": [
             Row("share-4k", "share 4 KiB", shmd("share")),
@@ -148,45 +116,23 @@ def groups(scale: Scale) -> dict[str, list[Row]]:
         ],
         "batches": [batch(verb) for verb in ("alloc", "export", "import", "release")],
         "load": [
-            Row(
-                "clients",
-                "16 clients allocate and release",
-                shmd("cycle"),
-                scale.clients,
-            ),
+            Row("clients", "16 clients allocate and release", shmd("cycle"), scale.clients),
             Row("plasma-clients", "Plasma: 16 clients", plasma("cycle"), scale.clients),
             Row("thousand", "allocation, a thousand live", shmd("alloc", 64, 1000)),
-            Row(
-                "million",
-                "allocation, a million live",
-                shmd("alloc", 64, scale.million),
-            ),
+            Row("million", "allocation, a million live", shmd("alloc", 64, scale.million)),
             swap("thousand", BATCH),
             swap("million", scale.million),
-            replace(
-                alloc,
-                name="idlers",
-                title="allocation, 1,000 idle clients",
-                company=idlers,
-            ),
+            replace(alloc, name="idlers", title="allocation, 1,000 idle clients", company=idlers),
         ],
         "python": [
-            Row(
-                "py-cycle",
-                "Python: allocate, write, release",
-                Work("shmclient", "cycle"),
-            ),
+            Row("py-cycle", "Python: allocate, write, release", Work("shmclient", "cycle")),
             Row(
                 "mp-cycle",
                 "`shared_memory`: create, write, unlink",
                 Work("multiprocessing", "cycle"),
             ),
             Row("py-share", "Python: share 4 KiB", Work("shmclient", "share")),
-            Row(
-                "mp-share",
-                "`shared_memory`: share 4 KiB",
-                Work("multiprocessing", "share"),
-            ),
+            Row("mp-share", "`shared_memory`: share 4 KiB", Work("multiprocessing", "share")),
         ],
         "neighbours": [
             beside("beside-other", "an unrelated process frees 4 GiB", "bare", "free"),
@@ -205,7 +151,7 @@ def groups(scale: Scale) -> dict[str, list[Row]]:
             large("private", "fill 256 MiB of private memory", "bare", "fill"),
             large("private-huge", "the same with `MADV_HUGEPAGE`", "bare", "fill-huge"),
             large("read", "import 256 MiB, read each page"),
-            large("read-populated", "fill 256 MiB with `SHMC_POPULATE`"),
+            large("read-populated", "the same with `SHMC_POPULATE`"),
         ],
     }
 

@@ -30,9 +30,7 @@ def table(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
     cells.insert(1, ["-" * (width - r) + ":" * r for width, r in zip(widths, right)])
     return "\n".join(
         "| "
-        + " | ".join(
-            c.rjust(w) if r else c.ljust(w) for c, w, r in zip(line, widths, right)
-        )
+        + " | ".join(c.rjust(w) if r else c.ljust(w) for c, w, r in zip(line, widths, right))
         + " |"
         for line in cells
     )
@@ -94,18 +92,13 @@ def amounts(run: Document) -> str:
     return table(["Row", "Measured:", "Target", "Verdict"], lines)
 
 
-def times(
-    run: Document, groups: Sequence[str], figures: Sequence[str], unit: int = 1
-) -> str:
+def times(run: Document, groups: Sequence[str], figures: Sequence[str], unit: int = 1) -> str:
     titles = {"cpu": "CPU", "rate": "per second"}
     rows = {name: row for name, row in run["rows"].items() if row["group"] in groups}
     modes = [mode for mode in MODES if any(mode in row for row in rows.values())]
     header = [f"Row, in {'ms' if unit == 1000 else 'µs'}"]
     for mode in modes:
-        header += [
-            f"{mode.capitalize()} median:",
-            *(f"{titles.get(f, f)}:" for f in figures),
-        ]
+        header += [f"{mode.capitalize()} median:", *(f"{titles.get(f, f)}:" for f in figures)]
     lines = [
         [f"`{name}`: {row['title']}"]
         + [
@@ -125,8 +118,7 @@ def missing(run: Document) -> str:
         if row["missing"]:
             names[row["missing"]].append(f"`{name}`")
     return "\n\n".join(
-        paragraph(f"Not measured: {', '.join(rows)}, because {why}.")
-        for why, rows in names.items()
+        paragraph(f"Not measured: {', '.join(rows)}, because {why}.") for why, rows in names.items()
     )
 
 
@@ -153,9 +145,7 @@ def missed(run: Document) -> str:
         for amount in run["amounts"]
         if amount["verdict"] == "missed"
     ]
-    return (
-        paragraph(f"Targets that are missed: {'; '.join(entries)}.") if entries else ""
-    )
+    return paragraph(f"Targets that are missed: {'; '.join(entries)}.") if entries else ""
 
 
 def flagged(value: float, outcome: str | None) -> str:
@@ -164,12 +154,7 @@ def flagged(value: float, outcome: str | None) -> str:
 
 def model(lines: list[Document]) -> str:
     cells = [
-        [
-            line["work"],
-            number(line["median"]),
-            number(line["speed"]),
-            line["against"] or "",
-        ]
+        [line["work"], number(line["median"]), number(line["speed"]), line["against"] or ""]
         for line in lines
     ]
     return table(["Work", "Median, ms:", "Times as fast:", "As"], cells)
@@ -194,11 +179,9 @@ def guards(lines: list[Document]) -> str:
             f"{line['size']:,}",
             line["kind"],
             number(line["usec"]),
-            flagged(line["time_ratio"], line["time_verdict"])
-            * (line["kind"] != "plain"),
+            flagged(line["time_ratio"], line["time_verdict"]) * (line["kind"] != "plain"),
             f"{line['bytes']:,.0f}",
-            flagged(line["bytes_ratio"], line["bytes_verdict"])
-            * (line["kind"] != "plain"),
+            flagged(line["bytes_ratio"], line["bytes_verdict"]) * (line["kind"] != "plain"),
         ]
         for line in lines
     ]
@@ -210,9 +193,7 @@ def sections(run: Document) -> dict[str, str]:
     parts = {
         "machine": [machine(run)] if run["rows"] else [],
         "headline": [headline(run), missed(run)],
-        "times": [
-            times(run, ["calls", "sharing", "batches", "python"], ["p99", "cpu"])
-        ],
+        "times": [times(run, ["calls", "sharing", "batches", "python"], ["p99", "cpu"])],
         "load": [times(run, ["load"], ["p99", "cpu", "rate"])],
         "neighbours": [times(run, ["neighbours"], ["p99", "worst"])],
         "large": [times(run, ["large"], ["worst", "cpu"], 1000)],
@@ -220,8 +201,6 @@ def sections(run: Document) -> dict[str, str]:
         "targets": [ratios(run, with_targets=True), amounts(run), missing(run)],
     }
     for function in model, restart, guards:
-        parts[function.__name__] = [
-            function(run["programs"].get(function.__name__, []))
-        ]
+        parts[function.__name__] = [function(run["programs"].get(function.__name__, []))]
     joined = {name: "\n\n".join(filter(None, texts)) for name, texts in parts.items()}
     return {name: text for name, text in joined.items() if text}

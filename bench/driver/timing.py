@@ -47,9 +47,7 @@ class Contestant:
         if row.company:
             stage.worker(row.company, server)
         self.neighbour = stage.worker(row.neighbour, server) if row.neighbour else None
-        self.workers = [
-            stage.worker(row.work, server, wrapped=True) for _ in range(row.clients)
-        ]
+        self.workers = [stage.worker(row.work, server, wrapped=True) for _ in range(row.clients)]
 
     def _start(self, seconds: float) -> None:
         deadline = time.monotonic_ns() + int(seconds * 1e9)
@@ -77,15 +75,11 @@ class Contestant:
         self.samples += samples
         self.medians.append(percentile(samples, 0.5))
         self.client_cpu += sum(turn.client_cpu for turn in turns)
-        self.server_cpu += max(
-            turn.server_cpu for turn in turns
-        )  # each has watched the same
+        self.server_cpu += max(turn.server_cpu for turn in turns)  # each has watched the same
         if len(turns) == 1:
             self.busy += sum(samples)
         else:
-            self.busy += max(turn.end for turn in turns) - min(
-                turn.start for turn in turns
-            )
+            self.busy += max(turn.end for turn in turns) - min(turn.start for turn in turns)
 
     def timing(self) -> Timing:
         self.samples.sort()

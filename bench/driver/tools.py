@@ -28,18 +28,12 @@ class BenchError(Exception):
     """Something that should have worked did not."""
 
 
-def compile_if_outdated(
-    output: Path, inputs: Sequence[Path], command: Sequence[object]
-) -> None:
-    if output.exists() and all(
-        i.stat().st_mtime < output.stat().st_mtime for i in inputs
-    ):
+def compile_if_outdated(output: Path, inputs: Sequence[Path], command: Sequence[object]) -> None:
+    if output.exists() and all(i.stat().st_mtime < output.stat().st_mtime for i in inputs):
         return
     print(f"Building {output.name}", file=sys.stderr)
     output.parent.mkdir(parents=True, exist_ok=True)
-    if subprocess.run(
-        [*map(str, command), "-O2", "-g", "-o", output], check=False
-    ).returncode:
+    if subprocess.run([*map(str, command), "-O2", "-g", "-o", output], check=False).returncode:
         raise BenchError(f"cannot build {output}")
 
 
@@ -51,9 +45,7 @@ class Tools:
     wrap_daemon: list[str]
     commands: dict[str, list[str]] = field(default_factory=dict)
 
-    def _peer(
-        self, source: Path, compiler: Sequence[str], flags: Sequence[str]
-    ) -> list[str]:
+    def _peer(self, source: Path, compiler: Sequence[str], flags: Sequence[str]) -> list[str]:
         header, code = STOPWATCH.with_suffix(".h"), STOPWATCH.with_suffix(".c")
         stopwatch, program = self.built / "stopwatch.o", self.built / source.stem
         common = ["-D_GNU_SOURCE", f"-I{TOP}", "-Wall"]
@@ -68,29 +60,15 @@ class Tools:
                 "Plasma needs a C++ compiler and "
                 "`micromamba create -p ~/.cache/shmd/plasma -c conda-forge libarrow=11`"
             )
-        flags = [
-            f"-isystem{PLASMA}/include",
-            f"-L{PLASMA}/lib",
-            f"-Wl,-rpath,{PLASMA}/lib",
-        ]
-        flags += [
-            "-Wno-cpp",
-            "-lplasma",
-            "-larrow",
-        ]  # its header warns that it is deprecated
+        flags = [f"-isystem{PLASMA}/include", f"-L{PLASMA}/lib", f"-Wl,-rpath,{PLASMA}/lib"]
+        flags += ["-Wno-cpp", "-lplasma", "-larrow"]  # its header warns that it is deprecated
         return self._peer(BENCH / "peers/plasma.cc", ["c++", "-std=c++17"], flags)
 
     def _iceoryx(self) -> list[str]:
         headers = sorted(ICEORYX.glob("include/iceoryx/v2.*/iceoryx_binding_c"))
         if not headers or not (ICEORYX / "bin/iox-roudi").exists():
-            raise UnavailableError(
-                "iceoryx needs `apt install iceoryx libiceoryx-binding-c-dev`"
-            )
-        flags = [
-            f"-isystem{headers[-1].parent}",
-            f"-L{ICEORYX}/lib",
-            f"-Wl,-rpath,{ICEORYX}/lib",
-        ]
+            raise UnavailableError("iceoryx needs `apt install iceoryx libiceoryx-binding-c-dev`")
+        flags = [f"-isystem{headers[-1].parent}", f"-L{ICEORYX}/lib", f"-Wl,-rpath,{ICEORYX}/lib"]
         flags += ["-pthread", "-liceoryx_binding_c"]
         return self._peer(BENCH / "peers/iceoryx.c", ["cc"], flags)
 
@@ -103,14 +81,7 @@ class Tools:
         target.mkdir(parents=True, exist_ok=True)
         for module in source.glob("shmclient/*.py"):
             shutil.copyfile(module, target / module.name)
-        command = [
-            "cc",
-            "-shared",
-            "-fPIC",
-            "-fvisibility=hidden",
-            "-DNDEBUG",
-            f"-I{headers}",
-        ]
+        command = ["cc", "-shared", "-fPIC", "-fvisibility=hidden", "-DNDEBUG", f"-I{headers}"]
         compile_if_outdated(
             target / f"_native{sysconfig.get_config_var('EXT_SUFFIX')}",
             list(source.glob("native/*.[ch]")),
