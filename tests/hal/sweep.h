@@ -13,7 +13,7 @@ struct sweep {
         const char *device;
         const char *rules_variable;
         const char
-                *freeing; /* nobody waits for these, and if they fail the driver keeps the thing */
+                *freeing; /* nobody waits for these, and if they fail the driver keeps its object */
         const char *optional;           /* work goes on without these */
         const char *sometimes_optional; /* and without some uses of these */
         const char *listing;  /* for the free memory; listings can do with the last answer */

@@ -164,9 +164,9 @@ def test_no_map(c):
 
 
 def test_what_cannot_be_copied_says_so(c):
-    for thing in (c, c.alloc(1), c.open_set("s", build=True)):
+    for value in (c, c.alloc(1), c.open_set("s", build=True)):
         with pytest.raises(TypeError):
-            copy.deepcopy(thing)
+            copy.deepcopy(value)
 
 
 def test_a_silent_daemon_times_out(daemon):

@@ -49,8 +49,8 @@ def test_a_reader_is_not_sent_the_writers_token(c):
     assert [pickle.loads(data).read_only for _ in range(2)] == [True, True]
 
 
-def echo(thing):
-    return thing
+def echo(value):
+    return value
 
 
 def test_tokens_do_not_pile_up(c):

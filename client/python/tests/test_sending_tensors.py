@@ -19,8 +19,8 @@ numpy = pytest.importorskip("numpy")
 torch = pytest.importorskip("torch")
 
 
-def send(thing):
-    return pickle.loads(ForkingPickler.dumps(thing))
+def send(value):
+    return pickle.loads(ForkingPickler.dumps(value))
 
 
 class Tagged(torch.Tensor):
