@@ -57,12 +57,14 @@
 extern "C" {
 #endif
 
-typedef struct shmc shmc;               /* a connection */
-typedef struct shmc_buffer shmc_buffer; /* one reference to a buffer */
-typedef struct shmc_set shmc_set;       /* one version of a set, or a draft of the next */
+typedef struct shmc shmc;                 /* a connection */
+typedef struct shmc_buffer shmc_buffer;   /* one reference to a buffer */
+typedef struct shmc_set shmc_set;         /* one version of a set, or a draft of the next */
+typedef struct shmc_channel shmc_channel; /* one end of a channel */
 
 #define SHMC_TOKEN_MAX 512 /* with the NUL */
 #define SHMC_BATCH_MAX 1024
+#define SHMC_FRAME_META_MAX 256
 #define SHMC_FOREVER UINT64_MAX
 
 /* For C only: shmc_alloc(c, size, SHMC_OPTIONS(alloc, .flags = SHMC_ZERO), &b) */
@@ -111,9 +113,18 @@ enum {
         SHMC_WRITABLE = 1 << 14,
         /* alloc, import, set: a forked child neither holds it nor may touch it. */
         SHMC_NO_INHERIT = 1 << 15,
-        /* alloc, import, set: letting go of it does not wait for this process's work on the card.
-         */
+        /* alloc, import, set, channel: letting go of it does not wait for this process's work on
+         * the card. */
         SHMC_NO_SYNC = 1 << 16,
+        /* channel: be its sender. */
+        SHMC_SEND = 1 << 17,
+        /* channel: receive only the newest frame. With SHMC_SEND, do not wait for a receiver. */
+        SHMC_LATEST = 1 << 18,
+        /* channel: join the pool of receivers, of which exactly one gets each frame. */
+        SHMC_SHARED = 1 << 19,
+        /* channel: a signal's handler ends a wait for a frame or a slot with -EINTR, and such a
+         * wait never wakes to ask should_stop(). */
+        SHMC_INTERRUPTIBLE = 1 << 20,
 };
 
 /* Connections */
@@ -138,7 +149,8 @@ struct shmc_connect_options {
 };
 
 int shmc_connect(const struct shmc_connect_options *options, shmc **ret);
-/* The connection closes once its last buffer and set have gone too. Accepts and returns NULL. */
+/* The connection closes once its last buffer, set and channel have gone too. Accepts and returns
+ * NULL. */
 shmc *shmc_disconnect(shmc *c);
 /* Drops unused mappings, and returns when the daemon has handled everything sent so far. */
 int shmc_sync(shmc *c);
@@ -357,6 +369,80 @@ int shmc_set_resume(shmc_set *s, const struct shmc_set_options *options);
 shmc_set *shmc_set_close(shmc_set *s);
 /* Removes the newest version from view. Leaves its readers, a draft and its waiters alone. */
 int shmc_set_unlink(shmc *c, const char *heap, const char *name);
+
+/*
+ * Channels
+ *
+ * A channel is a named, fixed pool of slots in a heap. One sender fills them, and receivers read
+ * them in place. No frame costs a request to the daemon. Names are as for sets. A channel has up to
+ * 1,024 slots and 64 receivers, and ends with its last end. A forked child does not inherit it.
+ *
+ * Any thread may use an end or one of its frames, also while others wait in it. Only the close must
+ * come after all other calls on them.
+ */
+
+struct shmc_channel_options {
+        size_t struct_size;
+        uint64_t flags;
+        uint64_t slot_size; /* the sender must give it */
+        uint64_t n_slots;   /* 8 by default */
+        /* How long a receiver waits for the channel to exist, and a sender for room. */
+        uint64_t wait_usec;
+        const char *heap;
+};
+
+struct shmc_channel_info {
+        size_t struct_size; /* set by the caller */
+        uint64_t flags;     /* as opened, with SHMC_GUARD if the slots are guarded */
+        uint64_t slot_size, n_slots;
+        uint64_t local_device; /* as shmc_buffer_local_device() */
+        char device[64];
+};
+
+/* Owned by the channel, and valid until it is sent or released. May grow at its end. */
+struct shmc_frame {
+        void *address;
+        uint64_t size;      /* slot_size when acquired; the sender may lower it */
+        void *meta;         /* host memory, SHMC_FRAME_META_MAX bytes */
+        uint64_t meta_size; /* 0 when acquired */
+        uint64_t sequence;  /* from 1, set by the send */
+        uint64_t n_skipped; /* frames that this SHMC_LATEST receiver passed over just before */
+        void *stream;       /* on a card: wait for this stream only; NULL for all of them */
+};
+
+/*
+ *   flags        the end is
+ *   SHMC_SEND    the sender. It makes the channel, or takes over one of the same shape (else
+ *                -EEXIST) that has no live sender (else -EBUSY).
+ *   none         a receiver of every frame from now on, in order. The sender waits for it.
+ *   SHMC_LATEST  a receiver of the newest frame that it has not seen. The sender never waits for
+ *                it, so n_slots must be two for each of them, and two more (-E2BIG).
+ *   SHMC_SHARED  one of a pool of receivers.
+ */
+int shmc_channel_open(shmc *c, const char *name, const struct shmc_channel_options *options,
+                      shmc_channel **ret);
+int shmc_channel_get_info(shmc_channel *ch, struct shmc_channel_info *info);
+/* Waits for a free slot and for a first receiver. -EAGAIN when @wait_usec runs out. */
+int shmc_channel_acquire(shmc_channel *ch, uint64_t wait_usec, struct shmc_frame **ret);
+/* Waits for the frame's stream. After a failure the caller still has the frame. */
+int shmc_frame_send(struct shmc_frame *f);
+/* The frame is read-only. -EAGAIN when @wait_usec runs out. After a sender's last frame comes
+ * -EPIPE if it closed, until there is a successor, or -ECONNRESET once if it died. A SHMC_LATEST
+ * receiver may hold two frames (-E2BIG). */
+int shmc_channel_receive(shmc_channel *ch, uint64_t wait_usec, struct shmc_frame **ret);
+/* For a frame that was received, or acquired and not sent. Waits for its stream. Accepts and
+ * returns NULL. */
+struct shmc_frame *shmc_frame_release(struct shmc_frame *f);
+/* Copy from and to a frame on any device, and have finished when they return. */
+int shmc_frame_read(struct shmc_frame *f, uint64_t offset, void *data, size_t size);
+int shmc_frame_write(struct shmc_frame *f, uint64_t offset, const void *data, size_t size);
+/* Readable when acquiring or receiving would not wait. It is the channel's: only poll it. */
+int shmc_channel_get_fd(shmc_channel *ch);
+/* To the other ends this is a close, except that the frames which this one holds stay valid until
+ * they are released. Acquiring, sending and receiving give -ESHUTDOWN, also where they wait now. */
+int shmc_channel_shutdown(shmc_channel *ch);
+/* Releases the frames that this end still holds. Accepts and returns NULL. */
+shmc_channel *shmc_channel_close(shmc_channel *ch);
 
 /*
  * PyTorch's pluggable allocator, for torch.cuda and torch_npu
