@@ -7,16 +7,28 @@ package=$top/client/python
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/shmd
 full_needs=(python=3.12 "mypy<2" numpy pip pytest pytorch-cpu ruff safetensors setuptools
         transformers wheel)
+# conda-forge builds vLLM only for CUDA, so it comes without the packages that it asks for.
+vllm_needs=(python=3.11 accelerate aiohttp blake3 cachetools cbor2 cloudpickle diffusers=0.35.2
+        diskcache einops fastapi gguf lark msgspec openai openai-harmony partial-json-parser peft
+        pillow pip prometheus_client protobuf psutil py-cpuinfo pybase64 pytest python-json-logger
+        pytorch-cpu=2.8 pyzmq scipy sentencepiece setproctitle setuptools tiktoken transformers=4.56
+        uvloop watchfiles wheel --no-deps vllm=0.10.2)
 
-# install_environment NAME PACKAGE...
+# install_environment NAME PACKAGE... [--no-deps PACKAGE...]
 install_environment() (
-        local prefix=$cache/$1
+        local prefix=$cache/$1 wanted=${*:2}
+        local options=(-qy -p "$prefix" --override-channels -c conda-forge)
 
         mkdir -p "$cache" && exec {lock}>"$prefix.lock" && flock "$lock" || exit
-        [[ ! -f $prefix/needs || $(<"$prefix/needs") != "${*:2}" ]] || exit 0
+        [[ ! -f $prefix/needs || $(<"$prefix/needs") != "$wanted" ]] || exit 0
         rm -rf "$prefix"
-        micromamba create -qy -p "$prefix" --override-channels -c conda-forge "${@:2}" &&
-                echo "${*:2}" >"$prefix/needs"
+        # shellcheck disable=SC2086 # no package has a space in its name
+        micromamba create "${options[@]}" ${wanted% --no-deps *} || exit
+        if [[ $wanted == *--no-deps* ]]; then
+                # shellcheck disable=SC2086
+                micromamba install "${options[@]}" --no-deps ${wanted#* --no-deps } || exit
+        fi
+        echo "$wanted" >"$prefix/needs"
 )
 
 # install_package PYTHON: into $PYTHONPATH, from a copy, because pip builds among the sources.
