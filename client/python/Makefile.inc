@@ -25,6 +25,7 @@ EXTRA_DIST += \
 	client/python/shmclient/_copies.py \
 	client/python/shmclient/_dtypes.py \
 	client/python/shmclient/_errors.py \
+	client/python/shmclient/_fingerprint.py \
 	client/python/shmclient/_memory.py \
 	client/python/shmclient/_multiprocessing.py \
 	client/python/shmclient/_native.pyi \
