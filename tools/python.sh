@@ -12,21 +12,22 @@ vllm_needs=(python=3.11 accelerate aiohttp blake3 cachetools cbor2 cloudpickle d
         diskcache einops fastapi gguf lark msgspec openai openai-harmony partial-json-parser peft
         pillow pip prometheus_client protobuf psutil py-cpuinfo pybase64 pytest python-json-logger
         pytorch-cpu=2.8 pyzmq scipy sentencepiece setproctitle setuptools tiktoken transformers=4.56
-        uvloop watchfiles wheel --no-deps vllm=0.10.2)
+        uvloop watchfiles wheel --no-deps "vllm=0.10.2=*py311*")
 
-# install_environment NAME PACKAGE... [--no-deps PACKAGE...]
+# install_environment NAME PACKAGE... [--no-deps PACKAGE]
 install_environment() (
-        local prefix=$cache/$1 wanted=${*:2}
-        local options=(-qy -p "$prefix" --override-channels -c conda-forge)
+        local prefix=$cache/$1 wanted=${*:2} channel=(--override-channels -c conda-forge) address
 
         mkdir -p "$cache" && exec {lock}>"$prefix.lock" && flock "$lock" || exit
         [[ ! -f $prefix/needs || $(<"$prefix/needs") != "$wanted" ]] || exit 0
         rm -rf "$prefix"
         # shellcheck disable=SC2086 # no package has a space in its name
-        micromamba create "${options[@]}" ${wanted% --no-deps *} || exit
+        micromamba create -qy -p "$prefix" "${channel[@]}" ${wanted% --no-deps *} || exit
         if [[ $wanted == *--no-deps* ]]; then
-                # shellcheck disable=SC2086
-                micromamba install "${options[@]}" --no-deps ${wanted#* --no-deps } || exit
+                # Only a package that is given by its address gets past the solver.
+                address=$(micromamba search --json "${channel[@]}" "${wanted#* --no-deps }" |
+                        sed -n 's/^ *"url": "\(.*\)",$/\1/p' | tail -n 1)
+                micromamba install -qy -p "$prefix" "${address:?no such package}" || exit
         fi
         echo "$wanted" >"$prefix/needs"
 )
