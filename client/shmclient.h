@@ -232,6 +232,9 @@ int shmc_buffer_local_device(const shmc_buffer *b);
 /* Waits for this process's work on the buffer's card, as a release would, so that whoever gets a
  * token next sees the result. */
 int shmc_buffer_wait(shmc_buffer *b);
+/* A new descriptor of the file that holds a dedicated host buffer, with the rights of @b. The
+ * caller closes it. It is no reference: once the buffer is freed, the file reads as zeroes. */
+int shmc_buffer_get_fd(shmc_buffer *b, uint64_t *ret_offset);
 /* Copy from and to a mapped buffer on any device, and have finished when they return. */
 int shmc_read(shmc_buffer *b, uint64_t offset, void *data, size_t size);
 int shmc_write(shmc_buffer *b, uint64_t offset, const void *data, size_t size);

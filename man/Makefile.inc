@@ -4,6 +4,7 @@ dist_man3_MANS = \
 	man/libshmclient.3 \
 	man/shmc_alloc.3 \
 	man/shmc_buffer_address.3 \
+	man/shmc_buffer_get_fd.3 \
 	man/shmc_check.3 \
 	man/shmc_connect.3 \
 	man/shmc_export.3 \

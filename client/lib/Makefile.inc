@@ -39,6 +39,7 @@ client_libclient_la_SOURCES = \
 	client/lib/access.c \
 	client/lib/alloc.c client/lib/alloc.h \
 	client/lib/connect.c \
+	client/lib/descriptor.c \
 	client/lib/heap.c \
 	client/lib/inspect.c client/lib/inspect.h \
 	client/lib/token.c \

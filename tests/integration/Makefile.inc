@@ -5,6 +5,7 @@ EXTRA_DIST += tests/integration/library.sh
 tests_integration_test_integration_SOURCES = \
 	tests/integration/arguments.c \
 	tests/integration/ascend.c \
+	tests/integration/buffer-fd.c \
 	tests/integration/builds.c \
 	tests/integration/connections.c \
 	tests/integration/driver-faults.c \
