@@ -15,6 +15,7 @@ tests_integration_test_integration_SOURCES = \
 	tests/integration/model.c \
 	tests/integration/patience.c \
 	tests/integration/protocol.c \
+	tests/integration/set-layouts.c \
 	tests/integration/set-memory.c \
 	tests/integration/sets.c \
 	tests/integration/startup.c \

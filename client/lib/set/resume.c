@@ -2,14 +2,10 @@
 
 /* Letting go of a set's memory, and getting a version back at the same addresses. */
 
-#include <inttypes.h>
-#include <string.h>
-
 #include "base/text.h"
 #include "client/lib/memory/acquire.h"
 #include "client/lib/memory/work.h"
-#include "client/lib/set/set.h"
-#include "client/lib/set/version.h"
+#include "client/lib/set/layout.h"
 
 static int check_movable(const shmc_set *s, struct error *error) {
         if (!s->committed)
@@ -48,49 +44,8 @@ int shmc_set_suspend(shmc_set *s) {
         return LIBRARY_CALL(suspend, s);
 }
 
-static int fail_layout(const shmc_set *s, const struct version_reply *reply, const char *what,
-                       const char *key, struct error *error) {
-        return fail(error, -EXDEV,
-                    "version %" PRIu64
-                    " of set \"%.256s\" has another layout (%s%.256s), so it cannot take the same "
-                    "addresses: close the set and open it again",
-                    reply->version.number, s->name, what, key);
-}
-
-static int compare_layout(const shmc_set *s, struct version_reply *reply, struct error *error) {
-        size_t i;
-
-        if (reply->n_buffers != s->n_buffers)
-                return fail_layout(s, reply, "the number of buffers", "", error);
-        LIST_FOREACH (shmc_buffer, b, &s->buffers, set_link)
-                if (reply->buffers[b->position].size != b->region.size ||
-                    strcmp(reply->buffers[b->position].device, b->strings) != 0)
-                        return fail_layout(s, reply, "a buffer's size or device", "", error);
-        LIST_FOREACH (shmc_buffer, b, &s->buffers, set_link)
-                if (b->mapping &&
-                    hal_padded_size(reply->version.features, b->region.size) > b->mapping->hal.size)
-                        return fail_layout(s, reply, "a buffer's padding", "", error);
-
-        for (i = 0; i < s->table.n_entries && wire_has_more(&reply->entries); i++) {
-                const struct shmc_entry *own = s->table.entries[i];
-                struct msg_entry other;
-                int r = version_next_entry(reply, &other, error);
-
-                if (r < 0)
-                        return r;
-                if (strcmp(own->key, other.key) != 0 || strcmp(own->meta, other.meta) != 0 ||
-                    own->buffer->position != other.buffer || own->offset != other.offset ||
-                    own->size != other.size)
-                        return fail_layout(s, reply, "the entry ", own->key, error);
-        }
-        if (i < s->table.n_entries || wire_has_more(&reply->entries))
-                return fail_layout(s, reply, "the number of entries", "", error);
-        return 0;
-}
-
-static int move_to(shmc_set *s, struct version_reply *reply, uint64_t flags, struct error *error) {
-        set_let_children_hold(s, 0);
-        s->flags |= flags & PROTO_NO_INHERIT;
+static int remap_buffers(shmc_set *s, struct version_reply *reply, uint64_t flags,
+                         struct error *error) {
         LIST_FOREACH (shmc_buffer, b, &s->buffers, set_link) {
                 int r;
 
@@ -100,10 +55,23 @@ static int move_to(shmc_set *s, struct version_reply *reply, uint64_t flags, str
                 r = buffer_remap(b, reply->call.epoch, &reply->buffers[b->position], error);
                 if (r >= 0)
                         r = buffer_prepare(b, flags & PROTO_POPULATE, error);
-                if (r < 0) {
-                        suspend_buffers(s);
+                if (r < 0)
                         return r;
-                }
+        }
+        return 0;
+}
+
+static int move_to(shmc_set *s, struct version_reply *reply, const struct layout_match *match,
+                   uint64_t flags, struct error *error) {
+        int r;
+
+        set_let_children_hold(s, 0);
+        s->flags |= flags & PROTO_NO_INHERIT;
+        layout_drop_metadata(s, match);
+        r = remap_buffers(s, reply, flags, error) ?: layout_take_metadata(s, reply, match, error);
+        if (r < 0) {
+                suspend_buffers(s);
+                return r;
         }
 
         set_close_version(s);
@@ -120,6 +88,7 @@ static int move_to(shmc_set *s, struct version_reply *reply, uint64_t flags, str
 static int resume_locked(shmc_set *s, const struct shmc_set_options *options, struct error *error) {
         LOCKED(&s->lock);
         CLEANUP(version_reply_end) struct version_reply reply = {};
+        struct layout_match match;
         int r = check_movable(s, error);
 
         if (r >= 0 && options->flags & PROTO_NO_MAP & ~s->flags)
@@ -137,10 +106,10 @@ static int resume_locked(shmc_set *s, const struct shmc_set_options *options, st
                                     &(struct msg_resume){ s->opened_with, s->number },
                                     options->wait_usec, error);
         if (r >= 0)
-                r = compare_layout(s, &reply, error);
+                r = layout_compare(s, &reply, &match, error);
         if (r >= 0 && !(options->flags & PROTO_NO_SYNC))
                 r = work_wait(set_first_buffer(s), error);
-        return r < 0 ? r : move_to(s, &reply, options->flags, error);
+        return r < 0 ? r : move_to(s, &reply, &match, options->flags, error);
 }
 
 static int resume(shmc_set *s, const struct shmc_set_options *given, struct error *error) {

@@ -16,13 +16,18 @@ int set_check(const shmc_set *s, struct error *error) {
         return s ? connection_check(s->c, error) : library_fail_null("the set", error);
 }
 
-int set_add_entry(shmc_set *s, const struct msg_entry *entry, shmc_buffer *b, struct error *error) {
+struct shmc_entry set_locate_entry(const struct msg_entry *entry, shmc_buffer *b) {
         void *address = b->mapping ? (void *)(b->region.address + entry->offset) : NULL;
 
-        return table_add(&s->table,
-                         &(struct shmc_entry){ entry->key, entry->meta, b, entry->offset,
-                                               entry->size, address },
-                         error);
+        return (struct shmc_entry){
+                entry->key, entry->meta, b, entry->offset, entry->size, address
+        };
+}
+
+int set_add_entry(shmc_set *s, const struct msg_entry *entry, shmc_buffer *b, struct error *error) {
+        struct shmc_entry located = set_locate_entry(entry, b);
+
+        return table_add(&s->table, &located, error);
 }
 
 void set_close_version(shmc_set *s) {
@@ -77,28 +82,30 @@ static void set_free(shmc_set *s) {
 
 DEFINE_CLEANUP(shmc_set *, set_free)
 
-static int take_buffers(shmc_set *s, struct version_reply *reply, shmc_buffer *buffers[],
-                        struct error *error) {
-        int r = 0;
+int set_take_buffer(shmc_set *s, struct call *call, struct msg_buffer *record, shmc_buffer **ret,
+                    struct error *error) {
+        shmc_buffer *b = NULL;
+        int r = buffer_make(call, record, MAPPING_EXCLUSIVE | (s->flags & SET_BUFFER_FLAGS),
+                            &(struct grant){}, &b, error);
 
-        for (size_t i = 0; r >= 0 && i < reply->n_buffers; i++) {
-                r = buffer_make(&reply->call, &reply->buffers[i],
-                                MAPPING_EXCLUSIVE | (s->flags & SET_BUFFER_FLAGS),
-                                &(struct grant){}, &buffers[i], error);
-                if (buffers[i]) {
-                        buffers[i]->set = s;
-                        buffers[i]->has_entries = true;
-                        buffers[i]->position = (uint32_t)s->n_buffers++;
-                        list_append(&s->buffers, &buffers[i]->set_link);
-                }
+        if (r < 0) {
+                buffer_abandon(b);
+                return r;
         }
-        return r;
+        b->set = s;
+        b->has_entries = true;
+        b->position = (uint32_t)s->n_buffers++;
+        list_append(&s->buffers, &b->set_link);
+        *ret = b;
+        return 0;
 }
 
 static int take_contents(shmc_set *s, struct version_reply *reply, struct error *error) {
         CLEANUP_FREE shmc_buffer **buffers = calloc(reply->n_buffers + 1, sizeof(shmc_buffer *));
-        int r = buffers ? take_buffers(s, reply, buffers, error) : fail_oom(error);
+        int r = buffers ? 0 : fail_oom(error);
 
+        for (size_t i = 0; r >= 0 && i < reply->n_buffers; i++)
+                r = set_take_buffer(s, &reply->call, &reply->buffers[i], &buffers[i], error);
         while (r >= 0 && wire_has_more(&reply->entries)) {
                 struct msg_entry entry;
 
@@ -214,22 +221,19 @@ uint64_t shmc_set_footprint(const shmc_set *s, uint64_t size) {
                                                                     : HAL_CARD_ALIGNMENT);
 }
 
-/* By @key unless that is NULL. A committed set's entries are constant, so they are read without the
- * lock, in a forked child too. */
+/* By @key unless that is NULL. A committed set's entries stay where they are, so they are read
+ * without the lock, in a forked child too. */
 static const struct shmc_entry *look_up(shmc_set *s, const char *key, size_t index,
                                         size_t *ret_count) {
         bool is_draft = s && !__atomic_load_n(&s->committed, __ATOMIC_ACQUIRE);
-        const struct shmc_entry *entry = NULL;
+        const struct shmc_entry *entry;
 
         if (!s || (is_draft && connection_is_inherited(s->c)))
                 return NULL;
         if (is_draft)
                 pthread_mutex_lock(&s->lock);
-        *ret_count = s->table.n_entries;
-        if (key)
-                entry = table_find(&s->table, key);
-        else if (index < s->table.n_entries)
-                entry = s->table.entries[index];
+        *ret_count = table_count(&s->table);
+        entry = key ? table_find(&s->table, key) : table_at(&s->table, index);
         if (is_draft)
                 pthread_mutex_unlock(&s->lock);
         return entry;

@@ -29,13 +29,18 @@ struct shmc_set {
         struct table table;
         struct list buffers; /* in the order of their ids */
         size_t n_buffers;    /* that entries refer to */
-        /* Buffers that the commit freed. Their handles stay harmless until the set is closed. */
+        /* Freed by the commit or a resume. Their handles stay harmless until the set is closed. */
         struct list freed_buffers;
         shmc_buffer *table_buffer; /* from the start of a commit until its end is known */
 };
 
 /* -EINVAL for NULL, -ECHILD in a forked child. */
 int set_check(const shmc_set *s, struct error *error);
+/* Maps a version's next buffer, and makes it the set's last. */
+int set_take_buffer(shmc_set *s, struct call *call, struct msg_buffer *record, shmc_buffer **ret,
+                    struct error *error);
+/* @entry as callers see it. It borrows the strings. */
+struct shmc_entry set_locate_entry(const struct msg_entry *entry, shmc_buffer *b);
 /* Adds an entry for a range that has been checked. */
 int set_add_entry(shmc_set *s, const struct msg_entry *entry, shmc_buffer *b, struct error *error);
 /* Tells the daemon that the set no longer holds its version, if it has one. */

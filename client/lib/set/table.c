@@ -10,11 +10,15 @@
 #define FIRST_SLOTS 64
 #define RECORD_OVERHEAD 30 /* of a msg_entry, beside its two strings' characters */
 
+#define LOAD(variable) __atomic_load_n(&(variable), __ATOMIC_ACQUIRE)
+#define STORE(variable, value) __atomic_store_n(&(variable), value, __ATOMIC_RELEASE)
+
 void table_deinit(struct table *table) {
         for (size_t i = 0; i < table->n_entries; i++)
                 free(table->entries[i]);
         free(table->entries);
         free(table->slots);
+        free(table->metadata_text);
         *table = (struct table){};
 }
 
@@ -23,15 +27,35 @@ static uint32_t *find_slot(const struct table *table, const char *key) {
         for (size_t at = text_hash(key, (uintptr_t)table->slots);; at++) {
                 uint32_t *slot = &table->slots[at & (table->n_slots - 1)];
 
-                if (*slot == 0 || strcmp(table->entries[*slot - 1]->key, key) == 0)
+                if (LOAD(*slot) == 0 || strcmp(table->entries[*slot - 1]->key, key) == 0)
                         return slot;
         }
 }
 
-const struct shmc_entry *table_find(const struct table *table, const char *key) {
-        uint32_t position = table->n_slots > 0 ? *find_slot(table, key) : 0;
+/* As in a slot. Another thread may be filling the empty one with the metadata. */
+static uint32_t find_position(const struct table *table, const char *key) {
+        uint32_t position = LOAD(table->n_entries) > 0 ? LOAD(*find_slot(table, key)) : 0;
 
-        return position > 0 ? table->entries[position - 1] : NULL;
+        return position > 0 && strcmp(table->entries[position - 1]->key, key) == 0 ? position : 0;
+}
+
+const struct shmc_entry *table_find(const struct table *table, const char *key) {
+        uint32_t position = find_position(table, key);
+
+        return position > 0 && position != LOAD(table->absent) ? table->entries[position - 1]
+                                                               : NULL;
+}
+
+size_t table_count(const struct table *table) {
+        return LOAD(table->n_entries) - (LOAD(table->absent) > 0);
+}
+
+const struct shmc_entry *table_at(const struct table *table, size_t index) {
+        size_t absent = LOAD(table->absent), n = LOAD(table->n_entries);
+
+        if (index < n && absent > 0 && index >= absent - 1)
+                index++;
+        return index < n ? table->entries[index] : NULL;
 }
 
 static int grow(struct table *table) {
@@ -80,7 +104,10 @@ int table_add(struct table *table, const struct shmc_entry *entry, struct error 
         if (r < 0)
                 return r;
 
-        if (table->n_entries == table->n_slots / 2 && grow(table) < 0)
+        /* The others leave room for metadata that comes later. */
+        if (table->n_entries + (strcmp(entry->key, TABLE_METADATA_KEY) != 0) >=
+                    table->n_slots / 2 &&
+            grow(table) < 0)
                 return fail_oom(error);
         slot = find_slot(table, entry->key);
         if (*slot != 0)
@@ -93,8 +120,37 @@ int table_add(struct table *table, const struct shmc_entry *entry, struct error 
         copy->key = (char *)(copy + 1);
         copy->meta = meta = stpcpy((char *)(copy + 1), entry->key) + 1;
         stpcpy(meta, entry->meta);
-        table->entries[table->n_entries++] = copy;
-        *slot = (uint32_t)table->n_entries;
+        table->entries[table->n_entries] = copy;
+        STORE(table->n_entries, table->n_entries + 1);
+        STORE(*slot, (uint32_t)table->n_entries);
         table->n_bytes += RECORD_OVERHEAD + length;
+        return 0;
+}
+
+int table_replace_metadata(struct table *table, const struct shmc_entry *entry,
+                           struct error *error) {
+        uint32_t position = find_position(table, TABLE_METADATA_KEY);
+        struct shmc_entry *own;
+
+        if (!entry) {
+                STORE(table->absent, position);
+                return 0;
+        }
+        if (position == 0)
+                return table_add(table, entry, error);
+
+        own = table->entries[position - 1];
+        if (strcmp(own->meta, entry->meta) != 0) {
+                table->metadata_text = table->metadata_text ?: calloc(1, META_MAX + 1);
+                if (!table->metadata_text)
+                        return fail_oom(error);
+                text_copy(table->metadata_text, META_MAX + 1, entry->meta);
+                own->meta = table->metadata_text;
+        }
+        own->buffer = entry->buffer;
+        own->offset = entry->offset;
+        own->size = entry->size;
+        own->address = entry->address;
+        STORE(table->absent, 0);
         return 0;
 }

@@ -6,6 +6,7 @@
 #include "client/lib/process/library.h"
 
 #define META_MAX UINT16_MAX
+#define TABLE_METADATA_KEY "__metadata__"
 
 struct table {
         struct shmc_entry **entries;
@@ -13,9 +14,21 @@ struct table {
         uint32_t *slots;  /* 1 more than a position in @entries, or 0 */
         size_t n_slots;   /* a power of two, twice the room in @entries */
         uint64_t n_bytes; /* when written */
+
+        /* The metadata is the one entry that can change. Nothing of it is freed or moved when it
+         * does, since threads look entries up without a lock. */
+        char *metadata_text; /* has room for any meta */
+        size_t absent;       /* 1 more than its position while it does not count, or 0 */
 };
 
 void table_deinit(struct table *table);
 /* Checks and copies @entry, whose range has been checked. */
 int table_add(struct table *table, const struct shmc_entry *entry, struct error *error);
+/* Makes the metadata like @entry, or takes it away if that is NULL. */
+int table_replace_metadata(struct table *table, const struct shmc_entry *entry,
+                           struct error *error);
+
+size_t table_count(const struct table *table);
+/* NULL if there is no such entry. */
+const struct shmc_entry *table_at(const struct table *table, size_t index);
 const struct shmc_entry *table_find(const struct table *table, const char *key);
