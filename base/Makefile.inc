@@ -5,6 +5,7 @@ base_libbase_la_SOURCES = \
 	base/cgroup.c base/cgroup.h \
 	base/clock.h \
 	base/error.c base/error.h \
+	base/level.h \
 	base/list.h \
 	base/socket.c base/socket.h \
 	base/text.c base/text.h \

@@ -17,6 +17,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/front/attach.c daemon/front/attach.h \
 	daemon/front/buffers.c \
 	daemon/front/client.c daemon/front/client.h \
+	daemon/front/commits.c \
 	daemon/front/connection.c daemon/front/connection.h \
 	daemon/front/descriptors.c daemon/front/descriptors.h \
 	daemon/front/devices.c daemon/front/devices.h \
@@ -38,6 +39,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/front/service.c daemon/front/service.h \
 	daemon/front/sets.c \
 	daemon/front/tokens.c \
+	daemon/front/watches.c daemon/front/watches.h \
 	daemon/keeper/canary.c daemon/keeper/canary.h \
 	daemon/keeper/devices.c daemon/keeper/devices.h \
 	daemon/keeper/keeper.h \
@@ -53,6 +55,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/model/children.c daemon/model/children.h \
 	daemon/model/configure.c \
 	daemon/model/device.c daemon/model/device.h \
+	daemon/model/group.c daemon/model/group.h \
 	daemon/model/guard.c daemon/model/guard.h \
 	daemon/model/heap-rules.c daemon/model/heap-rules.h \
 	daemon/model/heap.c daemon/model/heap.h \
@@ -66,6 +69,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/model/segment.c daemon/model/segment.h \
 	daemon/model/session.c daemon/model/session.h \
 	daemon/model/set-rules.c daemon/model/set-rules.h \
+	daemon/model/set-watch.c daemon/model/set-watch.h \
 	daemon/model/set.c daemon/model/set.h \
 	daemon/model/token.c daemon/model/token.h \
 	daemon/model/turn.c daemon/model/turn.h \

@@ -47,6 +47,25 @@ int proto_check_set_text(const char *text, const char *what, struct error *error
         return check_text(text, PROTO_SET_TEXT_MAX, what, error);
 }
 
+int proto_check_set_terms(const struct msg_set_terms *terms, uint64_t flags, struct error *error) {
+        bool has_group = !text_is_empty(terms->group),
+             builds = flags & (PROTO_BUILD | PROTO_REPLACE);
+
+        if (terms->version != 0 && builds)
+                return fail(error, -EINVAL,
+                            "version names one that exists, so it excludes SHMC_BUILD and "
+                            "SHMC_REPLACE");
+        if (has_group != (terms->group_size != 0))
+                return fail(error, -EINVAL, "group and group_size go together: give both or none");
+        if (has_group && !builds)
+                return fail(error, -EINVAL,
+                            "only a draft has a group: open it with SHMC_BUILD or SHMC_REPLACE");
+        if (terms->group_size > PROTO_GROUP_SIZE_MAX)
+                return fail(error, -E2BIG, "a group has up to %d members, not %" PRIu64,
+                            PROTO_GROUP_SIZE_MAX, terms->group_size);
+        return proto_check_label(terms->group, "group's name", error);
+}
+
 int proto_check_batch(size_t n, struct error *error) {
         if (n > PROTO_BATCH_MAX)
                 return fail(error, -E2BIG, "a batch holds up to %d items, not %zu: split it",

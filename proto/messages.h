@@ -20,11 +20,12 @@
 #define PROTO_BATCH_MAX 1024
 #define PROTO_TAG_MAX 1024 /* requests use tags from 1 to this */
 #define PROTO_HEAP_NAME_MAX 63
-#define PROTO_LABEL_MAX 255 /* a buffer's label, and a connection's name */
+#define PROTO_LABEL_MAX 255 /* a buffer's label, and a connection's or a group's name */
 #define PROTO_ALIGNMENT_MAX (2 * MIB)
 #define PROTO_GUARD_SIZE_MAX GIB
 #define PROTO_SET_TEXT_MAX 1023 /* a set's name, a key and a fingerprint */
 #define PROTO_SET_BUFFERS_MAX 4096
+#define PROTO_GROUP_SIZE_MAX 256
 #define PROTO_TABLE_MAX (256 * MIB)
 #define PROTO_SEGMENT_SIZE_MAX (64 * MIB * GIB)
 #define PROTO_ID_BITS 53                 /* so that JSON readers get ids right */
@@ -66,6 +67,7 @@ enum {
         PACKET_FORK = PACKET_TYPE(5, 3),          /* msg_fork, msg_inherited* */
         PACKET_CHILD_PID = PACKET_TYPE(5, 4),     /* numbered 0; a msg_number: the child's key */
         PACKET_CHILD_RELEASE = PACKET_TYPE(5, 5), /* that key, msg_inherited* */
+        PACKET_SET_UNWATCH = PACKET_TYPE(5, 6),   /* msg_number: a msg_watch's id */
 
         /* msg_set_open, for a resume msg_resume -> msg_grant, msg_version, and unless it is a draft
          * msg_buffer*: the table, and then the buffers that it refers to by position */
@@ -73,6 +75,9 @@ enum {
         PACKET_SET_ALLOC = PACKET_TYPE(6, 1),  /* msg_set_alloc -> msg_grant, msg_buffer */
         PACKET_SET_COMMIT = PACKET_TYPE(6, 2), /* msg_commit, ascending msg_number* -> msg_number */
         PACKET_SET_UNLINK = PACKET_TYPE(6, 3), /* msg_set_name */
+        /* An open with a msg_set_terms second. Older daemons would ignore that in a plain one. */
+        PACKET_SET_OPEN_WITH = PACKET_TYPE(6, 4),
+        PACKET_SET_WATCH = PACKET_TYPE(6, 5), /* msg_watch -> its descriptor, if that is wanted */
 };
 
 /* The lower half has the values of the SHMC_* flags in shmclient.h. */
@@ -221,9 +226,21 @@ RECORD(msg_set_open,
        (uint64_t, flags, newer_than)
        (uint64_t, writer_of)); /* a version whose one writer this is to replace, or 0 */
 
+RECORD(msg_set_terms,
+       (const char *, group) /* that a draft commits with, or empty */
+       (uint64_t, group_size)
+       (uint64_t, version)); /* the number of the one to open; 0 for the newest */
+
 RECORD(msg_resume,
        (const char *, opened_with) /* the fingerprint that the open asked for */
        (uint64_t, number));        /* of the version that the set has or had */
+
+/* For an id that the session has already, only the last two count. */
+RECORD(msg_watch,
+       (uint64_t, id) /* of the client's choosing */
+       (const char *, heap, name, opened_with)
+       (uint64_t, number) /* of the version that the client has */
+       (bool, wants_fd));
 
 RECORD(msg_version,
        (uint64_t, id)
@@ -291,6 +308,7 @@ int proto_read_result(struct wire *payload, struct error *error);
 int proto_check_flags(uint64_t flags, uint64_t allowed, const char *call, struct error *error);
 int proto_check_label(const char *label, const char *what, struct error *error);
 int proto_check_set_text(const char *text, const char *what, struct error *error);
+int proto_check_set_terms(const struct msg_set_terms *terms, uint64_t flags, struct error *error);
 int proto_check_batch(size_t n, struct error *error);
 int proto_check_set_buffers(size_t n, struct error *error);
 int proto_check_table_size(uint64_t size, struct error *error);

@@ -20,6 +20,7 @@ const struct limit_info limit_infos[N_LIMITS] = {
         [LIMIT_TOKENS] = { "Tokens", "tokens", 8 * MIB, false },
         [LIMIT_SETS] = { "Sets", "versions and drafts of sets", 4096, false },
         [LIMIT_SET_TABLES] = { "SetTables", "bytes of sets' keys and metadata", GIB, true },
+        [LIMIT_WATCHES] = { "Watches", "watched sets", 2048, false },
         [LIMIT_REQUESTS] = { "Requests", "waiting requests", 4096, false },
         [LIMIT_RESULTS] = { "Results", "items in current and remembered requests", 4 * MIB, false },
         [LIMIT_QUEUED_REPLIES] = { "QueuedReplies", "bytes of unread replies", 16 * MIB, true },
@@ -81,6 +82,8 @@ struct config *config_new(const char *path) {
         /* One user must not be able to take all descriptors, however few there are. */
         config->limits[LIMIT_CONNECTIONS] =
                 min_u64(config->limits[LIMIT_CONNECTIONS], process_fd_limit() / 8);
+        config->limits[LIMIT_WATCHES] =
+                min_u64(config->limits[LIMIT_WATCHES], process_fd_limit() / 16);
         config->limits[LIMIT_SEGMENTS] =
                 min_u64(config->limits[LIMIT_SEGMENTS], process_fd_limit() / 2);
 

@@ -12,6 +12,7 @@
 #include "daemon/front/devices.h"
 #include "daemon/front/hooks.h"
 #include "daemon/front/lock-file.h"
+#include "daemon/front/watches.h"
 #include "daemon/model/lifecycle.h"
 
 #define ANSWER_TIMEOUT_MSEC 10000
@@ -155,7 +156,11 @@ static int restore(struct server *server, struct inventory *inventory, struct er
 static int adopt_other(struct server *server, struct held *held) {
         struct user *user =
                 TREE_FIND(&server->model.users, held->node.key - LOCK_FILE_ID, struct user);
+        struct set_watch *watch =
+                TREE_FIND(&server->model.watches, held->node.key - WATCH_ID, struct set_watch);
 
+        if (watch)
+                return watch_adopt(server, watch, packet_fds_take(&held->fds, 0));
         if (user && user_n_sessions(user) > 0)
                 return lock_file_adopt(server, user, packet_fds_take(&held->fds, 0));
         return keeper_call_number(server, KEEPER_REMOVE_CLIENT, held->node.key, NULL, NULL);
@@ -179,6 +184,10 @@ static int adopt_clients(struct server *server, struct inventory *inventory) {
         TREE_FOREACH (struct held, held, &inventory->clients)
                 if (r >= 0 && !tree_find(&model->sessions, held->node.key))
                         r = adopt_other(server, held);
+        /* These never reached the keeper, so their clients have had no answer, and ask again. */
+        TREE_FOREACH (struct set_watch, watch, &model->watches)
+                if (r >= 0 && !watch->front)
+                        set_watch_free(model, watch);
         TREE_FOREACH (struct user, user, &model->users)
                 if (r >= 0)
                         lock_file_watch(server, user);

@@ -47,10 +47,10 @@ static uint64_t count_segments_with_fds(const struct model *model) {
 /* The keeper is taken to have the same limit. It stops making segments at an eighth below that. */
 static bool has_room(const struct server *server, uint64_t limit, uint64_t n_clients,
                      uint64_t n_segments) {
-        uint64_t n_lock_files = server->locks.files.n_nodes;
+        uint64_t n_others = server->locks.files.n_nodes + server->model.watches.n_nodes;
         uint64_t in_front =
-                FRONT_FDS_PER_CLIENT * n_clients + 2 * descriptors_for_handles() + n_lock_files;
-        uint64_t in_keeper = KEEPER_FDS_PER_CLIENT * n_clients + n_segments + n_lock_files;
+                FRONT_FDS_PER_CLIENT * n_clients + 2 * descriptors_for_handles() + n_others;
+        uint64_t in_keeper = KEEPER_FDS_PER_CLIENT * n_clients + n_segments + n_others;
 
         return in_front + max_u64(limit / 8, 32) <= limit &&
                in_keeper + max_u64(limit / 16, 20) <= limit;
@@ -74,5 +74,20 @@ int descriptors_check(const struct server *server, const struct user *user,
                     "shmd has as many clients as its descriptor limit allows (RLIMIT_NOFILE is "
                     "%" PRIu64 "), and keeps the rest for administrators: close connections, or "
                     "raise LimitNOFILE=",
+                    limit);
+}
+
+int descriptors_check_watch(const struct server *server, const struct session *session,
+                            struct error *error) {
+        const struct model *model = &server->model;
+        uint64_t limit = process_fd_limit();
+
+        /* It leaves room for a client, which takes more. */
+        if (session_is_administrator(model, session) ||
+            has_room(server, limit, count_clients(model) + 1, count_segments_with_fds(model)))
+                return 0;
+        return fail(error, -EMFILE,
+                    "shmd has no descriptor to spare for watching a set (RLIMIT_NOFILE is %" PRIu64
+                    "): close connections or watched sets, or raise LimitNOFILE=",
                     limit);
 }

@@ -18,3 +18,6 @@ size_t descriptors_for_sockets(void);
 int descriptors_check(const struct server *server, const struct user *user,
                       const struct identity *identity, uint64_t n_connections, uint64_t n_sessions,
                       struct error *error);
+/* -EMFILE unless @session may have one more watch, which takes a descriptor in each role. */
+int descriptors_check_watch(const struct server *server, const struct session *session,
+                            struct error *error);

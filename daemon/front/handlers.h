@@ -6,8 +6,9 @@
 
 #include "daemon/front/request.h"
 
-extern const struct request_type buffer_requests[], fork_requests[], heap_requests[],
-        listing_requests[], reload_requests[], set_requests[], token_requests[];
+extern const struct request_type buffer_requests[], commit_requests[], fork_requests[],
+        heap_requests[], listing_requests[], reload_requests[], set_requests[], token_requests[],
+        watch_requests[];
 
 /* buffers.c */
 
@@ -35,3 +36,8 @@ void put_heap(struct wire *out, const struct heap *heap);
 
 /* sets.c */
 void sets_wake_waiters(struct model *model, const struct set *set);
+/* request_wait(), until that set changes. */
+int wait_for_set(struct request *request, const struct heap *heap, const char *name,
+                 uint64_t deadline);
+/* -ESTALE unless the caller has it open. */
+int find_version(struct request *request, uint64_t id, struct version **ret, struct error *error);

@@ -8,6 +8,7 @@
 #include "daemon/front/handlers.h"
 #include "daemon/front/hooks.h"
 #include "daemon/front/lock-file.h"
+#include "daemon/front/watches.h"
 #include "daemon/model/allocation.h"
 #include "daemon/model/guard.h"
 
@@ -135,13 +136,21 @@ static int clear_range(struct model *model, struct allocation *allocation,
 
 static int forget_session(struct model *model, struct session *session) {
         const struct user *user = session->user;
-        int r = session->is_child ? 0
-                                  : keeper_call_number(server_of(model), KEEPER_REMOVE_CLIENT,
-                                                       session->node.key, NULL, NULL);
+        int r = watches_end(server_of(model), session);
 
+        if (r >= 0 && !session->is_child)
+                r = keeper_call_number(server_of(model), KEEPER_REMOVE_CLIENT, session->node.key,
+                                       NULL, NULL);
         if (r >= 0 && user_n_sessions(user) == 1)
                 r = lock_file_remove(server_of(model), user);
         return r;
+}
+
+static void on_set_changed(struct model *model, const struct set *set) {
+        struct server *server = server_of(model);
+
+        sets_wake_waiters(model, set);
+        watches_note_change(server, set_topic(server, set->heap->name, set->name));
 }
 
 const struct model_hooks keeper_hooks = {
@@ -149,5 +158,5 @@ const struct model_hooks keeper_hooks = {
         .destroy = destroy_segment,
         .clear = clear_range,
         .forget = forget_session,
-        .set_changed = sets_wake_waiters,
+        .set_changed = on_set_changed,
 };

@@ -4,7 +4,12 @@
 
 #include <stdarg.h>
 
+#include "base/text.h"
 #include "daemon/front/server.h"
+
+uint64_t set_topic(const struct server *server, const char *heap, const char *name) {
+        return text_hash(name, text_hash(heap, server->topic_seed));
+}
 
 bool server_commit(struct server *server) {
         int r = state_commit(&server->state);

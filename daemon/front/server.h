@@ -12,6 +12,7 @@
 
 #include "daemon/front/loop.h"
 #include "daemon/keeper/protocol.h"
+#include "daemon/model/set-watch.h"
 #include "daemon/model/set.h"
 #include "daemon/model/token.h"
 #include "daemon/state/state.h"
@@ -71,6 +72,9 @@ struct server {
 
         struct list set_waiters[256]; /* requests that wait for a set to change, by their topic */
         uint64_t topic_seed;
+        struct {
+                struct list by_topic[256], changed;
+        } levels; /* the descriptors of watches */
 
         struct tree handles;    /* that any client can be given without asking the keeper */
         struct list handle_age; /* the least recently used first */
@@ -80,6 +84,10 @@ struct server {
 static inline struct server *server_of(struct model *model) {
         return CONTAINER_OF(model, struct server, model);
 }
+
+/* Those who wait for a set are matched by this, so that a name needs no object before it has a
+ * version. The seed keeps a user from choosing names that fall in with another's. */
+uint64_t set_topic(const struct server *server, const char *heap, const char *name);
 
 /* Returns false, and ends the front end, if the changes so far cannot be saved. */
 bool server_commit(struct server *server);

@@ -10,6 +10,7 @@
 #include "daemon/front/grants.h"
 #include "daemon/front/hooks.h"
 #include "daemon/front/lock-file.h"
+#include "daemon/front/watches.h"
 #include "daemon/model/allocation.h"
 #include "daemon/model/lifecycle.h"
 
@@ -41,6 +42,9 @@ int server_new(struct loop *loop, const struct config *config, int keeper_fd, pi
         list_init(&server->handle_waiters);
         for (size_t i = 0; i < ARRAY_SIZE(server->set_waiters); i++)
                 list_init(&server->set_waiters[i]);
+        for (size_t i = 0; i < ARRAY_SIZE(server->levels.by_topic); i++)
+                list_init(&server->levels.by_topic[i]);
+        list_init(&server->levels.changed);
         model_random(&server->model, &server->topic_seed, sizeof(server->topic_seed));
         list_init(&server->query_waiters);
         list_init(&server->handle_age);
@@ -65,6 +69,7 @@ struct server *server_free(struct server *server) {
         TREE_FOREACH (struct session, session, &server->model.sessions)
                 client_free(session->front);
         lock_files_free(server);
+        watches_free(server);
         grants_forget_all(server);
         model_deinit(&server->model);
         server->loop->turns = NULL;
@@ -89,9 +94,13 @@ uint64_t server_flush(struct server *server) {
         model_work(&server->model);
         compact(server);
 
-        while (server_commit(server) &&
-               (connection = LIST_FIRST(&server->dirty, struct connection, dirty_link)))
+        while (server_commit(server)) {
+                watches_signal(server);
+                connection = LIST_FIRST(&server->dirty, struct connection, dirty_link);
+                if (!connection)
+                        break;
                 connection_flush(connection);
+        }
         if (server->failure.code == 0)
                 keeper_flush(server);
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 
-/* Requests about sets. */
+/* Requests to open, fill and unlink sets. */
 
 #include "base/clock.h"
 #include "base/text.h"
@@ -9,16 +9,9 @@
 #include "daemon/model/allocation.h"
 #include "daemon/model/set-rules.h"
 
-DEFINE_DECODER(msg_commit);
 DEFINE_DECODER(msg_set_alloc);
 DEFINE_DECODER(msg_set_name);
 DEFINE_DECODER(msg_set_open);
-
-/* Waiters are matched by this, so that a name needs no object before it has a version. The seed
- * keeps a user from choosing names that fall in with another's. */
-static uint64_t topic_of(const struct server *server, const struct heap *heap, const char *name) {
-        return text_hash(name, text_hash(heap->name, server->topic_seed));
-}
 
 static struct list *waiters_for(struct server *server, uint64_t topic) {
         return &server->set_waiters[topic % ARRAY_SIZE(server->set_waiters)];
@@ -26,11 +19,17 @@ static struct list *waiters_for(struct server *server, uint64_t topic) {
 
 void sets_wake_waiters(struct model *model, const struct set *set) {
         struct server *server = server_of(model);
-        uint64_t topic = topic_of(server, set->heap, set->name);
+        uint64_t topic = set_topic(server, set->heap->name, set->name);
 
         LIST_FOREACH (struct request, request, waiters_for(server, topic), link)
                 if (request->topic == topic)
                         request_wake(request);
+}
+
+int wait_for_set(struct request *request, const struct heap *heap, const char *name,
+                 uint64_t deadline) {
+        request->topic = set_topic(request->server, heap->name, name);
+        return request_wait(request, waiters_for(request->server, request->topic), deadline);
 }
 
 static int check_open(const struct msg_set_open *open, struct error *error) {
@@ -48,22 +47,25 @@ static int check_open(const struct msg_set_open *open, struct error *error) {
 static int apply_open(struct request *request, struct error *error) {
         const struct msg_set_open *open = request->arguments;
         struct msg_resume resume = { .opened_with = "" };
+        struct msg_set_terms terms = { .group = "" };
         struct heap *heap;
         int r;
 
-        if (wire_has_more(&request->in) && wire_record(&request->in, msg_resume, &resume) < 0)
+        if (request->type->packet == PACKET_SET_OPEN_WITH)
+                wire_record(&request->in, msg_set_terms, &terms);
+        if (wire_has_more(&request->in))
+                wire_record(&request->in, msg_resume, &resume);
+        if (request->in.error)
                 return request_fail_malformed(error);
-        r = check_open(open, error);
+        r = check_open(open, error) ?: proto_check_set_terms(&terms, open->flags, error);
         if (r >= 0)
                 r = request_resolve_heap(request, open->heap, &heap, error);
         if (r < 0)
                 return r;
-        r = set_open(request->model, request->receipt, heap, open, &resume, error);
-        if (!set_refusal_may_pass(open, r) || now_usec() >= request->deadline)
+        r = set_open(request->model, request->receipt, heap, open, &terms, &resume, error);
+        if (!set_refusal_may_pass(open, &terms, r) || now_usec() >= request->deadline)
                 return r;
-        request->topic = topic_of(request->server, heap, open->name);
-        return request_wait(request, waiters_for(request->server, request->topic),
-                            request->deadline);
+        return wait_for_set(request, heap, open->name, request->deadline);
 }
 
 static int reply_open(struct request *request, struct error *error) {
@@ -87,8 +89,7 @@ static int reply_open(struct request *request, struct error *error) {
         return 0;
 }
 
-static int find_version(struct request *request, uint64_t id, struct version **ret,
-                        struct error *error) {
+int find_version(struct request *request, uint64_t id, struct version **ret, struct error *error) {
         int r = opening_find_version(request->session, id, ret, error);
 
         if (r >= 0)
@@ -128,82 +129,6 @@ static int reply_alloc(struct request *request, struct error *error) {
         return put_allocated(request, wanted->flags, error);
 }
 
-static int read_commit(struct request *request, const struct msg_commit *message,
-                       struct commit *commit, struct error *error) {
-        struct msg_number id;
-        int r = 0;
-
-        if (!commit->draft->is_sealing)
-                r = heap_check_access(request->model, commit->draft->set->heap, request->session,
-                                      MAY_WRITE, "commit a set in", error);
-        while (r >= 0 && wire_has_more(&request->in))
-                r = wire_record(&request->in, msg_number, &id) < 0
-                            ? request_fail_malformed(error)
-                            : commit_add(request->model, commit, request->session, id.value, false,
-                                         error);
-        return r < 0 ? r
-                     : commit_add(request->model, commit, request->session, message->table, true,
-                                  error);
-}
-
-static void set_sealing(struct model *model, struct version *draft, bool is_sealing) {
-        draft->is_sealing = is_sealing;
-        model_mark(model, OBJECT_VERSION, &draft->node);
-}
-
-static void on_sealed(struct server *server, struct keeper_reply *reply) {
-        struct version *draft = TREE_FIND(&server->model.versions, reply->id, struct version);
-        struct request *request;
-
-        if (draft && reply->error)
-                set_sealing(&server->model, draft, false);
-        request = request_take_answer(reply);
-        if (request)
-                request_wake(request);
-}
-
-/* Runs twice: before and after the keeper seals the segments. Seals cannot be undone, so whatever
- * could refuse the commit comes before them. */
-static int apply_commit(struct request *request, struct error *error) {
-        const struct msg_commit *message = request->arguments;
-        struct commit commit = { .n_entries = message->n_entries };
-        struct packet *packet;
-        int r;
-
-        r = find_version(request, message->version, &commit.draft, error);
-        if (r < 0 || commit.draft->number != 0)
-                return r;
-        r = read_commit(request, message, &commit, error);
-        if (r < 0)
-                return r;
-        if (request->keeper_has_answered) {
-                commit_apply(request->model, &commit, request->session);
-                return 0;
-        }
-        r = request_keep_payload(request, error);
-        if (r < 0)
-                return r;
-
-        packet = keeper_packet(request->server, KEEPER_SEAL);
-        for (size_t i = 0; packet && i < commit.n_buffers; i++)
-                if (commit.buffers[i]->segment->flags.sealable)
-                        wire_put(&packet->wire, msg_number, commit.buffers[i]->segment->node.key);
-        r = request_ask_keeper(request, packet, on_sealed, commit.draft->node.key, error);
-        if (r >= 0)
-                set_sealing(request->model, commit.draft, true);
-        return r;
-}
-
-static int reply_commit(struct request *request, struct error *error) {
-        const struct msg_commit *message = request->arguments;
-        struct version *version;
-        int r = find_version(request, message->version, &version, error);
-
-        if (r >= 0)
-                wire_put(request_out(request), msg_number, version->number);
-        return r;
-}
-
 static int apply_unlink(struct request *request, struct error *error) {
         const struct msg_set_name *set = request->arguments;
         struct heap *heap;
@@ -217,10 +142,10 @@ static int apply_unlink(struct request *request, struct error *error) {
 
 const struct request_type set_requests[] = {
         { PACKET_SET_OPEN, "open a set", &msg_set_open_decoder, apply_open, reply_open, RECEIPT },
+        { PACKET_SET_OPEN_WITH, "open a set", &msg_set_open_decoder, apply_open, reply_open,
+          RECEIPT },
         { PACKET_SET_ALLOC, "allocate for a set", &msg_set_alloc_decoder, apply_alloc, reply_alloc,
           RECEIPT_ONE_ITEM },
-        { PACKET_SET_COMMIT, "commit a set", &msg_commit_decoder, apply_commit, reply_commit,
-          NO_RECEIPT },
         { PACKET_SET_UNLINK, "unlink a set", &msg_set_name_decoder, apply_unlink, NULL, RECEIPT },
         {},
 };

@@ -4,6 +4,7 @@
 
 #include "daemon/model/lifecycle.h"
 #include "daemon/model/receipt.h"
+#include "daemon/model/set-watch.h"
 
 /* Releases one of its objects, and returns how much work that was; 0 if nothing is left. */
 static size_t reap_one(struct model *model, struct session *session) {
@@ -63,6 +64,7 @@ void session_end(struct model *model, struct session *session) {
 void model_deinit(struct model *model) {
         model->observe = NULL;
         FREE_ALL(model, receipts, struct receipt, receipt_free);
+        FREE_ALL(model, watches, struct set_watch, set_watch_free);
         FREE_ALL(model, versions, struct version, version_free);
         FREE_ALL(model, tokens, struct token, token_free);
         FREE_ALL(model, buffers, struct buffer, buffer_free);

@@ -14,6 +14,10 @@
 #define TIMERS_PER_TURN 256
 #define TIMER_SERIAL_BITS 20 /* keys are milliseconds and then these, to make them unique */
 
+int model_compare_names(const void *a, const void *b) {
+        return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
 void model_random(struct model *model, void *bytes, size_t size) {
         assert(size <= sizeof(model->random));
 

@@ -6,8 +6,8 @@
  * it reports every change that has to survive a restart to an observer.
  *
  * Each module uses only those before it:
- *   objects   model, user, charge, session, device, heap, waitlist, segment, guard, buffer, set,
- *             receipt
+ *   objects   model, user, charge, session, device, heap, waitlist, segment, guard, buffer, group,
+ *             set, set-watch, receipt
  *   rules     token, set-rules, heap-rules, children, allocation
  *   on top    lifecycle
  *
@@ -37,7 +37,7 @@ struct model_hooks {
                      const struct segment *segment, uint64_t offset, uint64_t size);
         /* The session holds nothing any more, and is freed unless this fails. */
         int (*forget)(struct model *model, struct session *session);
-        /* Requests that wait to open @set should be tried again after this turn. */
+        /* Requests that wait for @set should be tried again after this turn. */
         void (*set_changed)(struct model *model, const struct set *set);
 };
 
@@ -55,6 +55,7 @@ struct model_hooks {
         X(HOLD, hold)                                            \
         X(MEMBER, member)                                        \
         X(TOKEN, token)                                          \
+        X(WATCH, watch)                                          \
         X(RECEIPT, receipt)
 
 #define NAME_OBJECT_KIND(NAME, name) OBJECT_##NAME,
@@ -76,6 +77,7 @@ struct model {
 
         struct tree users, devices, heaps, sessions, versions, segments, buffers, tokens, receipts,
                 timers;
+        struct tree watches;
         struct tree children; /* their sessions, by key */
         struct kind {
                 bool enumerated; /* all its devices are known */
@@ -121,6 +123,9 @@ static inline uint64_t model_new_id(struct model *model) {
 }
 /* How many microseconds ago @id was made. */
 uint64_t model_id_age(uint64_t id);
+
+/* For tsearch(), on objects that start with a pointer to their name. */
+int model_compare_names(const void *a, const void *b);
 
 void model_random(struct model *model, void *bytes, size_t size);
 

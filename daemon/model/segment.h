@@ -13,6 +13,7 @@ struct member {
         struct tree_node node;
         struct version *version; /* NULL if it has none */
         struct buffer *buffer;
+        uint64_t claimed_for; /* the number of the last group that was about to publish it */
 };
 
 #define GUARD_WRITERS_MAX 8

@@ -56,8 +56,9 @@ static const char *last_build(const struct set *set) {
 }
 
 static int open_draft(struct model *model, struct receipt *receipt, struct heap *heap,
-                      const struct msg_set_open *request, struct set_flags flags,
+                      const struct msg_set_open *request, const struct msg_set_terms *terms,
                       struct error *error) {
+        struct set_flags flags = set_flags_decode(request->flags);
         const struct set *set = set_find(heap, request->name);
         struct session *session = receipt->session;
         struct version *draft;
@@ -66,9 +67,18 @@ static int open_draft(struct model *model, struct receipt *receipt, struct heap 
         r = heap_check_access(model, heap, session, MAY_WRITE, "build a set in", error);
         if (r < 0)
                 return r;
+        if (set && set->draft && set->draft->member.group && set->draft->user == session->user &&
+            strcmp(set->draft->member.group->name, terms->group) == 0)
+                return fail(
+                        error, -EBUSY,
+                        "group \"%s\" has a draft of set \"%.256s\" already: each member needs a "
+                        "name or a heap of its own",
+                        terms->group, request->name);
         if (set && set->draft)
                 return fail_busy(model, set->draft, "building", error);
         r = user_check(model, session->user, LIMIT_SETS, 1, error);
+        if (r >= 0 && *terms->group)
+                r = group_check_room(session->user, terms->group, terms->group_size, error);
         if (r < 0)
                 return r;
 
@@ -79,6 +89,12 @@ static int open_draft(struct model *model, struct receipt *receipt, struct heap 
         draft->writable = flags.writable;
         draft->set->draft = draft;
         r = take_reference(model, receipt, draft, draft->writable, error);
+        if (r >= 0 && *terms->group) {
+                /* The dispatcher closes it. */
+                if (group_join(&draft->member, session->user, terms->group, terms->group_size) < 0)
+                        r = fail_oom(error);
+                model_mark(model, OBJECT_VERSION, &draft->node);
+        }
         version_free_if_unused(model, draft);
         return r;
 }
@@ -144,11 +160,20 @@ static int check_writable(const struct model *model, const struct session *sessi
                                                     : 0;
 }
 
+/* The newest for @number 0. */
+static struct version *find_numbered(const struct set *set, uint64_t number) {
+        if (!set || number == 0)
+                return set ? set->newest : NULL;
+        LIST_FOREACH (struct version, version, &set->versions, set_link)
+                if (version->number == number)
+                        return version;
+        return NULL;
+}
+
 int set_open(struct model *model, struct receipt *receipt, struct heap *heap,
-             const struct msg_set_open *request, const struct msg_resume *resume,
-             struct error *error) {
-        const struct set *set = set_find(heap, request->name);
-        struct version *newest = set ? set->newest : NULL;
+             const struct msg_set_open *request, const struct msg_set_terms *terms,
+             const struct msg_resume *resume, struct error *error) {
+        struct version *found = find_numbered(set_find(heap, request->name), terms->version);
         struct set_flags flags = set_flags_decode(request->flags);
         int r;
 
@@ -156,19 +181,42 @@ int set_open(struct model *model, struct receipt *receipt, struct heap *heap,
                               flags.writable ? "write sets in" : "open sets in", error);
         if (r < 0)
                 return r;
-        r = check_suitable(heap, newest, request, resume, flags.build, error);
-        if (flags.replace || (r < 0 && flags.build && !(newest && newest->follows)))
-                return open_draft(model, receipt, heap, request, flags, error);
+        if (terms->version != 0 && (!found || found->number <= request->newer_than))
+                return fail(
+                        error, -ENOENT, "set \"%.256s\" in heap %s has no version %" PRIu64 "%s",
+                        request->name, heap->name, terms->version,
+                        found ? " above newer_than"
+                              : ": one that was replaced lasts only while somebody has it open");
+        r = check_suitable(heap, found, request, resume, flags.build, error);
+        if (flags.replace || (r < 0 && flags.build && !(found && found->follows)))
+                return open_draft(model, receipt, heap, request, terms, error);
         if (r >= 0 && flags.writable)
-                r = check_writable(model, receipt->session, newest, request, error);
-        return r < 0 ? r : take_reference(model, receipt, newest, flags.writable, error);
+                r = check_writable(model, receipt->session, found, request, error);
+        return r < 0 ? r : take_reference(model, receipt, found, flags.writable, error);
 }
 
-bool set_refusal_may_pass(const struct msg_set_open *request, int code) {
+bool set_refusal_may_pass(const struct msg_set_open *request, const struct msg_set_terms *terms,
+                          int code) {
+        /* A number that is gone never comes back. */
+        if (terms->version != 0)
+                return code == -EBUSY;
         /* Waiting would only hide that a worker was started with the wrong model. */
         if (code == -EMEDIUMTYPE)
                 return !set_flags_decode(request->flags).build;
         return code == -ENOENT || code == -EBUSY;
+}
+
+bool set_has_newer(const struct model *model, const struct set_watch *watch) {
+        const struct heap *heap = heap_find(model, watch->heap);
+        const struct set *set = heap ? set_find(heap, watch->name) : NULL;
+        struct error ignored;
+
+        return set && set->newest && set->newest->number > watch->number &&
+               heap_permissions(model, heap, watch->session) & MAY_READ &&
+               check_fingerprint(set->newest,
+                                 &(struct msg_set_open){ .name = watch->name, .fingerprint = "" },
+                                 &(struct msg_resume){ watch->opened_with, watch->number }, false,
+                                 &ignored) >= 0;
 }
 
 static void drop_newest(struct model *model, struct set *set) {
@@ -223,7 +271,8 @@ int commit_add(const struct model *model, struct commit *commit, const struct se
         return 0;
 }
 
-void commit_apply(struct model *model, const struct commit *commit, struct session *session) {
+void commit_apply(struct model *model, const struct commit *commit, struct session *session,
+                  uint64_t number) {
         struct version *version = commit->draft;
         struct set *set = version->set;
 
@@ -231,7 +280,8 @@ void commit_apply(struct model *model, const struct commit *commit, struct sessi
         set->draft = NULL;
         set->newest = version;
         version->is_sealing = false;
-        version->number = model_new_id(model);
+        group_leave(&version->member);
+        version->number = number;
         version->n_entries = commit->n_entries;
         model_mark(model, OBJECT_VERSION, &version->node);
 

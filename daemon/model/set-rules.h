@@ -5,13 +5,18 @@
 #pragma once
 
 #include "daemon/model/receipt.h"
+#include "daemon/model/set-watch.h"
 
-/* Gives @receipt's session a version or a draft. @resume is all default unless the open is one. */
+/* Gives @receipt's session a version or a draft. @terms and @resume are all default unless the
+ * request has them. */
 int set_open(struct model *model, struct receipt *receipt, struct heap *heap,
-             const struct msg_set_open *request, const struct msg_resume *resume,
-             struct error *error);
+             const struct msg_set_open *request, const struct msg_set_terms *terms,
+             const struct msg_resume *resume, struct error *error);
 /* Whether waiting may help an open that failed with @code. */
-bool set_refusal_may_pass(const struct msg_set_open *request, int code);
+bool set_refusal_may_pass(const struct msg_set_open *request, const struct msg_set_terms *terms,
+                          int code);
+/* Whether a resume that names nothing would find a newer version than the watcher has. */
+bool set_has_newer(const struct model *model, const struct set_watch *watch);
 int set_unlink(struct model *model, const struct session *session, struct heap *heap,
                const char *name, struct error *error);
 
@@ -29,4 +34,5 @@ struct commit {
 int commit_add(const struct model *model, struct commit *commit, const struct session *session,
                uint64_t id, bool is_table, struct error *error);
 /* Those of its buffers that can be sealed have been. */
-void commit_apply(struct model *model, const struct commit *commit, struct session *session);
+void commit_apply(struct model *model, const struct commit *commit, struct session *session,
+                  uint64_t number);

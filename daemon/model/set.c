@@ -8,12 +8,8 @@
 
 #include "daemon/model/set.h"
 
-static int compare_names(const void *a, const void *b) {
-        return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 struct set *set_find(const struct heap *heap, const char *name) {
-        struct set **found = tfind(&name, &heap->sets, compare_names);
+        struct set **found = tfind(&name, &heap->sets, model_compare_names);
 
         return found ? *found : NULL;
 }
@@ -27,7 +23,8 @@ static struct set *set_get(struct heap *heap, const char *name) {
         if (!set)
                 return NULL;
         *set = (struct set){ .name = memcpy(set + 1, name, strlen(name) + 1), .heap = heap };
-        if (!tsearch(set, &heap->sets, compare_names))
+        list_init(&set->versions);
+        if (!tsearch(set, &heap->sets, model_compare_names))
                 free(TAKE(set));
         return set;
 }
@@ -42,14 +39,18 @@ struct version *version_new(struct model *model, uint64_t id, struct heap *heap,
 
         if (!set)
                 return NULL;
-        *version = (struct version){ .node.key = id, .set = set, .user = user };
+        *version = (struct version){ .node.key = id,
+                                     .set = set,
+                                     .user = user,
+                                     .member = { .draft = &version->node, .set = set } };
         memcpy(version->fingerprint, fingerprint, fingerprint_size);
         if (follows)
                 version->follows =
                         memcpy(version->fingerprint + fingerprint_size, follows, follows_size);
         list_init(&version->openings);
         model_add(model, OBJECT_VERSION, &model->versions, &version->node);
-        set->n_versions++;
+        list_init(&version->set_link);
+        list_append(&set->versions, &version->set_link);
         charge_take(&version->charge, user, LIMIT_SETS, 1);
         return TAKE(version);
 }
@@ -73,8 +74,10 @@ void version_free(struct model *model, struct version *version) {
                 set->draft = NULL;
         if (set->newest == version)
                 set->newest = NULL;
-        if (--set->n_versions == 0) {
-                tdelete(set, &set->heap->sets, compare_names);
+        group_leave(&version->member);
+        list_remove(&version->set_link);
+        if (list_is_empty(&set->versions)) {
+                tdelete(set, &set->heap->sets, model_compare_names);
                 free(set);
         }
         charge_drop(&version->charge);
@@ -112,6 +115,8 @@ void version_remove_member(struct model *model, struct version *version, struct 
 void version_free_if_unused(struct model *model, struct version *version) {
         if (version == version->set->newest || !list_is_empty(&version->openings))
                 return;
+        if (version->member.group)
+                group_abort(model, &version->member, CAUSE_LEFT);
         for (struct buffer *buffer; (buffer = first_member(version));) {
                 version_remove_member(model, version, buffer);
                 buffer_free_if_unused(model, buffer);

@@ -9,18 +9,20 @@
 #pragma once
 
 #include "daemon/model/buffer.h"
+#include "daemon/model/group.h"
 
 /* A name in a heap. It exists while it has a version or a draft. */
 struct set {
         const char *name; /* first, so that a pointer to a name can stand for a set in a search */
         struct heap *heap;
         struct version *newest, *draft;
-        size_t n_versions;
+        struct list versions; /* with the draft */
 };
 
 struct version {
         struct tree_node node;
         struct set *set;
+        struct list set_link;
         struct user *user; /* who built it */
         struct charge charge;
         uint64_t number; /* 0 for a draft */
@@ -30,6 +32,7 @@ struct version {
         /* NULL if a build made it. Otherwise it was published on purpose, and this is the
          * fingerprint of the build that it follows, or empty. */
         char *follows;
+        struct membership member;
 
         struct tree members; /* its segments' members, by buffer id */
         struct buffer *table;

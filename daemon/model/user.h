@@ -25,6 +25,7 @@ struct user {
         uint64_t used[N_RESOURCES]; /* only charges change these, ... */
         uint64_t bookkeeping;       /* ... and this: the daemon's memory that all of them take */
         struct list children;       /* their sessions that have not ended, the oldest first */
+        void *groups;               /* of its drafts, for tsearch() */
         struct rate_limit ordinary_log, damage_log;
         struct turn_queue turns;
 };

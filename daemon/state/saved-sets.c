@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 
-/* The saved kinds of sets: their versions, the sessions' openings of those, and their buffers. */
+/* The saved kinds of sets: their versions, the sessions' openings of those, their buffers, and
+ * watches. */
 
 #include <string.h>
 
+#include "daemon/model/set-watch.h"
 #include "daemon/model/set.h"
 #include "daemon/state/entries.h"
 
@@ -33,8 +35,47 @@ static void saved_version_fields(struct wire *restrict wire, struct saved_versio
         wire_string(wire, &record->follows);
 }
 
+/* Follows the record of a draft that is in a group. */
+struct saved_membership {
+        const char *group;
+        uint64_t group_size, sequence, failed_at;
+        uint32_t phase, cause; /* the errno is positive here */
+};
+
+static void saved_membership_fields(struct wire *restrict wire, struct saved_membership *record) {
+        wire_string(wire, &record->group);
+        wire_u64(wire, &record->group_size);
+        wire_u64(wire, &record->sequence);
+        wire_u64(wire, &record->failed_at);
+        wire_u32(wire, &record->phase);
+        wire_u32(wire, &record->cause);
+}
+
+static int restore_membership(struct version *version, struct wire *wire) {
+        struct membership *member = &version->member;
+        struct saved_membership record;
+        struct error ignored;
+
+        group_leave(member);
+        if (!wire_has_more(wire))
+                return 0;
+        if (wire_record(wire, saved_membership, &record) < 0 || version->number != 0 ||
+            record.phase >= N_MEMBER_PHASES ||
+            (record.phase >= MEMBER_CANCELLED && (record.cause == 0 || record.cause > 4095)) ||
+            record.group_size == 0 ||
+            proto_check_set_terms(&(struct msg_set_terms){ record.group, record.group_size, 0 },
+                                  PROTO_REPLACE, &ignored) < 0)
+                return -EUCLEAN;
+        member->phase = record.phase;
+        member->sequence = record.sequence;
+        member->cause = -(int)(record.cause & 4095);
+        member->failed_at = record.failed_at;
+        return group_join(member, version->user, record.group, record.group_size);
+}
+
 static void write_version(struct wire *wire, const struct tree_node *node) {
         const struct version *version = CONTAINER_OF(node, struct version, node);
+        const struct membership *member = &version->member;
 
         wire_put(wire, saved_version, .heap = version->set->heap->node.key,
                  .number = version->number, .n_entries = version->n_entries,
@@ -42,6 +83,10 @@ static void write_version(struct wire *wire, const struct tree_node *node) {
                  .uid = (uint32_t)version->user->node.key, .writable = version->writable,
                  .newest = version == version->set->newest, .is_sealing = version->is_sealing,
                  .was_published = version->follows, .follows = version->follows);
+        if (member->group)
+                wire_put(wire, saved_membership, member->group->name, member->group->size,
+                         member->sequence, member->failed_at, member->phase,
+                         (uint32_t)-member->cause);
 }
 
 static int restore_version(struct model *model, const struct entry *entry) {
@@ -86,7 +131,7 @@ static int restore_version(struct model *model, const struct entry *entry) {
                 return -EUCLEAN;
         if (place)
                 *place = version;
-        return 0;
+        return restore_membership(version, entry->wire);
 }
 
 const struct saved_kind saved_kind_version = {
@@ -176,4 +221,57 @@ const struct saved_kind saved_kind_member = {
         .next = next_member,
         .write = write_member,
         .restore = restore_member,
+};
+
+struct saved_watch {
+        uint64_t session, id, number;
+        const char *heap, *name, *opened_with;
+};
+
+static void saved_watch_fields(struct wire *restrict wire, struct saved_watch *record) {
+        wire_u64(wire, &record->session);
+        wire_u64(wire, &record->id);
+        wire_u64(wire, &record->number);
+        wire_string(wire, &record->heap);
+        wire_string(wire, &record->name);
+        wire_string(wire, &record->opened_with);
+}
+
+static void write_watch(struct wire *wire, const struct tree_node *node) {
+        const struct set_watch *watch = CONTAINER_OF(node, struct set_watch, node);
+
+        wire_put(wire, saved_watch, watch->session->node.key, watch->session_node.key,
+                 watch->number, watch->heap, watch->name, watch->opened_with);
+}
+
+static int restore_watch(struct model *model, const struct entry *entry) {
+        struct saved_watch record = {};
+        struct msg_watch wanted;
+        struct session *session;
+        struct error ignored;
+
+        if (entry->node)
+                set_watch_free(model, CONTAINER_OF(entry->node, struct set_watch, node));
+        if (entry->gone)
+                return 0;
+
+        wire_record(entry->wire, saved_watch, &record);
+        wanted = (struct msg_watch){ .id = record.id,
+                                     .heap = record.heap,
+                                     .name = record.name,
+                                     .opened_with = record.opened_with,
+                                     .number = record.number };
+        session = TREE_FIND(&model->sessions, record.session, struct session);
+        if (entry->wire->error || !session || set_watch_find(session, record.id) ||
+            set_watch_check(&wanted, &ignored) < 0)
+                return -EUCLEAN;
+        return set_watch_new(model, entry->id, session, &wanted) ? 0 : -ENOMEM;
+}
+
+const struct saved_kind saved_kind_watch = {
+        .type = 20,
+        .description = "watch on a set",
+        .tree = offsetof(struct model, watches),
+        .write = write_watch,
+        .restore = restore_watch,
 };

@@ -44,12 +44,15 @@ static const struct shape requests[] = {
         { PACKET_SYNC, "", 0 },
         { PACKET_PING, "", 0 },
         { PACKET_LIST_SEGMENTS, "(oh)", 0 },
+        { PACKET_SET_OPEN_WITH, "(hNlfov)(Nno)", PROTO_SET_FLAGS },
+        { PACKET_SET_WATCH, "(ohNlnw)", 0 },
 };
 
 static const struct shape notices[] = {
         { PACKET_RELEASE, "*(bwsc)", 0 },
         { PACKET_CANCEL, "(gqw)", 0 },
         { PACKET_SET_CLOSE, "(vw)", 0 },
+        { PACKET_SET_UNWATCH, "(o)", 0 },
 };
 
 struct writer {

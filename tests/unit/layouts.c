@@ -78,6 +78,9 @@
           .segment = 3, .n_grants = 4)                                                             \
         X(msg_set_open, LETTER(61) LETTER(62) LETTER(63) U64(01) U64(02) U64(03), .heap = "a",     \
           .name = "b", .fingerprint = "c", .flags = 1, .newer_than = 2, .writer_of = 3)            \
+        X(msg_set_terms, LETTER(61) U64(01) U64(02), .group = "a", .group_size = 1, .version = 2)  \
+        X(msg_watch, U64(02) LETTER(61) LETTER(62) LETTER(63) U64(03) U8(01), .id = 2,             \
+          .heap = "a", .name = "b", .opened_with = "c", .number = 3, .wants_fd = true)             \
         X(msg_resume, LETTER(61) U64(01), .opened_with = "a", .number = 1)                         \
         X(msg_version, U64(01) U64(02) LETTER(61) LETTER(62) U64(03), .id = 1, .number = 2,        \
           .heap = "a", .fingerprint = "b", .features = 3)                                          \
@@ -217,7 +220,8 @@ TEST(packets_keep_their_numbers) {
                 { PACKET_LIST_HOLDERS, 0x1007 },  { PACKET_CHILD, 0x0004 },
                 { PACKET_LOCK_FILE, 0x0005 },     { PACKET_DROP_UNCLAIMED, 0x0c04 },
                 { PACKET_FORK, 0x1403 },          { PACKET_CHILD_PID, 0x1404 },
-                { PACKET_CHILD_RELEASE, 0x1405 },
+                { PACKET_CHILD_RELEASE, 0x1405 }, { PACKET_SET_OPEN_WITH, 0x1804 },
+                { PACKET_SET_WATCH, 0x1805 },     { PACKET_SET_UNWATCH, 0x1406 },
         };
 
         for (size_t i = 0; i < ARRAY_SIZE(pairs); i++)
