@@ -25,6 +25,7 @@ struct hal_map_request {
         bool remote;                 /* the segment is on another server, so @home means nothing */
         bool writable;
         bool uninherited; /* a forked child must not get the mapping, if it otherwise would */
+        bool is_draft;    /* back() is going to be called for it */
 };
 
 struct hal_mapping {
@@ -78,12 +79,18 @@ struct hal_user {
         /* It has finished when this returns. */
         int (*transfer)(struct hal_mapping *mapping, const struct hal_transfer *transfer,
                         struct error *error);
+        /* Host memory that the mapping's card reaches by itself, so that transfers with it are
+         * quicker. Both calls are slow. NULL for a kind that the CPU reaches. */
+        int (*alloc_pinned)(struct hal_mapping *mapping, size_t size, void **ret,
+                            struct error *error);
+        void (*free_pinned)(struct hal_mapping *mapping, void *address);
         /* NULL where mapped memory is always present. @is_new: nobody has used the range yet. */
         int (*populate)(struct hal_mapping *mapping, uint64_t offset, uint64_t size, bool is_new,
                         struct error *error);
         /* Gives a segment the memory that it lacks, at this process's expense, through a writable
-         * handle. -ENOMEM past its limit. NULL likewise. */
-        int (*back)(const struct hal_handle *handle, uint64_t size, struct error *error);
+         * handle. @mapping is writable too, or NULL. -ENOMEM past its limit. NULL likewise. */
+        int (*back)(struct hal_mapping *mapping, const struct hal_handle *handle, uint64_t size,
+                    struct error *error);
 };
 
 #define HAL_DECLARE_USER(name) extern const struct hal_user hal_##name##_user;

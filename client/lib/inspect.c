@@ -290,6 +290,20 @@ int inspect_open_backing(shmc_buffer *buffer) {
         return draft_open_backing(buffer, &(struct error){});
 }
 
+void *inspect_alloc_pinned(shmc_buffer *buffer, size_t size) {
+        struct mapping *mapping = buffer->mapping;
+        void *address;
+
+        if (!mapping->device->alloc_pinned ||
+            mapping->device->alloc_pinned(&mapping->hal, size, &address, &(struct error){}) < 0)
+                return NULL;
+        return address;
+}
+
+void inspect_free_pinned(shmc_buffer *buffer, void *address) {
+        buffer->mapping->device->free_pinned(&buffer->mapping->hal, address);
+}
+
 void inspect_limit_wait(shmc_set *draft, uint64_t wait_usec) {
         draft->wait_usec = wait_usec;
 }

@@ -51,5 +51,10 @@ int inspect_drop_unclaimed(shmc *c, const char *heap, struct msg_dropped *ret);
  * descriptor or a negative errno, and leaves shmc_last_error() alone. */
 int inspect_open_backing(shmc_buffer *buffer);
 
+/* Host memory with which copies to and from a mapped @buffer's card are quicker. NULL if there is
+ * none to be had, which leaves shmc_last_error() alone. */
+void *inspect_alloc_pinned(shmc_buffer *buffer, size_t size);
+void inspect_free_pinned(shmc_buffer *buffer, void *address);
+
 /* From now on @draft waits this long for room, however long its open waited for the name. */
 void inspect_limit_wait(shmc_set *draft, uint64_t wait_usec);

@@ -33,6 +33,8 @@ static int fail_mmap(struct error *error, uint64_t size) {
 
 /* Huge pages can be made and mapped only at addresses that are aligned like their offsets. */
 static uint64_t alignment_of(const struct hal_map_request *request) {
+        if (request->size >= huge_page_size())
+                return max_u64(request->alignment, huge_page_size());
         return max_u64(request->alignment,
                        request->size >= HUGE_ALIGNMENT ? HUGE_ALIGNMENT : page_size());
 }
@@ -81,7 +83,7 @@ static int host_remap(const struct hal_map_request *request, struct hal_mapping 
         if (mapping->address && request->writable &&
             fcntl(request->handle->fd, F_GET_SEALS) & F_SEAL_WRITE)
                 return fail(error, -EACCES, "the segment is sealed");
-        if (presence_reset(mapping, pages_missing_in(&status)) < 0)
+        if (presence_reset(mapping, pages_missing_in(&status), request->is_draft) < 0)
                 return fail_oom(error);
 
         address = mmap(mapping->address, request->size,
@@ -127,7 +129,7 @@ static void host_unmap(struct hal_mapping *mapping) {
 
 static int host_transfer(struct hal_mapping *mapping, const struct hal_transfer *transfer,
                          struct error *error) {
-        int r = presence_prepare(mapping, transfer->offset, transfer->size, error);
+        int r = presence_prepare(mapping, transfer, error);
 
         if (r >= 0)
                 pages_transfer(at(mapping, transfer->offset), transfer);

@@ -17,6 +17,7 @@ tests_integration_test_integration_SOURCES = \
 	tests/integration/protocol.c \
 	tests/integration/set-layouts.c \
 	tests/integration/set-memory.c \
+	tests/integration/set-pages.c \
 	tests/integration/sets.c \
 	tests/integration/startup.c \
 	tests/integration/stopping.c \

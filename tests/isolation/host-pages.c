@@ -3,6 +3,7 @@
 /* Who pays for host pages, in real cgroups. Each test also fails if anything in one is killed. */
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
 
@@ -244,6 +245,59 @@ TEST(library_touches_no_page_past_the_limit, .n_loops = 6) {
         DAEMON_START();
         child = child_start(touch_too_much, (void *)cgroup);
         tell_number(child, _i);
+        child_join(child);
+}
+
+#define N_WRITERS 8
+
+struct writer {
+        pthread_t thread;
+        pthread_barrier_t *start;
+        shmc_buffer *buffer;
+        const void *zeroes;
+        uint64_t offset, size;
+        int result;
+};
+
+static void *write_share(void *argument) {
+        struct writer *w = argument;
+
+        pthread_barrier_wait(w->start);
+        w->result = shmc_write(w->buffer, w->offset, w->zeroes, w->size);
+        return NULL;
+}
+
+static void write_at_once(struct child *parent, void *cgroup) {
+        const void *zeroes = mmap(NULL, LARGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        uint64_t share = hear_number(parent), n_refused = 0;
+        shmc_buffer *b = set_alloc(OPEN_DRAFT(confine(cgroup), "net", .flags = SHMC_REPLACE),
+                                   N_WRITERS * share);
+        struct writer writers[N_WRITERS];
+        pthread_barrier_t start;
+
+        pthread_barrier_init(&start, NULL, N_WRITERS);
+        for (size_t i = 0; i < N_WRITERS; i++) {
+                writers[i] = (struct writer){ .start = &start,
+                                              .buffer = b,
+                                              .zeroes = zeroes,
+                                              .offset = i * share,
+                                              .size = share };
+                ASSERT_EQ(pthread_create(&writers[i].thread, NULL, write_share, &writers[i]), 0);
+        }
+        for (size_t i = 0; i < N_WRITERS; i++) {
+                pthread_join(writers[i].thread, NULL);
+                n_refused += writers[i].result == -ENOMEM;
+        }
+        ASSERT_EQ(n_refused > 0, N_WRITERS * share > SMALL);
+}
+
+/* Each write would fit by itself. It has no tag, since ThreadSanitizer's memory would not. */
+TEST(threads_do_not_count_on_the_same_room, .n_loops = 2) {
+        struct child *child;
+
+        DAEMON_START();
+        child = child_start(write_at_once, (void *)cgroup_new(NULL, SMALL));
+        tell_number(child, _i ? 32 * MIB : 2 * MIB);
         child_join(child);
 }
 

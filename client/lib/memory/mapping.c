@@ -125,6 +125,7 @@ static int map_grant(shmc *c, struct mapping *mapping, const struct msg_buffer *
                                            .target_identity = buffer->identity,
                                            .remote = buffer->flags & PROTO_REMOTE,
                                            .writable = record->writable,
+                                           .is_draft = buffer->flags & PROTO_DRAFT,
                                            .uninherited = mapping->flags &
                                                           (PROTO_NO_INHERIT | MAPPING_EXCLUSIVE) };
         bool is_new = !mapping->hal.address;

@@ -180,7 +180,8 @@ static int make_pages(shmc_set *s, struct error *error) {
                         continue;
                 fd = draft_open_backing(b, error);
                 if (fd < 0 || hal_user(device.kind)
-                                              ->back(&(struct hal_handle){ .fd = fd },
+                                              ->back(b->mapping ? &b->mapping->hal : NULL,
+                                                     &(struct hal_handle){ .fd = fd },
                                                      b->region.size, error) < 0)
                         return error->code;
         }
