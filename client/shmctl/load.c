@@ -20,9 +20,6 @@
 #include "client/shmctl/sweep.h"
 #include "client/shmctl/verbs.h"
 
-/* Threads fill separate segments faster than one. Elsewhere each would waste a huge page. */
-#define HOST_PART_SIZE_MIN (4 * MIB)
-
 #define FINGERPRINT_PREFIX "shmctl-load:"
 #define UNPROVEN "unproven:"
 
@@ -83,8 +80,11 @@ static size_t count_entries(const struct model *model) {
         return model->tensors.n + model->has_metadata;
 }
 
-static size_t part_of_entry(const struct model *model, size_t index) {
-        return index < model->tensors.n ? model->tensors.items[index].part : model->n_parts - 1;
+/* Where the entry at @index has its buffer. */
+static shmc_buffer **buffer_of_entry(const struct model *model, size_t index,
+                                     struct model_buffers *buffers) {
+        return index == model->tensors.n && model->metadata_size > 0 ? &buffers->metadata
+                                                                     : &buffers->tensors;
 }
 
 /* The entry at @index as it is to be, without its buffer. */
@@ -92,23 +92,21 @@ static struct shmc_entry plan_entry(const struct model *model, size_t index) {
         if (index < model->tensors.n) {
                 const struct tensor *tensor = &model->tensors.items[index];
 
-                return (struct shmc_entry){ tensor->key, tensor->meta, .offset = tensor->offset,
+                return (struct shmc_entry){ tensor->key, tensor->meta,
+                                            .offset = tensor->size > 0 ? tensor->offset : 0,
                                             .size = tensor->size };
         }
-        if (model->metadata_size > 0)
-                return (struct shmc_entry){ METADATA_KEY, "",
-                                            .offset = model_metadata_offset(model),
-                                            .size = model->metadata_size };
-        return (struct shmc_entry){ .key = METADATA_KEY, .meta = model->metadata };
+        return (struct shmc_entry){ METADATA_KEY, model->metadata_size > 0 ? "" : model->metadata,
+                                    .size = model->metadata_size };
 }
 
-/* Also finds the buffer of each part. */
-static bool has_layout(shmc_set *set, const struct model *model, shmc_buffer *buffers[]) {
+/* Also finds the buffers. */
+static bool has_layout(shmc_set *set, const struct model *model, struct model_buffers *buffers) {
         if (shmc_set_count(set) != count_entries(model))
                 return false;
         for (size_t i = 0; i < count_entries(model); i++) {
                 const struct shmc_entry *actual = shmc_set_entry(set, i);
-                shmc_buffer **buffer = &buffers[part_of_entry(model, i)];
+                shmc_buffer **buffer = buffer_of_entry(model, i, buffers);
                 struct shmc_entry planned = plan_entry(model, i);
 
                 *buffer = *buffer ?: actual->buffer;
@@ -117,7 +115,7 @@ static bool has_layout(shmc_set *set, const struct model *model, shmc_buffer *bu
                     strcmp(actual->meta, planned.meta) != 0)
                         return false;
         }
-        return true;
+        return shmc_buffer_size(buffers->tensors) == model->tensors_size;
 }
 
 static int note_name(const struct msg_set_row *row, const struct msg_holder holders[],
@@ -133,7 +131,7 @@ static int note_name(const struct msg_set_row *row, const struct msg_holder hold
 static int find_unchanged(struct load *load, uint64_t *ret_version) {
         CLEANUP(shmc_set_closep) shmc_set *set = NULL;
         struct shmctl *ctl = load->ctl;
-        shmc_buffer *buffers[MODEL_PARTS_MAX] = {};
+        struct model_buffers buffers = {};
         const char *fingerprint;
         int r;
 
@@ -150,12 +148,12 @@ static int find_unchanged(struct load *load, uint64_t *ret_version) {
         *ret_version = shmc_set_version(set);
         fingerprint = shmc_set_fingerprint(set);
         if (strncmp(fingerprint, FINGERPRINT_PREFIX, strlen(FINGERPRINT_PREFIX)) != 0 ||
-            !has_layout(set, &load->model, buffers))
+            !has_layout(set, &load->model, &buffers))
                 return 0;
         if (shmc_set_count(set) == 0 || (strcmp(fingerprint, load->fingerprint.text) == 0 &&
                                          status_shows_changes(&load->model)))
                 return 1;
-        return sweep_compare(&load->model, buffers, &ctl->error);
+        return sweep_compare(&load->model, &buffers, &ctl->error);
 }
 
 /* The library asks this now and then while a call waits. */
@@ -190,17 +188,19 @@ static int refuse_size(struct load *load, int code, const char *why) {
                     load->path, SIZE_TEXT(load->model.size), load->model.size, why);
 }
 
-static int allocate(struct load *load, shmc_set *draft, shmc_buffer *buffers[]) {
+static int allocate(struct load *load, shmc_set *draft, struct model_buffers *buffers) {
         const char *remedy = "if there is no room for two versions, have the readers suspend and "
                              "run 'shmctl unlink' first";
         struct shmctl *ctl = load->ctl;
         uint64_t left;
         int r;
 
-        /* The heap as it is before any part takes room. */
+        /* The heap as it is before the model takes room. */
         r = shmc_heap_get_info(ctl->connection, ctl->heap, &load->heap);
-        for (size_t i = 0; r >= 0 && i < load->model.n_parts; i++)
-                r = shmc_set_alloc(draft, load->model.part_sizes[i], &buffers[i]);
+        if (r >= 0)
+                r = shmc_set_alloc(draft, load->model.tensors_size, &buffers->tensors);
+        if (r >= 0 && load->model.metadata_size > 0)
+                r = shmc_set_alloc(draft, load->model.metadata_size, &buffers->metadata);
         from_library(ctl, r);
         if (r != -EDQUOT && r != -ENOMEM)
                 return r;
@@ -215,19 +215,19 @@ static int allocate(struct load *load, shmc_set *draft, shmc_buffer *buffers[]) 
 
 static int build(struct load *load, shmc_set *draft) {
         struct shmctl *ctl = load->ctl;
-        shmc_buffer *buffers[MODEL_PARTS_MAX] = {}; /* the draft's */
+        struct model_buffers buffers = {}; /* the draft's */
         int r;
 
-        r = allocate(load, draft, buffers);
+        r = allocate(load, draft, &buffers);
         for (size_t i = 0; r >= 0 && i < count_entries(&load->model); i++) {
                 struct shmc_entry entry = plan_entry(&load->model, i);
-                shmc_buffer *buffer = buffers[part_of_entry(&load->model, i)];
+                shmc_buffer *buffer = *buffer_of_entry(&load->model, i, &buffers);
 
                 r = from_library(ctl, shmc_set_add(draft, entry.key, buffer, entry.offset,
                                                    entry.size, entry.meta));
         }
         if (r >= 0)
-                r = sweep_copy(&load->model, buffers, &ctl->error);
+                r = sweep_copy(&load->model, &buffers, &ctl->error);
         if (r >= 0)
                 r = check_sources(load);
         return r;
@@ -280,8 +280,7 @@ static uint64_t footprint_in(const void *draft, uint64_t size) {
 }
 
 static int lay_out(struct load *load, const shmc_set *draft) {
-        model_lay_out(&load->model, footprint_in, draft,
-                      strcmp(load->heap.device, "host") == 0 ? HOST_PART_SIZE_MIN : UINT64_MAX);
+        model_lay_out(&load->model, footprint_in, draft);
         if (load->model.size <= load->heap.max_size)
                 return 0;
         return refuse_size(load, -EDQUOT,

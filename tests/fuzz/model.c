@@ -176,23 +176,33 @@ static uint64_t footprint(const void *userdata, uint64_t size) {
         return size > 0 ? align_up(size + PADDING, ALIGNMENT) : 0;
 }
 
-static void check_layout(const struct model *model) {
-        uint64_t ends[MODEL_PARTS_MAX] = {};
+/* A range that starts and ends within tensors, if they are long enough. */
+static void check_fetch(const struct model *model, const uint8_t *expected) {
+        uint64_t offset = model->tensors_size / 3, size = model->tensors_size / 2;
+        CLEANUP_FREE uint8_t *actual = memset(or_exit(malloc(size + 1)), 1, size);
 
-        REQUIRE(model->n_parts > 0 && model->n_parts <= MODEL_PARTS_MAX);
+        REQUIRE(model_fetch(model, offset, actual, size, &(struct error){}) == 0);
+        REQUIRE(memcmp(actual, expected + offset, size) == 0);
+}
+
+static void check_layout(const struct model *model) {
+        CLEANUP_FREE uint8_t *buffer = or_exit(calloc(1, model->tensors_size + 1));
+        uint64_t end = 0;
+
         for (size_t i = 0; i < model->tensors.n; i++) {
                 const struct tensor *tensor = &model->tensors.items[i];
 
-                REQUIRE(tensor->part < model->n_parts);
                 REQUIRE(i == 0 || strcmp(tensor[-1].key, tensor->key) < 0);
                 REQUIRE(text_is_utf8(tensor->key));
-                REQUIRE(tensor->offset >= ends[tensor->part] && tensor->offset % ALIGNMENT == 0);
-                REQUIRE(range_within(tensor->offset, tensor->size,
-                                     model->part_sizes[tensor->part]));
-                ends[tensor->part] = tensor->offset + footprint(NULL, tensor->size);
+                REQUIRE(tensor->offset >= end && tensor->offset % ALIGNMENT == 0);
+                end = tensor->offset + footprint(NULL, tensor->size);
+                if (tensor->size == 0)
+                        continue;
+                REQUIRE(range_within(tensor->offset, tensor->size, model->tensors_size));
+                REQUIRE(source_read(&model->sources.items[tensor->source], tensor->position,
+                                    buffer + tensor->offset, tensor->size, &(struct error){}) == 0);
         }
-        REQUIRE(model->metadata_size == 0 ||
-                ends[model->n_parts - 1] <= model_metadata_offset(model));
+        check_fetch(model, buffer);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -216,7 +226,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                 REQUIRE(strncmp(error.text, folder, strlen(folder)) == 0);
                 return 0;
         }
-        model_lay_out(&model, footprint, NULL, 1 + size % 128);
+        model_lay_out(&model, footprint, NULL);
         if (size == 0 || data[0] != 'P') /* its keys are not the file's */
                 check_contents(&model);
         check_layout(&model);

@@ -65,7 +65,7 @@ test_every_dtype_on_host_and_on_an_accelerator() {
         ascend-simctl violations
 }
 
-test_large_model_is_split_between_buffers() {
+test_large_model_is_one_buffer() {
         local header='"__metadata__":{}' size=4200001
 
         start_daemon
@@ -76,7 +76,7 @@ test_large_model_is_split_between_buffers() {
         make_file data $((3 * size))
         { safetensors "{$header}" && cat data; } >net.safetensors
         assert_loads true net net.safetensors
-        shows 'map(.buffer) | unique | length == 3' show net
+        shows 'map(.buffer) | unique | length == 1' show net
         for key in t2 t1 t0; do shmctl cat net $key; done | cmp - data
 
         assert_loads false net net.safetensors
@@ -175,7 +175,7 @@ test_tensors_have_the_padding_that_ascend_needs() {
         make_file data 1473
         { safetensors "{$(tensor a U8 480 0 480),$(tensor b U8 481 480 961),$(tensor c U8 512 961 1473),
                 $(tensor d U8 0 0 0)}" && cat data; } >net.safetensors
-        for pair in host:0,512,1024,1536 ascend:0:0,512,1536,2560; do
+        for pair in host:0,512,1024,0 ascend:0:0,512,1536,0; do
                 heap=--heap=@${pair%:*}
                 shmctl load net net.safetensors "$heap"
                 shows "map(.offset) == [${pair##*:}]" show net "$heap"
@@ -194,6 +194,7 @@ test_long_metadata_becomes_contents() {
                 assert_loads false net long.safetensors
                 shows ".[-1] | (.meta | length) + .size == $length and
                        (.meta == \"\") == ($length > 65535)" show net
+                shows "(.[0].buffer != .[1].buffer) == ($length > 65535)" show net
         done
         assert_equal "$(shmctl cat net __metadata__)$(shmctl cat net a)" "${json}x"
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 
-/* Merges the files' __metadata__. It is sorted because it counts as layout when a set is resumed,
- * and safetensors writes it in another order every time. */
+/* Merges the files' __metadata__. It is sorted so that unchanged files can be recognised, since
+ * safetensors writes it in another order every time. */
 
 #include <string.h>
 

@@ -125,33 +125,54 @@ void model_done(struct model *model) {
         free(model->sources.items);
 }
 
-static void end_part(struct model *model, uint64_t size) {
-        model->part_sizes[model->n_parts++] = size;
-        model->size = add_saturating(model->size, size);
-}
-
-void model_lay_out(struct model *model, footprint_fn *footprint, const void *userdata,
-                   uint64_t part_size_min) {
+void model_lay_out(struct model *model, footprint_fn *footprint, const void *userdata) {
         size_t length = model->metadata ? strlen(model->metadata) : 0;
-        uint64_t total = 0, end = 0, next = 0, part_size;
-
-        ARRAY_FOREACH (tensor, &model->tensors)
-                total = add_saturating(total, tensor->size);
-        part_size = max_u64(part_size_min, total / MODEL_PARTS_MAX);
+        uint64_t next = 0;
 
         ARRAY_FOREACH (tensor, &model->tensors) {
-                if (end >= part_size && tensor->size > 0 && model->n_parts + 1 < MODEL_PARTS_MAX) {
-                        end_part(model, align_up(next, page_size()));
-                        next = 0;
-                }
-                tensor->part = (uint8_t)model->n_parts;
                 tensor->offset = next;
-                end = add_saturating(next, tensor->size);
+                if (tensor->size > 0)
+                        model->tensors_size = add_saturating(next, tensor->size);
                 next = add_saturating(next, footprint(userdata, tensor->size));
         }
-        if (length > MODEL_META_MAX) {
-                model->metadata_size = length;
-                end = add_saturating(next, length);
+        model->metadata_size = length > MODEL_META_MAX ? length : 0;
+        model->size = add_saturating(model->tensors_size, model->metadata_size);
+}
+
+/* The index of the first tensor that ends beyond @offset. */
+static size_t find_tensor_beyond(const struct model *model, uint64_t offset) {
+        size_t low = 0, high = model->tensors.n;
+
+        while (low < high) {
+                size_t middle = low + (high - low) / 2;
+                const struct tensor *tensor = &model->tensors.items[middle];
+
+                if (tensor->offset + tensor->size <= offset)
+                        low = middle + 1;
+                else
+                        high = middle;
         }
-        end_part(model, end);
+        return low;
+}
+
+int model_fetch(const struct model *model, uint64_t offset, uint8_t *data, size_t size,
+                struct error *error) {
+        uint64_t at = offset, end = offset + size;
+
+        for (size_t i = find_tensor_beyond(model, offset);
+             i < model->tensors.n && model->tensors.items[i].offset < end; i++) {
+                const struct tensor *tensor = &model->tensors.items[i];
+                uint64_t start = max_u64(tensor->offset, at);
+                int r;
+
+                memset(data + (at - offset), 0, start - at);
+                at = min_u64(tensor->offset + tensor->size, end);
+                r = source_read(&model->sources.items[tensor->source],
+                                tensor->position + (start - tensor->offset),
+                                data + (start - offset), at - start, error);
+                if (r < 0)
+                        return r;
+        }
+        memset(data + (at - offset), 0, end - at);
+        return 0;
 }

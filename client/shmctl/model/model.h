@@ -19,8 +19,6 @@
 #define MODEL_KEY_MAX 1023
 #define MODEL_META_MAX 65535
 
-#define MODEL_PARTS_MAX 8
-
 #define METADATA_KEY "__metadata__"
 
 struct tensor {
@@ -28,9 +26,8 @@ struct tensor {
         const char *meta;
         uint64_t size;
         uint64_t position; /* in its file */
-        uint64_t offset;   /* in its part */
+        uint64_t offset;   /* in the buffer; the next one's if it is empty */
         uint32_t source;
-        uint8_t part;
         bool is_indexed;
 };
 
@@ -60,11 +57,10 @@ struct model {
         struct error adapter_warning;  /* if there is one, which is not applied */
         struct error metadata_warning; /* if the files disagree about it */
 
-        /* Set by model_lay_out(). Each part is to be one buffer. */
-        uint64_t part_sizes[MODEL_PARTS_MAX];
-        size_t n_parts;
+        /* Set by model_lay_out(). The first two are to be a buffer each. */
+        uint64_t tensors_size;
+        uint64_t metadata_size; /* 0 if it fits into an entry's meta */
         uint64_t size;          /* their sum */
-        uint64_t metadata_size; /* at the last part's end; 0 if it fits into an entry's meta */
 };
 
 /* Takes what @source holds over. */
@@ -91,12 +87,10 @@ void model_hash(const struct model *model, uint64_t hash[2]);
 /* The room from the start of an entry of @size bytes to that of the next. */
 typedef uint64_t footprint_fn(const void *userdata, uint64_t size);
 
-/* The result depends on the tensors' names and sizes, not on how the files arrange them. All parts
- * but the last have at least @part_size_min bytes, and are whole pages so that none is wasted. The
- * last ends with its last entry, since the daemon pads a buffer. */
-void model_lay_out(struct model *model, footprint_fn *footprint, const void *userdata,
-                   uint64_t part_size_min);
-
-static inline uint64_t model_metadata_offset(const struct model *model) {
-        return model->part_sizes[model->n_parts - 1] - model->metadata_size;
-}
+/* The placement that shmd-overview(7) describes and Python's publish() shares. It depends on the
+ * tensors' names and sizes, not on how the files arrange them. The buffer ends with its last
+ * tensor, since the daemon pads it. */
+void model_lay_out(struct model *model, footprint_fn *footprint, const void *userdata);
+/* Reads what belongs in a range of the tensors' buffer, with zeroes between them. */
+int model_fetch(const struct model *model, uint64_t offset, uint8_t *data, size_t size,
+                struct error *error);
