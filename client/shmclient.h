@@ -305,6 +305,12 @@ struct shmc_set_options {
         uint64_t wait_usec;
         const char *heap;
         const char *fingerprint; /* what a version must have been built from; what a draft is */
+        /* One user's drafts with the same group, in any heaps, commit together; see
+         * shmc_set_commit(). Up to 255 bytes, and 256 members. */
+        const char *group;
+        uint64_t group_size;
+        uint64_t
+                version; /* exactly that one instead of the newest; -ENOENT at once if it is gone */
 };
 
 /* Owned by the set, and valid until it is closed. May grow at its end. */
@@ -350,7 +356,11 @@ int shmc_set_add(shmc_set *draft, const char *key, shmc_buffer *b, uint64_t offs
  * seals the segments; if one is still mapped writable elsewhere, it gives -EBUSY and leaves the
  * draft open, with the buffers before that one read-only. After -ETIMEDOUT or -EINTR the commit may
  * have happened: commit again, or close. It makes the host pages that nobody has touched, so that
- * no reader pays for them, or gives -ENOMEM past this process's memory limit. */
+ * no reader pays for them, or gives -ENOMEM past this process's memory limit.
+ *
+ * In a group it waits until group_size drafts are being committed, and then all appear at once with
+ * one number. It waits as long as the open's wait_usec, or 25 s, and then gives -ETIMEDOUT. If a
+ * member dies, closes its draft or fails, the others get -ECANCELED and keep their drafts. */
 int shmc_set_commit(shmc_set *draft);
 /* Above every earlier one of that name while the machine runs; 0 for a draft. */
 uint64_t shmc_set_version(const shmc_set *s);
@@ -363,11 +373,15 @@ const struct shmc_entry *shmc_set_find(shmc_set *s, const char *key);
 /* Lets go of the memory, which the daemon has accounted for on return, and keeps the addresses
  * reserved. No other thread may be using the set's buffers during this call or the next. */
 int shmc_set_suspend(shmc_set *s);
-/* Maps the newest version of the same heap and name at the same addresses, whether suspended or
- * not. Takes the options of an open, except heap, SHMC_BUILD and SHMC_REPLACE. -EXDEV unless the
- * buffers' sizes and all entries are the same. A refused resume changes nothing; one that fails
- * while mapping leaves the set suspended. A set that was opened with SHMC_NO_MAP stays unmapped. */
+/* Maps the newest or the given version of the same heap and name at the same addresses, whether
+ * suspended or not. Takes the options of an open, except heap, group, SHMC_BUILD and SHMC_REPLACE.
+ * -EXDEV unless the buffers' sizes and all entries are the same. A refused resume changes nothing;
+ * one that fails while mapping leaves the set suspended. A set that was opened with SHMC_NO_MAP
+ * stays unmapped. */
 int shmc_set_resume(shmc_set *s, const struct shmc_set_options *options);
+/* A descriptor to poll, never to read or close: the set's own. It is readable while there is a
+ * newer version that a resume would take, and from a stop of shmd until the next resume. */
+int shmc_set_get_fd(shmc_set *s);
 /* Closing a draft discards it. Accepts and returns NULL. */
 shmc_set *shmc_set_close(shmc_set *s);
 /* Removes the newest version from view. Leaves its readers, a draft and its waiters alone. */

@@ -20,6 +20,7 @@ client_libclient_la_SOURCES = \
 	client/lib/link/connection.h \
 	client/lib/link/lifeline.c client/lib/link/lifeline.h \
 	client/lib/link/link.c client/lib/link/link.h \
+	client/lib/link/signal.c client/lib/link/signal.h \
 	client/lib/link/wait.c client/lib/link/wait.h \
 	client/lib/request/call.c client/lib/request/call.h \
 	client/lib/request/notice.c client/lib/request/notice.h \
@@ -37,6 +38,7 @@ client_libclient_la_SOURCES = \
 	client/lib/set/set.c client/lib/set/set.h \
 	client/lib/set/table.c client/lib/set/table.h \
 	client/lib/set/version.c client/lib/set/version.h \
+	client/lib/set/watch.c client/lib/set/watch.h \
 	client/lib/access.c \
 	client/lib/alloc.c client/lib/alloc.h \
 	client/lib/connect.c \

@@ -11,6 +11,7 @@ tests_integration_test_integration_SOURCES = \
 	tests/integration/driver-faults.c \
 	tests/integration/fairness.c \
 	tests/integration/fork.c \
+	tests/integration/groups.c \
 	tests/integration/inheritance.c \
 	tests/integration/model.c \
 	tests/integration/patience.c \
@@ -23,5 +24,6 @@ tests_integration_test_integration_SOURCES = \
 	tests/integration/stopping.c \
 	tests/integration/syscalls.c \
 	tests/integration/threads.c \
+	tests/integration/watches.c \
 	tests/isolation/users.c
 tests_integration_test_integration_LDADD = $(HARNESS_LIBS)

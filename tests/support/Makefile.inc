@@ -6,6 +6,7 @@ tests_support_libsupport_la_SOURCES = \
 	tests/support/cgroups.c tests/support/cgroups.h \
 	tests/support/child.c tests/support/child.h \
 	tests/support/daemon.c tests/support/daemon.h \
+	tests/support/groups.c tests/support/groups.h \
 	tests/support/harness.h \
 	tests/support/main.c \
 	tests/support/raw.c tests/support/raw.h \

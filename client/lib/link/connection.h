@@ -53,6 +53,9 @@ struct shmc {
         uint64_t last_heard; /* on that clock */
         bool pinged;
 
+        /* signal.c */
+        struct list signal_fds;
+
         /* wait.c */
         struct list waiters; /* the oldest first */
 

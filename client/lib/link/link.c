@@ -9,6 +9,7 @@
 #include "base/account.h"
 #include "base/clock.h"
 #include "client/lib/link/link.h"
+#include "client/lib/link/signal.h"
 
 #define BACKOFF_MIN_USEC USEC_PER_MSEC
 #define BACKOFF_MAX_USEC (50 * USEC_PER_MSEC)
@@ -33,6 +34,7 @@ void link_close(shmc *c) {
         closep(&c->lock_file);
         closep(&c->wake_fd);
         closep(&c->epoll_fd);
+        signal_fds_close(c);
 }
 
 uint64_t link_clock(const shmc *c) {
@@ -183,6 +185,7 @@ static int take_welcome(shmc *c, struct received *packet, struct error *error) {
                         return library_fail_descriptor(-EMFILE, error);
                 if (packet->fds.n_fds == 0)
                         return library_fail_reply(error);
+                signal_fds_raise(c);
                 lifeline_reset(c, packet_fds_take(&packet->fds, 0),
                                packet_fds_take(&packet->fds, 1));
                 c->session = welcome;

@@ -78,6 +78,7 @@ static shmc *session_new(const struct shmc_connect_options *options) {
         calls_init(c);
         list_init(&c->waiters);
         list_init(&c->notices);
+        list_init(&c->signal_fds);
         list_init(&c->idle_mappings);
         list_init(&session->link);
         list_init(&session->inherited_link);

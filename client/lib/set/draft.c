@@ -10,6 +10,8 @@
 #include "client/lib/memory/work.h"
 #include "client/lib/set/draft.h"
 
+#define GROUP_WAIT_USEC (25 * USEC_PER_SEC)
+
 static int check_is_draft(const shmc_set *s, struct error *error) {
         if (!s->committed && !s->in_doubt)
                 return 0;
@@ -217,6 +219,8 @@ static int request_commit(shmc_set *s, struct msg_number *ret, struct error *err
         CALL(call, s->c, PACKET_SET_COMMIT);
         int r;
 
+        call.wait_until =
+                wait_deadline(s->wait_usec ?: GROUP_WAIT_USEC); /* for its group, if any */
         wire_put(&call.out, msg_commit, s->id, s->table_buffer->region.id, s->table.n_entries);
         LIST_FOREACH (shmc_buffer, b, &s->buffers, set_link)
                 if (b->has_entries)

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 
-/* Letting go of a set's memory, and getting a version back at the same addresses. */
+/* Letting go of a set's memory, getting a version back at the same addresses, and learning when
+ * there is a newer one. */
 
 #include "base/text.h"
 #include "client/lib/memory/acquire.h"
@@ -85,6 +86,15 @@ static int move_to(shmc_set *s, struct version_reply *reply, const struct layout
         return 0;
 }
 
+static int watch(shmc_set *s, struct error *error) {
+        return watcher_update(s->c, &s->watcher,
+                              &(struct msg_watch){ .heap = s->heap,
+                                                   .name = s->name,
+                                                   .opened_with = s->opened_with,
+                                                   .number = s->number },
+                              error);
+}
+
 static int resume_locked(shmc_set *s, const struct shmc_set_options *options, struct error *error) {
         LOCKED(&s->lock);
         CLEANUP(version_reply_end) struct version_reply reply = {};
@@ -103,13 +113,19 @@ static int resume_locked(shmc_set *s, const struct shmc_set_options *options, st
                                             .flags = options->flags,
                                             .newer_than = options->newer_than,
                                             .writer_of = s->flags & PROTO_WRITABLE ? s->id : 0 },
-                                    &(struct msg_resume){ s->opened_with, s->number },
-                                    options->wait_usec, error);
+                                    &(struct msg_resume){ s->opened_with, s->number }, options,
+                                    error);
         if (r >= 0)
                 r = layout_compare(s, &reply, &match, error);
         if (r >= 0 && !(options->flags & PROTO_NO_SYNC))
                 r = work_wait(set_first_buffer(s), error);
-        return r < 0 ? r : move_to(s, &reply, &match, options->flags, error);
+        if (r >= 0)
+                r = move_to(s, &reply, &match, options->flags, error);
+        /* After a refusal too, since it may have come from a new session. If this fails, the
+         * descriptor stays as it was, and the next resume tries again. */
+        if (s->watcher.id != 0 && reply.call.answered)
+                watch(s, &(struct error){});
+        return r;
 }
 
 static int resume(shmc_set *s, const struct shmc_set_options *given, struct error *error) {
@@ -131,4 +147,25 @@ static int resume(shmc_set *s, const struct shmc_set_options *given, struct erro
 
 int shmc_set_resume(shmc_set *s, const struct shmc_set_options *options) {
         return LIBRARY_CALL(resume, s, options);
+}
+
+static int start_watching(shmc_set *s, struct error *error) {
+        LOCKED(&s->lock);
+
+        if (!s->committed)
+                return fail(error, -EINVAL, "a draft has no newer version: commit it first");
+        return s->watcher.id != 0 ? 0 : watch(s, error);
+}
+
+static int get_fd(shmc_set *s, struct error *error) {
+        int r = set_check(s, error);
+
+        /* Without the lock if it can, which a resume holds for as long as it waits. */
+        if (r >= 0 && __atomic_load_n(&s->watcher.id, __ATOMIC_ACQUIRE) == 0)
+                r = start_watching(s, error);
+        return r < 0 ? r : s->watcher.signal.fd;
+}
+
+int shmc_set_get_fd(shmc_set *s) {
+        return LIBRARY_CALL(get_fd, s);
 }

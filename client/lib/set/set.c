@@ -75,6 +75,7 @@ static void set_free(shmc_set *s) {
                 (s->committed ? buffer_abandon : buffer_release)(b);
         buffer_release(s->table_buffer);
         set_close_version(s);
+        watcher_end(s->c, &s->watcher);
         table_deinit(&s->table);
         session_unref(s->c, 1);
         free(s);
@@ -138,7 +139,7 @@ static int open_set(shmc *c, const char *name, const struct shmc_set_options *gi
                                                             .fingerprint = options.fingerprint,
                                                             .flags = options.flags,
                                                             .newer_than = options.newer_than },
-                                    NULL, options.wait_usec, error);
+                                    NULL, &options, error);
         if (r < 0)
                 return r;
 
@@ -156,6 +157,7 @@ static int open_set(shmc *c, const char *name, const struct shmc_set_options *gi
         pthread_mutex_init(&s->lock, NULL);
         list_init(&s->buffers);
         list_init(&s->freed_buffers);
+        signal_fd_init(&s->watcher.signal);
         text_copy(s->name, sizeof(s->name), name);
         text_copy(s->opened_with, sizeof(s->opened_with), options.fingerprint ?: "");
         text_copy(s->heap, sizeof(s->heap), reply.version.heap);

@@ -5,6 +5,7 @@
 
 #include "client/lib/memory/buffer.h"
 #include "client/lib/set/table.h"
+#include "client/lib/set/watch.h"
 
 /* Those of a set's flags that apply to each of its buffers. */
 #define SET_BUFFER_FLAGS (PROTO_NO_MAP | PROTO_POPULATE | PROTO_LIBRARY_FLAGS)
@@ -32,6 +33,7 @@ struct shmc_set {
         /* Freed by the commit or a resume. Their handles stay harmless until the set is closed. */
         struct list freed_buffers;
         shmc_buffer *table_buffer; /* from the start of a commit until its end is known */
+        struct set_watcher watcher;
 };
 
 /* -EINVAL for NULL, -ECHILD in a forked child. */

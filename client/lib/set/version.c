@@ -45,19 +45,26 @@ static int read_version(struct version_reply *reply, const struct msg_set_open *
 }
 
 int version_request(struct version_reply *reply, shmc *c, struct msg_set_open *request,
-                    struct msg_resume *resume, uint64_t wait_usec, struct error *error) {
+                    struct msg_resume *resume, const struct shmc_set_options *options,
+                    struct error *error) {
+        struct msg_set_terms terms = { options->group, options->group_size, options->version };
+        bool has_terms = terms.group_size != 0 || terms.version != 0;
         struct call *call = &reply->call;
         struct grant grant;
         int r = proto_check_set_text(request->name, "set's name", error);
 
         if (r >= 0 && !text_is_empty(request->fingerprint))
                 r = proto_check_set_text(request->fingerprint, "fingerprint", error);
+        if (r >= 0)
+                r = proto_check_set_terms(&terms, request->flags, error);
         if (r < 0)
                 return r;
-        *call = call_new(c, PACKET_SET_OPEN);
-        call->wait_until = wait_deadline(wait_usec);
+        *call = call_new(c, has_terms ? PACKET_SET_OPEN_WITH : PACKET_SET_OPEN);
+        call->wait_until = wait_deadline(options->wait_usec);
         request->flags &= ~PROTO_LIBRARY_FLAGS;
         wire_record(&call->out, msg_set_open, request);
+        if (has_terms)
+                wire_record(&call->out, msg_set_terms, &terms);
         if (resume)
                 wire_record(&call->out, msg_resume, resume);
         r = call_run(call, error);
