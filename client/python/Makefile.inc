@@ -21,19 +21,24 @@ EXTRA_DIST += \
 	client/python/shmclient/__init__.py \
 	client/python/shmclient/_allocator.py \
 	client/python/shmclient/_arguments.py \
+	client/python/shmclient/_attach.py \
 	client/python/shmclient/_connection.py \
 	client/python/shmclient/_copies.py \
 	client/python/shmclient/_dtypes.py \
 	client/python/shmclient/_errors.py \
 	client/python/shmclient/_fingerprint.py \
 	client/python/shmclient/_memory.py \
+	client/python/shmclient/_modules.py \
 	client/python/shmclient/_multiprocessing.py \
 	client/python/shmclient/_native.pyi \
 	client/python/shmclient/_npu.py \
+	client/python/shmclient/_placement.py \
 	client/python/shmclient/_publish.py \
 	client/python/shmclient/_sets.py \
+	client/python/shmclient/_storages.py \
 	client/python/shmclient/_tensors.py \
 	client/python/shmclient/_transfer.py \
+	client/python/shmclient/_values.py \
 	client/python/shmclient/py.typed \
 	client/python/shmclient/torch.py \
 	client/python/tests/conftest.py \
@@ -46,6 +51,7 @@ EXTRA_DIST += \
 	client/python/tests/test_fork.py \
 	client/python/tests/test_gpu_check.py \
 	client/python/tests/test_load.py \
+	client/python/tests/test_modules.py \
 	client/python/tests/test_pickles.py \
 	client/python/tests/test_processes.py \
 	client/python/tests/test_programs.py \

@@ -35,6 +35,27 @@ static int set_shape(struct view *v, PyObject *shape) {
         return 0;
 }
 
+/* From now on the size reaches from the first element to the end of the last. */
+static int set_strides(struct view *v, PyObject *strides) {
+        Py_ssize_t n = Py_SIZE(v), size = v->item_size;
+
+        if (strides == Py_None || v->size == 0)
+                return 0;
+        if (!PyTuple_Check(strides) || PyTuple_GET_SIZE(strides) != n)
+                return fail_view("the strides do not match the shape");
+        for (Py_ssize_t i = 0; i < n; i++) {
+                Py_ssize_t items = PyLong_AsSsize_t(PyTuple_GET_ITEM(strides, i)), reach;
+                Py_ssize_t *stride = &v->dimensions[n + i];
+
+                if (items < 0 || __builtin_mul_overflow(items, v->item_size, stride) ||
+                    __builtin_mul_overflow(*stride, v->dimensions[i] - 1, &reach) ||
+                    __builtin_add_overflow(size, reach, &size))
+                        return fail_view("the strides are too large for an array");
+        }
+        v->size = size;
+        return 0;
+}
+
 static int set_memory(struct view *v, PyObject *owner, uint64_t offset) {
         uint64_t size;
         char *start;
@@ -74,20 +95,21 @@ static int set_memory(struct view *v, PyObject *owner, uint64_t offset) {
 }
 
 static PyObject *view_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-        PyObject *owner, *shape, *self;
+        PyObject *owner, *shape, *strides = Py_None, *self;
         unsigned char item_size;
         const char *format;
         uint64_t offset;
 
-        if (!PyArg_ParseTuple(args, "OO&sbO!", &owner, to_u64, &offset, &format, &item_size,
-                              &PyTuple_Type, &shape))
+        if (!PyArg_ParseTuple(args, "OO&sbO!|O", &owner, to_u64, &offset, &format, &item_size,
+                              &PyTuple_Type, &shape, &strides))
                 return NULL;
         self = type->tp_alloc(type, PyTuple_GET_SIZE(shape));
         if (!self)
                 return NULL;
         VIEW(self)->item_size = item_size ?: 1;
         strncpy(VIEW(self)->format, format, sizeof(VIEW(self)->format) - 1);
-        if (set_shape(VIEW(self), shape) < 0 || set_memory(VIEW(self), owner, offset) < 0)
+        if (set_shape(VIEW(self), shape) < 0 || set_strides(VIEW(self), strides) < 0 ||
+            set_memory(VIEW(self), owner, offset) < 0)
                 Py_CLEAR(self);
         return self;
 }
@@ -104,19 +126,35 @@ static bool asks_for(int flags, int wanted) {
         return (flags & wanted) == wanted;
 }
 
+/* 'C', 'F' or 'A' for either, as PyBuffer_IsContiguous() takes it; 0 if any strides will do. */
+static char wanted_order(int flags) {
+        if (asks_for(flags, PyBUF_C_CONTIGUOUS) || !asks_for(flags, PyBUF_STRIDES))
+                return 'C';
+        if (asks_for(flags, PyBUF_F_CONTIGUOUS))
+                return 'F';
+        return asks_for(flags, PyBUF_ANY_CONTIGUOUS) ? 'A' : 0;
+}
+
 static int view_get_buffer(PyObject *self, Py_buffer *ret, int flags) {
         struct view *v = VIEW(self);
+        Py_buffer array = { .len = v->item_size,
+                            .itemsize = v->item_size,
+                            .ndim = (int)Py_SIZE(v),
+                            .shape = v->dimensions,
+                            .strides = v->dimensions + Py_SIZE(v) };
 
+        for (int i = 0; i < array.ndim; i++)
+                array.len *= array.shape[i];
         if (Py_TYPE(v->owner) == &handle_type &&
             strcmp(lib.buffer_device(HANDLE(v->owner)->buffer), "host") != 0)
                 return fail_view("the CPU cannot address an accelerator's memory: use read(), "
                                  "write() or DLPack");
         if (v->read_only && asks_for(flags, PyBUF_WRITABLE))
                 return fail_view("the memory is read-only");
-        if (Py_SIZE(v) > 1 && asks_for(flags, PyBUF_F_CONTIGUOUS))
-                return fail_view("the array is in C order");
+        if (wanted_order(flags) && !PyBuffer_IsContiguous(&array, wanted_order(flags)))
+                return fail_view("the array is not contiguous in the order that was asked for");
 
-        if (PyBuffer_FillInfo(ret, self, v->address, v->size, v->read_only, flags) < 0)
+        if (PyBuffer_FillInfo(ret, self, v->address, array.len, v->read_only, flags) < 0)
                 return -1;
         if (asks_for(flags, PyBUF_ND)) {
                 ret->itemsize = v->item_size;

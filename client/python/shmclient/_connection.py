@@ -7,13 +7,16 @@ import contextlib
 import errno
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, Callable, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple, NoReturn
 
-from . import _native, _npu, _publish
+from . import _native, _npu
 from ._arguments import FOREVER, flags, usec
 from ._errors import Error
 from ._memory import Buffer
-from ._sets import Set
+from ._sets import Set, describe
+
+if TYPE_CHECKING:
+    from torch.nn import Module
 
 
 class HeapInfo(NamedTuple):
@@ -261,20 +264,22 @@ class Connection:
     def publish(
         self,
         name: str,
-        tensors: Mapping[str, Any],
+        tensors: Mapping[str, Any] | Module,
         *,
         heap: str | None = None,
         fingerprint: str | None = None,
         metadata: Mapping[str, str] | None = None,
+        private: Iterable[str] = (),
         wait: float = 0,
         writable: bool = False,
     ) -> int:
-        """Copies tensors, arrays, entries or bytes into a new version, and returns its number.
+        """Copies a module or a mapping into a new version, and returns its number.
 
-        Values that are the same memory, such as tied weights, are stored once. wait is how long to
+        A mapping has tensors, arrays, entries or bytes. Values that overlap, such as tied weights
+        and views, are stored once. private is as for shmclient.torch.attach(). wait is how long to
         wait for another builder, and for room.
         """
-        sources = _publish.describe(tensors, metadata)
+        sources = describe(tensors, metadata, private)
         # No kernel ever learns this draft's addresses.
         with self.open_set(
             name,
@@ -293,10 +298,11 @@ class Connection:
     def open_or_publish(
         self,
         name: str,
-        loader: Callable[[], Mapping[str, Any]],
+        loader: Callable[[], Mapping[str, Any] | Module],
         *,
         heap: str | None = None,
         fingerprint: str | None = None,
+        private: Iterable[str] = (),
         newer_than: int = 0,
         wait: float = FOREVER,
         writable: bool = False,
@@ -321,7 +327,7 @@ class Connection:
         )
         try:
             if found.is_draft:
-                found.add_all(loader())
+                found.add_all(loader(), private=private)
                 found.commit()
         except BaseException:
             found.close()

@@ -13,7 +13,7 @@ import gc
 import sys
 import weakref
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Callable
 
 import torch
 from torch.nn import Module, Parameter
@@ -34,8 +34,22 @@ class Dependants:
         self.parameters: Any = WeakIdKeyDictionary()  # that were made from it, or written from it
         self.slots: Any = WeakIdKeyDictionary()  # the names in each module that were given it
         self.taken: set[int] = set()  # the addresses of the parameters that modules were given
+        self.packed: Any = WeakIdKeyDictionary()  # the names in each module that were repacked
+        self.followers: list[Callable[[Any], bool]] = []  # each says whether to call it again
         _all.add(self)
         _watch_modules()
+
+    def note_slot(self, module: Module, name: str, tensor: torch.Tensor) -> None:
+        if not self.slots:
+            self.taken.clear()
+        if isinstance(tensor, Parameter) and not is_private(tensor):
+            self.taken.add(_address(tensor))
+        self.slots.setdefault(module, set()).add(name)
+        self.parameters.pop(tensor, None)
+
+    def update(self, weights: Any) -> None:
+        """After a resume, renews the little that attach() could not share."""
+        self.followers = [follow for follow in self.followers if follow(weights)]
 
     def stale(self) -> list[str]:
         """The weights that would not follow. A deleted model may still wait to be collected."""
@@ -48,9 +62,11 @@ class Dependants:
         found = {}
         for module, names in list(self.slots.items()):
             for name, tensor in _tensors_of(module):
-                if name in names and _is_private(tensor):
+                if name in names and is_private(tensor):
                     found[id(tensor)] = f"{type(module).__name__}.{name}"
-        parameters = {id(p): p for p in list(self.parameters) if _is_private(p)}
+        for module, names in list(self.packed.items()):
+            found[id(module)] = f"{type(module).__name__}.{min(names)}"
+        parameters = {id(p): p for p in list(self.parameters) if is_private(p)}
         # Only a module's copies count: a snapshot or a staging buffer is meant to stay as it is.
         for value in gc.get_objects() if parameters or self.copies else ():
             for name, tensor in _tensors_of(value) if issubclass(type(value), Module) else ():
@@ -117,12 +133,15 @@ def _address(tensor: torch.Tensor) -> int:
 def _own_weights(module: Module) -> Iterator[str]:
     """PyTorch's quantised layers keep theirs in a ScriptObject."""
     for name, value in {**vars(module), **module._parameters}.items():
-        is_own = isinstance(value, Parameter) and _is_private(value)
+        is_own = isinstance(value, Parameter) and is_private(value)
         if is_own or issubclass(type(value), torch.ScriptObject):
             yield f"{type(module).__name__}.{name}"
 
 
-def _is_private(tensor: torch.Tensor) -> bool:
+def is_private(tensor: torch.Tensor) -> bool:
+    if hasattr(type(tensor), "__tensor_flatten__"):
+        parts = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])  # type: ignore[attr-defined]
+        return any(map(is_private, tensors_in(list(parts))))
     storage = storage_of(tensor)
     if storage is not None:
         return _native.buffer_at(storage.data_ptr()) is None
@@ -144,7 +163,7 @@ def _note_copy(tensor: torch.Tensor, sources: list[Dependants]) -> None:
     for source in sources:
         if isinstance(tensor, Parameter):
             source.parameters[tensor] = None
-        if storage is not None and _is_private(tensor):
+        if storage is not None and is_private(tensor):
             source.copies[storage] = None
 
 
@@ -237,12 +256,7 @@ def _on_registration(module: Module, name: str, tensor: torch.Tensor | None) -> 
     if tensor is None or _is_compiling():
         return
     for source in _sources(tensor):
-        if not source.slots:
-            source.taken.clear()
-        if isinstance(tensor, Parameter) and not _is_private(tensor):
-            source.taken.add(_address(tensor))
-        source.slots.setdefault(module, set()).add(name)
-        source.parameters.pop(tensor, None)
+        source.note_slot(module, name, tensor)
     if type(tensor) is Traced:
         tensor.__class__ = torch.Tensor  # type: ignore[assignment]
 

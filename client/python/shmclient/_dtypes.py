@@ -9,7 +9,10 @@ import math
 import struct
 import sys
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeGuard
 
 
 class DType(NamedTuple):
@@ -65,6 +68,7 @@ class Layout(NamedTuple):
     array_shape: tuple[int, ...]
     item_size: int
     dlpack_type: tuple[int, int, int] | None
+    strides: tuple[int, ...] | None = None  # in the array's items; None if it is contiguous
 
     @property
     def typestr(self) -> str:
@@ -88,6 +92,22 @@ def _lay_out(dtype: DType, shape: tuple[int, ...]) -> Layout:
     return Layout(dtype, shape, size, (size,), 1, None)
 
 
+def n_spanned(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """The number of items from an array's first to its last."""
+    return 0 if 0 in shape else 1 + sum((n - 1) * stride for n, stride in zip(shape, strides))
+
+
+def _with_strides(layout: Layout, strides: object) -> Layout:
+    if not _are_counts(strides) or len(strides) != len(layout.shape) or not layout.dlpack_type:
+        raise ValueError(f"{strides} are no strides for {layout.dtype.name} {list(layout.shape)}")
+    size = n_spanned(layout.array_shape, strides) * layout.item_size
+    return layout._replace(size=size, strides=tuple(strides))
+
+
+def _are_counts(values: object) -> TypeGuard[list[int]]:
+    return isinstance(values, list) and all(type(n) is int and n >= 0 for n in values)
+
+
 def plain_bytes(size: int) -> Layout:
     return _lay_out(DTYPES["U8"], (size,))
 
@@ -97,17 +117,37 @@ def parse_meta(meta: str) -> Layout | None:
     """None for free text. ValueError for what claims to be a tensor and cannot be one."""
     try:
         fields = json.loads(meta)
-        name, shape = fields["dtype"], fields["shape"]
+        is_strided = "strided_dtype" in fields
+        name, shape = fields["strided_dtype" if is_strided else "dtype"], fields["shape"]
     except (ValueError, TypeError, KeyError, RecursionError):
         return None
     if not isinstance(name, str) or not isinstance(shape, list):
         return None
     if name not in DTYPES:
         raise ValueError(f"the dtype {name!r} is unknown")
-    if not all(type(length) is int and length >= 0 for length in shape):
+    if not _are_counts(shape):
         raise ValueError(f"{shape} is not a shape")
-    return _lay_out(DTYPES[name], tuple(shape))
+    layout = _lay_out(DTYPES[name], tuple(shape))
+    return _with_strides(layout, fields.get("strides")) if is_strided else layout
 
 
-def format_meta(dtype: str, shape: Sequence[int]) -> str:
-    return json.dumps({"dtype": dtype, "shape": list(shape)}, separators=(",", ":"))
+def format_meta(dtype: str, shape: Sequence[int], strides: Sequence[int] | None = None) -> str:
+    """With strides there is no "dtype", so that a client that does not know them sees bytes."""
+    if strides is None:
+        return compact_json({"dtype": dtype, "shape": list(shape)})
+    return compact_json({"strided_dtype": dtype, "shape": list(shape), "strides": list(strides)})
+
+
+def compact_json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))
+
+
+def torch_dtype(layout: Layout, owner: object) -> Any:
+    torch = sys.modules["torch"]
+    dtype = getattr(torch, layout.dtype.common_name, None)
+    if dtype is None or layout.dlpack_type is None:
+        raise TypeError(
+            f"PyTorch {torch.__version__} has no type for {owner!r}, which is "
+            f"{layout.dtype.name} of shape {list(layout.shape)}"
+        )
+    return dtype

@@ -108,7 +108,7 @@ class Memory(_native.Exporter):
             raise BufferError(f"{self!r} cannot reach the CPU without a copy")
         data = bytearray(self._size)
         self.read_into(0, data)
-        view = _native.View(data, 0, "", layout.item_size, layout.array_shape)
+        view = _native.View(data, 0, "", layout.item_size, layout.array_shape, layout.strides)
         return view.to_dlpack(device, layout.dlpack_type, versioned)
 
     @property
@@ -126,7 +126,7 @@ class Memory(_native.Exporter):
             "shape": layout.array_shape,
             "typestr": layout.typestr,
             "data": (self.address if self._size > 0 else 0, self.read_only),
-            "strides": None,
+            "strides": layout.strides and tuple(n * layout.item_size for n in layout.strides),
             "stream": None,
         }
 
@@ -166,9 +166,8 @@ class Memory(_native.Exporter):
     def _view(self) -> _native.View:
         self._watch()
         layout = self._layout()
-        return _native.View(
-            self._handle, self._offset, layout.dtype.format, layout.item_size, layout.array_shape
-        )
+        array = layout.item_size, layout.array_shape, layout.strides
+        return _native.View(self._handle, self._offset, layout.dtype.format, *array)
 
 
 class Buffer(Memory):
@@ -306,6 +305,12 @@ class Entry(Memory):
     def shape(self) -> tuple[int, ...] | None:
         tensor = self._tensor()
         return tensor.shape if tensor else None
+
+    @property
+    def strides(self) -> tuple[int, ...] | None:
+        """In elements; None unless this is a tensor that is not contiguous."""
+        tensor = self._tensor()
+        return tensor.strides if tensor else None
 
     def _tensor(self) -> Layout | None:
         try:

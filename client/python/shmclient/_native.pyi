@@ -40,6 +40,7 @@ class View:
         format: str,
         item_size: int,
         shape: tuple[int, ...],
+        strides: tuple[int, ...] | None = ...,
         /,
     ) -> View: ...
     def to_dlpack(

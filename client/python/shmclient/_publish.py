@@ -4,37 +4,63 @@
 from __future__ import annotations
 
 import ctypes
-import json
+import math
 import sys
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Callable, NamedTuple
 
-from ._dtypes import BY_COMMON_NAME, format_meta
+from ._dtypes import BY_COMMON_NAME, compact_json, format_meta, n_spanned
 from ._memory import Buffer, Entry, Memory
 
 METADATA_KEY = "__metadata__"
+RECORDS_KEY = "shmclient.module"  # within the metadata: what a module's keys alone do not tell
+META_MAX = 65535
 _CHUNK_SIZE = 64 << 20
-_META_MAX = 65535
 # NCHW, ND and NCDHW. In torch_npu's other formats, a tensor's strides say nothing of its bytes.
 _PLAIN_NPU_FORMATS = (0, 2, 30)
 
 
+class Gaps(NamedTuple):
+    """Of a source whose elements leave out some of its bytes, which must not be published."""
+
+    n_used: int  # bytes
+    scatter: Callable[[bytearray, int], None]  # copies only the elements, to that offset
+    contiguous: Callable[[], Source]
+
+
 class Source(NamedTuple):
-    size: int
+    size: int  # from the first element to the end of the last
     meta: str
-    identity: Hashable  # equal for sources that are the same bytes
-    copy_to: Callable[[Buffer, int], None]
+    copy_to: Callable[[Buffer, int], None]  # all of size
+    # Sources that overlap in one space are the same bytes. In "cpu", start is an address.
+    space: Hashable
+    start: int = 0
+    item_size: int = 1
+    gaps: Gaps | None = None
     # Only for a PyTorch tensor on a card, whose bytes lie there as an entry's would.
     address: int = 0
 
 
-def _tensor_meta(common_name: str, shape: tuple[int, ...]) -> str:
+def _tensor_meta(common_name: str, shape: Sequence[int], strides: Sequence[int] | None) -> str:
     dtype = BY_COMMON_NAME.get(common_name)
     if dtype is None or (dtype.bits < 8 and not shape):
         raise TypeError(f"there is no way to store the dtype {common_name}")
+    if strides is not None:
+        # A dimension of length 1 may have any stride, but equal tensors must have equal text.
+        strides = [n_spanned(shape, strides) if n == 1 else s for n, s in zip(shape, strides)]
     if dtype.bits < 8:
         shape = (*shape[:-1], shape[-1] * 8 // dtype.bits)
-    return format_meta(dtype.name, shape)
+    return format_meta(dtype.name, shape, strides)
+
+
+def _n_used_if_gaps(shape: Sequence[int], strides: Sequence[int]) -> int | None:
+    steps = sorted((stride, n) for n, stride in zip(shape, strides) if n > 1 and stride > 0)
+    covered = 1
+    for stride, n in steps:
+        if stride > covered:
+            return min(math.prod(n for _, n in steps), n_spanned(shape, strides))
+        covered += (n - 1) * stride
+    return None
 
 
 def _check_plain(value: Any, remedy: str) -> None:
@@ -49,28 +75,55 @@ def _check_plain(value: Any, remedy: str) -> None:
 def from_torch(tensor: Any) -> Source:
     if tensor.is_meta or tensor.is_nested or str(tensor.layout) != "torch.strided":
         raise TypeError("only dense tensors with data can be stored")
-    meta = _tensor_meta(str(tensor.dtype).rpartition(".")[2], tuple(tensor.shape))
-    size = tensor.numel() * tensor.element_size()
-    if size and not tensor.data_ptr():
+    if tensor.numel() and not tensor.data_ptr():
         raise TypeError(
             f"a {type(tensor).__name__} has no memory of its own: "
             "pass a plain tensor, such as its full_tensor() or to_local()"
         )
     if type(tensor).__name__ not in ("Tensor", "Parameter", "Traced"):
         _check_plain(tensor, "as_subclass(torch.Tensor)")
-    is_plain = tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
-    order = None if is_plain else (meta, tensor.stride(), tensor.is_conj(), tensor.is_neg())
+    tensor = tensor.detach()
 
-    def copy_to(buffer: Buffer, offset: int) -> None:
-        plain = tensor.detach().resolve_conj().resolve_neg().cpu().contiguous()
-        buffer.write(offset, (ctypes.c_char * size).from_address(plain.data_ptr()))
-
-    source = Source(size, meta, (str(tensor.device), tensor.data_ptr(), size, order), copy_to)
+    is_plain = not tensor.is_conj() and not tensor.is_neg()
     if tensor.device.type == "npu":
         is_plain &= int(sys.modules["torch_npu"].get_npu_format(tensor)) in _PLAIN_NPU_FORMATS
-    if not is_plain or size == 0 or tensor.device.type == "cpu":
-        return source
-    return source._replace(address=tensor.data_ptr())
+    if not is_plain:
+        return _contiguous_torch(tensor)
+    source = _contiguous_torch(tensor) if tensor.is_contiguous() else _strided_torch(tensor)
+    address = tensor.data_ptr() if source.size and tensor.device.type != "cpu" else 0
+    return source._replace(space=str(tensor.device), start=tensor.data_ptr(), address=address)
+
+
+def _torch_meta(tensor: Any, strides: Sequence[int] | None) -> str:
+    return _tensor_meta(str(tensor.dtype).rpartition(".")[2], tuple(tensor.shape), strides)
+
+
+def _contiguous_torch(tensor: Any) -> Source:
+    meta, size = _torch_meta(tensor, None), tensor.numel() * tensor.element_size()
+
+    def copy_to(buffer: Buffer, offset: int) -> None:
+        plain = tensor.resolve_conj().resolve_neg().cpu().contiguous()
+        buffer.write(offset, (ctypes.c_char * size).from_address(plain.data_ptr()))
+
+    order = tensor.is_contiguous() or tensor.stride(), tensor.is_conj(), tensor.is_neg()
+    space = str(tensor.device), tensor.data_ptr(), meta, order
+    return Source(size, meta, copy_to, space, item_size=tensor.element_size())
+
+
+def _strided_torch(tensor: Any) -> Source:
+    torch = sys.modules["torch"]
+    shape, strides, item_size = tuple(tensor.shape), tensor.stride(), tensor.element_size()
+    whole = _contiguous_torch(tensor.as_strided((n_spanned(shape, strides),), (1,)))
+
+    def scatter(data: bytearray, offset: int) -> None:
+        bits = getattr(torch, f"int{8 * item_size}", tensor.dtype)
+        distinct = [n if stride else 1 for n, stride in zip(shape, strides)]
+        target = torch.frombuffer(data, dtype=bits, count=whole.size // item_size, offset=offset)
+        target.as_strided(distinct, strides).copy_(tensor.view(bits).as_strided(distinct, strides))
+
+    n_used = _n_used_if_gaps(shape, strides)
+    gaps = Gaps(n_used * item_size, scatter, lambda: _contiguous_torch(tensor)) if n_used else None
+    return whole._replace(meta=_torch_meta(tensor, strides), gaps=gaps)
 
 
 def _from_numpy(value: Any) -> Source:
@@ -86,15 +139,43 @@ def _from_numpy(value: Any) -> Source:
     elif not isinstance(array, (numpy.memmap, numpy.matrix)):
         _check_plain(array, "numpy.asarray()")
     array = numpy.asarray(array)
-    meta = _tensor_meta(array.dtype.name, array.shape)
-    is_plain = array.flags.c_contiguous and array.dtype.isnative
-    order = None if is_plain else (meta, array.strides, array.dtype.isnative)
+
+    source = _contiguous_numpy(array)
+    steps = [stride for n, stride in zip(array.shape, array.strides) if n > 1]
+    if not array.dtype.isnative or any(step < 0 or step % array.itemsize for step in steps):
+        return source
+    source = source if array.flags.c_contiguous else _strided_numpy(array)
+    return source._replace(space="cpu", start=array.ctypes.data)
+
+
+def _contiguous_numpy(array: Any) -> Source:
+    meta = _tensor_meta(array.dtype.name, array.shape, None)
 
     def copy_to(buffer: Buffer, offset: int) -> None:
-        plain = array if is_plain else array.astype(array.dtype.newbyteorder("="), order="C")
+        plain = array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
         buffer.write(offset, plain.reshape(-1).view("u1"))
 
-    return Source(array.nbytes, meta, ("cpu", array.ctypes.data, array.nbytes, order), copy_to)
+    space = "cpu", array.ctypes.data, meta, array.strides, array.dtype.isnative
+    return Source(array.nbytes, meta, copy_to, space, item_size=array.itemsize)
+
+
+def _strided_numpy(array: Any) -> Source:
+    import numpy
+
+    shape, item_size = array.shape, array.itemsize
+    strides = [stride // item_size for stride in array.strides]
+    size = n_spanned(shape, strides) * item_size
+
+    def copy_to(buffer: Buffer, offset: int) -> None:
+        buffer.write(offset, (ctypes.c_char * size).from_address(array.ctypes.data))
+
+    def scatter(data: bytearray, offset: int) -> None:
+        numpy.ndarray(shape, array.dtype, data, offset, array.strides)[...] = array
+
+    n_used = _n_used_if_gaps(shape, strides)
+    gaps = Gaps(n_used * item_size, scatter, lambda: _contiguous_numpy(array)) if n_used else None
+    meta = _tensor_meta(array.dtype.name, shape, strides)
+    return Source(size, meta, copy_to, None, item_size=item_size, gaps=gaps)
 
 
 def _from_shared(memory: Memory) -> Source:
@@ -103,14 +184,16 @@ def _from_shared(memory: Memory) -> Source:
             buffer.write(offset + done, memory.read(done, min(_CHUNK_SIZE, memory.size - done)))
 
     meta = memory.meta if isinstance(memory, Entry) else ""
-    return Source(memory.size, meta, (memory.device, memory.address, memory.size), copy_to)
+    whole = Buffer(memory._handle)  # type: ignore[arg-type]
+    space = whole._daemon, whole.id
+    return Source(memory.size, meta, copy_to, space, memory._offset, memory._layout().item_size)
 
 
-def _from_bytes(data: Any, meta: str = "") -> Source:
+def from_bytes(data: Any, meta: str = "") -> Source:
     def copy_to(buffer: Buffer, offset: int) -> None:
         buffer.write(offset, data if memoryview(data).c_contiguous else bytes(data))
 
-    return Source(memoryview(data).nbytes, meta, id(data), copy_to)
+    return Source(memoryview(data).nbytes, meta, copy_to, id(data))
 
 
 def _describe(value: Any) -> Source:
@@ -121,7 +204,7 @@ def _describe(value: Any) -> Source:
         return from_torch(value)
     if hasattr(value, "__array__"):
         return _from_numpy(value)
-    return _from_bytes(value)
+    return from_bytes(value)
 
 
 def describe(tensors: Mapping[str, Any], metadata: Mapping[str, str] | None) -> dict[str, Source]:
@@ -133,9 +216,12 @@ def describe(tensors: Mapping[str, Any], metadata: Mapping[str, str] | None) -> 
         except TypeError as error:
             raise TypeError(f"cannot publish {key!r}: {error}") from None
     if metadata is not None:
-        if not all(isinstance(text, str) for item in metadata.items() for text in item):
-            raise TypeError("metadata must map strings to strings")
-        text = json.dumps(dict(metadata), separators=(",", ":"))
-        fits = len(text) <= _META_MAX
-        sources[METADATA_KEY] = _from_bytes(b"", text) if fits else _from_bytes(text.encode())
+        sources[METADATA_KEY] = from_metadata(metadata)
     return sources
+
+
+def from_metadata(metadata: Mapping[str, str]) -> Source:
+    if not all(isinstance(text, str) for item in metadata.items() for text in item):
+        raise TypeError("metadata must map strings to strings")
+    text = compact_json(dict(metadata))
+    return from_bytes(b"", text) if len(text) <= META_MAX else from_bytes(text.encode())

@@ -5,15 +5,34 @@ from __future__ import annotations
 
 import errno
 import json
+import sys
 import weakref
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from . import _native, _publish
+from . import _native, _placement, _publish
 from ._arguments import flags, usec
 from ._dtypes import format_meta, parse_meta
 from ._errors import Error
 from ._memory import Buffer, Entry
+
+if TYPE_CHECKING:
+    from torch.nn import Module
+
+
+def describe(
+    tensors: Mapping[str, Any] | Module, metadata: Mapping[str, str] | None, private: Iterable[str]
+) -> dict[str, _publish.Source]:
+    """Checks all that is to be published, before any of it is."""
+    if hasattr(sys.modules.get("torch"), "nn") and not isinstance(tensors, Mapping):
+        from . import _modules
+
+        module = _modules.as_module(tensors)
+        if module is not None:
+            return _modules.describe(module, metadata, private)
+    if private:
+        raise TypeError("private= is for modules: give it to attach() instead")
+    return _publish.describe(tensors, metadata)  # type: ignore[arg-type]
 
 
 class Set(Mapping[str, Entry]):
@@ -47,6 +66,9 @@ class Set(Mapping[str, Entry]):
     @property
     def metadata(self) -> dict[str, str]:
         """The __metadata__ of the safetensors files, or what publish() was given."""
+        return {k: text for k, text in self._all_metadata().items() if k != _publish.RECORDS_KEY}
+
+    def _all_metadata(self) -> dict[str, str]:
         entry = self.get(_publish.METADATA_KEY)
         return {} if entry is None else dict(json.loads(entry.meta or entry.read()))
 
@@ -88,41 +110,49 @@ class Set(Mapping[str, Entry]):
         self.add(key, buffer, offset, tensor.size, meta)
 
     def add_all(
-        self, tensors: Mapping[str, Any], *, metadata: Mapping[str, str] | None = None
+        self,
+        tensors: Mapping[str, Any] | Module,
+        *,
+        metadata: Mapping[str, str] | None = None,
+        private: Iterable[str] = (),
     ) -> None:
         """For a draft: adds what Connection.publish() takes.
 
-        Contiguous tensors that were made in shmclient.torch.allocate_in(self) stay where they are.
-        The rest is copied.
+        Tensors that were made in shmclient.torch.allocate_in(self) stay where they are, unless they
+        are private. The rest is copied.
         """
-        self._fill(_publish.describe(tensors, metadata))
+        self._fill(describe(tensors, metadata, private))
 
     def _fill(self, sources: Mapping[str, _publish.Source]) -> None:
-        """Puts what must be copied in one buffer, so that a model that cannot fit fails at once."""
         self._draft_device()
-        in_place = {
-            key
+        copied = {
+            key: source
             for key, source in sources.items()
-            if source.address and _native.torch_holds(source.address, self._handle)
+            if not (source.address and _native.torch_holds(source.address, self._handle))
         }
-        places: dict[Hashable, tuple[int, _publish.Source]] = {}
-        offset = size = 0
-        for key, source in sources.items():
-            if key not in in_place and source.size > 0 and source.identity not in places:
-                places[source.identity] = (offset, source)
-                size = offset + source.size
-                offset += _native.set_footprint(self._handle, source.size)
+        # One buffer, so that a model that cannot fit fails at once. Long metadata has its own.
+        parts = [copied]
+        if _publish.METADATA_KEY in copied and copied[_publish.METADATA_KEY].size > 0:
+            parts.append({_publish.METADATA_KEY: copied.pop(_publish.METADATA_KEY)})
 
-        buffer = self.alloc(size) if len(in_place) < len(sources) else None
+        places, filled = {}, []
+        for part in filter(None, parts):
+            blocks = _placement.place(part, lambda n: _native.set_footprint(self._handle, n))
+            buffer = self.alloc(blocks[-1].offset + blocks[-1].size if blocks else 0)
+            filled.append((buffer, blocks))
+            places.update({key: (buffer, 0, source) for key, source in part.items()})
+            for block in blocks:
+                for key, (offset, source) in block.members.items():
+                    places[key] = buffer, block.offset + offset, source
+
         for key, source in sources.items():
-            if buffer is None or key in in_place:
-                _native.torch_add(self._handle, key, source.address, source.size, source.meta)
+            if key in places:
+                buffer, offset, placed = places[key]
+                self.add(key, buffer, offset, placed.size, placed.meta)
             else:
-                offset = places[source.identity][0] if source.size > 0 else 0
-                self.add(key, buffer, offset, source.size, source.meta)
-        if buffer is not None:
-            for offset, source in places.values():
-                source.copy_to(buffer, offset)
+                _native.torch_add(self._handle, key, source.address, source.size, source.meta)
+        for buffer, blocks in filled:
+            _placement.copy(buffer, blocks)
 
     def _identity(self) -> tuple[int, str]:
         actual = _native.set_info(self._handle)[:2]
@@ -173,6 +203,8 @@ class Set(Mapping[str, Entry]):
             self._shown = before
             self.suspend()
             raise self._refusal(copies)
+        if self._handle and self._handle.notes:
+            self._handle.notes.update(self)
 
     def _copies(self) -> list[str]:
         dependants = getattr(self._handle, "notes", None)

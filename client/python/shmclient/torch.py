@@ -4,19 +4,20 @@
 from __future__ import annotations
 
 import errno
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from . import _native, _npu, _publish
+from . import _dtypes, _native, _npu, _publish
 from ._allocator import allocate_in, empty_cache
 from ._connection import Connection
 from ._errors import Error
 from ._memory import Entry, Memory, entry_in
+from ._sets import Set
 
 if TYPE_CHECKING:
     import torch
 
-__all__ = ["allocate_in", "empty_cache", "entry", "state_dict", "tensor"]
+__all__ = ["allocate_in", "attach", "empty_cache", "entry", "state_dict", "tensor", "weights"]
 
 _DLPACK_UINT8 = (1, 8, 1)
 _DLPACK_FIRST_SMALL_FLOAT = 7
@@ -30,14 +31,7 @@ def tensor(memory: Memory) -> torch.Tensor:
     """
     import torch.utils.dlpack
 
-    layout = memory._layout()
-    dtype = getattr(torch, layout.dtype.common_name, None)
-    if dtype is None or layout.dlpack_type is None:
-        raise TypeError(
-            f"PyTorch {torch.__version__} has no type for {memory!r}, which is "
-            f"{layout.dtype.name} of shape {list(layout.shape)}"
-        )
-
+    layout, dtype = memory._layout(), _dtypes.torch_dtype(memory._layout(), memory)
     # torch_npu and older versions of PyTorch have float8, but do not take it through DLPack.
     is_small = layout.dtype.dlpack_code >= _DLPACK_FIRST_SMALL_FLOAT
     dlpack_type = _DLPACK_UINT8 if is_small else layout.dlpack_type
@@ -64,6 +58,37 @@ def state_dict(entries: Mapping[str, Entry]) -> dict[str, torch.Tensor]:
     return {key: tensor(found) for key, found in entries.items() if found.dtype is not None}
 
 
+def attach(
+    module: torch.nn.Module,
+    weights: Set,
+    *,
+    private: Iterable[str] = (),
+    unused: Iterable[str] = (),
+    adapt: bool = False,
+) -> None:
+    """Points a module's parameters, buffers and tensor attributes at a set, without a copy.
+
+    The module may have been built on "meta". If anything does not fit, this fails with EXDEV, names
+    it, and changes nothing.
+
+    private has the keys of tensors that are written at run time, besides those that publish() was
+    given: the module gets its own copy of them. unused has keys of the set that the module need
+    have no place for. In both, "*" stands for any text. With adapt, the module takes the set's
+    shapes and dtypes, gains the parameters and buffers that only the set has, and loses those that
+    it lacks.
+    """
+    from . import _attach
+
+    _attach.attach(module, weights, private, unused, adapt)
+
+
+def weights(model: object) -> Set:
+    """The set that a module was attached to, or one in it, or a component of a pipeline."""
+    from . import _attach
+
+    return _attach.set_of(model)
+
+
 def entry(c: Connection, shared: torch.Tensor) -> Entry:
     """A tensor from allocate_in() as an entry, which goes through a queue without a copy.
 
@@ -72,9 +97,7 @@ def entry(c: Connection, shared: torch.Tensor) -> Entry:
     """
     source = _publish.from_torch(shared)
     if not source.address:
-        raise TypeError(
-            "only a contiguous tensor on a card, with some data, can be shared in place"
-        )
+        raise TypeError("only a plain tensor on a card, with some data, can be shared in place")
     token, offset = _native.torch_export(source.address)
     buffer = c.import_buffer(token)
     _native.wait(buffer._handle)

@@ -59,8 +59,8 @@ def test_the_same_memory_is_stored_once(c):
     a = np.arange(16.0).reshape(4, 4)
     c.publish("s", {"a": a, "flat": a.ravel(), "t": a.T, "t2": a.T, "equal": a.copy()})
     s = c.open_set("s")
-    assert s["a"].address == s["flat"].address != s["t"].address == s["t2"].address
-    assert s["a"].buffer.size == 3 * a.nbytes
+    assert s["a"].address == s["flat"].address == s["t"].address == s["t2"].address
+    assert s["a"].buffer.size == 2 * a.nbytes
 
 
 def test_values_that_are_made_on_demand_are_not_taken_for_tied(c):
