@@ -14,5 +14,6 @@ nobase_dist_doc_DATA = \
 	docs/operating.md \
 	docs/performance.md \
 	docs/performance.svg \
+	docs/python.md \
 	docs/sharing.md \
 	docs/testing.md
