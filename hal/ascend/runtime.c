@@ -278,6 +278,29 @@ int ascend_device_finish(const struct ascend_ids *device, struct error *error) {
         return r;
 }
 
+int ascend_alloc_pinned(const struct ascend_ids *device, size_t size, void **ret,
+                        struct error *error) {
+        void *own;
+        int r = context_save(&own, error) ?: ASCEND_CALL(error, aclrtSetDevice, device->user);
+
+        if (r < 0)
+                return r;
+        r = ASCEND_CALL(error, aclrtMallocHost, ret, size);
+        context_restore(own, device->user, &(int){ 0 }, &(struct error){});
+        return r;
+}
+
+void ascend_free_pinned(const struct ascend_ids *device, void *address) {
+        struct error ignored;
+        void *own;
+        int r = context_save(&own, &ignored) ?: ASCEND_CALL(&ignored, aclrtSetDevice, device->user);
+
+        if (r < 0)
+                return;
+        ascend_api()->aclrtFreeHost(address);
+        context_restore(own, device->user, &r, &ignored);
+}
+
 bool ascend_device_was_opened_last(const struct ascend_ids *device) {
         return opened_last == device->logical;
 }

@@ -36,5 +36,9 @@ int ascend_device_connect(const struct ascend_ids *target, const struct ascend_i
 /* As hal_user's finish(), for the device's default context, which is the one that torch_npu uses,
  * and for the calling thread's own if that is on the device. */
 int ascend_device_finish(const struct ascend_ids *device, struct error *error);
+/* Pinned host memory, for a device that is open. */
+int ascend_alloc_pinned(const struct ascend_ids *device, size_t size, void **ret,
+                        struct error *error);
+void ascend_free_pinned(const struct ascend_ids *device, void *address);
 /* As far as shmd knows: the application may have opened others. */
 bool ascend_device_was_opened_last(const struct ascend_ids *device);

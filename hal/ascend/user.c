@@ -14,6 +14,7 @@ struct mapping {
         struct ascend_import *import; /* NULL once unmapped */
         void *reservation;            /* guards included; NULL on the legacy route */
         void *address;                /* NULL until mapped */
+        struct ascend_ids target;
 };
 
 static void mapping_unmap(struct mapping *mapping) {
@@ -112,16 +113,16 @@ static int request_prepare(const struct hal_map_request *request, struct ascend_
 }
 
 static int request_import(const struct hal_map_request *request, struct ascend_ticket *ticket,
-                          struct ascend_import **ret, struct error *error) {
-        struct ascend_ids target;
+                          struct ascend_ids *ret_target, struct ascend_import **ret,
+                          struct error *error) {
         int r;
 
         r = ascend_runtime_start(error);
         if (r < 0)
                 return r;
-        r = request_prepare(request, ticket, &target, error);
+        r = request_prepare(request, ticket, ret_target, error);
         if (r >= 0)
-                r = ascend_import_get(ticket, &target, ret, error);
+                r = ascend_import_get(ticket, ret_target, ret, error);
         if (r < 0)
                 ascend_runtime_explain_fork(error);
         return r;
@@ -157,7 +158,7 @@ static int ascend_map(const struct hal_map_request *request, struct hal_mapping 
                 return fail_oom(error);
         r = request_decode(request, &ticket, error);
         if (r >= 0)
-                r = request_import(request, &ticket, &mapping->import, error);
+                r = request_import(request, &ticket, &mapping->target, &mapping->import, error);
         if (r < 0)
                 return r;
 
@@ -200,7 +201,7 @@ static int ascend_remap(const struct hal_map_request *request, struct hal_mappin
                 return fail(error, -EOPNOTSUPP,
                             "on the legacy route the driver places mappings, so addresses cannot "
                             "be reused");
-        r = request_import(request, &ticket, &import, error);
+        r = request_import(request, &ticket, &mapping->target, &import, error);
         if (r < 0)
                 return r;
 
@@ -227,6 +228,19 @@ static int ascend_mapping_transfer(struct hal_mapping *mapping, const struct hal
         return ascend_transfer(mapping->address, transfer, error);
 }
 
+static int ascend_mapping_alloc_pinned(struct hal_mapping *mapping, size_t size, void **ret,
+                                       struct error *error) {
+        const struct mapping *own = mapping->driver_data;
+
+        return ascend_alloc_pinned(&own->target, size, ret, error);
+}
+
+static void ascend_mapping_free_pinned(struct hal_mapping *mapping, void *address) {
+        const struct mapping *own = mapping->driver_data;
+
+        ascend_free_pinned(&own->target, address);
+}
+
 static int load_libraries(struct error *error) {
         return ascend_load(NULL, error);
 }
@@ -251,4 +265,6 @@ const struct hal_user hal_ascend_user = {
         .unmap = ascend_unmap,
         .release = ascend_release,
         .transfer = ascend_mapping_transfer,
+        .alloc_pinned = ascend_mapping_alloc_pinned,
+        .free_pinned = ascend_mapping_free_pinned,
 };

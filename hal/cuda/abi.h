@@ -143,6 +143,8 @@ struct cuda_access {
         X(cuMemSetAccess, cuda_address address, size_t size, const struct cuda_access *accesses,   \
           size_t n)                                                                                \
                                                                                                    \
+        X(cuMemHostAlloc, void **ret, size_t size, unsigned flags)                                 \
+        X(cuMemFreeHost, void *address)                                                            \
         X(cuStreamCreate, struct cuda_stream **ret, unsigned flags)                                \
         X(cuStreamSynchronize, struct cuda_stream *stream)                                         \
         X(cuStreamIsCapturing, struct cuda_stream *stream, uint32_t *ret)                          \

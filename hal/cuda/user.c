@@ -192,6 +192,23 @@ static int cuda_mapping_transfer(struct hal_mapping *mapping, const struct hal_t
         return cuda_region_transfer(mapping->driver_data, transfer, error);
 }
 
+static int cuda_alloc_pinned(struct hal_mapping *mapping, size_t size, void **ret,
+                             struct error *error) {
+        const struct cuda_region *region = mapping->driver_data;
+        CUDA_SCOPE(scope);
+
+        return cuda_scope_enter(&scope, region->card, error)
+                       ?: CUDA_CALL(error, cuMemHostAlloc, ret, size, 0);
+}
+
+static void cuda_free_pinned(struct hal_mapping *mapping, void *address) {
+        const struct cuda_region *region = mapping->driver_data;
+        CUDA_SCOPE(scope);
+
+        if (cuda_scope_enter(&scope, region->card, &(struct error){}) >= 0)
+                cuda_api()->cuMemFreeHost(address);
+}
+
 static const struct hal_needs needs = {
         .load = cuda_load,
         .card_node = "/dev/nvidia",
@@ -210,4 +227,6 @@ const struct hal_user hal_cuda_user = {
         .unmap = cuda_unmap,
         .release = cuda_release,
         .transfer = cuda_mapping_transfer,
+        .alloc_pinned = cuda_alloc_pinned,
+        .free_pinned = cuda_free_pinned,
 };

@@ -138,6 +138,22 @@ TEST(work_is_done_only_when_waited_for, .n_loops = 2) {
         ASSERT_EQ(first_byte(), 42);
 }
 
+TEST(copy_needs_its_pinned_memory_until_it_is_waited_for) {
+        void *pinned;
+
+        map_writable_memory();
+        CU_OK(cuMemHostAlloc, &pinned, 1, 0);
+        *(uint8_t *)pinned = 1;
+        CU_OK(cuMemcpyHtoDAsync_v2, address, pinned, 1, NULL);
+        *(uint8_t *)pinned = 2;
+        CU_OK(cuMemFreeHost, pinned);
+        expect_violation("unfinished");
+        CU_OK(cuCtxSynchronize);
+        ASSERT_EQ(first_byte(), 2);
+        CU_OK(cuMemFreeHost, pinned);
+        ASSERT_EQ(CU(cuMemFreeHost, pinned), CUDA_ERROR_INVALID_VALUE);
+}
+
 TEST(unmapping_under_queued_work_ruins_the_context) {
         map_writable_memory();
         CU_OK(cuMemsetD8Async, address, 42, 1, NULL);

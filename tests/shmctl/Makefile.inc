@@ -8,6 +8,7 @@ shmctl_long_tests = \
 	tests/shmctl/choosing.sh \
 	tests/shmctl/completion.sh \
 	tests/shmctl/metrics.sh \
+	tests/shmctl/pinned.sh \
 	tests/shmctl/refusals.sh \
 	tests/shmctl/selecting.sh \
 	tests/shmctl/sets.sh \

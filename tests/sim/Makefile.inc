@@ -24,6 +24,7 @@ tests_sim_libsimstate_la_SOURCES = \
 	tests/sim/bytes.c tests/sim/bytes.h \
 	tests/sim/call.c tests/sim/call.h \
 	tests/sim/pids.c tests/sim/pids.h \
+	tests/sim/pinned.c tests/sim/pinned.h \
 	tests/sim/rules.c tests/sim/rules.h \
 	tests/sim/state.c tests/sim/state.h \
 	tests/sim/table.c tests/sim/table.h

@@ -33,6 +33,7 @@ enum {
         ACL_RT_CONTEXT_NULL = 107002,
         ACL_RT_STREAM_CAPTURED = 107027,
         ACL_FEATURE_UNSUPPORTED = 200006,
+        ACL_RT_MEMORY_ALLOCATION = 207001,
         ACL_RT_NO_DEVICE = 207004,
         ACL_RT_CONTEXT_RELEASE = 507007,
         ACL_RT_AICORE_EXCEPTION = 507015,
@@ -189,6 +190,8 @@ int aclrtGetUserDevIdByLogicDevId(int32_t device, int32_t *ret);
 int aclrtDeviceCanAccessPeer(int32_t *ret, int32_t user, int32_t peer);
 int aclrtDeviceEnablePeerAccess(int32_t peer, uint32_t flags);
 int aclrtDeviceDisablePeerAccess(int32_t peer);
+int aclrtMallocHost(void **ret, size_t size);
+int aclrtFreeHost(void *address);
 int aclrtMemcpy(void *destination, size_t room, const void *source, size_t size, uint32_t kind);
 int aclrtMemset(void *destination, size_t room, int32_t value, size_t size);
 int aclrtMemsetAsync(void *destination, size_t room, int32_t value, size_t size, void *stream);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Copies, fills and device accesses. */
+/* Copies, fills, pinned memory and device accesses. */
 
 #include <inttypes.h>
 #include <signal.h>
@@ -8,6 +8,7 @@
 #include "tests/sim/ascend/copy.h"
 #include "tests/sim/ascend/driver.h"
 #include "tests/sim/bytes.h"
+#include "tests/sim/pinned.h"
 
 /* One end of a copy. */
 struct end {
@@ -24,8 +25,10 @@ static int end_open(uint64_t address, size_t size, bool write, struct end *end) 
         const struct object *range;
 
         end->offset = address;
-        if (!is_device_address(address))
+        if (!is_device_address(address)) {
+                pinned_check_copy((void *)address, size);
                 return 0;
+        }
 
         range = object_at(sim_self()->id, address, true);
         if (!range || !range_within(address - range->address, size, range->size))
@@ -115,6 +118,29 @@ int drvMemsetD8(uint64_t destination, size_t room, uint8_t value, size_t size) {
         CALL(device_of_address(destination));
 
         return fill_bytes(destination, room, value, size);
+}
+
+int aclrtMallocHost(void **ret, size_t size) {
+        CALL(current_device());
+
+        if (!ret || size == 0)
+                return ACL_INVALID_PARAM;
+        if (!current_context())
+                return ACL_RT_CONTEXT_NULL;
+        *ret = pinned_alloc(size);
+        return *ret ? 0 : ACL_RT_MEMORY_ALLOCATION;
+}
+
+int aclrtFreeHost(void *address) {
+        CALL(current_device());
+
+        if (!current_context())
+                return violation(ACL_RT_CONTEXT_NULL, "order", "no context is current");
+        if (pinned_size(address) == 0)
+                return violation(ACL_RT_PARAM_INVALID, "documented",
+                                 "%p is not from aclrtMallocHost", address);
+        pinned_free(address);
+        return 0;
 }
 
 int ascend_sim_access(uint64_t address, void *data, size_t size, unsigned flags) {

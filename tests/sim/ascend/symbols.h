@@ -68,6 +68,8 @@ enum level {
         X(aclrtDeviceCanAccessPeer, LEVEL_GVA_V1)      \
         X(aclrtDeviceEnablePeerAccess, LEVEL_GVA_V1)   \
         X(aclrtDeviceDisablePeerAccess, LEVEL_GVA_V1)  \
+        X(aclrtMallocHost, LEVEL_GVA_V1)               \
+        X(aclrtFreeHost, LEVEL_GVA_V1)                 \
         X(aclrtMemcpy, LEVEL_GVA_V1)                   \
         X(aclrtMemset, LEVEL_GVA_V1)                   \
         X(aclrtMemsetAsync, LEVEL_GVA_V1)              \

@@ -131,6 +131,8 @@ struct sim_nvml_memory {
         X(cuMemUnmap, CUdeviceptr address, size_t size)                                            \
         X(cuMemSetAccess, CUdeviceptr address, size_t size, const CUmemAccessDesc *accesses,       \
           size_t n)                                                                                \
+        X(cuMemHostAlloc, void **ret, size_t size, unsigned flags)                                 \
+        X(cuMemFreeHost, void *address)                                                            \
         X(cuStreamCreate, CUstream *ret, unsigned flags)                                           \
         X(cuStreamSynchronize, CUstream handle)                                                    \
         X(cuStreamDestroy_v2, CUstream handle)                                                     \

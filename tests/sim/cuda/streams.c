@@ -2,6 +2,7 @@
 #include "tests/sim/cuda/streams.h"
 #include "tests/sim/bytes.h"
 #include "tests/sim/cuda/access.h"
+#include "tests/sim/pinned.h"
 
 struct work {
         struct work *next;
@@ -229,6 +230,7 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t size, CUstr
 static CUresult copy(CUdeviceptr address, void *host, size_t size, bool write, CUstream handle) {
         struct work work = { .address = address, .size = size, .host = host, .write = write };
 
+        pinned_check_copy(host, size);
         return host || size == 0 ? enqueue(work, handle) : CUDA_ERROR_INVALID_VALUE;
 }
 
@@ -242,6 +244,31 @@ CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t size, CUstream 
         CALL(current_card());
 
         return copy(from, to, size, false, handle);
+}
+
+CUresult cuMemHostAlloc(void **ret, size_t size, unsigned flags) {
+        CALL(current_card());
+        CUresult r = context_require() ?: streams_check_capture();
+
+        if (r != 0 || !ret || size == 0 || flags != 0)
+                return r ?: CUDA_ERROR_INVALID_VALUE;
+        *ret = pinned_alloc(size);
+        return *ret ? 0 : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+/* The documentation promises no wait for the copies that use it. */
+CUresult cuMemFreeHost(void *address) {
+        CALL(current_card());
+        CUresult r = context_require() ?: streams_check_capture();
+        size_t size = pinned_size(address);
+
+        if (r != 0 || size == 0)
+                return r ?: CUDA_ERROR_INVALID_VALUE;
+        for (const struct work *work = queue; work; work = work->next)
+                if ((uintptr_t)work->host - (uintptr_t)address < size)
+                        return violation(0, "unfinished", "a queued copy still needs the memory");
+        pinned_free(address);
+        return 0;
 }
 
 CUresult cuThreadExchangeStreamCaptureMode(unsigned *mode) {
