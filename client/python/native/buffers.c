@@ -229,6 +229,21 @@ static PyObject *local_device(PyObject *module, PyObject *buffer) {
         return r < 0 ? NULL : PyLong_FromLong(r);
 }
 
+static PyObject *buffer_fd(PyObject *module, PyObject *buffer) {
+        PyObject *result = NULL;
+        struct handle *h;
+        uint64_t offset;
+        int fd = -1;
+
+        if (!to_buffer(buffer, &h))
+                return NULL;
+        if (CALL_WITHIN(h->parent, fd = lib.buffer_get_fd(h->buffer, &offset)) >= 0)
+                result = Py_BuildValue("iK", fd, offset);
+        if (!result && fd >= 0)
+                close(fd);
+        return result;
+}
+
 /* Releases together those in the list that nothing else refers to. */
 static PyObject *release_many(PyObject *module, PyObject *args) {
         shmc_buffer **buffers;
@@ -266,6 +281,7 @@ PyMethodDef buffer_functions[] = {
         { "revoke", revoke_token, METH_VARARGS, NULL },
         { "buffer_info", buffer_info, METH_O, NULL },
         { "local_device", local_device, METH_O, NULL },
+        { "buffer_fd", buffer_fd, METH_O, NULL },
         { "read", read_bytes, METH_VARARGS, NULL },
         { "read_into", read_into, METH_VARARGS, NULL },
         { "write", write_bytes, METH_VARARGS, NULL },

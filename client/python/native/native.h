@@ -24,7 +24,7 @@
         X(heap_create) X(heap_remove) X(heap_get_info) \
         X(alloc_many) X(export_many) X(import_many) X(revoke) X(release) X(release_many) \
         X(buffer_address) X(buffer_size) X(buffer_id) X(buffer_flags) X(buffer_device) \
-        X(buffer_local_device) X(buffer_wait) X(read) X(write) X(check) \
+        X(buffer_local_device) X(buffer_wait) X(buffer_get_fd) X(read) X(write) X(check) \
         X(set_open) X(set_alloc) X(set_add) X(set_commit) X(set_close) X(set_unlink) \
         X(set_version) X(set_fingerprint) X(set_count) X(set_entry) X(set_find) \
         X(set_footprint) X(set_suspend) X(set_resume) \

@@ -131,6 +131,17 @@ def parse_meta(meta: str) -> Layout | None:
     return _with_strides(layout, fields.get("strides")) if is_strided else layout
 
 
+def tensor_in(meta: str, size: int, owner: str) -> Layout | None:
+    """parse_meta() for memory of that size."""
+    try:
+        tensor = parse_meta(meta)
+    except ValueError as error:
+        raise ValueError(f"{owner}: {error}") from None
+    if tensor and tensor.size != size:
+        raise ValueError(f"{owner} has {size} bytes, but {meta!r} needs {tensor.size}")
+    return tensor
+
+
 def format_meta(dtype: str, shape: Sequence[int], strides: Sequence[int] | None = None) -> str:
     """With strides there is no "dtype", so that a client that does not know them sees bytes."""
     if strides is None:

@@ -14,12 +14,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import _native
 from ._arguments import flags, usec
-from ._dtypes import Layout, parse_meta, plain_bytes
+from ._dtypes import Layout, plain_bytes, tensor_in
 from ._errors import Error
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, WriteableBuffer
 
+NO_ORDER = -1  # as DLPack's stream: the consumer orders its own work
 _DLPACK_CPU = (1, 0)
 # torch_npu, like PyTorch's other out-of-tree devices, takes kDLExtDev.
 _DLPACK_DEVICE_TYPES = {"cuda": 2, "ascend": 12}
@@ -78,7 +79,7 @@ class Memory(_native.Exporter):
         kind = device.partition(":")[0]
         if kind not in _DLPACK_DEVICE_TYPES:
             raise BufferError(f"DLPack has no device type for {device}")
-        return _DLPACK_DEVICE_TYPES[kind], _native.local_device(self._handle)
+        return _DLPACK_DEVICE_TYPES[kind], self._local_device()
 
     def __dlpack__(
         self,
@@ -88,7 +89,7 @@ class Memory(_native.Exporter):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """shmd queues no device work, so there is nothing for a stream to wait for.
+        """On a card, this process's earlier work is finished for stream, unless that is -1.
 
         A capsule from before DLPack 1.0 cannot say that memory is read-only. It is given all the
         same, because torch_npu and older versions of PyTorch ask for no other.
@@ -100,6 +101,8 @@ class Memory(_native.Exporter):
         device = own if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
         versioned = max_version is not None and max_version[0] >= 1
 
+        if own != _DLPACK_CPU:
+            self._order(stream)
         if device == own and not copy:
             return self._view().to_dlpack(device, layout.dlpack_type, versioned)
         if device != _DLPACK_CPU:
@@ -120,6 +123,7 @@ class Memory(_native.Exporter):
         if self._handle is None or not self.device.startswith("cuda:"):
             raise AttributeError(f"{self!r} is not on a CUDA device")
         layout = self._layout()
+        self._order(None)
         self._lent = self._view()
         return {
             "version": 3,
@@ -150,6 +154,21 @@ class Memory(_native.Exporter):
 
     def _layout(self) -> Layout:
         return plain_bytes(self._size)
+
+    def _local_device(self) -> int:
+        return _native.local_device(self._handle)
+
+    def _order(self, stream: object) -> None:
+        """Before a consumer that works on stream gets a view on a card."""
+        try:
+            if stream != NO_ORDER:
+                _native.wait(self._handle)
+        except Error as error:
+            if error.errno != errno.EAGAIN:  # nobody can wait while a graph is being captured
+                raise
+
+    def _bytes(self) -> _native.View:
+        return _native.View(self._handle, self._offset, "B", 1, (self._size,))
 
     def _watch(self) -> bool:
         """Has a resume look for copies in PyTorch's modules. False if this is no set's weight."""
@@ -238,6 +257,13 @@ class Buffer(Memory):
         bits = flags(read_only=read_only, hold=hold, once=once, any_user=any_user, fabric=fabric)
         return _native.export((self._handle,), bits, usec(ttl))[0]
 
+    def get_fd(self) -> tuple[int, int]:
+        """A dedicated host buffer's descriptor, which the caller closes, and its offset there.
+
+        The descriptor is no reference: keep the buffer while another program uses it.
+        """
+        return _native.buffer_fd(self._handle)
+
     def check(self) -> None:
         """Fails with EUCLEAN if the slack between the buffer and its guards was written."""
         _native.check(self._handle)
@@ -313,15 +339,7 @@ class Entry(Memory):
         return tensor.strides if tensor else None
 
     def _tensor(self) -> Layout | None:
-        try:
-            tensor = parse_meta(self._meta)
-        except ValueError as error:
-            raise ValueError(f"entry {self._key!r}: {error}") from None
-        if tensor and tensor.size != self._size:
-            raise ValueError(
-                f"entry {self._key!r} has {self._size} bytes, but {self._meta} needs {tensor.size}"
-            )
-        return tensor
+        return tensor_in(self._meta, self._size, f"entry {self._key!r}")
 
     def _layout(self) -> Layout:
         return self._tensor() or plain_bytes(self._size)

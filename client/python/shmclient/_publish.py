@@ -31,7 +31,7 @@ class Gaps(NamedTuple):
 class Source(NamedTuple):
     size: int  # from the first element to the end of the last
     meta: str
-    copy_to: Callable[[Buffer, int], None]  # all of size
+    copy_to: Callable[[Memory, int], None]  # all of size
     # Sources that overlap in one space are the same bytes. In "cpu", start is an address.
     space: Hashable
     start: int = 0
@@ -41,7 +41,7 @@ class Source(NamedTuple):
     address: int = 0
 
 
-def _tensor_meta(common_name: str, shape: Sequence[int], strides: Sequence[int] | None) -> str:
+def tensor_meta(common_name: str, shape: Sequence[int], strides: Sequence[int] | None) -> str:
     dtype = BY_COMMON_NAME.get(common_name)
     if dtype is None or (dtype.bits < 8 and not shape):
         raise TypeError(f"there is no way to store the dtype {common_name}")
@@ -72,7 +72,7 @@ def _check_plain(value: Any, remedy: str) -> None:
         )
 
 
-def from_torch(tensor: Any) -> Source:
+def check_torch(tensor: Any) -> None:
     if tensor.is_meta or tensor.is_nested or str(tensor.layout) != "torch.strided":
         raise TypeError("only dense tensors with data can be stored")
     if tensor.numel() and not tensor.data_ptr():
@@ -82,26 +82,30 @@ def from_torch(tensor: Any) -> Source:
         )
     if type(tensor).__name__ not in ("Tensor", "Parameter", "Traced"):
         _check_plain(tensor, "as_subclass(torch.Tensor)")
+
+
+def from_torch(tensor: Any) -> Source:
+    check_torch(tensor)
     tensor = tensor.detach()
 
     is_plain = not tensor.is_conj() and not tensor.is_neg()
     if tensor.device.type == "npu":
         is_plain &= int(sys.modules["torch_npu"].get_npu_format(tensor)) in _PLAIN_NPU_FORMATS
     if not is_plain:
-        return _contiguous_torch(tensor)
-    source = _contiguous_torch(tensor) if tensor.is_contiguous() else _strided_torch(tensor)
+        return contiguous_torch(tensor)
+    source = contiguous_torch(tensor) if tensor.is_contiguous() else _strided_torch(tensor)
     address = tensor.data_ptr() if source.size and tensor.device.type != "cpu" else 0
     return source._replace(space=str(tensor.device), start=tensor.data_ptr(), address=address)
 
 
 def _torch_meta(tensor: Any, strides: Sequence[int] | None) -> str:
-    return _tensor_meta(str(tensor.dtype).rpartition(".")[2], tuple(tensor.shape), strides)
+    return tensor_meta(str(tensor.dtype).rpartition(".")[2], tuple(tensor.shape), strides)
 
 
-def _contiguous_torch(tensor: Any) -> Source:
+def contiguous_torch(tensor: Any) -> Source:
     meta, size = _torch_meta(tensor, None), tensor.numel() * tensor.element_size()
 
-    def copy_to(buffer: Buffer, offset: int) -> None:
+    def copy_to(buffer: Memory, offset: int) -> None:
         plain = tensor.resolve_conj().resolve_neg().cpu().contiguous()
         buffer.write(offset, (ctypes.c_char * size).from_address(plain.data_ptr()))
 
@@ -113,7 +117,7 @@ def _contiguous_torch(tensor: Any) -> Source:
 def _strided_torch(tensor: Any) -> Source:
     torch = sys.modules["torch"]
     shape, strides, item_size = tuple(tensor.shape), tensor.stride(), tensor.element_size()
-    whole = _contiguous_torch(tensor.as_strided((n_spanned(shape, strides),), (1,)))
+    whole = contiguous_torch(tensor.as_strided((n_spanned(shape, strides),), (1,)))
 
     def scatter(data: bytearray, offset: int) -> None:
         bits = getattr(torch, f"int{8 * item_size}", tensor.dtype)
@@ -122,11 +126,11 @@ def _strided_torch(tensor: Any) -> Source:
         target.as_strided(distinct, strides).copy_(tensor.view(bits).as_strided(distinct, strides))
 
     n_used = _n_used_if_gaps(shape, strides)
-    gaps = Gaps(n_used * item_size, scatter, lambda: _contiguous_torch(tensor)) if n_used else None
+    gaps = Gaps(n_used * item_size, scatter, lambda: contiguous_torch(tensor)) if n_used else None
     return whole._replace(meta=_torch_meta(tensor, strides), gaps=gaps)
 
 
-def _from_numpy(value: Any) -> Source:
+def plain_numpy(value: Any) -> Any:
     import numpy  # which has been imported by whatever made such a value
 
     array = numpy.asanyarray(value)
@@ -138,9 +142,12 @@ def _from_numpy(value: Any) -> Source:
             )
     elif not isinstance(array, (numpy.memmap, numpy.matrix)):
         _check_plain(array, "numpy.asarray()")
-    array = numpy.asarray(array)
+    return numpy.asarray(array)
 
-    source = _contiguous_numpy(array)
+
+def _from_numpy(value: Any) -> Source:
+    array = plain_numpy(value)
+    source = contiguous_numpy(array)
     steps = [stride for n, stride in zip(array.shape, array.strides) if n > 1]
     if not array.dtype.isnative or any(step < 0 or step % array.itemsize for step in steps):
         return source
@@ -148,10 +155,10 @@ def _from_numpy(value: Any) -> Source:
     return source._replace(space="cpu", start=array.ctypes.data)
 
 
-def _contiguous_numpy(array: Any) -> Source:
-    meta = _tensor_meta(array.dtype.name, array.shape, None)
+def contiguous_numpy(array: Any) -> Source:
+    meta = tensor_meta(array.dtype.name, array.shape, None)
 
-    def copy_to(buffer: Buffer, offset: int) -> None:
+    def copy_to(buffer: Memory, offset: int) -> None:
         plain = array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
         buffer.write(offset, plain.reshape(-1).view("u1"))
 
@@ -166,23 +173,28 @@ def _strided_numpy(array: Any) -> Source:
     strides = [stride // item_size for stride in array.strides]
     size = n_spanned(shape, strides) * item_size
 
-    def copy_to(buffer: Buffer, offset: int) -> None:
+    def copy_to(buffer: Memory, offset: int) -> None:
         buffer.write(offset, (ctypes.c_char * size).from_address(array.ctypes.data))
 
     def scatter(data: bytearray, offset: int) -> None:
         numpy.ndarray(shape, array.dtype, data, offset, array.strides)[...] = array
 
     n_used = _n_used_if_gaps(shape, strides)
-    gaps = Gaps(n_used * item_size, scatter, lambda: _contiguous_numpy(array)) if n_used else None
-    meta = _tensor_meta(array.dtype.name, shape, strides)
+    gaps = Gaps(n_used * item_size, scatter, lambda: contiguous_numpy(array)) if n_used else None
+    meta = tensor_meta(array.dtype.name, shape, strides)
     return Source(size, meta, copy_to, None, item_size=item_size, gaps=gaps)
 
 
 def _from_shared(memory: Memory) -> Source:
-    def copy_to(buffer: Buffer, offset: int) -> None:
+    def copy_to(buffer: Memory, offset: int) -> None:
         for done in range(0, memory.size, _CHUNK_SIZE):
             buffer.write(offset + done, memory.read(done, min(_CHUNK_SIZE, memory.size - done)))
 
+    if not isinstance(memory, (Buffer, Entry)):  # a frame, which shares nothing with others
+        layout, meta = memory._layout(), ""
+        if getattr(memory, "dtype", None):
+            meta = format_meta(layout.dtype.name, layout.shape, layout.strides)
+        return Source(memory.size, meta, copy_to, id(memory), item_size=layout.item_size)
     meta = memory.meta if isinstance(memory, Entry) else ""
     whole = Buffer(memory._handle)  # type: ignore[arg-type]
     space = whole._daemon, whole.id
@@ -190,7 +202,7 @@ def _from_shared(memory: Memory) -> Source:
 
 
 def from_bytes(data: Any, meta: str = "") -> Source:
-    def copy_to(buffer: Buffer, offset: int) -> None:
+    def copy_to(buffer: Memory, offset: int) -> None:
         buffer.write(offset, data if memoryview(data).c_contiguous else bytes(data))
 
     return Source(memoryview(data).nbytes, meta, copy_to, id(data))

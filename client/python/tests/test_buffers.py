@@ -4,6 +4,7 @@
 import copy
 import ctypes
 import errno
+import mmap
 import os
 import pickle
 import re
@@ -191,3 +192,13 @@ def test_every_function_of_the_library_is_bound():
     bound = set(re.findall(r"X\((\w+)\)", (TOP / "client/python/native/native.h").read_text()))
     # Batches of one, and the function that only PyTorch calls.
     assert declared - bound == {"alloc", "export", "import", "torch_alloc"}
+
+
+def test_a_descriptor_maps_a_dedicated_buffer(c):
+    b = c.alloc(5, dedicated=True, guard=True)
+    fd, offset = b.get_fd()
+    with open(fd, "rb"), mmap.mmap(fd, offset + 5) as mapped:
+        mapped[offset:] = b"hello"
+        assert offset > 0 and b.read() == b"hello" and not os.get_inheritable(fd)
+    with fails_with(errno.EINVAL, "dedicated=True"):
+        c.alloc(5).get_fd()
