@@ -27,7 +27,7 @@
         X(buffer_local_device) X(buffer_wait) X(buffer_get_fd) X(read) X(write) X(check) \
         X(set_open) X(set_alloc) X(set_add) X(set_commit) X(set_close) X(set_unlink) \
         X(set_version) X(set_fingerprint) X(set_count) X(set_entry) X(set_find) \
-        X(set_footprint) X(set_suspend) X(set_resume) \
+        X(set_footprint) X(set_suspend) X(set_resume) X(set_get_fd) \
         X(torch_begin) X(torch_begin_draft) X(torch_end) X(torch_free) X(torch_find) X(torch_add)
 
 #define DECLARE_FUNCTION(name) __typeof__(shmc_##name) *(name);
@@ -107,6 +107,7 @@ struct handle {
         size_t n_without_entry, n_writable_views, n_calls;
         bool changing; /* being committed, suspended or resumed */
         bool suspended;
+        bool has_fd;
 };
 
 extern PyTypeObject handle_type;

@@ -31,8 +31,9 @@ static PyObject *set_open(PyObject *module, PyObject *args) {
         PyObject *self;
         struct handle *c;
 
-        if (!PyArg_ParseTuple(args, "O&sO&O&O&zz", to_connection, &c, &name, to_u64, &o.flags,
-                              to_u64, &o.newer_than, to_u64, &o.wait_usec, &o.heap, &o.fingerprint))
+        if (!PyArg_ParseTuple(args, "O&sO&O&O&zzzO&O&", to_connection, &c, &name, to_u64, &o.flags,
+                              to_u64, &o.newer_than, to_u64, &o.wait_usec, &o.heap, &o.fingerprint,
+                              &o.group, to_u64, &o.group_size, to_u64, &o.version))
                 return NULL;
         self = handle_new(c, NULL);
         if (self && CALL(lib.set_open(c->connection, name, &o, &HANDLE(self)->set)) < 0)
@@ -171,10 +172,27 @@ static PyObject *set_resume(PyObject *module, PyObject *args) {
         struct shmc_set_options o = { .struct_size = sizeof(o) };
         struct handle *s;
 
-        if (!PyArg_ParseTuple(args, "O&O&O&O&z", to_set, &s, to_u64, &o.flags, to_u64,
-                              &o.newer_than, to_u64, &o.wait_usec, &o.fingerprint))
+        if (!PyArg_ParseTuple(args, "O&O&O&O&zO&", to_set, &s, to_u64, &o.flags, to_u64,
+                              &o.newer_than, to_u64, &o.wait_usec, &o.fingerprint, to_u64,
+                              &o.version))
                 return NULL;
         return note_whether_suspended(s, CALL_ALONE(s, lib.set_resume(s->set, &o)), false);
+}
+
+static PyObject *set_get_fd(PyObject *module, PyObject *set) {
+        struct handle *s;
+        int fd;
+
+        if (!to_set(set, &s))
+                return NULL;
+        /* An event loop asks again and again, also while another thread resumes. */
+        if (s->has_fd && !handle_is_inherited(s))
+                return PyLong_FromLong(lib.set_get_fd(s->set));
+        fd = CALL_WITHIN(s, lib.set_get_fd(s->set));
+        if (fd < 0)
+                return NULL;
+        s->has_fd = true;
+        return PyLong_FromLong(fd);
 }
 
 static PyObject *set_unlink(PyObject *module, PyObject *args) {
@@ -197,6 +215,7 @@ PyMethodDef set_functions[] = {
         { "set_find", set_find, METH_VARARGS, NULL },
         { "set_suspend", set_suspend, METH_O, NULL },
         { "set_resume", set_resume, METH_VARARGS, NULL },
+        { "set_get_fd", set_get_fd, METH_O, NULL },
         { "set_unlink", set_unlink, METH_VARARGS, NULL },
         {},
 };

@@ -230,6 +230,9 @@ class Connection:
         heap: str | None = None,
         fingerprint: str | None = None,
         newer_than: int = 0,
+        version: int = 0,
+        group: str | None = None,
+        group_size: int = 0,
         wait: float = 0,
         build: bool = False,
         replace: bool = False,
@@ -239,12 +242,27 @@ class Connection:
         no_inherit: bool = False,
         no_sync: bool = False,
     ) -> Set:
-        """The newest version. With replace, or with build if none is suitable, a draft instead."""
+        """The newest version. With replace, or with build if none is suitable, a draft instead.
+
+        version takes exactly that one, while it exists. The group_size drafts that have one group
+        appear together when all have been committed.
+        """
         kept = flags(writable=writable, no_map=no_map, no_inherit=no_inherit, no_sync=no_sync)
         bits = kept | flags(build=build, replace=replace, populate=populate)
         self._start_npu_for(heap, bits)
         found = Set(
-            _native.set_open(self._handle, name, bits, newer_than, usec(wait), heap, fingerprint),
+            _native.set_open(
+                self._handle,
+                name,
+                bits,
+                newer_than,
+                usec(wait),
+                heap,
+                fingerprint,
+                group,
+                group_size,
+                version,
+            ),
             name,
             kept,
         )
@@ -270,6 +288,8 @@ class Connection:
         fingerprint: str | None = None,
         metadata: Mapping[str, str] | None = None,
         private: Iterable[str] = (),
+        group: str | None = None,
+        group_size: int = 0,
         wait: float = 0,
         writable: bool = False,
     ) -> int:
@@ -277,7 +297,7 @@ class Connection:
 
         A mapping has tensors, arrays, entries or bytes. Values that overlap, such as tied weights
         and views, are stored once. private is as for shmclient.torch.attach(). wait is how long to
-        wait for another builder, and for room.
+        wait for another builder, for room, and for the rest of the group (then 25 s by default).
         """
         sources = describe(tensors, metadata, private)
         # No kernel ever learns this draft's addresses.
@@ -285,6 +305,8 @@ class Connection:
             name,
             heap=heap,
             fingerprint=fingerprint,
+            group=group,
+            group_size=group_size,
             wait=wait,
             writable=writable,
             replace=True,

@@ -168,6 +168,7 @@ class Set(Mapping[str, Entry]):
 
         Unless the draft is writable, writing through an older view would now crash the process. So
         while there is such a view, this fails with EBUSY, unless keep_views says that it is meant.
+        In a group it waits for the others, and keeps the draft after ETIMEDOUT and ECANCELED.
         """
         _native.set_commit(self._handle, keep_views or bool(self._kept_flags & _native.WRITABLE))
 
@@ -179,12 +180,13 @@ class Set(Mapping[str, Entry]):
         self,
         *,
         newer_than: int = 0,
+        version: int = 0,
         fingerprint: str | None = None,
         wait: float = 0,
         populate: bool = False,
         keep_copies: bool = False,
     ) -> None:
-        """Maps the newest version at the same addresses, so that every view shows it.
+        """Maps the newest version, or that one, at the same addresses, so that every view shows it.
 
         The set need not be suspended. Another layout fails with EXDEV and changes nothing. So does
         a PyTorch module that has copied some of the weights, unless keep_copies says that the
@@ -192,11 +194,12 @@ class Set(Mapping[str, Entry]):
         """
         before = self._identity()
         copies = [] if keep_copies else self._copies()
-        if copies and (newer_than >= before[0] or not self.suspended):
+        moves = version != before[0] if version else newer_than >= before[0] or not self.suspended
+        if copies and moves:
             raise self._refusal(copies)
 
         bits = self._kept_flags | flags(populate=populate)
-        _native.set_resume(self._handle, bits, newer_than, usec(wait), fingerprint)
+        _native.set_resume(self._handle, bits, newer_than, usec(wait), fingerprint, version)
         self._shown = None
         # Copies may wake with the version that they came from. Only trying tells which is newest.
         if copies and self.version != before[0]:
@@ -205,6 +208,14 @@ class Set(Mapping[str, Entry]):
             raise self._refusal(copies)
         if self._handle and self._handle.notes:
             self._handle.notes.update(self)
+
+    def fileno(self) -> int:
+        """For select and asyncio: readable while there is a newer version to resume() to.
+
+        It is also readable from a stop of shmd until the next resume(). The descriptor is the
+        set's: do not read or close it, and take it out of the event loop before closing the set.
+        """
+        return _native.set_get_fd(self._handle)
 
     def _copies(self) -> list[str]:
         dependants = getattr(self._handle, "notes", None)
