@@ -124,16 +124,36 @@ static int check_fingerprint(const struct version *newest, const struct msg_set_
                                                   : "build it anew with SHMC_BUILD");
 }
 
-static int check_suitable(const struct heap *heap, const struct version *newest,
-                          const struct msg_set_open *request, const struct msg_resume *resume,
-                          bool is_build, struct error *error) {
-        int r = newest ? check_fingerprint(newest, request, resume, is_build, error) : 0;
+/* The newest for @number 0. */
+static struct version *find_numbered(const struct set *set, uint64_t number) {
+        if (!set || number == 0)
+                return set ? set->newest : NULL;
+        LIST_FOREACH (struct version, version, &set->versions, set_link)
+                if (version->number == number)
+                        return version;
+        return NULL;
+}
 
-        if (!newest)
-                return fail(error, -ENOENT,
-                            "heap %s has no set \"%.256s\": shmctl sets lists them, and shmctl "
-                            "load or SHMC_BUILD makes one",
-                            heap->name, request->name);
+/* The usual cause is a load into another heap, such as one on a card. */
+static int fail_absent(const struct model *model, const struct session *session,
+                       const struct heap *heap, const char *name, struct error *error) {
+        TREE_FOREACH (struct heap, other, &model->heaps)
+                if (!other->removed && heap_permissions(model, other, session) & MAY_READ &&
+                    find_numbered(set_find(other, name), 0))
+                        return fail(
+                                error, -ENOENT,
+                                "heap %s has no set \"%.256s\", but heap %s has: name that heap",
+                                heap->name, name, other->name);
+        return fail(error, -ENOENT,
+                    "heap %s has no set \"%.256s\": shmctl sets lists them, and shmctl load or "
+                    "SHMC_BUILD makes one",
+                    heap->name, name);
+}
+
+static int check_suitable(const struct version *newest, const struct msg_set_open *request,
+                          const struct msg_resume *resume, bool is_build, struct error *error) {
+        int r = check_fingerprint(newest, request, resume, is_build, error);
+
         if (newest->number <= request->newer_than && !(r < 0 && is_build))
                 return fail(error, -ENOENT,
                             "set \"%.256s\" has no version above %" PRIu64
@@ -160,16 +180,6 @@ static int check_writable(const struct model *model, const struct session *sessi
                                                     : 0;
 }
 
-/* The newest for @number 0. */
-static struct version *find_numbered(const struct set *set, uint64_t number) {
-        if (!set || number == 0)
-                return set ? set->newest : NULL;
-        LIST_FOREACH (struct version, version, &set->versions, set_link)
-                if (version->number == number)
-                        return version;
-        return NULL;
-}
-
 int set_open(struct model *model, struct receipt *receipt, struct heap *heap,
              const struct msg_set_open *request, const struct msg_set_terms *terms,
              const struct msg_resume *resume, struct error *error) {
@@ -187,7 +197,8 @@ int set_open(struct model *model, struct receipt *receipt, struct heap *heap,
                         request->name, heap->name, terms->version,
                         found ? " above newer_than"
                               : ": one that was replaced lasts only while somebody has it open");
-        r = check_suitable(heap, found, request, resume, flags.build, error);
+        r = found ? check_suitable(found, request, resume, flags.build, error)
+                  : fail_absent(model, receipt->session, heap, request->name, error);
         if (flags.replace || (r < 0 && flags.build && !(found && found->follows)))
                 return open_draft(model, receipt, heap, request, terms, error);
         if (r >= 0 && flags.writable)

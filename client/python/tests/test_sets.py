@@ -272,6 +272,15 @@ def test_a_resume_takes_another_build_only_when_it_names_it(c):
     assert s["a"].read() == b"2"
 
 
+def test_a_set_in_another_heap_is_named(c):
+    c.create_heap("weights")
+    with c.open_set("s", heap="weights", replace=True), fails_with(errno.ENOENT, "lists them"):
+        c.open_set("s")
+    c.publish("s", {}, heap="weights")
+    with fails_with(errno.ENOENT, 'has no set "s", but heap weights has'):
+        c.open_set("s", wait=0.01)
+
+
 def test_a_failed_loader_lets_the_next_one_run(c):
     with pytest.raises(ZeroDivisionError) as traceback_is_kept:
         c.open_or_publish("s", lambda: 1 / 0)
