@@ -64,17 +64,23 @@ static int add_entry_object(struct listing *listing, const struct shmc_entry *en
                                          NUMBER("offset", entry->offset)));
 }
 
-/* "BF16 [4096, 4096]" for a tensor, and else the start of the text. */
+/* "BF16 [4096, 4096]" for a tensor, with any strides, and else the start of the text. */
 static void describe_meta(const char *meta, char *text, size_t size) {
         json_auto_t *parsed = json_loads(meta, 0, NULL);
         CLEANUP_FREE char *shape_text = NULL;
+        CLEANUP_FREE char *strides_text = NULL;
+        json_t *shape, *strides = NULL;
         const char *dtype = NULL;
-        json_t *shape;
         int length;
 
-        if (json_unpack(parsed, "{s:s, s:o !}", "dtype", &dtype, "shape", &shape) == 0)
+        if (json_unpack(parsed, "{s:s, s:o !}", "dtype", &dtype, "shape", &shape) == 0 ||
+            json_unpack(parsed, "{s:s, s:o, s:o !}", "strided_dtype", &dtype, "shape", &shape,
+                        "strides", &strides) == 0) {
                 shape_text = json_dumps(shape, 0);
-        length = shape_text ? snprintf(text, size, "%s %s", dtype, shape_text)
+                strides_text = json_dumps(strides, 0);
+        }
+        length = shape_text ? snprintf(text, size, "%s %s%s%s", dtype, shape_text,
+                                       strides_text ? ", strides " : "", strides_text ?: "")
                             : snprintf(text, size, "%s", meta);
         if ((size_t)length >= size)
                 text_copy(text + size - sizeof("..."), sizeof("..."), "...");
