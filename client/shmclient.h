@@ -35,8 +35,8 @@
  *
  * Threads and signals. Any thread may use a connection, and one that waits does not hold up the
  * others. The library starts no thread, never exits or raises SIGPIPE, and neither prints nor
- * installs a signal handler unless SHMC_REPORT_FAULTS=1 asks it to. A signal does not make a call
- * fail, and no call is a cancellation point.
+ * installs a signal handler unless SHMC_REPORT_FAULTS=1 or report_faults asks it to. A signal does
+ * not make a call fail, and no call is a cancellation point.
  *
  * fork(). A child holds the host buffers and sets that it inherited until it releases them, calls
  * exec or exits. Drafts, writable sets and what has SHMC_NO_INHERIT fault there. Other calls on
@@ -146,6 +146,7 @@ struct shmc_connect_options {
          * -EINTR, and with the effects of a time-out. */
         int (*should_stop)(void *userdata);
         void *userdata;
+        uint64_t report_faults; /* if not 0, SHMC_REPORT_FAULTS is 1 unless it is set */
 };
 
 int shmc_connect(const struct shmc_connect_options *options, shmc **ret);
@@ -317,7 +318,8 @@ struct shmc_set_options {
 struct shmc_entry {
         const char *key;
         /* Free text, never NULL, up to 65,535 bytes. Tensors use safetensors' names, as in
-         * {"dtype":"BF16","shape":[4096,4096]}. */
+         * {"dtype":"BF16","shape":[4096,4096]}. One that is not contiguous has "strided_dtype"
+         * instead, and "strides" in elements; its range ends with its last element. */
         const char *meta;
         shmc_buffer *buffer;
         uint64_t offset, size;

@@ -19,7 +19,7 @@ static int connect_to_daemon(const struct shmc_connect_options *given, shmc **re
                 r = proto_check_label(options.name, "connection's name", error);
         if (r >= 0)
                 r = atfork_install(error) ?: session_open(&options, NULL, ret, error);
-        if (r >= 0 && library_switch_is_on("SHMC_REPORT_FAULTS"))
+        if (r >= 0 && faults_are_wanted(options.report_faults != 0))
                 faults_start_reporting();
         return r;
 }

@@ -28,6 +28,7 @@ EXTRA_DIST += \
 	client/python/shmclient/_errors.py \
 	client/python/shmclient/_fingerprint.py \
 	client/python/shmclient/_memory.py \
+	client/python/shmclient/_mistakes.py \
 	client/python/shmclient/_modules.py \
 	client/python/shmclient/_multiprocessing.py \
 	client/python/shmclient/_native.pyi \
@@ -51,6 +52,7 @@ EXTRA_DIST += \
 	client/python/tests/test_fork.py \
 	client/python/tests/test_gpu_check.py \
 	client/python/tests/test_load.py \
+	client/python/tests/test_mistakes.py \
 	client/python/tests/test_modules.py \
 	client/python/tests/test_pickles.py \
 	client/python/tests/test_processes.py \
@@ -58,6 +60,7 @@ EXTRA_DIST += \
 	client/python/tests/test_ranks.py \
 	client/python/tests/test_sending_tensors.py \
 	client/python/tests/test_sets.py \
+	client/python/tests/test_strides.py \
 	client/python/tests/test_torch.py \
 	client/python/tests/test_views.py \
 	client/python/tests/test_work.py \

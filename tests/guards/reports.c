@@ -121,7 +121,7 @@ static void crash_here(struct child *parent, void *argument) {
         shmc *c;
 
         prepare_to_crash(crash);
-        CONNECT(); /* a second connection must not double the report */
+        CONNECT(.report_faults = 1); /* it must neither double the report nor overrule a 0 */
         c = CONNECT();
 
         b = crash->token ? IMPORT(c, crash->token, .flags = mistake->import_flags)
@@ -201,6 +201,40 @@ TEST(access_to_a_suspended_set_is_named) {
         ASSERT_EQ(child_wait(child_start(read_a_suspended_set, NULL)), CRASHED);
         ASSERT_CONTAINS(read_file(output_path()),
                         "shmclient: access while its set is suspended: offset 3 of ");
+        shmc_disconnect(c);
+}
+
+static void write_to_a_set(struct child *parent, void *is_builder) {
+        shmc_set *s;
+        shmc *c;
+
+        prepare_to_crash(&(struct crash){});
+        unsetenv("SHMC_REPORT_FAULTS");
+        c = CONNECT(.report_faults = 1);
+        s = is_builder ? build_sample(OPEN_DRAFT(c, "model", .flags = SHMC_REPLACE), 1)
+                       : OPEN_VERSION(c, "model");
+        if (is_builder)
+                ASSERT_OK(shmc_set_commit(s));
+        *(volatile uint8_t *)shmc_set_find(s, "weight/tail")->address = 1;
+}
+
+TEST(write_to_a_set_names_its_keys) {
+        shmc *c = start();
+        char text[512];
+        shmc_set *s;
+
+        for (int i = 0; i < 2; i++) {
+                ASSERT_EQ(child_wait(child_start(write_to_a_set, i == 0 ? c : NULL)), CRASHED);
+                ASSERT_CONTAINS(read_file(output_path()),
+                                "), in \"weight\" and \"weight/tail\" of set \"model\"\n");
+        }
+
+        s = OPEN_DRAFT(c, "odd", .flags = SHMC_REPLACE);
+        add_filled(s, "two\nlines", 8, 1, "");
+        ASSERT_OK(shmc_set_commit(s));
+        ASSERT_OK(shmc_explain(c, shmc_set_entry(s, 0)->address, text, sizeof(text)));
+        ASSERT_CONTAINS(text, "in \"two?lines\" of set \"odd\"");
+        shmc_set_close(s);
         shmc_disconnect(c);
 }
 

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "client/lib/process/faults.h"
+#include "client/lib/process/library.h"
 #include "client/lib/process/region.h"
 
 #define PREFIX "shmclient: "
@@ -15,7 +16,7 @@ static const int signals[] = { SIGSEGV, SIGBUS };
 static struct sigaction previous[ARRAY_SIZE(signals)];
 
 static void report(const void *address) {
-        char line[640] = PREFIX;
+        char line[1536] = PREFIX;
         size_t length = strlen(PREFIX);
 
         if (!regions_describe((uintptr_t)address, true, line + length, sizeof(line) - length))
@@ -63,6 +64,12 @@ static void install(void) {
                                   (previous[i].sa_flags & (SA_NODEFER | SA_RESTART));
                 sigaction(signals[i], &action, NULL);
         }
+}
+
+bool faults_are_wanted(bool by_default) {
+        static const char name[] = "SHMC_REPORT_FAULTS";
+
+        return *(secure_getenv(name) ?: "") ? library_switch_is_on(name) : by_default;
 }
 
 void faults_start_reporting(void) {

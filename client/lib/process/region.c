@@ -12,6 +12,7 @@
 /* How far outside an unguarded buffer an address is still put down to it. */
 #define NEAR_BYTES 4096
 #define NOT_NEAR UINT64_MAX
+#define KEYS_SHOWN_MAX 3
 
 #define LOAD(variable) __atomic_load_n(&(variable), __ATOMIC_SEQ_CST)
 #define STORE(variable, value) __atomic_store_n(&(variable), value, __ATOMIC_SEQ_CST)
@@ -28,6 +29,10 @@ void region_list(struct region *region) {
         if (regions)
                 regions->previous = region;
         STORE(regions, region);
+}
+
+void region_set_keys(struct region *region, struct region_keys *keys) {
+        STORE(region->keys, keys);
 }
 
 struct region *regions_first(void) {
@@ -50,6 +55,7 @@ void region_free(struct region *region) {
         while (garbage) {
                 region = garbage;
                 garbage = region->previous;
+                free(region->keys);
                 free(region);
         }
 }
@@ -149,6 +155,25 @@ static void put_buffer(struct writer *writer, const struct region *region) {
         put(writer, ")");
 }
 
+/* Tied weights and views have several keys at one offset. */
+static void put_keys(struct writer *writer, const struct region_keys *keys, uint64_t offset) {
+        size_t n_shown = 0;
+
+        if (!keys)
+                return;
+        put(writer, ", in ");
+        for (size_t i = 0; i < keys->n_keys && n_shown < KEYS_SHOWN_MAX; i++) {
+                if (offset - keys->keys[i].offset >= keys->keys[i].size)
+                        continue;
+                put(writer, n_shown++ == 0 ? "\"" : " and \"");
+                put(writer, keys->keys[i].text);
+                put(writer, "\"");
+        }
+        put(writer, n_shown > 0 ? " of set \"" : "set \"");
+        put(writer, keys->set);
+        put(writer, "\"");
+}
+
 bool regions_describe(uintptr_t address, bool faulted, char *text, size_t size) {
         struct writer writer = { .text = text, .size = size };
         const struct region *best = NULL;
@@ -164,6 +189,7 @@ bool regions_describe(uintptr_t address, bool faulted, char *text, size_t size) 
         if (best) {
                 put_place(&writer, best, address, faulted);
                 put_buffer(&writer, best);
+                put_keys(&writer, LOAD(best->keys), address - best->address);
         }
         __atomic_sub_fetch(&n_readers, 1, __ATOMIC_SEQ_CST);
         return best;

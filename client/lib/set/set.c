@@ -9,6 +9,7 @@
 #include "client/lib/memory/inheritance.h"
 #include "client/lib/memory/release.h"
 #include "client/lib/memory/work.h"
+#include "client/lib/set/keys.h"
 #include "client/lib/set/set.h"
 #include "client/lib/set/version.h"
 
@@ -167,6 +168,7 @@ static int open_set(shmc *c, const char *name, const struct shmc_set_options *gi
                 return r;
 
         s->id = reply.version.id;
+        keys_give_to_regions(s);
         set_let_children_hold(s, s->id);
         reply.is_kept = true;
         *ret = TAKE(s);

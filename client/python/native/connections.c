@@ -5,7 +5,8 @@
 #include "native.h"
 
 static PyObject *connect_to(PyObject *module, PyObject *args) {
-        struct shmc_connect_options o = { sizeof(o), .should_stop = call_should_stop };
+        struct shmc_connect_options o = { sizeof(o), .should_stop = call_should_stop,
+                                          .report_faults = 1 };
         CLEANUP_OBJECT PyObject *path = NULL;
         PyObject *address, *self;
 

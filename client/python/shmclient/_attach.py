@@ -14,7 +14,7 @@ from torch.nn import Module, Parameter
 from torch.nn.parameter import is_lazy
 from torch.utils.weak import WeakIdKeyDictionary
 
-from . import _copies, _values
+from . import _copies, _mistakes, _values
 from ._errors import Error, NotFoundError
 from ._modules import (
     ATTRIBUTE,
@@ -255,6 +255,7 @@ def attach(
             _put(slot)
     plan.storages.watch(plan.changes)
     for module in plan.modules.values():
+        _mistakes.watch(module)
         _sets[module] = weights
 
 

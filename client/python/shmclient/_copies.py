@@ -19,11 +19,11 @@ import torch
 from torch.nn import Module, Parameter
 from torch.utils.weak import WeakIdKeyDictionary
 
-from . import _native
+from . import _mistakes, _native
+from ._mistakes import is_compiling, parts_of, storage_of
 
 # These write one tensor into their first argument.
 _WRITERS = frozenset(("copy_", "__setitem__", "__set__", "set_", "index_copy_"))
-_is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
 
 
 class Dependants:
@@ -46,6 +46,7 @@ class Dependants:
             self.taken.add(_address(tensor))
         self.slots.setdefault(module, set()).add(name)
         self.parameters.pop(tensor, None)
+        _mistakes.watch(module, tensor)
 
     def update(self, weights: Any) -> None:
         """After a resume, renews the little that attach() could not share."""
@@ -99,18 +100,6 @@ class Dependants:
 _all: weakref.WeakSet[Dependants] = weakref.WeakSet()
 
 
-def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
-    """None if it has no bytes of its own."""
-    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-        return None
-    with torch._C.DisableTorchFunctionSubclass():
-        try:
-            storage = tensor.untyped_storage()
-            return storage if storage.data_ptr() else None
-        except RuntimeError:
-            return None
-
-
 def tensors_in(values: Any) -> Iterator[torch.Tensor]:
     if isinstance(values, torch.Tensor):
         yield values
@@ -139,9 +128,10 @@ def _own_weights(module: Module) -> Iterator[str]:
 
 
 def is_private(tensor: torch.Tensor) -> bool:
-    if hasattr(type(tensor), "__tensor_flatten__"):
-        parts = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])  # type: ignore[attr-defined]
-        return any(map(is_private, tensors_in(list(parts))))
+    return any(map(_is_private_part, parts_of(tensor)))
+
+
+def _is_private_part(tensor: torch.Tensor) -> bool:
     storage = storage_of(tensor)
     if storage is not None:
         return _native.buffer_at(storage.data_ptr()) is None
@@ -189,7 +179,7 @@ class Traced(torch.Tensor):
                 result = func(*args, **kwargs)
         else:
             result = func(*untraced(args), **{k: untraced(v) for k, v in kwargs.items()})
-        if _is_compiling():
+        if is_compiling():
             _admit_to_compiled_graphs()
         else:
             with torch._C.DisableTorchFunctionSubclass():
@@ -253,7 +243,7 @@ def _follow(name: str, args: Any, kwargs: dict[str, Any], result: Any) -> None:
 
 
 def _on_registration(module: Module, name: str, tensor: torch.Tensor | None) -> None:
-    if tensor is None or _is_compiling():
+    if tensor is None or is_compiling():
         return
     for source in _sources(tensor):
         source.note_slot(module, name, tensor)
@@ -263,5 +253,6 @@ def _on_registration(module: Module, name: str, tensor: torch.Tensor | None) -> 
 
 @functools.cache
 def _watch_modules() -> None:
+    _mistakes.install()
     torch.nn.modules.module.register_module_parameter_registration_hook(_on_registration)
     torch.nn.modules.module.register_module_buffer_registration_hook(_on_registration)

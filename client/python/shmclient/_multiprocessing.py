@@ -64,13 +64,13 @@ def _entry_around(storage: Any) -> tuple[Any, ...] | None:
 
 
 def _reduce_torch(value: Any) -> Any:
-    from . import _copies, _tensors
+    from . import _copies, _mistakes, _tensors
 
     if isinstance(value, sys.modules["torch"].UntypedStorage):
         place = _entry_around(value)
         return (_tensors.rebuild_storage, place) if place else NotImplemented
     # Any other kind of tensor pickles its parts, which come back here.
-    place = _entry_around(_copies.storage_of(value)) if _tensors.is_simple(value) else None
+    place = _entry_around(_mistakes.storage_of(value)) if _tensors.is_simple(value) else None
     if place:
         return _tensors.rebuild, (*place, _tensors.describe(value))
     if type(value) is _copies.Traced:

@@ -1,10 +1,8 @@
 # SPDX-License-Identifier: MIT
 """The real PyTorch, and files written by the real safetensors."""
 
-import signal
-
 import pytest
-from support import in_new_process, n_buffers, read_everything, script, shmctl
+from support import in_new_process, n_buffers, read_everything, shmctl
 
 import shmclient
 
@@ -184,17 +182,3 @@ def test_tensors_write_to_a_buffer_and_keep_it(c):
 
 def frombuffer(b):
     return torch.frombuffer(b, dtype=torch.uint8)
-
-
-def test_writing_to_read_only_weights_kills_only_the_writer(c):
-    c.publish("s", {"a": torch.zeros(4)})
-    text = """
-        import resource
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        tensor = shmclient.torch.tensor(shmclient.connect().open_set("s")["a"])
-        print("writing")
-        tensor.add_(1)
-    """
-    with script(text) as process:
-        assert (process.communicate()[0], process.returncode) == ("writing\n", -signal.SIGSEGV)
-    assert c.open_set("s")["a"].read() == bytes(16)
