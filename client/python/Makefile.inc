@@ -33,6 +33,7 @@ EXTRA_DIST += \
 	client/python/shmclient/_multiprocessing.py \
 	client/python/shmclient/_native.pyi \
 	client/python/shmclient/_npu.py \
+	client/python/shmclient/_parallel.py \
 	client/python/shmclient/_placement.py \
 	client/python/shmclient/_publish.py \
 	client/python/shmclient/_sets.py \
@@ -55,6 +56,7 @@ EXTRA_DIST += \
 	client/python/tests/test_mistakes.py \
 	client/python/tests/test_modules.py \
 	client/python/tests/test_pickles.py \
+	client/python/tests/test_placement.py \
 	client/python/tests/test_processes.py \
 	client/python/tests/test_programs.py \
 	client/python/tests/test_ranks.py \

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Callable, NamedTuple
 
+from . import _parallel
 from ._memory import Buffer
 from ._publish import Source
 
@@ -77,6 +78,7 @@ def place(sources: Mapping[str, Source], footprint: Callable[[int], int]) -> lis
 
 def copy(buffer: Buffer, blocks: Iterable[Block]) -> None:
     """What no member's elements cover stays zero."""
+    plain = []
     for block in blocks:
         whole, staged, end = [], None, 0
         for offset, source in block.members.values():
@@ -91,4 +93,8 @@ def copy(buffer: Buffer, blocks: Iterable[Block]) -> None:
         if staged:
             buffer.write(block.offset, staged)
         for offset, source in whole:
-            source.copy_to(buffer, block.offset + offset)
+            if source.space == "cpu":
+                plain.append((block.offset + offset, source))
+            else:
+                source.copy_to(buffer, block.offset + offset)
+    _parallel.write(buffer, plain)
