@@ -9,6 +9,8 @@ import pickle
 import re
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -77,7 +79,7 @@ def test_attaching_and_moving_on(torch, document):
     assert torch.equal(model.weight, saved.weight)
 
     saved = save_and_load(torch, document)
-    run("docs/models.md", "weights.resume(", weights=weights)
+    run("docs/models.md", "weights.resume(newer_than", weights=weights)
     assert torch.equal(model.weight, saved.weight)
 
 
@@ -105,6 +107,22 @@ def test_publishing(torch):
     for load_and_quantise in lambda: {"w": b"quantised"}, pytest.fail:
         names = run("docs/models.md", "open_or_publish(", c=c, load_and_quantise=load_and_quantise)
         assert names["weights"]["w"].read() == b"quantised"
+
+
+def test_ranks_move_together():
+    c, barrier = shmclient.connect(), threading.Barrier(2)
+
+    def update(rank):
+        c.publish(f"llama/{rank}", {"w": b"old"})
+        names = {"c": c, "rank": rank, "step": 1, "n_ranks": 2, "shard": {"w": b"new"}}
+        names |= {"weights": c.open_set(f"llama/{rank}"), "barrier": barrier.wait}
+        names = run("docs/models.md", "group_size=n_ranks", **names)
+        return run("docs/models.md", "barrier()", **names)["weights"]
+
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(update, range(2))
+    assert first.version == second.version
+    assert first["w"].read() == second["w"].read() == b"new"
 
 
 def test_a_cache_outlives_its_engine(torch):
