@@ -124,6 +124,7 @@ static void run_client(struct child *parent, void *argument) {
         run->ledger = ledger_new(SWEEP_HEAP, "swept", test_seed(1));
         sweep_all(run, buffer_scenarios);
         sweep_all(run, set_scenarios);
+        sweep_all(run, group_scenarios);
         ledger_disconnect(run->ledger);
         tell_number(parent, THE_END);
 }

@@ -250,6 +250,16 @@ static void become_version(shmc_set *s, uint64_t number) {
         set_let_children_hold(s, s->id);
 }
 
+/* After a commit that failed with @error. */
+static void restore_draft(shmc_set *s, struct error *error) {
+        struct error cause = *error, later;
+        int r = remap_all(s, true, &later);
+
+        if (r < 0 && r != -EACCES && cause.code != -ESTALE)
+                fail(error, cause.code, "%.600s. Its buffers may stay read-only, because %.300s",
+                     cause.text, later.text);
+}
+
 static int commit(shmc_set *s, struct error *error) {
         struct msg_number number;
         int r = set_check(s, error);
@@ -273,7 +283,7 @@ static int commit(shmc_set *s, struct error *error) {
                 become_version(s, number.value);
         } else if (!s->in_doubt) {
                 buffer_release(TAKE(s->table_buffer));
-                remap_all(s, true, &(struct error){});
+                restore_draft(s, error);
         }
         return r;
 }
