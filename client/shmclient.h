@@ -416,6 +416,7 @@ struct shmc_channel_info {
         uint64_t slot_size, n_slots;
         uint64_t local_device; /* as shmc_buffer_local_device() */
         char device[64];
+        uint64_t n_sent; /* the newest frame's sequence */
 };
 
 /* Owned by the channel, and valid until it is sent or released. May grow at its end. */
@@ -452,13 +453,17 @@ int shmc_channel_receive(shmc_channel *ch, uint64_t wait_usec, struct shmc_frame
 /* For a frame that was received, or acquired and not sent. Waits for its stream. Accepts and
  * returns NULL. */
 struct shmc_frame *shmc_frame_release(struct shmc_frame *f);
+/* Waits for its stream as a send would, and keeps the frame. */
+int shmc_frame_wait(struct shmc_frame *f);
 /* Copy from and to a frame on any device, and have finished when they return. */
 int shmc_frame_read(struct shmc_frame *f, uint64_t offset, void *data, size_t size);
 int shmc_frame_write(struct shmc_frame *f, uint64_t offset, const void *data, size_t size);
 /* Readable when acquiring or receiving would not wait. It is the channel's: only poll it. */
 int shmc_channel_get_fd(shmc_channel *ch);
 /* To the other ends this is a close, except that the frames which this one holds stay valid until
- * they are released. Acquiring, sending and receiving give -ESHUTDOWN, also where they wait now. */
+ * they are released. Acquiring, sending and receiving give -ESHUTDOWN, also where they wait now.
+ * Until the close a receiver counts against the limits, and a sender with frames keeps a successor
+ * out. */
 int shmc_channel_shutdown(shmc_channel *ch);
 /* Releases the frames that this end still holds. Accepts and returns NULL. */
 shmc_channel *shmc_channel_close(shmc_channel *ch);

@@ -16,6 +16,8 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/config/values.c daemon/config/values.h \
 	daemon/front/attach.c daemon/front/attach.h \
 	daemon/front/buffers.c \
+	daemon/front/channel-file.c daemon/front/channel-file.h \
+	daemon/front/channels.c \
 	daemon/front/client.c daemon/front/client.h \
 	daemon/front/commits.c \
 	daemon/front/connection.c daemon/front/connection.h \
@@ -33,8 +35,10 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/front/listings.c \
 	daemon/front/lock-file.c daemon/front/lock-file.h \
 	daemon/front/loop.c daemon/front/loop.h \
+	daemon/front/mailbox.c daemon/front/mailbox.h \
 	daemon/front/reload.c daemon/front/reload.h \
 	daemon/front/request.c daemon/front/request.h \
+	daemon/front/roster.c daemon/front/roster.h \
 	daemon/front/server.c daemon/front/server.h \
 	daemon/front/service.c daemon/front/service.h \
 	daemon/front/sets.c \
@@ -51,6 +55,8 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/keeper/task.c daemon/keeper/task.h \
 	daemon/model/allocation.c daemon/model/allocation.h \
 	daemon/model/buffer.c daemon/model/buffer.h \
+	daemon/model/channel-rules.c daemon/model/channel-rules.h \
+	daemon/model/channel.c daemon/model/channel.h \
 	daemon/model/charge.c daemon/model/charge.h \
 	daemon/model/children.c daemon/model/children.h \
 	daemon/model/configure.c \
@@ -78,6 +84,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/state/entries.c daemon/state/entries.h \
 	daemon/state/file.c daemon/state/file.h \
 	daemon/state/saved-buffers.c \
+	daemon/state/saved-channels.c \
 	daemon/state/saved-heaps.c \
 	daemon/state/saved-sessions.c \
 	daemon/state/saved-sets.c \

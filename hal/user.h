@@ -57,9 +57,10 @@ struct hal_user {
          * numbers. */
         int (*resolve_local)(unsigned local, char ret[HAL_IDENTITY_MAX], struct error *error);
         /* Waits for all work that this process has queued on the device that its runtime calls
-         * @local. -ECANCELED if that has ended by failing. After any other error it may still be
-         * running; -EAGAIN means that a graph is being captured. NULL for a kind that runs none. */
-        int (*finish)(unsigned local, struct error *error);
+         * @local, or only for that of @stream unless it is NULL. -ECANCELED if that has ended by
+         * failing. After any other error it may still be running; -EAGAIN means that a graph is
+         * being captured. NULL for a kind that runs none. */
+        int (*finish)(unsigned local, void *stream, struct error *error);
         /* Tells of a stream of the caller's that may be capturing. NULL if finish() can tell. */
         void (*note_stream)(unsigned local, void *stream);
 

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: MIT
 noinst_LTLIBRARIES += proto/libproto.la
 proto_libproto_la_SOURCES = \
+	proto/areas.h \
+	proto/channels.c proto/channels.h \
 	proto/checks.c \
 	proto/greeting.c \
 	proto/listings.h \

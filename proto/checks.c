@@ -10,9 +10,11 @@
 
 int proto_check_flags(uint64_t flags, uint64_t allowed, const char *call, struct error *error) {
         static const char *const names[] = {
-                "ZERO",      "POPULATE", "DEDICATED", "GUARD",      "GUARD_FRONT", "NO_MAP",
-                "READ_ONLY", "HOLD",     "ONCE",      "ANY_USER",   "FABRIC",      "TRUST_READERS",
-                "BUILD",     "REPLACE",  "WRITABLE",  "NO_INHERIT", "NO_SYNC",
+                "ZERO",          "POPULATE",      "DEDICATED", "GUARD",   "GUARD_FRONT",
+                "NO_MAP",        "READ_ONLY",     "HOLD",      "ONCE",    "ANY_USER",
+                "FABRIC",        "TRUST_READERS", "BUILD",     "REPLACE", "WRITABLE",
+                "NO_INHERIT",    "NO_SYNC",       "SEND",      "LATEST",  "SHARED",
+                "INTERRUPTIBLE",
         };
         uint64_t wrong = flags & ~allowed;
         size_t bit;

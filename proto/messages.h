@@ -58,7 +58,7 @@ enum {
         PACKET_DROP = PACKET_TYPE(3, 3),   /* msg_number -> msg_number */
         PACKET_DROP_UNCLAIMED = PACKET_TYPE(3, 4), /* msg_list -> msg_dropped */
 
-        /* Family 4 is in listings.h. */
+        /* Family 4 is in listings.h, and 7 in channels.h. */
 
         /* Notices go on the lifeline and get no reply. Each starts with a msg_number: 1, 2, 3... */
         PACKET_RELEASE = PACKET_TYPE(5, 0),       /* msg_release* */
@@ -68,6 +68,7 @@ enum {
         PACKET_CHILD_PID = PACKET_TYPE(5, 4),     /* numbered 0; a msg_number: the child's key */
         PACKET_CHILD_RELEASE = PACKET_TYPE(5, 5), /* that key, msg_inherited* */
         PACKET_SET_UNWATCH = PACKET_TYPE(5, 6),   /* msg_number: a msg_watch's id */
+        PACKET_CHANNEL_CLOSE = PACKET_TYPE(5, 7), /* msg_number: an end */
 
         /* msg_set_open, for a resume msg_resume -> msg_grant, msg_version, and unless it is a draft
          * msg_buffer*: the table, and then the buffers that it refers to by position */
@@ -98,6 +99,9 @@ enum {
 #define PROTO_WRITABLE (UINT64_C(1) << 14)
 #define PROTO_NO_INHERIT (UINT64_C(1) << 15)
 #define PROTO_NO_SYNC (UINT64_C(1) << 16)
+#define PROTO_SEND (UINT64_C(1) << 17)
+#define PROTO_LATEST (UINT64_C(1) << 18)
+#define PROTO_SHARED (UINT64_C(1) << 19)
 #define PROTO_PUBLIC_FLAGS UINT64_C(0xffffffff)
 #define PROTO_NO_SAMPLE (UINT64_C(1) << 32) /* alloc: do not add a sampled guard */
 #define PROTO_SAMPLED (UINT64_C(1) << 33)   /* buffer: guarded only by sampling */
@@ -106,6 +110,7 @@ enum {
 #define PROTO_DRAFT (UINT64_C(1) << 36)     /* buffer: for a set, and not committed yet */
 #define PROTO_TABLE (UINT64_C(1) << 37)     /* buffer: a set's entries, in host memory */
 #define PROTO_SEALABLE (UINT64_C(1) << 38)  /* buffer: its commit makes it read-only for good */
+#define PROTO_SLOTS (UINT64_C(1) << 39)     /* a buffer's row: a channel keeps it */
 
 /* The library acts on these by itself, and never sends them. */
 #define PROTO_LIBRARY_FLAGS (PROTO_NO_INHERIT | PROTO_NO_SYNC)

@@ -8,6 +8,7 @@
 #   memory/   mappings, references, and what queued work and fork() do to them
 #   set/      sets and drafts
 #   ./        the other public calls, and those for shmctl
+#   channel/  the ends of channels
 #   torch/    PyTorch's allocator
 noinst_LTLIBRARIES += client/libclient.la
 client_libclient_la_SOURCES = \
@@ -40,6 +41,13 @@ client_libclient_la_SOURCES = \
 	client/lib/set/table.c client/lib/set/table.h \
 	client/lib/set/version.c client/lib/set/version.h \
 	client/lib/set/watch.c client/lib/set/watch.h \
+	client/lib/channel/end.h \
+	client/lib/channel/frame.c client/lib/channel/frame.h \
+	client/lib/channel/open.c \
+	client/lib/channel/peers.c client/lib/channel/peers.h \
+	client/lib/channel/receiver.c client/lib/channel/receiver.h \
+	client/lib/channel/sender.c client/lib/channel/sender.h \
+	client/lib/channel/wait.c client/lib/channel/wait.h \
 	client/lib/access.c \
 	client/lib/alloc.c client/lib/alloc.h \
 	client/lib/connect.c \

@@ -201,6 +201,27 @@ int inspect_buffers(shmc *c, const char *heap,
         return listing.result;
 }
 
+int inspect_channels(shmc *c, const char *heap,
+                     int (*each)(const struct msg_channel_row *, const struct msg_end_row[],
+                                 void *),
+                     void *userdata) {
+        LISTING(listing, c, PACKET_LIST_CHANNELS, heap);
+        struct msg_end_row ends[PROTO_RECEIVERS_MAX + 1];
+        struct msg_channel_row row;
+
+        while (NEXT_ROW(&listing, msg_channel_row, &row) &&
+               expect(&listing, row.n_ends <= ARRAY_SIZE(ends) && row.state <= PROTO_SENDER_DIED)) {
+                for (size_t i = 0; i < row.n_ends; i++) {
+                        if (!READ_ROW(&listing, msg_end_row, &ends[i]))
+                                return listing.result;
+                        SANITIZE(ends[i].name);
+                }
+                SANITIZE(row.name, row.heap, row.device);
+                listing.result = each(&row, ends, userdata);
+        }
+        return listing.result;
+}
+
 int inspect_segments(shmc *c, const char *heap,
                      int (*each)(const struct msg_segment_row *, const struct msg_holder[], void *),
                      void *userdata) {

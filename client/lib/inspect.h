@@ -10,6 +10,7 @@
 #pragma once
 
 #include "client/shmclient.h"
+#include "proto/channels.h"
 #include "proto/listings.h"
 
 /* The address that @c is connected to. */
@@ -34,6 +35,11 @@ int inspect_sets(shmc *c, const char *heap,
 /* In the order of their ids. The state is below PROTO_N_SEGMENT_STATES. */
 int inspect_segments(shmc *c, const char *heap,
                      int (*each)(const struct msg_segment_row *, const struct msg_holder[], void *),
+                     void *userdata);
+/* The oldest first, and so are their ends. The state is one of PROTO_SENDER_*. */
+int inspect_channels(shmc *c, const char *heap,
+                     int (*each)(const struct msg_channel_row *, const struct msg_end_row[],
+                                 void *),
                      void *userdata);
 
 /* Returns when the daemon has read its configuration again, and fails unless that is in force. */

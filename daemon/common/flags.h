@@ -71,3 +71,10 @@ DEFINE_FLAGS(token_flags, TOKEN_FLAGS)
         X(replace, PROTO_REPLACE) \
         X(writable, PROTO_WRITABLE)
 DEFINE_FLAGS(set_flags, SET_FLAGS)
+
+/* Of a channel's end. */
+#define END_FLAGS(X)            \
+        X(send, PROTO_SEND)     \
+        X(latest, PROTO_LATEST) \
+        X(shared, PROTO_SHARED)
+DEFINE_FLAGS(end_flags, END_FLAGS)

@@ -21,6 +21,7 @@ const struct limit_info limit_infos[N_LIMITS] = {
         [LIMIT_SETS] = { "Sets", "versions and drafts of sets", 4096, false },
         [LIMIT_SET_TABLES] = { "SetTables", "bytes of sets' keys and metadata", GIB, true },
         [LIMIT_WATCHES] = { "Watches", "watched sets", 2048, false },
+        [LIMIT_CHANNELS] = { "Channels", "channels and ends of channels", 4096, false },
         [LIMIT_REQUESTS] = { "Requests", "waiting requests", 4096, false },
         [LIMIT_RESULTS] = { "Results", "items in current and remembered requests", 4 * MIB, false },
         [LIMIT_QUEUED_REPLIES] = { "QueuedReplies", "bytes of unread replies", 16 * MIB, true },

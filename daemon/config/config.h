@@ -23,6 +23,7 @@ enum limit {
         LIMIT_TOKENS,
         LIMIT_SETS,
         LIMIT_SET_TABLES,
+        LIMIT_CHANNELS,
         LIMIT_WATCHES,
         LIMIT_REQUESTS,
         LIMIT_RESULTS,

@@ -12,6 +12,7 @@
 #include "daemon/front/devices.h"
 #include "daemon/front/hooks.h"
 #include "daemon/front/lock-file.h"
+#include "daemon/front/roster.h"
 #include "daemon/front/watches.h"
 #include "daemon/model/lifecycle.h"
 
@@ -161,6 +162,8 @@ static int adopt_other(struct server *server, struct held *held) {
 
         if (watch)
                 return watch_adopt(server, watch, packet_fds_take(&held->fds, 0));
+        if (held->node.key - CHANNEL_FILE_ID < MODEL_ID_LIMIT)
+                return channel_file_adopt(server, held->node.key - CHANNEL_FILE_ID, &held->fds);
         if (user && user_n_sessions(user) > 0)
                 return lock_file_adopt(server, user, packet_fds_take(&held->fds, 0));
         return keeper_call_number(server, KEEPER_REMOVE_CLIENT, held->node.key, NULL, NULL);
@@ -244,6 +247,8 @@ int server_attach(struct server *server, const struct config *config, struct err
                 r = keeper_store_state(server, server->state.current.fd, on_first_state_stored);
         if (r >= 0)
                 r = adopt_clients(server, &inventory);
+        if (r >= 0)
+                r = rosters_restore(server);
         if (r >= 0)
                 r = adopt_segments(server, &inventory);
         if (r < 0)

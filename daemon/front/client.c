@@ -16,6 +16,7 @@
 #include "daemon/front/handlers.h"
 #include "daemon/front/lock-file.h"
 #include "daemon/front/watches.h"
+#include "daemon/model/channel.h"
 #include "daemon/model/lifecycle.h"
 
 struct client *client_free(struct client *client) {
@@ -63,12 +64,14 @@ static int apply_notice(struct client *client, uint16_t type, struct wire *paylo
         struct msg_release release;
         struct msg_reference version;
         struct msg_cancel cancel;
-        struct msg_number watch;
+        struct msg_number watch, end;
 
         if (type == PACKET_FORK)
                 return forks_apply_fork(client, payload);
         if (type == PACKET_SET_UNWATCH && wire_record(payload, msg_number, &watch) >= 0)
                 return watch_end(client->server, client->session, watch.value);
+        if (type == PACKET_CHANNEL_CLOSE && wire_record(payload, msg_number, &end) >= 0)
+                end_close(model, client->session, end.value);
         if (type == PACKET_CHILD_RELEASE)
                 forks_apply_release(client, payload);
         if (type == PACKET_SET_CLOSE && wire_record(payload, msg_reference, &version) >= 0)

@@ -150,8 +150,8 @@ static int commit_together(struct request *request, struct commit *commit, struc
         }
         if (n_there < group->size || n_there < group->n_members) {
                 if (now < request->deadline)
-                        return wait_for_set(request, draft->set->heap, draft->set->name,
-                                            request->deadline);
+                        return wait_for_name(request, draft->set->heap, draft->set->name,
+                                             request->deadline);
                 return fail(error, -ETIMEDOUT,
                             "only %" PRIu64 " of the %" PRIu64 " members of group \"%s\" committed "
                             "in time (%" PRIu64 " had a draft), so nothing was published: commit "
@@ -170,8 +170,8 @@ static int commit_together(struct request *request, struct commit *commit, struc
                 return seal(request, commit, error);
         }
         if (n_sealed < n_there)
-                return wait_for_set(request, draft->set->heap, draft->set->name,
-                                    max_u64(request->deadline, now + OVERDUE_USEC));
+                return wait_for_name(request, draft->set->heap, draft->set->name,
+                                     max_u64(request->deadline, now + OVERDUE_USEC));
         return publish_group(request->model, group, commit)
                        ? 0
                        : group_enter_commit(request->model, &draft->member, request->sequence,

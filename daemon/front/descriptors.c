@@ -10,6 +10,11 @@
 /* A connection, a lifeline and a pidfd, and one more during a greeting or for a reply. */
 #define FRONT_FDS_PER_CLIENT 4
 #define KEEPER_FDS_PER_CLIENT 2
+#define FDS_PER_CHANNEL 4
+#define FDS_PER_END 2
+/* The front end maps two areas of each at most, and the kernel allows 65,530 mappings by default.
+ */
+#define CHANNELS_AND_ENDS_MAX 16384
 
 size_t descriptors_for_handles(void) {
         return process_fd_limit() / 16 + 1;
@@ -47,7 +52,9 @@ static uint64_t count_segments_with_fds(const struct model *model) {
 /* The keeper is taken to have the same limit. It stops making segments at an eighth below that. */
 static bool has_room(const struct server *server, uint64_t limit, uint64_t n_clients,
                      uint64_t n_segments) {
-        uint64_t n_others = server->locks.files.n_nodes + server->model.watches.n_nodes;
+        uint64_t n_others = server->locks.files.n_nodes + server->model.watches.n_nodes +
+                            FDS_PER_CHANNEL * server->model.channels.n_nodes +
+                            FDS_PER_END * server->model.ends.n_nodes;
         uint64_t in_front =
                 FRONT_FDS_PER_CLIENT * n_clients + 2 * descriptors_for_handles() + n_others;
         uint64_t in_keeper = KEEPER_FDS_PER_CLIENT * n_clients + n_segments + n_others;
@@ -89,5 +96,24 @@ int descriptors_check_watch(const struct server *server, const struct session *s
         return fail(error, -EMFILE,
                     "shmd has no descriptor to spare for watching a set (RLIMIT_NOFILE is %" PRIu64
                     "): close connections or watched sets, or raise LimitNOFILE=",
+                    limit);
+}
+
+int descriptors_check_channel(const struct server *server, const struct session *session,
+                              struct error *error) {
+        const struct model *model = &server->model;
+        uint64_t limit = process_fd_limit();
+
+        if (model->channels.n_nodes + model->ends.n_nodes + 2 > CHANNELS_AND_ENDS_MAX)
+                return fail(error, -E2BIG,
+                            "shmd can have %d channels and ends together: close some",
+                            CHANNELS_AND_ENDS_MAX);
+        /* A new channel and its sender take no more than three clients. */
+        if (session_is_administrator(model, session) ||
+            has_room(server, limit, count_clients(model) + 3, count_segments_with_fds(model)))
+                return 0;
+        return fail(error, -EMFILE,
+                    "shmd has no descriptors to spare for a channel (RLIMIT_NOFILE is %" PRIu64
+                    "): close connections or channels, or raise LimitNOFILE=",
                     limit);
 }

@@ -21,3 +21,6 @@ int descriptors_check(const struct server *server, const struct user *user,
 /* -EMFILE unless @session may have one more watch, which takes a descriptor in each role. */
 int descriptors_check_watch(const struct server *server, const struct session *session,
                             struct error *error);
+/* Likewise for one more end of a channel, and the channel itself. */
+int descriptors_check_channel(const struct server *server, const struct session *session,
+                              struct error *error);

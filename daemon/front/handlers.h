@@ -6,9 +6,9 @@
 
 #include "daemon/front/request.h"
 
-extern const struct request_type buffer_requests[], commit_requests[], fork_requests[],
-        heap_requests[], listing_requests[], reload_requests[], set_requests[], token_requests[],
-        watch_requests[];
+extern const struct request_type buffer_requests[], channel_requests[], commit_requests[],
+        fork_requests[], heap_requests[], listing_requests[], reload_requests[], set_requests[],
+        token_requests[], watch_requests[];
 
 /* buffers.c */
 
@@ -26,6 +26,9 @@ int start_buffer_list(struct request *request, uint64_t flags, struct buffer *re
 void put_buffer(struct wire *out, const struct buffer *buffer, bool writable,
                 const struct device *device);
 
+/* channels.c: a row, and those of its ends */
+void put_channel(struct request *request, const struct channel *channel);
+
 /* forks.c: the notices about children. The last reads the sender of the lifeline's first. */
 int forks_apply_fork(struct client *client, struct wire *payload);
 void forks_apply_release(struct client *client, struct wire *payload);
@@ -35,9 +38,9 @@ void forks_apply_pid(struct client *client, struct wire *payload);
 void put_heap(struct wire *out, const struct heap *heap);
 
 /* sets.c */
-void sets_wake_waiters(struct model *model, const struct set *set);
-/* request_wait(), until that set changes. */
-int wait_for_set(struct request *request, const struct heap *heap, const char *name,
-                 uint64_t deadline);
+void wake_for_name(struct server *server, const struct heap *heap, const char *name);
+/* request_wait(), until the set or the channel of that name changes. */
+int wait_for_name(struct request *request, const struct heap *heap, const char *name,
+                  uint64_t deadline);
 /* -ESTALE unless the caller has it open. */
 int find_version(struct request *request, uint64_t id, struct version **ret, struct error *error);

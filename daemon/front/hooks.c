@@ -8,6 +8,7 @@
 #include "daemon/front/handlers.h"
 #include "daemon/front/hooks.h"
 #include "daemon/front/lock-file.h"
+#include "daemon/front/roster.h"
 #include "daemon/front/watches.h"
 #include "daemon/model/allocation.h"
 #include "daemon/model/guard.h"
@@ -149,7 +150,7 @@ static int forget_session(struct model *model, struct session *session) {
 static void on_set_changed(struct model *model, const struct set *set) {
         struct server *server = server_of(model);
 
-        sets_wake_waiters(model, set);
+        wake_for_name(server, set->heap, set->name);
         watches_note_change(server, set_topic(server, set->heap->name, set->name));
 }
 
@@ -159,4 +160,7 @@ const struct model_hooks keeper_hooks = {
         .clear = clear_range,
         .forget = forget_session,
         .set_changed = on_set_changed,
+        .examine_end = roster_examine_end,
+        .forget_end = roster_forget_end,
+        .forget_channel = roster_forget_channel,
 };

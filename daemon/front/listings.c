@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "daemon/front/devices.h"
 #include "daemon/front/handlers.h"
+#include "daemon/model/channel.h"
 
 #define PAGE_BYTES (32 * KIB)
 #define PAGE_SCANNED_MAX 1024
@@ -128,7 +129,9 @@ static void put_buffer_row(struct request *request, struct tree_node *node, cons
 
         wire_put(request_out(request), msg_buffer_row, .id = buffer->node.key,
                  .segment = buffer->segment->node.key, .offset = buffer_offset(buffer),
-                 .size = buffer->size, .flags = segment_flags_encode(buffer->segment->flags),
+                 .size = buffer->size,
+                 .flags = segment_flags_encode(buffer->segment->flags) |
+                          (buffer->segment->has_slots ? PROTO_SLOTS : 0),
                  .allocator_pid = buffer->allocator_pid, .device = heap->device->name,
                  .heap = heap->name, .label = buffer->label, .n_tokens = buffer->n_tokens,
                  .n_holding_tokens = buffer->n_keeping_tokens,
@@ -261,6 +264,18 @@ static int list_sets(struct request *request, struct error *error) {
         return list_by_heap(request, &request->model->versions, put_set_row, error);
 }
 
+static void put_channel_row(struct request *request, struct tree_node *node,
+                            const void *only_heap) {
+        const struct channel *channel = CONTAINER_OF(node, struct channel, node);
+
+        if (shows_heap(request, channel->heap, only_heap))
+                put_channel(request, channel);
+}
+
+static int list_channels(struct request *request, struct error *error) {
+        return list_by_heap(request, &request->model->channels, put_channel_row, error);
+}
+
 static void put_device_row(struct request *request, struct tree_node *node, const void *filter) {
         const struct device *device = CONTAINER_OF(node, struct device, node);
 
@@ -297,5 +312,7 @@ const struct request_type listing_requests[] = {
         { PACKET_LIST_SEGMENTS, "list segments", &msg_list_decoder, NULL, list_segments,
           NO_RECEIPT },
         { PACKET_LIST_HOLDERS, "list holders", &msg_list_decoder, NULL, list_holders, NO_RECEIPT },
+        { PACKET_LIST_CHANNELS, "list channels", &msg_list_decoder, NULL, list_channels,
+          NO_RECEIPT },
         {},
 };

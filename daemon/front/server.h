@@ -76,6 +76,8 @@ struct server {
                 struct list by_topic[256], changed;
         } levels; /* the descriptors of watches */
 
+        struct tree channel_files;
+
         struct tree handles;    /* that any client can be given without asking the keeper */
         struct list handle_age; /* the least recently used first */
         size_t handles_max;

@@ -10,6 +10,7 @@
 #include "daemon/front/grants.h"
 #include "daemon/front/hooks.h"
 #include "daemon/front/lock-file.h"
+#include "daemon/front/roster.h"
 #include "daemon/front/watches.h"
 #include "daemon/model/allocation.h"
 #include "daemon/model/lifecycle.h"
@@ -70,6 +71,7 @@ struct server *server_free(struct server *server) {
                 client_free(session->front);
         lock_files_free(server);
         watches_free(server);
+        rosters_free(server);
         grants_forget_all(server);
         model_deinit(&server->model);
         server->loop->turns = NULL;
@@ -96,6 +98,7 @@ uint64_t server_flush(struct server *server) {
 
         while (server_commit(server)) {
                 watches_signal(server);
+                rosters_publish(server);
                 connection = LIST_FIRST(&server->dirty, struct connection, dirty_link);
                 if (!connection)
                         break;

@@ -17,17 +17,16 @@ static struct list *waiters_for(struct server *server, uint64_t topic) {
         return &server->set_waiters[topic % ARRAY_SIZE(server->set_waiters)];
 }
 
-void sets_wake_waiters(struct model *model, const struct set *set) {
-        struct server *server = server_of(model);
-        uint64_t topic = set_topic(server, set->heap->name, set->name);
+void wake_for_name(struct server *server, const struct heap *heap, const char *name) {
+        uint64_t topic = set_topic(server, heap->name, name);
 
         LIST_FOREACH (struct request, request, waiters_for(server, topic), link)
                 if (request->topic == topic)
                         request_wake(request);
 }
 
-int wait_for_set(struct request *request, const struct heap *heap, const char *name,
-                 uint64_t deadline) {
+int wait_for_name(struct request *request, const struct heap *heap, const char *name,
+                  uint64_t deadline) {
         request->topic = set_topic(request->server, heap->name, name);
         return request_wait(request, waiters_for(request->server, request->topic), deadline);
 }
@@ -65,7 +64,7 @@ static int apply_open(struct request *request, struct error *error) {
         r = set_open(request->model, request->receipt, heap, open, &terms, &resume, error);
         if (!set_refusal_may_pass(open, &terms, r) || now_usec() >= request->deadline)
                 return r;
-        return wait_for_set(request, heap, open->name, request->deadline);
+        return wait_for_name(request, heap, open->name, request->deadline);
 }
 
 static int reply_open(struct request *request, struct error *error) {

@@ -72,7 +72,7 @@ static inline const struct hold *hold_after(const struct buffer *buffer, const s
 
 static inline bool buffer_is_kept(const struct buffer *buffer) {
         return hold_after(buffer, NULL) || buffer->n_keeping_tokens > 0 ||
-               buffer->segment->member.version;
+               buffer->segment->member.version || buffer->segment->has_slots;
 }
 
 /* In their segment, their allocator and their label. */

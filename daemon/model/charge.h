@@ -22,10 +22,11 @@
 #define COST_LABEL_BYTE 5
 
 static const uint64_t resource_costs[N_RESOURCES] = {
-        [LIMIT_BUFFERS] = 512,      [LIMIT_SEGMENTS] = 8 * KIB,   [LIMIT_TOKENS] = 768,
-        [LIMIT_SETS] = 10 * KIB,    [LIMIT_SET_TABLES] = 1,       [LIMIT_REQUESTS] = 4 * KIB,
-        [LIMIT_RESULTS] = 256,      [LIMIT_CHILDREN] = 2 * KIB,   [LIMIT_QUEUED_REPLIES] = 2,
-        [LIMIT_WATCHES] = 10 * KIB, [RESOURCE_SERVICE_BYTES] = 1, [RESOURCE_OTHER_BYTES] = 1,
+        [LIMIT_BUFFERS] = 512,      [LIMIT_SEGMENTS] = 8 * KIB,  [LIMIT_TOKENS] = 768,
+        [LIMIT_SETS] = 10 * KIB,    [LIMIT_SET_TABLES] = 1,      [LIMIT_REQUESTS] = 4 * KIB,
+        [LIMIT_RESULTS] = 256,      [LIMIT_CHILDREN] = 2 * KIB,  [LIMIT_QUEUED_REPLIES] = 2,
+        [LIMIT_WATCHES] = 10 * KIB, [LIMIT_CHANNELS] = 24 * KIB, [RESOURCE_SERVICE_BYTES] = 1,
+        [RESOURCE_OTHER_BYTES] = 1,
 };
 
 /* All zero is an empty one. */

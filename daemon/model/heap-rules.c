@@ -202,6 +202,10 @@ int heap_remove(struct model *model, const struct session *session, const char *
         if (heap->sets)
                 return fail(error, -EBUSY, "heap %s has sets: shmctl sets --heap=%s shows them",
                             heap->name, heap->name);
+        if (heap->channels)
+                return fail(error, -EBUSY,
+                            "heap %s has channels: shmctl channels --heap=%s shows them",
+                            heap->name, heap->name);
         if (heap_is_in_use(heap))
                 return fail(error, -EBUSY,
                             "heap %s has %" PRIu64 " buffer%s and %zu allocation%s under way: "

@@ -56,7 +56,7 @@ struct heap {
         uint64_t n_sampled, sampled_overhead; /* of the live guards that sampling added */
         uint64_t sample_position, sample_choice;
 
-        void *sets; /* for tsearch() */
+        void *sets, *channels; /* for tsearch() */
 
         size_t n_allocations;
         struct waitlist waitlist;

@@ -3,6 +3,7 @@
 /* Freeing everything that a session or a whole model holds. */
 
 #include "daemon/model/lifecycle.h"
+#include "daemon/model/channel.h"
 #include "daemon/model/receipt.h"
 #include "daemon/model/set-watch.h"
 
@@ -15,6 +16,11 @@ static size_t reap_one(struct model *model, struct session *session) {
 
                 receipt_retire(model, receipt);
                 return effort;
+        }
+        /* Before its buffers, of which there may be millions, since others wait for this. */
+        if (session->ends.root) {
+                end_close(model, session, session->ends.root->key);
+                return 1;
         }
         if (session->holds.root) {
                 hold_drop(model, TREE_FROM(&session->holds, 0, struct hold));
@@ -64,6 +70,8 @@ void session_end(struct model *model, struct session *session) {
 void model_deinit(struct model *model) {
         model->observe = NULL;
         FREE_ALL(model, receipts, struct receipt, receipt_free);
+        FREE_ALL(model, ends, struct end, end_free);
+        FREE_ALL(model, channels, struct channel, channel_free);
         FREE_ALL(model, watches, struct set_watch, set_watch_free);
         FREE_ALL(model, versions, struct version, version_free);
         FREE_ALL(model, tokens, struct token, token_free);

@@ -47,6 +47,7 @@ static uint64_t read_boot_id(struct model *model) {
 void model_init(struct model *model, const struct model_hooks *hooks) {
         *model = (struct model){ .hooks = hooks, .token_budget = TOKENS_PER_TURN };
         turns_init(&model->turns);
+        list_init(&model->changed_channels);
         model->boot = read_boot_id(model);
 }
 

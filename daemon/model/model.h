@@ -7,8 +7,8 @@
  *
  * Each module uses only those before it:
  *   objects   model, user, charge, session, device, heap, waitlist, segment, guard, buffer, group,
- *             set, set-watch, receipt
- *   rules     token, set-rules, heap-rules, children, allocation
+ *             set, set-watch, channel, receipt
+ *   rules     token, set-rules, channel-rules, heap-rules, children, allocation
  *   on top    lifecycle
  *
  * An object's *_new() and *_free() only link it and keep the accounts, which is all that restoring
@@ -23,6 +23,9 @@
 #include "daemon/model/turn.h"
 
 struct allocation;
+struct channel;
+struct end;
+struct end_report;
 struct model;
 struct segment;
 struct session;
@@ -39,6 +42,11 @@ struct model_hooks {
         int (*forget)(struct model *model, struct session *session);
         /* Requests that wait for @set should be tried again after this turn. */
         void (*set_changed)(struct model *model, const struct set *set);
+
+        void (*examine_end)(struct model *model, const struct end *end, struct end_report *ret);
+        /* Each is about to be freed. */
+        void (*forget_end)(struct model *model, const struct end *end);
+        void (*forget_channel)(struct model *model, const struct channel *channel);
 };
 
 /* The kinds of object that survive a restart. Each refers only to those before it, and is described
@@ -56,6 +64,8 @@ struct model_hooks {
         X(MEMBER, member)                                        \
         X(TOKEN, token)                                          \
         X(WATCH, watch)                                          \
+        X(CHANNEL, channel)                                      \
+        X(END, end)                                              \
         X(RECEIPT, receipt)
 
 #define NAME_OBJECT_KIND(NAME, name) OBJECT_##NAME,
@@ -79,6 +89,8 @@ struct model {
                 timers;
         struct tree watches;
         struct tree children; /* their sessions, by key */
+        struct tree channels, ends;
+        struct list changed_channels; /* whose ends have yet to be told */
         struct kind {
                 bool enumerated; /* all its devices are known */
                 struct error problem;

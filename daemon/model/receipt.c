@@ -3,6 +3,7 @@
 /* Keeping, retiring and undoing receipts. */
 
 #include "daemon/model/receipt.h"
+#include "daemon/model/channel.h"
 
 struct receipt *receipt_find(const struct model *model, const struct session *session,
                              uint16_t tag) {
@@ -78,6 +79,7 @@ void receipt_undo(struct model *model, struct receipt *receipt) {
                 reference_drop(model, receipt->session, item->buffer, item->writable);
         }
         opening_close(model, receipt->session, receipt->opened.buffer, receipt->opened.writable);
+        end_close(model, receipt->session, receipt->opened.buffer);
         receipt->opened.buffer = 0;
         receipt_ungrant(model, receipt);
 }

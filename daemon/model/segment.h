@@ -60,6 +60,7 @@ struct segment {
         struct guard *guard;              /* if guarded */
         struct hal_handle *fabric_handle; /* if it can be shared with other servers */
         struct member member;             /* if a set's */
+        bool has_slots;                   /* a channel keeps its one buffer */
 
         size_t n_buffers; /* with those that are being prepared */
         struct list attachments;

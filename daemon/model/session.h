@@ -37,6 +37,7 @@ struct session {
         struct tree attachments; /* by segment */
         struct tree openings;    /* by version */
         struct tree watches;     /* by its own ids for them */
+        struct tree ends;        /* of channels */
         uint64_t n_bytes;        /* of the buffers that it holds */
         uint64_t n_notices;      /* handled */
         struct heap *own_heap;   /* the one that it used last; own heaps are never removed */

@@ -55,7 +55,8 @@ static int restore_buffer(struct model *model, const struct entry *entry) {
         if (entry->gone) {
                 struct buffer *buffer = CONTAINER_OF(entry->node, struct buffer, node);
 
-                if (buffer->first_token || buffer->segment->member.version)
+                if (buffer->first_token || buffer->segment->member.version ||
+                    buffer->segment->has_slots)
                         return -EUCLEAN;
                 buffer_free(model, buffer);
                 return 0;

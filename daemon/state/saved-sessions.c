@@ -92,8 +92,8 @@ static int restore_session(struct model *model, const struct entry *entry) {
         struct error ignored;
 
         if (entry->gone) {
-                if (session->holds.root || session->attachments.root || session->openings.root ||
-                    session->watches.root)
+                if (session->holds.root || session->ends.root || session->attachments.root ||
+                    session->openings.root || session->watches.root)
                         return -EUCLEAN;
                 for (struct receipt *receipt; (receipt = receipt_first(model, session));)
                         receipt_free(model, receipt);

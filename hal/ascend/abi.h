@@ -193,8 +193,10 @@ enum {
         X(ACL, ALWAYS, aclrtGetCurrentContext, void **ret)                                         \
         X(ACL, ALWAYS, aclrtSetCurrentContext, void *context)                                      \
         X(ACL, ALWAYS, aclrtSynchronizeDevice, void)                                               \
+        X(ACL, ALWAYS, aclrtSynchronizeStream, void *stream) \
         X(ACL, ALWAYS, aclrtMallocHost, void **ret, size_t size)                                   \
         X(ACL, ALWAYS, aclrtFreeHost, void *address)                                               \
+        X(ACL, NEVER, aclmdlRICaptureGetInfo, void *stream, uint32_t *ret_status, void **ret_graph) \
         X(ACL, NEVER, aclrtCreateContext, void **ret, int32_t device)                              \
         X(ACL, NEVER, aclrtDestroyContext, void *context)                                          \
         X(ACL, NEVER, aclrtGetLogicDevIdByUserDevId, int32_t device, int32_t *ret)                 \

@@ -248,15 +248,30 @@ int ascend_device_connect(const struct ascend_ids *target, const struct ascend_i
 
 /* The runtime refuses during a capture, which goes on unharmed. Otherwise it waits for every
  * stream, or has aborted them, before it reports a failed task. */
-static int context_finish(struct error *error) {
-        int r = ASCEND_CALL(error, aclrtSynchronizeDevice);
+static int context_finish(void *stream, struct error *error) {
+        int r = stream ? ASCEND_CALL(error, aclrtSynchronizeStream, stream)
+                       : ASCEND_CALL(error, aclrtSynchronizeDevice);
 
         if (r == -EAGAIN)
                 return fail(error, r, HAL_CAPTURE_REFUSAL);
         return r < 0 ? (error->code = -ECANCELED) : 0;
 }
 
-int ascend_device_finish(const struct ascend_ids *device, struct error *error) {
+/* Waiting for such a stream would spoil the capture. A runtime without this call has no graphs. */
+static bool is_capturing(void *stream) {
+        uint32_t status = 0;
+        void *graph;
+
+        return ascend_api()->aclmdlRICaptureGetInfo &&
+               ascend_api()->aclmdlRICaptureGetInfo(stream, &status, &graph) == 0 && status != 0;
+}
+
+static int stream_finish(void *stream, struct error *error) {
+        return is_capturing(stream) ? fail(error, -EAGAIN, HAL_CAPTURE_REFUSAL)
+                                    : context_finish(stream, error);
+}
+
+int ascend_device_finish(const struct ascend_ids *device, void *stream, struct error *error) {
         void *own, *standard;
         int32_t own_device = -1;
         int r;
@@ -266,15 +281,19 @@ int ascend_device_finish(const struct ascend_ids *device, struct error *error) {
                 r = context_save(&own, error);
         if (r >= 0 && own)
                 r = ASCEND_CALL(error, aclrtGetDevice, &own_device);
+        if (r >= 0 && stream && own_device == device->user)
+                return stream_finish(stream, error);
         if (r >= 0)
                 r = ASCEND_CALL(error, aclrtSetDevice, device->user);
         if (r < 0)
                 return r;
 
-        r = context_save(&standard, error) ?: context_finish(error);
+        r = context_save(&standard, error)
+                    ?: stream ? stream_finish(stream, error)
+                              : context_finish(NULL, error);
         context_restore(own, device->user, &r, error);
         if ((r >= 0 || r == -ECANCELED) && own_device == device->user && own != standard)
-                r = context_finish(error) ?: r;
+                r = context_finish(NULL, error) ?: r;
         return r;
 }
 

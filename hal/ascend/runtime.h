@@ -35,7 +35,7 @@ int ascend_device_connect(const struct ascend_ids *target, const struct ascend_i
                           struct error *error);
 /* As hal_user's finish(), for the device's default context, which is the one that torch_npu uses,
  * and for the calling thread's own if that is on the device. */
-int ascend_device_finish(const struct ascend_ids *device, struct error *error);
+int ascend_device_finish(const struct ascend_ids *device, void *stream, struct error *error);
 /* Pinned host memory, for a device that is open. */
 int ascend_alloc_pinned(const struct ascend_ids *device, size_t size, void **ret,
                         struct error *error);

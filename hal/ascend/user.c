@@ -141,11 +141,11 @@ static int ascend_resolve_local(unsigned local, char ret[HAL_IDENTITY_MAX], stru
         return 0;
 }
 
-static int ascend_finish(unsigned local, struct error *error) {
+static int ascend_finish(unsigned local, void *stream, struct error *error) {
         struct ascend_ids ids;
 
         return ascend_runtime_start(error) ?: ascend_ids_from_user(local, &ids, error)
-                                           ?: ascend_device_finish(&ids, error);
+                                           ?: ascend_device_finish(&ids, stream, error);
 }
 
 static int ascend_map(const struct hal_map_request *request, struct hal_mapping *ret,

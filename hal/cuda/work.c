@@ -46,7 +46,7 @@ static bool card_is_capturing(struct cuda_card *card, unsigned local) {
         return is_capturing(NULL);
 }
 
-int cuda_finish(unsigned local, struct error *error) {
+int cuda_finish(unsigned local, void *stream, struct error *error) {
         struct cuda_card *card;
         CUDA_SCOPE(scope);
         int r;
@@ -54,9 +54,13 @@ int cuda_finish(unsigned local, struct error *error) {
         r = cuda_card_at(local, &card, error) ?: cuda_scope_enter(&scope, card, error);
         if (r < 0)
                 return error->code = scope.context_faulted ? -ECANCELED : r;
-        if (card_is_capturing(card, local))
+        /* So that a later wait for the whole card, as for a release that is put off, knows of it.
+         */
+        remember_if_capturing(card, stream);
+        if (stream ? is_capturing(stream) : card_is_capturing(card, local))
                 return fail(error, -EAGAIN, HAL_CAPTURE_REFUSAL);
-        r = CUDA_CALL(error, cuCtxSynchronize);
+        r = stream ? CUDA_CALL(error, cuStreamSynchronize, stream)
+                   : CUDA_CALL(error, cuCtxSynchronize);
         return r >= 0 || r == -EAGAIN ? r : (error->code = -ECANCELED);
 }
 

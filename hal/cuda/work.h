@@ -7,5 +7,5 @@
 #include "hal/hal.h"
 
 /* As in hal_user. */
-int cuda_finish(unsigned local, struct error *error);
+int cuda_finish(unsigned local, void *stream, struct error *error);
 void cuda_note_stream(unsigned local, void *stream);

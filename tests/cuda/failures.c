@@ -49,7 +49,7 @@ static void use_a_mapping(struct hal_segment *segment, const struct hal_handle *
         TAKE_STEP(user->map(&request, &mapping, &error));
         TAKE_STEP(user->transfer(&mapping, HAL_TRANSFER(HAL_WRITE, 0, 4, "abcd"), &error));
         TAKE_STEP(user->transfer(&mapping, HAL_TRANSFER(HAL_CLEAR, 3, 1, NULL), &error));
-        TAKE_STEP(user->finish(1, &error));
+        TAKE_STEP(user->finish(1, NULL, &error));
         TAKE_STEP(hal_cuda_owner.transfer(segment, HAL_TRANSFER(HAL_READ, 0, 4, text), &error));
         ck_assert_str_eq(text, "abc");
 

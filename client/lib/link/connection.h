@@ -46,7 +46,9 @@ struct shmc {
         bool was_reached;       /* so that its absence is a restart, not a wrong address */
         uint64_t next_attempt, backoff;
         struct msg_welcome session;
-        uint64_t epoch; /* counts the daemon's sessions; what an earlier one held is gone */
+        /* Counts the daemon's sessions; what an earlier one held is gone. Channels read it
+         * unlocked. */
+        _Atomic uint64_t epoch;
         int wake_fd, epoll_fd;
         uint64_t poll_start, poll_length; /* the length is 0 unless a thread is polling */
         uint64_t clock; /* time spent polling, which stands still while this process is stopped */

@@ -22,7 +22,20 @@ static bool needs_wait(const shmc_buffer *b) {
 static int wait_for_card(const shmc_buffer *b, struct error *error) {
         int local = buffer_find_local_device(b, error);
 
-        return local < 0 ? local : b->mapping->device->finish((unsigned)local, error);
+        return local < 0 ? local : b->mapping->device->finish((unsigned)local, NULL, error);
+}
+
+/* For the outcome of a wait that cannot be reported. */
+static bool has_ended(int r, const struct error *error) {
+        if (r == -ECANCELED)
+                free(atomic_exchange(&unreported_failure, strdup(error->text)));
+        return r >= 0 || r == -ECANCELED;
+}
+
+bool work_on_stream_has_ended(const shmc_buffer *b, unsigned local, void *stream) {
+        struct error error;
+
+        return has_ended(b->mapping->device->finish(local, stream, &error), &error);
 }
 
 static bool work_has_ended(struct waits *waits, const shmc_buffer *b) {
@@ -37,12 +50,10 @@ static bool work_has_ended(struct waits *waits, const shmc_buffer *b) {
                         return waits->cards[i].has_ended;
 
         r = wait_for_card(b, &error);
-        if (r == -ECANCELED)
-                free(atomic_exchange(&unreported_failure, strdup(error.text)));
         i = waits->n < ARRAY_SIZE(waits->cards) ? waits->n++ : 0;
         waits->cards[i].device = mapping->device;
         text_copy(waits->cards[i].target, sizeof(waits->cards[i].target), mapping->target);
-        return waits->cards[i].has_ended = r >= 0 || r == -ECANCELED;
+        return waits->cards[i].has_ended = has_ended(r, &error);
 }
 
 bool work_defers(struct waits *waits, shmc_buffer *b, void (*finish)(shmc_buffer *b)) {
@@ -87,15 +98,9 @@ void work_catch_up(void) {
         }
 }
 
-int work_wait(const shmc_buffer *b, struct error *error) {
+static int report(const shmc_buffer *b, int r, struct error *error) {
         CLEANUP_FREE char *earlier = NULL;
-        int r;
 
-        if (!needs_wait(b))
-                return 0;
-        if (connection_check(b->c, error) < 0)
-                return error->code;
-        r = wait_for_card(b, error);
         if (r < 0 && r != -ECANCELED)
                 return fail(error, r, "cannot wait for the work on %s: %s", b->strings,
                             error->text);
@@ -104,4 +109,14 @@ int work_wait(const shmc_buffer *b, struct error *error) {
                 return fail(error, -EIO, "work that this process had queued on a card failed: %s",
                             earlier ?: error->text);
         return 0;
+}
+
+int work_wait(const shmc_buffer *b, struct error *error) {
+        if (!needs_wait(b))
+                return 0;
+        return connection_check(b->c, error) ?: report(b, wait_for_card(b, error), error);
+}
+
+int work_wait_for_stream(const shmc_buffer *b, unsigned local, void *stream, struct error *error) {
+        return report(b, b->mapping->device->finish(local, stream, error), error);
 }

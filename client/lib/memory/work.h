@@ -24,3 +24,8 @@ bool work_defers(struct waits *waits, shmc_buffer *b, void (*finish)(shmc_buffer
 void work_catch_up(void);
 /* Waits likewise, and reports work that failed. -EAGAIN during a capture. */
 int work_wait(const shmc_buffer *b, struct error *error);
+
+/* The same two for one stream, or all if that is NULL, of the card that the runtime calls @local.
+ * They take no notice of SHMC_NO_SYNC, and the first defers nothing. */
+bool work_on_stream_has_ended(const shmc_buffer *b, unsigned local, void *stream);
+int work_wait_for_stream(const shmc_buffer *b, unsigned local, void *stream, struct error *error);

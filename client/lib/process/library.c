@@ -31,6 +31,9 @@ SAME_FLAG(REPLACE);
 SAME_FLAG(WRITABLE);
 SAME_FLAG(NO_INHERIT);
 SAME_FLAG(NO_SYNC);
+SAME_FLAG(SEND);
+SAME_FLAG(LATEST);
+SAME_FLAG(SHARED);
 _Static_assert(SHMC_BATCH_MAX == PROTO_BATCH_MAX, "a batch is one request");
 
 /* Only a pointer, in static storage, which a signal handler can set without allocating. */

@@ -179,6 +179,7 @@ int aclrtGetDeviceCount(uint32_t *ret);
 int aclrtSetDevice(int32_t user);
 int aclrtGetDevice(int32_t *ret);
 int aclrtSynchronizeDevice(void);
+int aclrtSynchronizeStream(void *stream);
 int aclrtResetDevice(int32_t user);
 int aclrtResetDeviceForce(int32_t user);
 int aclrtCreateContext(void **ret, int32_t user);
@@ -198,6 +199,7 @@ int aclrtMemsetAsync(void *destination, size_t room, int32_t value, size_t size,
 int aclrtCreateStream(void **ret);
 int aclrtDestroyStream(void *stream);
 int aclmdlRICaptureBegin(void *stream, uint32_t mode);
+int aclmdlRICaptureGetInfo(void *stream, uint32_t *ret_status, void **ret);
 int aclmdlRICaptureEnd(void *stream, void **ret);
 
 #pragma GCC visibility pop

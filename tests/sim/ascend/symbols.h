@@ -75,5 +75,7 @@ enum level {
         X(aclrtMemsetAsync, LEVEL_GVA_V1)              \
         X(aclrtCreateStream, LEVEL_GVA_V1)             \
         X(aclrtDestroyStream, LEVEL_GVA_V1)            \
+        X(aclrtSynchronizeStream, LEVEL_GVA_V1)        \
+        X(aclmdlRICaptureGetInfo, LEVEL_GVA_V1)        \
         X(aclmdlRICaptureBegin, LEVEL_GVA_V1)          \
         X(aclmdlRICaptureEnd, LEVEL_GVA_V1)

@@ -132,6 +132,11 @@ void streams_destroy_all(CUcontext context) {
                         object_erase(object);
 }
 
+/* CU_STREAM_LEGACY is another name for the default stream. */
+static CUstream canonical(CUstream handle) {
+        return (uintptr_t)handle == 1 ? NULL : handle;
+}
+
 /* *@ret is NULL for the default stream. */
 static CUresult stream_find(CUstream handle, struct object **ret) {
         CUresult r = context_require();
@@ -187,7 +192,7 @@ static CUresult synchronize(const char *name, CUstream handle, bool all) {
 }
 
 CUresult cuStreamSynchronize(CUstream handle) {
-        return synchronize(__func__, handle, false);
+        return synchronize(__func__, canonical(handle), false);
 }
 
 CUresult cuCtxSynchronize(void) {
@@ -299,8 +304,9 @@ CUresult cuStreamBeginCapture_v2(CUstream handle, unsigned mode) {
         return 0;
 }
 
-CUresult cuStreamIsCapturing(CUstream handle, unsigned *ret) {
+CUresult cuStreamIsCapturing(CUstream given, unsigned *ret) {
         CALL(current_card());
+        CUstream handle = canonical(given);
         struct object *stream;
         CUresult r = stream_find(handle, &stream);
 
