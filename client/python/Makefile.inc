@@ -25,6 +25,7 @@ EXTRA_DIST += \
 	client/python/shmclient/_connection.py \
 	client/python/shmclient/_copies.py \
 	client/python/shmclient/_dtypes.py \
+	client/python/shmclient/_empty_model.py \
 	client/python/shmclient/_errors.py \
 	client/python/shmclient/_fingerprint.py \
 	client/python/shmclient/_memory.py \
@@ -35,8 +36,10 @@ EXTRA_DIST += \
 	client/python/shmclient/_npu.py \
 	client/python/shmclient/_parallel.py \
 	client/python/shmclient/_placement.py \
+	client/python/shmclient/_pretrained.py \
 	client/python/shmclient/_publish.py \
 	client/python/shmclient/_sets.py \
+	client/python/shmclient/_shared_model.py \
 	client/python/shmclient/_storages.py \
 	client/python/shmclient/_tensors.py \
 	client/python/shmclient/_transfer.py \
@@ -49,6 +52,7 @@ EXTRA_DIST += \
 	client/python/tests/test_allocator.py \
 	client/python/tests/test_buffers.py \
 	client/python/tests/test_copies.py \
+	client/python/tests/test_diffusers.py \
 	client/python/tests/test_errors.py \
 	client/python/tests/test_fork.py \
 	client/python/tests/test_gpu_check.py \
@@ -57,6 +61,8 @@ EXTRA_DIST += \
 	client/python/tests/test_modules.py \
 	client/python/tests/test_pickles.py \
 	client/python/tests/test_placement.py \
+	client/python/tests/test_pretrained.py \
+	client/python/tests/test_pretrained_sets.py \
 	client/python/tests/test_processes.py \
 	client/python/tests/test_programs.py \
 	client/python/tests/test_ranks.py \
@@ -66,4 +72,5 @@ EXTRA_DIST += \
 	client/python/tests/test_torch.py \
 	client/python/tests/test_views.py \
 	client/python/tests/test_work.py \
+	client/python/tests/tiny_models.py \
 	tests/tools/python-stage.sh

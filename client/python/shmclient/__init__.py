@@ -26,6 +26,7 @@ from ._errors import (
     StaleError,
 )
 from ._memory import Buffer, Entry, export_many, release_many
+from ._pretrained import from_pretrained
 from ._sets import Set
 
 _multiprocessing.install()
@@ -49,5 +50,6 @@ __all__ = [
     "StaleError",
     "connect",
     "export_many",
+    "from_pretrained",
     "release_many",
 ]

@@ -53,7 +53,7 @@ def _stamp(file: Path) -> list[Any]:
     stamp = [file.name, status.st_size, status.st_mtime_ns]
     # Nix and reproducible images give every file the time 0 or 1, which a fine-tune has too.
     if status.st_mtime <= 1:
-        stamp.append(status.st_ctime_ns)
+        stamp += status.st_ino, status.st_ctime_ns
     # The hub's cache names a file after its contents.
     target = file.resolve()
     if target.parent.name == "blobs":
