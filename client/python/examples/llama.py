@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
 # SPDX-License-Identifier: MIT
-"""Four workers serve one copy of a small Llama, survive a crash and move to new weights.
+"""Four workers serve one copy of a small Llama, survive a crash and follow a trainer.
 
 Needs torch and transformers, and shmd and shmctl on PATH. It starts a daemon of its own, downloads
 nothing, and checks each thing that it claims.
@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 import torch
-from transformers import LlamaConfig, LlamaForCausalLM
+from transformers import AutoModelForCausalLM, LlamaConfig
 from transformers.utils import logging
 
 import shmclient
@@ -27,25 +27,28 @@ PROMPT = [[1, 306, 4966, 29, 871, 590, 1024]]
 
 def logits_of(model):
     with torch.inference_mode():
-        return model(torch.tensor(PROMPT)).logits.numpy().tobytes()
+        return model(torch.tensor(PROMPT)).logits.float().numpy().tobytes()
 
 
 def serve(pipe, folder):
-    """A worker. Of the model's files it reads only config.json."""
+    """A worker. The first to get here loads the model, and the others read no weights."""
     be_quiet()
-    config = LlamaConfig.from_pretrained(folder)
-    with shmclient.connect(name="worker") as c:
-        weights = c.open_set("llama", wait=60, populate=True)
-    tensors = shmclient.torch.state_dict(weights)
-    model = LlamaForCausalLM.from_pretrained(None, config=config, state_dict=tensors)
-
-    for name, parameter in model.named_parameters():
-        demand(parameter.data_ptr() == weights[name].address, f"{name} was copied")
+    model = shmclient.from_pretrained(AutoModelForCausalLM, folder, name="llama", dtype="bfloat16")
+    weights = shmclient.torch.weights(model)
     while True:
         pipe.send((weights.version, logits_of(model)))
         pipe.recv()
         # The new version appears at the same addresses, so the model needs no change.
         weights.resume(newer_than=weights.version, wait=60, populate=True)
+
+
+def train_and_publish(model):
+    """The trainer has a copy of its own, which it loaded in the usual way."""
+    prompt = torch.tensor(PROMPT)
+    model.train()(prompt, labels=prompt).loss.backward()
+    torch.optim.SGD(model.parameters(), lr=0.1).step()
+    with shmclient.connect() as c:
+        c.publish("llama", model.eval())
 
 
 def be_quiet():
@@ -63,20 +66,18 @@ def shmctl(*arguments):
     subprocess.run(["shmctl", *arguments], check=True)
 
 
-def write_and_load(folder, seed):
-    """Returns the logits of a copy that is loaded in the usual way."""
-    torch.manual_seed(seed)
+def write_model(folder):
+    torch.manual_seed(1)
     config = LlamaConfig(
         vocab_size=8000,
         hidden_size=512,
         intermediate_size=1376,
         num_hidden_layers=4,
         num_attention_heads=8,
+        tie_word_embeddings=True,
     )
-    LlamaForCausalLM(config).save_pretrained(folder, max_shard_size="20MB")
+    AutoModelForCausalLM.from_config(config).save_pretrained(folder, max_shard_size="20MB")
     print(f"transformers wrote {len(list(folder.glob('*.safetensors')))} shards of random weights")
-    shmctl("load", "llama", str(folder))
-    return logits_of(LlamaForCausalLM.from_pretrained(folder))
 
 
 class Worker:
@@ -125,28 +126,32 @@ def tell_story(folder):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["transformers.models.llama.modeling_llama"])
 
-    print("\n== A model is loaded once")
-    expected = write_and_load(folder / "first", seed=1)
+    write_model(folder)
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype="bfloat16")
+    expected = logits_of(model)
 
-    print(f"\n== {N_WORKERS} workers attach, and are compared with a normally loaded copy")
-    workers = [Worker(context, folder / "first") for _ in range(N_WORKERS)]
+    print(f"\n== {N_WORKERS} workers start at once, and are compared with a normally loaded copy")
+    workers = [Worker(context, folder) for _ in range(N_WORKERS)]
     for worker in workers:
         worker.check_answer(expected)
     show_memory(workers)
 
-    print(f"\n== Worker {workers[0].process.pid} is killed, and another takes its place")
-    workers[0].kill()
-    workers[0] = Worker(context, folder / "first")
-    workers[0].check_answer(expected)
-
-    print("\n== New weights are published, and the same processes move to them")
-    earlier, expected = expected, write_and_load(folder / "second", seed=2)
+    print("\n== A trainer publishes new weights, and the same processes move to them")
+    train_and_publish(model)
+    earlier, expected = expected, logits_of(model)
     demand(earlier != expected, "the new weights make no difference")
     shmctl("sets")
     for worker in workers:
         worker.pipe.send("move")
         worker.check_answer(expected)
     shmctl("sets")
+
+    print(
+        f"\n== Worker {workers[0].process.pid} is killed. Its successor has the trainer's weights"
+    )
+    workers[0].kill()
+    workers[0] = Worker(context, folder)
+    workers[0].check_answer(expected)
     for worker in workers:
         worker.kill()
 
@@ -169,7 +174,7 @@ def main():
                 while not is_listening():
                     demand(daemon.poll() is None, "shmd did not start")
                     time.sleep(0.02)
-                tell_story(Path(name))
+                tell_story(Path(name, "model"))
             finally:
                 daemon.terminate()
 
