@@ -20,6 +20,7 @@ EXTRA_DIST += \
 	tests/gpu/driver.py \
 	tests/gpu/kernel_steps.py \
 	tests/gpu/kernels.ptx \
+	tests/gpu/model_steps.py \
 	tests/gpu/rig.py \
 	tests/gpu/stand_in_driver.py \
 	tests/gpu/torch_steps.py

@@ -48,7 +48,7 @@ cp "${programs[@]/#/$tree/}" "$partial/bin"
 cp -L "$tree/client/.libs/libshmclient.so.0" "$partial/lib"
 libraries_of "$partial"/bin/* | xargs -r -d '\n' cp -L -t "$partial/lib/programs"
 cp "$top"/client/python/shmclient/*.py "$partial/python/shmclient"
-cp "$top"/tests/gpu/{check.py,driver.py,kernel_steps.py,kernels.ptx,rig.py,torch_steps.py} "$partial"
+cp "$top"/tests/gpu/{check.py,driver.py,kernels.ptx,rig.py,*_steps.py} "$partial"
 for python in "${pythons[@]:-python3}"; do
         build_extension "$python"
 done

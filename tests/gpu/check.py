@@ -33,6 +33,8 @@ STEPS = {
     "share": "torch_steps",
     "publish": "torch_steps",
     "attach": "torch_steps",
+    "pretrained": "model_steps",
+    "update": "model_steps",
 }
 
 
@@ -42,6 +44,8 @@ def load_step(name):
     except ImportError as error:
         if error.name == "torch":
             raise rig.Skip(f"{sys.executable} has no PyTorch") from None
+        if error.name == "transformers":
+            raise rig.Skip(f"{sys.executable} has no transformers") from None
         if not any(rig.FOLDER.glob(f"python/shmclient/_native.{sys.implementation.cache_tag}-*")):
             raise rig.Skip(f"the bundle is not for Python {platform.python_version()}") from None
         raise

@@ -83,6 +83,19 @@ def test_the_steps_for_pytorch_on_the_cpu(daemon, monkeypatch, capsys):
     assert capsys.readouterr().out.count(" ms (") == 3
 
 
+def test_the_steps_for_transformers_on_the_cpu(daemon, monkeypatch, capsys):
+    pytest.importorskip("transformers")
+    monkeypatch.syspath_prepend(TOP / "tests/gpu")
+    import model_steps
+    import torch_steps
+
+    host = torch_steps.Place("@host", "cpu")
+    monkeypatch.setattr(model_steps, "in_new_process", lambda function, *given: function(*given))
+    model_steps.pretrained(None, host, width=64)
+    model_steps.update(None, host, width=64)
+    assert capsys.readouterr().out.count(" ms") == 3
+
+
 def test_a_received_tensor_outlives_the_work_on_it(c, monkeypatch):
     pytest.importorskip("torch")
     monkeypatch.syspath_prepend(TOP / "tests/gpu")
