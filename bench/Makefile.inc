@@ -48,6 +48,7 @@ EXTRA_DIST += \
 	bench/model.py \
 	bench/peers/iceoryx.c \
 	bench/peers/plasma.cc \
+	bench/pretrained.py \
 	bench/quick.sh \
 	bench/run.sh \
 	bench/workers/python.py
