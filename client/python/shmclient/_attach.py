@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch.nn import Module, Parameter
+from torch.nn.modules.instancenorm import _InstanceNorm
 from torch.nn.parameter import is_lazy
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -45,6 +46,9 @@ class _Plan:
         self.entries, self.records = self.storages.entries, self.storages.records
         self.private = matching("private", private, {*own, *self.entries})
         self.storages.keep_private(self.private)
+        # PyTorch 2.8 writes these back unchanged, even in evaluation mode.
+        norms = (slot for slot in self.slots if isinstance(slot.module, _InstanceNorm))
+        self.storages.keep_renewed(slot.key for slot in norms if slot.name.startswith("running_"))
         # A file has tied weights under one of their keys.
         self.stand_ins = {id(leaf): key for key, leaf in own.items() if key in self.entries}
 
@@ -131,6 +135,8 @@ class _Plan:
             new = _values.put_together(about["kind"], parts, old)
         else:
             raise TypeError("is no tensor in the set")
+        if isinstance(old, _values.State) and isinstance(new, torch.Tensor):
+            return _values.State(new)
         if not isinstance(new, torch.Tensor):
             if isinstance(old, torch.Tensor):
                 raise TypeError("is no tensor in the set")
@@ -145,8 +151,11 @@ class _Plan:
             return self._made[tie]
         wants_grad = bool(getattr(old, "requires_grad", False)) and old.is_leaf
         wants_grad &= new.is_floating_point() or new.is_complex()
+        wants_grad &= _values.is_wrapper(old) == _values.is_wrapper(new)
         if _values.is_wrapper(new):
-            new.requires_grad_(wants_grad)._is_param = is_parameter  # type: ignore[attr-defined]
+            new.requires_grad_(wants_grad)._is_param = is_parameter
+            hooks = {k: v for k, v in getattr(old, "__dict__", {}).items() if callable(v)}
+            vars(new).update(hooks | vars(new))
             return self._made.setdefault(tie, new)
         new = self._made[tie] = torch.Tensor._make_subclass(kind, new, wants_grad)
         self._give_attributes(key, record, old, new)
@@ -253,7 +262,7 @@ def attach(
     for slot in plan.changes:
         if slot.role != EXTRA_STATE:
             _put(slot)
-    plan.storages.watch(plan.changes)
+    plan.storages.watch(root, plan.changes)
     for module in plan.modules.values():
         _mistakes.watch(module)
         _sets[module] = weights

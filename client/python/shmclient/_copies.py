@@ -34,19 +34,28 @@ class Dependants:
         self.parameters: Any = WeakIdKeyDictionary()  # that were made from it, or written from it
         self.slots: Any = WeakIdKeyDictionary()  # the names in each module that were given it
         self.taken: set[int] = set()  # the addresses of the parameters that modules were given
+        self.models: Any = WeakIdKeyDictionary()  # that were attached whole
+        self.has_other_models = False  # which only a search of all objects can find
         self.packed: Any = WeakIdKeyDictionary()  # the names in each module that were repacked
         self.followers: list[Callable[[Any], bool]] = []  # each says whether to call it again
         _all.add(self)
         _watch_modules()
 
-    def note_slot(self, module: Module, name: str, tensor: torch.Tensor) -> None:
+    def note_model(self, model: Module) -> None:
+        self.models[model] = None
+        for module in model.modules():
+            self._names_in(module)
+
+    def _names_in(self, module: Module) -> set[str]:
         if not self.slots:
             self.taken.clear()
+        return self.slots.setdefault(module, set())  # type: ignore[no-any-return]
+
+    def note_slot(self, module: Module, name: str, tensor: torch.Tensor) -> None:
+        self._names_in(module).add(name)
         if isinstance(tensor, Parameter) and not is_private(tensor):
             self.taken.add(_address(tensor))
-        self.slots.setdefault(module, set()).add(name)
         self.parameters.pop(tensor, None)
-        _mistakes.watch(module, tensor)
 
     def update(self, weights: Any) -> None:
         """After a resume, renews the little that attach() could not share."""
@@ -85,7 +94,9 @@ class Dependants:
 
     def _other_weights(self) -> list[str]:
         found = {}
-        for model in gc.get_objects() if self.slots else ():
+        for model in (
+            gc.get_objects() if self.slots and self.has_other_models else list(self.models)
+        ):
             is_module = issubclass(type(model), Module) and "_modules" in vars(model)
             layers = list(model.modules()) if is_module else []
             if any(layer in self.slots for layer in layers):
@@ -246,7 +257,11 @@ def _on_registration(module: Module, name: str, tensor: torch.Tensor | None) -> 
     if tensor is None or is_compiling():
         return
     for source in _sources(tensor):
-        source.note_slot(module, name, tensor)
+        _mistakes.watch(module, tensor)
+        # A module replaces such a buffer as it runs, as it does a rotary table.
+        if name not in module._non_persistent_buffers_set:
+            source.has_other_models = True
+            source.note_slot(module, name, tensor)
     if type(tensor) is Traced:
         tensor.__class__ = torch.Tensor  # type: ignore[assignment]
 

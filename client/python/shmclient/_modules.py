@@ -18,6 +18,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -28,6 +29,7 @@ from torch.nn import Module, Parameter
 from . import _publish, _values
 from ._dtypes import compact_json, parse_meta
 from ._errors import Error
+from ._placement import overlapping
 
 PARAMETER, BUFFER, NON_PERSISTENT = "parameter", "buffer", "non-persistent buffer"
 ATTRIBUTE, EXTRA_STATE = "attribute", "extra state"
@@ -60,8 +62,8 @@ def slots_of(root: Module) -> Iterator[Slot]:
 
 
 def _members(module: Module) -> Iterator[tuple[str, str, Any]]:
-    for name, value in module._parameters.items():
-        yield name, PARAMETER, value
+    for name, parameter in module._parameters.items():
+        yield name, PARAMETER, parameter
     for name, value in module._buffers.items():
         yield name, NON_PERSISTENT if name in module._non_persistent_buffers_set else BUFFER, value
     is_quantised = any(kind.__module__.startswith("torch.ao.nn.") for kind in type(module).__mro__)
@@ -176,19 +178,36 @@ def _check_no_tensors(name: str, value: object) -> None:
         raise TypeError(f"the tensors in its {name}, a {type(value).__name__}, would be lost")
 
 
+def records_in(metadata: Mapping[str, str]) -> dict[str, dict[str, Any]]:
+    return dict(json.loads(metadata.get(_publish.RECORDS_KEY, "{}")))
+
+
 def describe(
     module: Module, metadata: Mapping[str, str] | None, private: Iterable[str]
 ) -> dict[str, _publish.Source]:
     found = _Collector()
     for slot in slots_of(module):
         found.add_slot(slot)
-    for key in sorted(matching("private", private, found.sources)):
-        found.note(key, "private", True)
-        found.sources[key] = found.sources[key]._replace(address=0)
     on_host = set(found.on_host)
     if any(source.size and key not in on_host for key, source in found.sources.items()):
         for key in found.on_host:
             found.note(key, "host", True)
-    if found.records:
-        metadata = {**(metadata or {}), _publish.RECORDS_KEY: compact_json(found.records)}
-    return {**found.sources, **_publish.describe({}, metadata)}
+    return with_records(found.sources, found.records, metadata, private)
+
+
+def with_records(
+    sources: dict[str, _publish.Source],
+    records: dict[str, dict[str, Any]],
+    metadata: Mapping[str, str] | None,
+    private: Iterable[str],
+) -> dict[str, _publish.Source]:
+    keys = matching("private", private, sources)
+    for key in sorted(keys):
+        records.setdefault(key, {})["private"] = True
+    # The builder may go on writing to these, so they are copied, with all that they overlap.
+    for group in overlapping({k: (s.space, s.start, s.size) for k, s in sources.items() if keys}):
+        if not keys.isdisjoint(group):
+            sources.update({key: sources[key]._replace(address=0) for key in group})
+    if records:
+        metadata = {**(metadata or {}), _publish.RECORDS_KEY: compact_json(records)}
+    return {**sources, **_publish.describe({}, metadata)}

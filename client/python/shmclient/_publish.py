@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import math
 import sys
@@ -198,7 +199,10 @@ def _from_shared(memory: Memory) -> Source:
     meta = memory.meta if isinstance(memory, Entry) else ""
     whole = Buffer(memory._handle)  # type: ignore[arg-type]
     space = whole._daemon, whole.id
-    return Source(memory.size, meta, copy_to, space, memory._offset, memory._layout().item_size)
+    item_size = 1
+    with contextlib.suppress(ValueError):  # a type that this version does not know
+        item_size = memory._layout().item_size
+    return Source(memory.size, meta, copy_to, space, memory._offset, item_size)
 
 
 def from_bytes(data: Any, meta: str = "") -> Source:

@@ -30,9 +30,16 @@ def describe(
         module = _modules.as_module(tensors)
         if module is not None:
             return _modules.describe(module, metadata, private)
-    if private:
-        raise TypeError("private= is for modules: give it to attach() instead")
-    return _publish.describe(tensors, metadata)  # type: ignore[arg-type]
+    if isinstance(tensors, Set) and (metadata is not None or private):
+        kept = tensors._all_metadata()
+        records = {key: text for key, text in kept.items() if key == _publish.RECORDS_KEY}
+        metadata = kept if metadata is None else {**metadata, **records}
+    sources = _publish.describe(tensors, metadata)  # type: ignore[arg-type]
+    if not private:
+        return sources
+    from . import _modules
+
+    return _modules.with_records(sources, _modules.records_in(metadata or {}), metadata, private)
 
 
 class Set(Mapping[str, Entry]):

@@ -4,7 +4,6 @@
 from __future__ import annotations
 
 import functools
-import json
 import weakref
 from collections.abc import Iterable
 from typing import Any, Callable, NamedTuple
@@ -14,7 +13,7 @@ import torch
 from . import _copies, _publish, _values
 from ._dtypes import torch_dtype
 from ._memory import entry_in
-from ._modules import BUFFER, PARAMETER, Slot
+from ._modules import BUFFER, PARAMETER, Slot, records_in
 from ._placement import overlapping
 from ._sets import Set
 from .torch import tensor as tensor_of
@@ -32,17 +31,14 @@ class _Range(NamedTuple):
         return _copies.untraced(tensor_of(whole))
 
 
-def _records(weights: Set) -> dict[str, dict[str, Any]]:
-    return dict(json.loads(weights._all_metadata().get(_publish.RECORDS_KEY, "{}")))
-
-
 class Storages:
     def __init__(self, weights: Set) -> None:
         self._weights = weights
         self.entries = {k: entry for k, entry in weights.items() if k != _publish.METADATA_KEY}
-        self.records = _records(weights)
+        self.records = records_in(weights._all_metadata())
         self._private = {key for key, record in self.records.items() if record.get("private")}
-        self._storages: dict[str, torch.UntypedStorage] = {}  # by a range's first key
+        self._renewed: set[str] = set()
+        self._made: dict[_Range, torch.Tensor] = {}
         self._followers: list[tuple[weakref.ref[Any], Callable[[Any, Set, Any], None]]] = []
 
         self._ranges: dict[str, _Range] = {}
@@ -57,6 +53,10 @@ class Storages:
         """And with them whatever they overlap, which must see what is written."""
         self._private.update(keys)
 
+    def keep_renewed(self, keys: Iterable[str]) -> None:
+        """As copies that each resume renews."""
+        self._renewed.update(keys)
+
     def is_tensor(self, key: str) -> bool:
         entry = self.entries[key]
         return entry.dtype is not None or entry.meta.startswith('{"kind":"')
@@ -68,26 +68,34 @@ class Storages:
             device = "cpu" if record.get("host") else tensor_of(entry).device
             return torch.empty(layout.array_shape, dtype=dtype, device=device)
 
-        storage = self._storage(self._ranges[key])
-        offset, misalignment = divmod(entry.offset - self._ranges[key].offset, layout.item_size)
-        if misalignment:
+        where = self._ranges[key]
+        is_private = not self._private.isdisjoint(where.keys)
+        is_moved = entry.device != "host" and bool(record.get("host"))
+        is_renewed = is_moved or not self._renewed.isdisjoint(where.keys)
+        # torch_npu keeps a shape with each storage, so a tensor without views gets a matching one.
+        if not (is_private or is_renewed) and self._has_one_tensor(where):
+            if where not in self._made:
+                self._made[where] = _copies.untraced(tensor_of(entry))
+            return _with_strides(self._made[where], record.get("strides"))
+
+        if where not in self._made:
+            data = where.bytes_in(self._weights)
+            if is_private or is_renewed:
+                data = data.to("cpu" if is_moved else data.device, copy=True)
+            self._made[where] = data
+            if is_renewed and not is_private:
+                storage = self._made[where].untyped_storage()
+                self._follow(storage, functools.partial(_copy_again, where))
+        start = entry.offset - where.offset
+        if start % layout.item_size:
             raise ValueError(f"is not aligned for {dtype} in the set")
-        tensor = torch.empty(0, dtype=dtype, device=storage.device)
-        tensor.set_(storage, offset, layout.array_shape, layout.strides or ())
+        tensor = self._made[where][start : start + entry.size].view(dtype)
+        shape = layout.array_shape
+        tensor = tensor.as_strided(shape, layout.strides) if layout.strides else tensor.view(shape)
         return _with_strides(tensor, record.get("strides"))
 
-    def _storage(self, where: _Range) -> torch.UntypedStorage:
-        if where.keys[0] not in self._storages:
-            data = where.bytes_in(self._weights)
-            is_private = not self._private.isdisjoint(where.keys)
-            if not data.is_cpu and self.records.get(where.keys[0], {}).get("host"):
-                data = data.cpu()
-                if not is_private:
-                    self._follow(data.untyped_storage(), functools.partial(_copy_again, where))
-            elif is_private:
-                data = data.clone()
-            self._storages[where.keys[0]] = data.untyped_storage()
-        return self._storages[where.keys[0]]
+    def _has_one_tensor(self, where: _Range) -> bool:
+        return len({(self.entries[key].offset, self.entries[key].meta) for key in where.keys}) == 1
 
     def follow_attributes(self, key: str, tensor: torch.Tensor) -> None:
         self._follow(tensor, functools.partial(_set_numbers_again, key))
@@ -95,15 +103,16 @@ class Storages:
     def _follow(self, value: object, update: Callable[[Any, Set, Any], None]) -> None:
         self._followers.append((weakref.ref(value), update))
 
-    def watch(self, slots: Iterable[Slot]) -> None:
+    def watch(self, root: torch.nn.Module, slots: Iterable[Slot]) -> None:
         """Tells resume() what the module holds, once it does."""
         dependants = getattr(self._weights._handle, "notes", None)
         if dependants is None:
             return
+        dependants.note_model(root)
         if self._followers:
             dependants.followers.append(functools.partial(_update, self._followers))
         for slot in slots:
-            dependants.slots.get(slot.module, set()).discard(slot.name)
+            dependants.slots[slot.module].discard(slot.name)
             is_packed = any(_values.is_packed(leaf) for _, leaf in _values.leaves("", slot.value))
             if is_packed and slot.key not in self._private:
                 dependants.packed.setdefault(slot.module, set()).add(slot.name)
@@ -124,7 +133,7 @@ def _with_strides(tensor: torch.Tensor, strides: list[int] | None) -> torch.Tens
 def _update(followers: list[Any], weights: Set) -> bool:
     """False once there is nothing left to update."""
     followers[:] = [(value, update) for value, update in followers if value() is not None]
-    records = _records(weights) if followers else {}
+    records = records_in(weights._all_metadata()) if followers else {}
     for reference, update in followers:
         if (value := reference()) is not None:
             update(value, weights, records)
@@ -132,7 +141,8 @@ def _update(followers: list[Any], weights: Set) -> bool:
 
 
 def _copy_again(where: _Range, storage: Any, weights: Set, records: Any) -> None:
-    torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).copy_(where.bytes_in(weights))
+    own = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+    own.copy_(where.bytes_in(weights))
 
 
 def _set_numbers_again(key: str, tensor: torch.Tensor, weights: Set, records: Any) -> None:

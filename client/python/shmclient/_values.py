@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import sys
 from collections.abc import Iterator
 from typing import Any, Callable, NamedTuple
 
@@ -67,12 +68,25 @@ def class_name(kind: type) -> str:
     return f"{kind.__module__.replace('__mp_main__', '__main__')}.{kind.__qualname__}"
 
 
+def _loaded_class(name: str) -> type | None:
+    """Without an import, and without running a module's __getattr__()."""
+    module, _, member = name.rpartition(".")
+    found = getattr(sys.modules.get(module), "__dict__", {}).get(member)
+    return found if isinstance(found, type) else None
+
+
 def find_class(name: str, base: type) -> Any:
-    found, waiting = None, [base]
+    found = _loaded_class(name)
+    if found is not None and issubclass(found, base):
+        return found
+    # One that is defined within a class or function. The last is the newest.
+    found, waiting, seen = None, [base], {id(base)}
     for kind in waiting:
         if name.endswith(kind.__qualname__) and class_name(kind) == name:
             found = kind
-        waiting += type.__subclasses__(kind)
+        more = [each for each in type.__subclasses__(kind) if id(each) not in seen]
+        seen.update(map(id, more))
+        waiting += more
     if found is None:
         raise TypeError(f"needs the class {name}: import it first")
     return found

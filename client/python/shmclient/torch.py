@@ -35,6 +35,7 @@ def tensor(memory: Memory) -> torch.Tensor:
     # torch_npu and older versions of PyTorch have float8, but do not take it through DLPack.
     is_small = layout.dtype.dlpack_code >= _DLPACK_FIRST_SMALL_FLOAT
     dlpack_type = _DLPACK_UINT8 if is_small else layout.dlpack_type
+    assert dlpack_type is not None
     capsule = memory._view().to_dlpack(memory.__dlpack_device__(), dlpack_type, False)
     try:
         result = torch.utils.dlpack.from_dlpack(capsule)

@@ -63,7 +63,6 @@ def test_an_optimiser_refuses_before_it_changes_anything(share, kind):
 
 NORMS = {
     "batch": (lambda: nn.BatchNorm1d(2), "running_mean"),
-    "instance": (lambda: nn.InstanceNorm1d(2, track_running_stats=True), "running_mean"),
     "spectral": (lambda: nn.utils.spectral_norm(nn.Linear(3, 3)), "weight_u"),
     "parametrised": (lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(3, 3)), ".*_u"),
 }
@@ -79,6 +78,19 @@ def test_statistics_are_kept_only_in_evaluation_mode(share, make, key):
         hooks = (hook for m in model.modules() for hook in m._forward_pre_hooks.values())
         assert not any(hook.__module__.startswith("shmclient") for hook in hooks)
         model.train()
+
+
+def test_instance_norm_has_statistics_of_its_own_that_follow(c):
+    model, trained = (nn.InstanceNorm1d(2, track_running_stats=True) for _ in range(2))
+    x = torch.randn(4, 2, 3)
+    c.publish("net", model)
+    attach(model, c.open_set("net"))
+    with refused("num_batches_tracked"):
+        model(x)
+    trained(x)
+    c.publish("net", trained)
+    shmclient.torch.weights(model).resume()
+    assert torch.equal(model.eval()(x), trained.eval()(x))
 
 
 def test_other_layers_that_write_as_they_run(share):

@@ -130,12 +130,41 @@ def test_a_resume_moves_all_of_it(c):
 
 def test_a_cast_stops_the_resume_but_a_new_table_does_not(c):
     model = attached(c, Everything(), on_meta(Everything))
-    model.register_buffer("table", torch.zeros(4), persistent=False)
+    for table in model.table, torch.zeros(4):
+        model.register_buffer("table", table, persistent=False)
     c.publish("net", Everything())
     shmclient.torch.weights(model).resume()
     model.point.double()
     with fails_with(errno.EXDEV, "Conv2d.weight"):
         shmclient.torch.weights(model).resume()
+
+
+def test_a_replaced_layer_stops_the_resume_but_an_added_one_does_not(c):
+    model = attached(c, Everything(), on_meta(Everything))
+    model.adapter = nn.Linear(4, 4)
+    c.publish("net", Everything())
+    shmclient.torch.weights(model).resume()
+    model.point = copy.deepcopy(model.point)
+    with fails_with(errno.EXDEV, "Conv2d"):
+        shmclient.torch.weights(model).resume()
+
+
+def test_an_attached_model_and_its_set_are_published_again(c):
+    original = Everything()
+    model = attached(c, original, on_meta(Everything), private=["fused"])
+    c.publish("net", model)
+    shmclient.torch.weights(model).resume()
+    c.publish("copy", c.open_set("net"), metadata={"note": "text"})
+    bare = on_meta(Everything)
+    del bare.rows, bare.nested
+    attach(bare, c.open_set("copy"))
+    assert torch.equal(bare(WORDS), original(WORDS))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_scripted_module(c):
+    original, model = (torch.jit.script(nn.Sequential(nn.Linear(2, 2))) for _ in range(2))
+    assert torch.equal(attached(c, original, model)(torch.ones(2)), original(torch.ones(2)))
 
 
 def test_the_set_goes_with_the_model(c):
@@ -230,6 +259,13 @@ def test_private_tensors_are_each_modules_own(c, named_by):
     weights.resume()
     assert [m.half_of_it.tolist() for m in models] == [[5, 5], [1, 1]]
     assert [m.weight.tolist() for m in models] == [[2, 2]] * 2
+
+
+def test_a_mapping_can_name_private_tensors(c):
+    c.publish("net", {"weight": torch.ones(2), "bias": torch.ones(2)}, private=["bias"])
+    model = nn.LayerNorm(2)
+    attach(model, weights := c.open_set("net"))
+    assert is_in(weights, model.weight) and not is_in(weights, model.bias)
 
 
 def test_private_keeps_what_a_file_lacks(c):
