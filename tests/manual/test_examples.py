@@ -101,7 +101,10 @@ def test_transformers():
 def test_publishing(torch):
     c, model = shmclient.connect(), torch.nn.Linear(4, 4)
     run("docs/models.md", 'c.publish("net"', c=c, model=model)
-    assert torch.equal(torch.from_dlpack(c.open_set("net")["bias"]), model.bias)
+    names = {"c": c, "torch": torch, "make_model": lambda: torch.nn.Linear(4, 4)}
+    names = run("docs/models.md", 'torch.device("meta")', **names)
+    assert names["model"].bias.data_ptr() == names["weights"]["bias"].address
+    assert torch.equal(names["model"].bias, model.bias)
 
     c.unlink_set("net")
     for load_and_quantise in lambda: {"w": b"quantised"}, pytest.fail:
@@ -138,7 +141,7 @@ def build_and_share_on_a_card():
 
     def move(device):
         model["weight"] = card.empty(100).fill_(7)
-        return SimpleNamespace(state_dict=lambda: model)
+        return model
 
     run("docs/models.md", "allocate_in(draft)", c=c, make_model=lambda: SimpleNamespace(to=move))
     assert c.open_set("net", heap="@cuda:local:0")["weight"].read() == b"\7" * 100
