@@ -34,6 +34,13 @@ static int add_buffers(const struct model *model, struct channel *channel,
 
 static int check_takeover(const struct model *model, const struct channel *channel,
                           const struct msg_channel_open *request, struct error *error) {
+        if (request->slot_size != channel->slot_size || request->n_slots != channel->n_slots)
+                return fail(error, -EEXIST,
+                            "channel \"%.256s\" has %" PRIu32 " slots of %" PRIu64
+                            " bytes, not %" PRIu64 " of %" PRIu64
+                            ": ask for that shape, or close all its ends",
+                            channel->name, channel->n_slots, channel->slot_size, request->n_slots,
+                            request->slot_size);
         if (channel->sender) {
                 const struct identity *sender = &channel->sender->session->identity;
 
@@ -41,13 +48,6 @@ static int check_takeover(const struct model *model, const struct channel *chann
                             "pid %" PRIu32 " (user %s) is sending on channel \"%.256s\"",
                             sender->pid, USER_TEXT(model->config, sender->uid), channel->name);
         }
-        if (request->slot_size != channel->slot_size || request->n_slots != channel->n_slots)
-                return fail(error, -EEXIST,
-                            "channel \"%.256s\" has %" PRIu32 " slots of %" PRIu64
-                            " bytes, not %" PRIu64 " of %" PRIu64
-                            ": ask for that shape, or close its receivers",
-                            channel->name, channel->n_slots, channel->slot_size, request->n_slots,
-                            request->slot_size);
         return 0;
 }
 

@@ -19,6 +19,11 @@ struct frame {
         } state;
 };
 
+/* A way of waiting that has failed is left out for so many waits: twice as many each time. */
+struct backoff {
+        atomic_uint length, n_left;
+};
+
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): grouped by owner instead */
 struct shmc_channel {
         /* Constant */
@@ -49,7 +54,7 @@ struct shmc_channel {
         unsigned n_sleepers;
         bool has_leader;
         _Atomic uint32_t n_wakings; /* the futex on which the others sleep */
-        atomic_uint n_spins_skipped, n_spins_to_skip;
+        struct backoff spinning, yielding;
         int poll_fd, level_fd; /* the caller's epoll, and an eventfd in it; -1 until asked for */
         bool is_level_high;
 

@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <linux/futex.h>
 #include <poll.h>
+#include <sched.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
@@ -14,9 +15,12 @@
 #include "client/lib/channel/wait.h"
 
 /* About what a peer that has to be woken takes to answer. */
-#define SPIN_USEC 30
+#define SPIN_USEC 20
+#define YIELD_USEC 30
 #define ATTEMPTS_PER_CLOCK 16
-#define SKIPPED_SPINS_MAX 256
+#define TIME_SLICE_USEC 500
+#define BACKOFF_MAX 256
+#define BACKOFF_AFTER_TIME_SLICE 4096
 #define ASK_INTERVAL_USEC (50 * USEC_PER_MSEC)
 #define SLEEP_MAX_USEC (86400 * USEC_PER_SEC)
 
@@ -128,29 +132,61 @@ static void relax(void) {
 #endif
 }
 
-/* Spinning is wasted where frames are rare, and worse where the peer needs this very CPU. So after
- * each failure it is left out for twice as long. */
-static int spin(shmc_channel *ch, uint64_t until,
-                int (*attempt)(shmc_channel *, struct shmc_frame **), struct shmc_frame **ret) {
-        unsigned n_to_skip = ch->n_spins_to_skip, n_skipped = ch->n_spins_skipped;
+/* Threads may race here, which only costs time. */
+static bool backoff_skips(struct backoff *backoff) {
+        unsigned n_left = atomic_load_explicit(&backoff->n_left, memory_order_relaxed);
+
+        if (n_left > 0)
+                atomic_store_explicit(&backoff->n_left, n_left - 1, memory_order_relaxed);
+        return n_left > 0;
+}
+
+static void backoff_set(struct backoff *backoff, unsigned length) {
+        atomic_store_explicit(&backoff->length, length, memory_order_relaxed);
+        atomic_store_explicit(&backoff->n_left, length, memory_order_relaxed);
+}
+
+static void backoff_note(struct backoff *backoff, bool has_failed) {
+        backoff_set(backoff,
+                    has_failed ? (unsigned)min_u64(2 * backoff->length + 1, BACKOFF_MAX) : 0);
+}
+
+/* This is wasted where frames are rare, and worse where the peer needs this very CPU. */
+static int spin(shmc_channel *ch, uint64_t until, attempt_fn *attempt, struct shmc_frame **ret) {
         int r = -EAGAIN;
 
-        if (n_skipped < n_to_skip) {
-                atomic_store_explicit(&ch->n_spins_skipped, n_skipped + 1, memory_order_relaxed);
+        if (backoff_skips(&ch->spinning))
                 return r;
-        }
         for (unsigned i = 1; r == -EAGAIN && (i % ATTEMPTS_PER_CLOCK || now_usec() < until); i++) {
                 relax();
                 r = attempt(ch, ret);
         }
-        n_to_skip = r == -EAGAIN ? (unsigned)min_u64(2 * n_to_skip + 1, SKIPPED_SPINS_MAX) : 0;
-        atomic_store_explicit(&ch->n_spins_to_skip, n_to_skip, memory_order_relaxed);
-        atomic_store_explicit(&ch->n_spins_skipped, 0, memory_order_relaxed);
+        backoff_note(&ch->spinning, r == -EAGAIN);
         return r;
 }
 
-static int sleep_until(shmc_channel *ch, uint64_t now, uint64_t deadline,
-                       int (*attempt)(shmc_channel *, struct shmc_frame **),
+/* Ends that take turns to sleep on one CPU look like one busy task, and stay there. If they yield
+ * instead, the scheduler moves one to an idle CPU. But a stranger on this one would get a whole
+ * time slice, where a sleeper would have been woken at once. */
+static int yield(shmc_channel *ch, uint64_t until, attempt_fn *attempt, struct shmc_frame **ret) {
+        uint64_t now;
+        int r;
+
+        if (backoff_skips(&ch->yielding))
+                return -EAGAIN;
+        do {
+                sched_yield();
+                r = attempt(ch, ret);
+                now = now_usec();
+        } while (r == -EAGAIN && now < until);
+        if (now > until + TIME_SLICE_USEC)
+                backoff_set(&ch->yielding, BACKOFF_AFTER_TIME_SLICE);
+        else
+                backoff_note(&ch->yielding, r == -EAGAIN);
+        return r;
+}
+
+static int sleep_until(shmc_channel *ch, uint64_t now, uint64_t deadline, attempt_fn *attempt,
                        struct shmc_frame **ret) {
         NO_CANCELLATION;
         bool is_interruptible = ch->flags & SHMC_INTERRUPTIBLE;
@@ -175,11 +211,13 @@ static int sleep_until(shmc_channel *ch, uint64_t now, uint64_t deadline,
         return -EAGAIN;
 }
 
-int waiting_repeat(shmc_channel *ch, uint64_t wait_usec,
-                   int (*attempt)(shmc_channel *, struct shmc_frame **), struct shmc_frame **ret) {
+int waiting_repeat(shmc_channel *ch, uint64_t wait_usec, attempt_fn *attempt,
+                   struct shmc_frame **ret) {
         uint64_t now = now_usec(), deadline = add_saturating(now + 1, wait_usec);
         int r = spin(ch, min_u64(deadline, now + SPIN_USEC), attempt, ret);
 
+        if (r == -EAGAIN && wait_usec > SPIN_USEC)
+                r = yield(ch, min_u64(deadline, now + SPIN_USEC + YIELD_USEC), attempt, ret);
         return r == -EAGAIN ? sleep_until(ch, now, deadline, attempt, ret) : r;
 }
 

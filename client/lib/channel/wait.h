@@ -9,10 +9,12 @@
 int waiting_init(shmc_channel *ch, struct error *error);
 void waiting_close(shmc_channel *ch);
 
+typedef int attempt_fn(shmc_channel *ch, struct shmc_frame **ret);
+
 /* Calls @attempt, without the lock, until it gives anything but -EAGAIN or the time is up. May give
  * -EINTR, and leaves the last error alone. */
-int waiting_repeat(shmc_channel *ch, uint64_t wait_usec,
-                   int (*attempt)(shmc_channel *, struct shmc_frame **), struct shmc_frame **ret);
+int waiting_repeat(shmc_channel *ch, uint64_t wait_usec, attempt_fn *attempt,
+                   struct shmc_frame **ret);
 
 /* Returns the descriptor for the caller to poll. Takes the lock. */
 int waiting_get_fd(shmc_channel *ch, struct error *error);
