@@ -5,6 +5,8 @@ client_shmctl_shmctl_SOURCES = \
 	client/shmctl/array.h \
 	client/shmctl/buffers.c \
 	client/shmctl/cgroup.c client/shmctl/cgroup.h \
+	client/shmctl/channel-ends.c client/shmctl/channel-ends.h \
+	client/shmctl/channels.c \
 	client/shmctl/check.c \
 	client/shmctl/clients.c \
 	client/shmctl/destination.c client/shmctl/destination.h \

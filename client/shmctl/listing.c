@@ -106,9 +106,8 @@ int listing_add_object(struct listing *listing, json_t *object) {
         return add(listing, object_to_text(object));
 }
 
-int listing_finish(struct listing *listing, const char *noun) {
+int listing_finish_counting(struct listing *listing, uint64_t n, const char *noun) {
         struct shmctl *ctl = listing->ctl;
-        uint64_t n = listing->n_rows;
         int r;
 
         ARRAY_SORT(&listing->held, compare_rows);

@@ -34,7 +34,12 @@ int listing_add_row(struct listing *listing, const char *row_color, const struct
 /* With --json. Takes @object over. */
 int listing_add_object(struct listing *listing, json_t *object);
 /* Ends the JSON array, or prints the table and a footer that counts the @noun, if any. */
-int listing_finish(struct listing *listing, const char *noun);
+int listing_finish_counting(struct listing *listing, uint64_t n, const char *noun);
+
+/* Where each row is one of them. */
+static inline int listing_finish(struct listing *listing, const char *noun) {
+        return listing_finish_counting(listing, listing->n_rows, noun);
+}
 
 /* Prints a result that is no list, if --json was given. Takes @object over. */
 int print_object(struct shmctl *ctl, json_t *object);

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "client/shmctl/channel-ends.h"
 #include "client/shmctl/destination.h"
 #include "client/shmctl/rows.h"
 #include "client/shmctl/snapshot.h"
@@ -171,6 +172,40 @@ static void print_tallies(struct metrics *metrics, const struct snapshot *snapsh
                                "state", version_state_name(state));
 }
 
+#define CHANNEL_LABELS(channel) \
+        "channel", (channel)->row.name, "heap", (channel)->row.heap, "device", (channel)->row.device
+
+/* No label names a receiver, since each new process would make a new series. */
+static void print_channels(struct metrics *metrics, const struct snapshot *snapshot) {
+#define FIELD(name) offsetof(struct msg_channel_row, name)
+        static const struct field fields[] = {
+                { "channel_slots", "Slots that the channel has.", FIELD(n_slots) },
+                { "channel_reserved_bytes", "Memory in the segments of its slots.", FIELD(size) },
+                { "channel_frames_total", "Frames sent.", FIELD(n_sent) },
+        };
+#undef FIELD
+
+        for (const struct field *field = fields; field < fields + ARRAY_SIZE(fields); field++) {
+                begin_family(metrics, field->name, field->help);
+                ARRAY_FOREACH (channel, &snapshot->channels)
+                        SAMPLE(metrics, read_field(&channel->row, field), CHANNEL_LABELS(channel));
+        }
+        begin_family(metrics, "channel_senders", "1 while it has a sender, else 0.");
+        ARRAY_FOREACH (channel, &snapshot->channels)
+                SAMPLE(metrics, channel->row.state == PROTO_SENDER_OPEN, CHANNEL_LABELS(channel));
+        begin_family(metrics, "channel_receivers", "Receivers of all kinds.");
+        ARRAY_FOREACH (channel, &snapshot->channels)
+                SAMPLE(metrics, count_receivers(channel), CHANNEL_LABELS(channel));
+        begin_family(metrics, "channel_kept_slots",
+                     "Slots that the slowest receiver or pool keeps from the sender.");
+        ARRAY_FOREACH (channel, &snapshot->channels) {
+                const struct msg_end_row *slowest = find_slowest(channel);
+
+                SAMPLE(metrics, slowest ? count_kept_slots(channel, slowest) : 0,
+                       CHANNEL_LABELS(channel));
+        }
+}
+
 int verb_metrics(struct shmctl *ctl) {
         CLEANUP(destination_done) struct destination destination = { .fd = -1 };
         CLEANUP(snapshot_done) struct snapshot snapshot = {};
@@ -182,7 +217,7 @@ int verb_metrics(struct shmctl *ctl) {
 
         r = snapshot_take(&snapshot, ctl,
                           SNAPSHOT_STATUS | SNAPSHOT_DEVICES | SNAPSHOT_HEAPS | SNAPSHOT_SEGMENTS |
-                                  SNAPSHOT_VERSIONS);
+                                  SNAPSHOT_VERSIONS | SNAPSHOT_CHANNELS);
         if (r < 0)
                 return r;
         tallies = or_exit(calloc(snapshot.heaps.n + 1, sizeof(*tallies)));
@@ -192,6 +227,7 @@ int verb_metrics(struct shmctl *ctl) {
         print_devices(&metrics, &snapshot);
         print_heaps(&metrics, &snapshot);
         print_tallies(&metrics, &snapshot, tallies);
+        print_channels(&metrics, &snapshot);
         if (fclose(metrics.file) != 0)
                 return fail_oom(&ctl->error);
 

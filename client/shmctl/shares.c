@@ -5,14 +5,18 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "client/shmctl/channel-ends.h"
 #include "client/shmctl/rows.h"
 #include "client/shmctl/shares.h"
 
 /* The same holders give the same key, in whatever order. */
 static uint64_t key_of(const struct share *share) {
-        uint64_t key = scramble(share->version ? share->version->id : share->holders.n_clients);
+        uint64_t id = share->version   ? share->version->id
+                      : share->channel ? share->channel->row.id
+                                       : 0;
+        uint64_t key = scramble(id ?: share->holders.n_clients);
 
-        for (size_t i = 0; !share->version && i < share->holders.n_listed; i++)
+        for (size_t i = 0; id == 0 && i < share->holders.n_listed; i++)
                 key += scramble(~share->holders.listed[i].client);
         return text_hash(share->device,
                          text_hash(share->heap, key + 2 * share->kind + share->heap_removed));
@@ -58,6 +62,8 @@ static int add_buffer(const struct msg_buffer_row *buffer, const struct msg_hold
         if (!segment)
                 return 0;
         part = take_from(segment, buffer->footprint);
+        if (buffer->flags & PROTO_SLOTS)
+                return 0; /* its channel's row has it */
         part.n_buffers = 1;
         part.kind = buffer->version                ? SHARE_SET
                     : buffer->n_holders > 0        ? SHARE_CLIENT
@@ -72,6 +78,29 @@ static int add_buffer(const struct msg_buffer_row *buffer, const struct msg_hold
                                                  .n_tokens = buffer->n_holding_tokens };
         add_part(shares, part);
         return 0;
+}
+
+static void add_channel(struct shares *shares, const struct channel_copy *channel) {
+        CLEANUP_FREE struct msg_holder *clients =
+                or_exit(calloc(channel->ends.n + 1, sizeof(*clients)));
+        uint32_t n = 0;
+
+        ARRAY_FOREACH (end, &channel->ends) {
+                struct msg_holder *client = clients;
+
+                while (client < clients + n && client->client != end->client)
+                        client++;
+                if (client == clients + n)
+                        clients[n++] = (struct msg_holder){ end->pid, end->uid, end->name,
+                                                            .client = end->client };
+                ++*(is_sender(end) ? &client->n_writable : &client->n_read_only);
+        }
+        add_part(shares, (struct share){ .kind = SHARE_CHANNEL,
+                                         .device = channel->row.device,
+                                         .heap = channel->row.heap,
+                                         .size = channel->row.size,
+                                         .channel = channel,
+                                         .holders = { clients, n, .n_clients = n } });
 }
 
 static void add_unused(struct shares *shares, struct segment_copy *segment) {
@@ -128,10 +157,12 @@ int shares_find(struct shares *shares, struct shmctl *ctl) {
 
         r = snapshot_take(&shares->snapshot, ctl,
                           SNAPSHOT_STATUS | SNAPSHOT_DEVICES | SNAPSHOT_SEGMENTS |
-                                  SNAPSHOT_VERSIONS);
+                                  SNAPSHOT_VERSIONS | SNAPSHOT_CHANNELS);
         if (r >= 0)
                 r = from_library(ctl,
                                  inspect_buffers(ctl->connection, ctl->heap, add_buffer, shares));
+        ARRAY_FOREACH (channel, &shares->snapshot.channels)
+                add_channel(shares, channel);
         ARRAY_FOREACH (segment, &shares->snapshot.segments)
                 add_unused(shares, segment);
         ARRAY_FOREACH (device, &shares->snapshot.devices)
@@ -152,6 +183,7 @@ static const struct {
         const char *name, *explanation;
 } kinds[] = {
         [SHARE_SET] = { "set", "a version that is new just now" },
+        [SHARE_CHANNEL] = { "channel", "" },
         [SHARE_CLIENT] = { "client", "" },
         [SHARE_TOKEN] = { "token", "" },
         [SHARE_MAPPING] = { "mapping", "empty, but mapped by " },
@@ -173,6 +205,8 @@ static json_t *share_to_json(const struct share *share, struct shmctl *ctl) {
                 { "set", set ? OBJECT(TEXT("name", set->name), NUMBER("version", set->version),
                                       TEXT("state", version_state_name(set->state)))
                              : json_null() },
+                { "channel",
+                  share->channel ? OBJECT(TEXT("name", share->channel->row.name)) : json_null() },
                 { "holders", holders_to_json(ctl, share->holders) });
 }
 
@@ -180,6 +214,8 @@ static char *describe(const struct share *share) {
         const struct msg_set_row *set = share->version ? &share->version->row : NULL;
         CLEANUP_FREE char *holders = holders_to_text(share->holders);
 
+        if (share->channel)
+                return xasprintf("%s, open in %s", share->channel->row.name, holders ?: "nothing");
         if (!set)
                 return xasprintf("%s%s", kinds[share->kind].explanation, holders ?: "");
         return xasprintf("%s v%" PRIu64 "%s%s%s", set->name, set->version,

@@ -9,6 +9,7 @@
 
 enum share_kind {
         SHARE_SET,
+        SHARE_CHANNEL,
         SHARE_CLIENT, /* one, or several together, perhaps with tokens */
         SHARE_TOKEN,
         SHARE_MAPPING,
@@ -29,6 +30,7 @@ struct share {
         bool heap_removed;
         uint64_t size, n_buffers;
         const struct version_copy *version; /* a set's, unless it is too new for the snapshot */
+        const struct channel_copy *channel;
         struct holders holders;
 };
 

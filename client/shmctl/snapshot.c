@@ -80,6 +80,20 @@ static int keep_version(const struct msg_set_row *row, const struct msg_holder h
         return 0;
 }
 
+static int keep_channel(const struct msg_channel_row *row, const struct msg_end_row listed[],
+                        void *userdata) {
+        struct snapshot *snapshot = userdata;
+        struct channel_copy copy = { *row, .ends.n = row->n_ends };
+
+        if (row->n_ends > 0)
+                copy.ends.items = keep(snapshot, listed, row->n_ends * sizeof(*listed));
+        ARRAY_FOREACH (end, &copy.ends)
+                KEEP_TEXTS(snapshot, &end->name);
+        KEEP_TEXTS(snapshot, &copy.row.name, &copy.row.heap, &copy.row.device);
+        ARRAY_APPEND(&snapshot->channels, copy);
+        return 0;
+}
+
 static int compare_heaps(const void *a, const void *b) {
         return strcmp(((const struct msg_heap *)a)->name, ((const struct msg_heap *)b)->name);
 }
@@ -103,6 +117,11 @@ int snapshot_take(struct snapshot *snapshot, struct shmctl *ctl, unsigned parts)
                 r = inspect_segments(c, ctl->heap, keep_segment, snapshot);
         if (r >= 0 && parts & SNAPSHOT_VERSIONS)
                 r = inspect_sets(c, ctl->heap, keep_version, snapshot);
+        if (r >= 0 && parts & SNAPSHOT_CHANNELS) {
+                r = inspect_channels(c, ctl->heap, keep_channel, snapshot);
+                /* A daemon that does not know them has none. */
+                r = r == -EOPNOTSUPP ? 0 : r;
+        }
         ARRAY_SORT(&snapshot->heaps, compare_heaps);
         return from_library(ctl, r);
 }
@@ -115,5 +134,6 @@ void snapshot_done(struct snapshot *snapshot) {
         free(snapshot->heaps.items);
         free(snapshot->segments.items);
         free(snapshot->versions.items);
+        free(snapshot->channels.items);
         *snapshot = (struct snapshot){};
 }

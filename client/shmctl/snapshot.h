@@ -14,6 +14,7 @@ enum {
         SNAPSHOT_HEAPS = 1 << 2,
         SNAPSHOT_SEGMENTS = 1 << 3,
         SNAPSHOT_VERSIONS = 1 << 4,
+        SNAPSHOT_CHANNELS = 1 << 5,
 };
 
 struct segment_copy {
@@ -28,12 +29,18 @@ struct version_copy {
         const struct msg_holder *holders;
 };
 
+struct channel_copy {
+        struct msg_channel_row row;
+        ARRAY_OF(struct msg_end_row) ends;
+};
+
 struct snapshot {
         struct msg_status status;
         ARRAY_OF(struct msg_device) devices;
         ARRAY_OF(struct msg_heap) heaps; /* by name */
         ARRAY_OF(struct segment_copy) segments;
         ARRAY_OF(struct version_copy) versions;
+        ARRAY_OF(struct channel_copy) channels;
 
         ARRAY_OF(void *) blocks; /* that the above point into */
 };
@@ -57,4 +64,9 @@ static inline struct segment_copy *snapshot_find_segment(struct snapshot *snapsh
 static inline const struct version_copy *snapshot_find_version(const struct snapshot *snapshot,
                                                                uint64_t id) {
         return ARRAY_SEARCH(&snapshot->versions, &id, compare_first_u64);
+}
+
+static inline const struct channel_copy *snapshot_find_channel(const struct snapshot *snapshot,
+                                                               uint64_t id) {
+        return ARRAY_SEARCH(&snapshot->channels, &id, compare_first_u64);
 }

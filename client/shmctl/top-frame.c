@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "client/shmctl/channel-ends.h"
 #include "client/shmctl/rows.h"
 #include "client/shmctl/top-frame.h"
 
@@ -22,10 +23,11 @@ struct frame {
         uint64_t usec; /* between the two snapshots; 0 if their counters cannot be compared */
         ARRAY_OF(const struct msg_device *) devices;
         ARRAY_OF(struct heap_change) heaps;
+        ARRAY_OF(const struct channel_copy *) channels;
         ARRAY_OF(const struct share *) holders;
 };
 
-/* One of the three tables. */
+/* One of the tables. */
 struct panel {
         int (*add_row)(const struct frame *frame, size_t i, struct listing *listing);
         size_t n_rows, n_lines;
@@ -34,6 +36,7 @@ struct panel {
 static void frame_done(struct frame *frame) {
         free(frame->devices.items);
         free(frame->heaps.items);
+        free(frame->channels.items);
         free(frame->holders.items);
 }
 
@@ -76,6 +79,16 @@ static int compare_heaps(const void *left, const void *right) {
         return (b->n_refusals > 0) - (a->n_refusals > 0) ?: compare_u64(b->heap->reserved, a->heap->reserved) ?: (a->heap > b->heap) - (a->heap < b->heap);
 }
 
+/* Likewise one that is held up. */
+static int compare_channels(const void *left, const void *right) {
+        const struct channel_copy *a = *(const struct channel_copy *const *)left,
+                                  *b = *(const struct channel_copy *const *)right;
+        int order = holds_up_sender(b, find_slowest(b)) - holds_up_sender(a, find_slowest(a));
+
+        order = order ?: compare_u64(b->row.size, a->row.size);
+        return order ?: (a > b) - (a < b);
+}
+
 static struct heap_change find_change(const struct frame *frame, const struct msg_heap *heap) {
         static const struct msg_heap new_heap;
         const struct msg_heap *old = frame->usec == 0 ? heap : snapshot_find_heap(&frame->top->before, heap->name) ?: &new_heap;
@@ -98,11 +111,14 @@ static struct frame gather(const struct top *top) {
                 ARRAY_APPEND(&frame.devices, device);
         ARRAY_FOREACH (heap, &top->now.heaps)
                 ARRAY_APPEND(&frame.heaps, find_change(&frame, heap));
+        ARRAY_FOREACH (channel, &top->now.channels)
+                ARRAY_APPEND(&frame.channels, channel);
         ARRAY_FOREACH (share, &top->shares.list)
                 if ((*share)->kind <= SHARE_MAPPING)
                         ARRAY_APPEND(&frame.holders, *share);
         ARRAY_SORT(&frame.devices, compare_devices);
         ARRAY_SORT(&frame.heaps, compare_heaps);
+        ARRAY_SORT(&frame.channels, compare_channels);
         return frame;
 }
 
@@ -141,6 +157,25 @@ static int add_heap(const struct frame *frame, size_t i, struct listing *listing
                     NUMBER_CELL("BYTES/S", format_rate(frame, change->n_bytes, true).text),
                     COUNT_CELL("REFUSED", sum_refusals(heap->counters.n_refusals)),
                     NUMBER_CELL("REFUSED/S", format_rate(frame, change->n_refusals, false).text)));
+}
+
+static int add_channel(const struct frame *frame, size_t i, struct listing *listing) {
+        const struct channel_copy *channel = frame->channels.items[i];
+        const struct channel_copy *old =
+                snapshot_find_channel(&frame->top->before, channel->row.id);
+        const struct msg_end_row *sender = find_sender(channel), *slowest = find_slowest(channel);
+        uint64_t n_sent = increase(old ? old->row.n_sent : 0, channel->row.n_sent);
+
+        return listing_add_row(
+                listing, holds_up_sender(channel, slowest) ? COLOR_WARNING : NULL,
+                ROW(NAME_CELL("CHANNEL", channel->row.name), NAME_CELL("HEAP", channel->row.heap),
+                    NUMBER_CELL("SLOTS", format_slots(channel).text),
+                    NUMBER_CELL("FRAMES/S", format_rate(frame, n_sent, false).text),
+                    NAME_CELL("SENDER", END_TEXT(sender, sender_state_name(channel))),
+                    NAME_CELL("SLOWEST", END_TEXT(slowest, NULL)),
+                    NUMBER_CELL("KEEPS",
+                                slowest ? format_number(count_kept_slots(channel, slowest)).text
+                                        : NULL)));
 }
 
 static int add_holder(const struct frame *frame, size_t i, struct listing *listing) {
@@ -223,6 +258,7 @@ int top_print_frame(const struct top *top, FILE *file, struct terminal_size size
         CLEANUP(frame_done) struct frame frame = gather(top);
         struct panel panels[] = { { add_device, .n_rows = frame.devices.n },
                                   { add_heap, .n_rows = frame.heaps.n },
+                                  { add_channel, .n_rows = frame.channels.n },
                                   { add_holder, .n_rows = frame.holders.n } };
         int r = 0;
 

@@ -55,7 +55,8 @@ static int update(struct top *top) {
                 r = update_shares(top);
         if (r >= 0)
                 r = snapshot_take(&snapshot, ctl,
-                                  SNAPSHOT_STATUS | SNAPSHOT_DEVICES | SNAPSHOT_HEAPS);
+                                  SNAPSHOT_STATUS | SNAPSHOT_DEVICES | SNAPSHOT_HEAPS |
+                                          SNAPSHOT_CHANNELS);
         if (r < 0)
                 return r;
         top->before = top->now;

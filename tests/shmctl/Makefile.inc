@@ -5,6 +5,7 @@ shmctl_tests = \
 	tests/shmctl/transfer.sh \
 	tests/shmctl/verbs.sh
 shmctl_long_tests = \
+	tests/shmctl/channels.sh \
 	tests/shmctl/choosing.sh \
 	tests/shmctl/completion.sh \
 	tests/shmctl/metrics.sh \

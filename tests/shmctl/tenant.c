@@ -8,6 +8,11 @@
  *   import TOKEN            adds one
  *   release FIRST LAST      by position, from 0
  *   open HEAP SET           keeps the newest version open
+ *   channel HEAP KIND NAME  opens its end: as "send", with four slots of 1 MiB, or as "every",
+ *                           "latest" or "shared"
+ *   send COUNT              sends frames
+ *   receive COUNT           receives frames, and holds them
+ *   close
  */
 
 #include <stdio.h>
@@ -21,6 +26,7 @@
 static const char *name;
 static shmc *connection;
 static shmc_set *set;
+static shmc_channel *channel;
 static shmc_buffer *buffers[BUFFERS_MAX];
 static size_t n_buffers;
 static char last_heap[128];
@@ -46,6 +52,28 @@ static int release(size_t first, size_t last) {
         return shmc_heap_get_info(connection, last_heap, &info);
 }
 
+static int open_channel(const char *heap, const char *kind, const char *channel_name) {
+        uint64_t flags = strcmp(kind, "send") == 0     ? SHMC_SEND
+                         : strcmp(kind, "latest") == 0 ? SHMC_LATEST
+                         : strcmp(kind, "shared") == 0 ? SHMC_SHARED
+                                                       : 0;
+
+        return shmc_channel_open(connection, channel_name,
+                                 SHMC_OPTIONS(channel, .flags = flags, .heap = heap,
+                                              .slot_size = flags == SHMC_SEND ? MIB : 0,
+                                              .n_slots = flags == SHMC_SEND ? 4 : 0),
+                                 &channel);
+}
+
+static int pass_frames(bool sends, size_t count) {
+        int r = 0;
+
+        for (struct shmc_frame *f; r >= 0 && count > 0; count--)
+                r = sends ? shmc_channel_acquire(channel, 0, &f) ?: shmc_frame_send(f)
+                          : shmc_channel_receive(channel, 0, &f);
+        return r;
+}
+
 static size_t take_number(char **line) {
         return strtoull(strsep(line, " ") ?: "", NULL, 10);
 }
@@ -64,6 +92,17 @@ static int execute(char *line) {
                 return release(strtoull(word, NULL, 10), take_number(&line));
         if (line && strcmp(command, "open") == 0 && !set)
                 return shmc_set_open(connection, line, SHMC_OPTIONS(set, .heap = word), &set);
+        if (line && strcmp(command, "channel") == 0 && !channel) {
+                const char *kind = strsep(&line, " ");
+
+                return open_channel(word, kind, line);
+        }
+        if (word && (strcmp(command, "send") == 0 || strcmp(command, "receive") == 0))
+                return pass_frames(strcmp(command, "send") == 0, strtoull(word, NULL, 10));
+        if (strcmp(command, "close") == 0) {
+                channel = shmc_channel_close(channel);
+                return shmc_sync(connection);
+        }
         return -EINVAL;
 }
 
@@ -88,6 +127,7 @@ int main(int argc, char *argv[]) {
         }
         release(0, n_buffers);
         shmc_set_close(set);
+        shmc_channel_close(channel);
         shmc_disconnect(connection);
         return EXIT_SUCCESS;
 }
