@@ -7,6 +7,7 @@ include tests/survival/Makefile.inc
 include tests/unit/Makefile.inc
 include tests/hal/Makefile.inc
 include tests/conformance/Makefile.inc
+include tests/channels/Makefile.inc
 include tests/integration/Makefile.inc
 include tests/isolation/Makefile.inc
 include tests/guards/Makefile.inc

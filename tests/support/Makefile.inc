@@ -4,6 +4,7 @@ tests_support_libsupport_la_SOURCES = \
 	tests/support/asserts.h \
 	tests/support/buffers.c tests/support/buffers.h \
 	tests/support/cgroups.c tests/support/cgroups.h \
+	tests/support/channels.c tests/support/channels.h \
 	tests/support/child.c tests/support/child.h \
 	tests/support/daemon.c tests/support/daemon.h \
 	tests/support/groups.c tests/support/groups.h \

@@ -1,0 +1,24 @@
+# SPDX-License-Identifier: MIT
+check_PROGRAMS += tests/channels/test-channels
+TESTS += tests/channels/test-channels
+tests_channels_test_channels_SOURCES = \
+	tests/channels/access.c \
+	tests/channels/costs.c \
+	tests/channels/front-end.c \
+	tests/channels/threads.c \
+	tests/isolation/users.c \
+	tests/survival/rig.c
+tests_channels_test_channels_LDADD = $(HARNESS_LIBS)
+tests_channels_test_channels_LDFLAGS = \
+	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray \
+	-Wl,--wrap=aligned_alloc,--wrap=strdup
+
+check_PROGRAMS += tests/channels/test-storm
+if LONG_TESTS
+TESTS += tests/channels/test-storm
+endif
+tests_channels_test_storm_SOURCES = \
+	tests/channels/storm.c tests/channels/storm.h \
+	tests/channels/storm-ends.c \
+	tests/survival/rig.c
+tests_channels_test_storm_LDADD = $(HARNESS_LIBS)
