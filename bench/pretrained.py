@@ -10,6 +10,7 @@ transformers, a running shmd, and free memory for four times the model. Prints m
 from __future__ import annotations
 
 import argparse
+import gc
 import json
 import multiprocessing
 import statistics
@@ -51,7 +52,7 @@ def write_model(folder: str, size: int) -> None:
 
 def first_token(folder: str, is_shared: bool) -> tuple[float, float, int, list[float]]:
     """The seconds until there is a model, and until the token; the weights' size; the logits."""
-    logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    gc.collect()  # the first one after a fork copies the pages of every object
     start = time.perf_counter()
     if is_shared:
         model = shmclient.from_pretrained(AutoModelForCausalLM, folder, name=NAME, dtype=LOADED)
@@ -82,6 +83,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
 
+    logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     runs: dict[str, list[Any]] = {"ours": [], "theirs": []}
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         in_new_process(write_model, folder, options.size)
