@@ -16,4 +16,5 @@ nobase_dist_doc_DATA = \
 	docs/performance.svg \
 	docs/python.md \
 	docs/sharing.md \
-	docs/testing.md
+	docs/testing.md \
+	docs/transformers.md

@@ -23,14 +23,7 @@ sys.path.insert(0, str(TOP / "client/python/tests"))
 
 import stand_in  # noqa: E402
 from conftest import cuda, daemon, folder  # noqa: E402, F401
-from support import in_new_process, n_buffers  # noqa: E402
-
-
-def block(document, text):
-    """The one fenced block that contains the text."""
-    blocks = re.findall(r"^```\w+\n(.*?)^```", (TOP / document).read_text(), re.M | re.S)
-    (found,) = [lines for lines in blocks if text in lines]
-    return found
+from support import block, in_new_process, n_buffers  # noqa: E402
 
 
 def run(document, text, **names):
@@ -70,8 +63,8 @@ def test_sharing(capsys):
     assert capsys.readouterr().out == "b'hello'\n"
 
 
-@pytest.mark.parametrize("document", ["README.md", "docs/models.md"])
-def test_attaching_and_moving_on(torch, document):
+def test_attaching_and_moving_on(torch):
+    document = "docs/models.md"
     model = torch.nn.Linear(4, 4, device="meta")
     saved = save_and_load(torch, document)
     weights = run(document, 'open_set("llama"', model=model)["weights"]

@@ -6,6 +6,7 @@ import ctypes
 import json
 import multiprocessing
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -21,6 +22,13 @@ MIB = 1 << 20
 PATIENCE = 120  # seconds; only ever reached by a test that fails
 PACKAGE = Path(__file__).resolve().parents[1]
 TOP = PACKAGE.parents[1]
+
+
+def block(document, text):
+    """The one fenced block that contains the text."""
+    blocks = re.findall(r"^```\w+\n(.*?)^```", (TOP / document).read_text(), re.M | re.S)
+    (found,) = [lines for lines in blocks if text in lines]
+    return found
 
 
 def wait_until(condition):

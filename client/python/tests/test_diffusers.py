@@ -5,7 +5,7 @@ import json
 import shutil
 
 import pytest
-from support import script
+from support import block, script
 from tiny_models import (
     LAYERS,
     as_bytes,
@@ -145,3 +145,10 @@ def test_workers_follow_a_trainer(c, path, folder):
         assert_pipeline_is_like(pipeline, trained)
     worker.save_pretrained(folder / "saved")
     assert picture(Pipeline.from_pretrained(folder / "saved")) == picture(trained)
+
+
+def test_the_guides_example(path, monkeypatch):
+    monkeypatch.chdir(path.parent)
+    normal = Pipeline.from_pretrained(path.rename("stable-diffusion"), torch_dtype=torch.bfloat16)
+    exec(block("docs/transformers.md", "DiffusionPipeline"), names := {"shmclient": shmclient})
+    assert_is_like(names["pipeline"].unet, normal.unet)

@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support import MIB
+from support import MIB, block
 from tiny_models import (
     MODELS,
     PROMPT,
@@ -165,6 +165,8 @@ def test_dynamic_rope(c, folder):
     c.publish("net", normal)
     expected = answers(normal.eval())
     assert answers(shmclient.from_pretrained(CausalLM, path, name="net")) == expected
+    shmclient.torch.weights(worker).resume()
+    assert answers(worker) == expected
 
 
 def test_an_adapter_trains_on_top(folder):
@@ -199,6 +201,22 @@ def test_an_adapters_folder(folder):
         shmclient.from_pretrained(peft.AutoPeftModelForCausalLM, folder / "adapter")
     erase_weights(folder)
     assert answers(shmclient.from_pretrained(CausalLM, folder / "adapter")) == seen[-1]
+
+
+def test_the_readmes_call(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    normal = CausalLM.from_pretrained(save("Llama-3.1-8B", "tied llama"), dtype="bfloat16")
+    exec(block("README.md", "shmclient.from_pretrained("), names := {})
+    assert_is_like(names["model"], normal)
+
+
+def test_the_guides_examples(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    trained = train(CausalLM.from_pretrained(save("Llama-3.1-8B"), dtype="bfloat16"))
+    names = {"trained": trained.eval()}
+    for text in "from_pretrained(Auto", "publish(", "resume(":
+        exec(block("docs/transformers.md", text), names)
+    assert_is_like(names["model"], trained)
 
 
 def private_memory():
