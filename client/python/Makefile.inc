@@ -5,9 +5,12 @@ EXTRA_DIST += \
 	client/python/MANIFEST.in \
 	client/python/examples/llama.py \
 	client/python/native/addresses.c \
+	client/python/native/aliases.c \
 	client/python/native/buffers.c \
+	client/python/native/channels.c \
 	client/python/native/connections.c \
 	client/python/native/dlpack.c \
+	client/python/native/frames.c \
 	client/python/native/handle.c \
 	client/python/native/library.c \
 	client/python/native/native.h \
@@ -22,12 +25,14 @@ EXTRA_DIST += \
 	client/python/shmclient/_allocator.py \
 	client/python/shmclient/_arguments.py \
 	client/python/shmclient/_attach.py \
+	client/python/shmclient/_channels.py \
 	client/python/shmclient/_connection.py \
 	client/python/shmclient/_copies.py \
 	client/python/shmclient/_dtypes.py \
 	client/python/shmclient/_empty_model.py \
 	client/python/shmclient/_errors.py \
 	client/python/shmclient/_fingerprint.py \
+	client/python/shmclient/_frames.py \
 	client/python/shmclient/_memory.py \
 	client/python/shmclient/_mistakes.py \
 	client/python/shmclient/_modules.py \
@@ -35,12 +40,14 @@ EXTRA_DIST += \
 	client/python/shmclient/_native.pyi \
 	client/python/shmclient/_npu.py \
 	client/python/shmclient/_parallel.py \
+	client/python/shmclient/_payloads.py \
 	client/python/shmclient/_placement.py \
 	client/python/shmclient/_pretrained.py \
 	client/python/shmclient/_publish.py \
 	client/python/shmclient/_sets.py \
 	client/python/shmclient/_shared_model.py \
 	client/python/shmclient/_storages.py \
+	client/python/shmclient/_streams.py \
 	client/python/shmclient/_tensors.py \
 	client/python/shmclient/_transfer.py \
 	client/python/shmclient/_values.py \
@@ -51,10 +58,14 @@ EXTRA_DIST += \
 	client/python/tests/support.py \
 	client/python/tests/test_allocator.py \
 	client/python/tests/test_buffers.py \
+	client/python/tests/test_channels.py \
+	client/python/tests/test_channels_async.py \
 	client/python/tests/test_copies.py \
 	client/python/tests/test_diffusers.py \
 	client/python/tests/test_errors.py \
 	client/python/tests/test_fork.py \
+	client/python/tests/test_frames.py \
+	client/python/tests/test_frames_on_cards.py \
 	client/python/tests/test_gpu_check.py \
 	client/python/tests/test_load.py \
 	client/python/tests/test_mistakes.py \

@@ -157,20 +157,24 @@ static PyObject *buffer_info(PyObject *module, PyObject *buffer) {
                              lib.buffer_device(b));
 }
 
+static int transfer(struct handle *h, uint64_t offset, void *data, size_t size, bool writes) {
+        if (h->frame)
+                return CALL_WITHIN(h, writes ? lib.frame_write(h->frame, offset, data, size)
+                                             : lib.frame_read(h->frame, offset, data, size));
+        return CALL_WITHIN(h->parent, writes ? lib.write(h->buffer, offset, data, size)
+                                             : lib.read(h->buffer, offset, data, size));
+}
+
 static PyObject *read_bytes(PyObject *module, PyObject *args) {
         struct handle *h;
         uint64_t offset;
         PyObject *bytes;
         Py_ssize_t size;
-        char *data;
 
-        if (!PyArg_ParseTuple(args, "O&O&n", to_buffer, &h, to_u64, &offset, &size))
+        if (!PyArg_ParseTuple(args, "O&O&n", to_memory, &h, to_u64, &offset, &size))
                 return NULL;
         bytes = PyBytes_FromStringAndSize(NULL, size);
-        if (!bytes)
-                return NULL;
-        data = PyBytes_AS_STRING(bytes);
-        if (CALL_WITHIN(h->parent, lib.read(h->buffer, offset, data, (size_t)size)) < 0)
+        if (bytes && transfer(h, offset, PyBytes_AS_STRING(bytes), (size_t)size, false) < 0)
                 Py_CLEAR(bytes);
         return bytes;
 }
@@ -179,15 +183,12 @@ static PyObject *copy(PyObject *args, bool writes) {
         struct handle *h;
         uint64_t offset;
         Py_buffer data;
-        size_t size;
         int r;
 
-        if (!PyArg_ParseTuple(args, writes ? "O&O&y*" : "O&O&w*", to_buffer, &h, to_u64, &offset,
+        if (!PyArg_ParseTuple(args, writes ? "O&O&y*" : "O&O&w*", to_memory, &h, to_u64, &offset,
                               &data))
                 return NULL;
-        size = (size_t)data.len;
-        r = CALL_WITHIN(h->parent, writes ? lib.write(h->buffer, offset, data.buf, size)
-                                          : lib.read(h->buffer, offset, data.buf, size));
+        r = transfer(h, offset, data.buf, (size_t)data.len, writes);
         PyBuffer_Release(&data);
         return none_unless_failed(r);
 }

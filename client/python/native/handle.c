@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 
-/* Handle: the Python object that owns a connection, a buffer or a set. */
+/* Handle: the Python object that owns a connection, a buffer, a set, a channel or a frame. */
 
 #include "native.h"
 
@@ -14,6 +14,10 @@ static void handle_free(PyObject *self) {
 
         drain_buffer(h, buffer);
         drain_set(h);
+        if (handle_is_frame(h))
+                frame_free(h);
+        if (h->end)
+                end_free(h);
         if (h->connection || buffer || h->set) {
                 struct release release;
 

@@ -5,7 +5,6 @@
 #include "native.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
 #include <sys/syscall.h>
 
 #define SONAME "libshmclient.so.0"
@@ -92,7 +91,7 @@ void release_end(struct release *release) {
         PyErr_Restore(release->type, release->value, release->traceback);
 }
 
-static uint64_t now_usec(void) {
+uint64_t now_usec(void) {
         struct timespec now;
 
         clock_gettime(CLOCK_MONOTONIC, &now);
@@ -147,10 +146,12 @@ static const struct {
         const char *name;
         long value;
 } flags[] = {
-        FLAG(ZERO),       FLAG(POPULATE),      FLAG(DEDICATED), FLAG(GUARD),   FLAG(GUARD_FRONT),
-        FLAG(NO_MAP),     FLAG(READ_ONLY),     FLAG(HOLD),      FLAG(ONCE),    FLAG(ANY_USER),
-        FLAG(FABRIC),     FLAG(TRUST_READERS), FLAG(BUILD),     FLAG(REPLACE), FLAG(WRITABLE),
-        FLAG(NO_INHERIT), FLAG(NO_SYNC),
+        FLAG(ZERO),           FLAG(POPULATE), FLAG(DEDICATED), FLAG(GUARD),
+        FLAG(GUARD_FRONT),    FLAG(NO_MAP),   FLAG(READ_ONLY), FLAG(HOLD),
+        FLAG(ONCE),           FLAG(ANY_USER), FLAG(FABRIC),    FLAG(TRUST_READERS),
+        FLAG(BUILD),          FLAG(REPLACE),  FLAG(WRITABLE),  FLAG(NO_INHERIT),
+        FLAG(NO_SYNC),        FLAG(SEND),     FLAG(LATEST),    FLAG(SHARED),
+        FLAG(FRAME_META_MAX),
 };
 
 PyMODINIT_FUNC PyInit__native(void);
@@ -170,6 +171,8 @@ PyMODINIT_FUNC PyInit__native(void) {
             PyModule_AddFunctions(module, set_functions) < 0 ||
             PyModule_AddFunctions(module, torch_functions) < 0 ||
             PyModule_AddFunctions(module, address_functions) < 0 ||
+            PyModule_AddFunctions(module, channel_functions) < 0 ||
+            PyModule_AddFunctions(module, frame_functions) < 0 ||
             PyModule_AddStringConstant(module, "SONAME", SONAME) < 0)
                 return NULL;
         for (size_t i = 0; i < sizeof(flags) / sizeof(flags[0]); i++)

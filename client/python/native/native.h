@@ -11,6 +11,7 @@
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <pthread.h>
 #include <stdbool.h>
 #include <sys/queue.h>
 
@@ -28,6 +29,9 @@
         X(set_open) X(set_alloc) X(set_add) X(set_commit) X(set_close) X(set_unlink) \
         X(set_version) X(set_fingerprint) X(set_count) X(set_entry) X(set_find) \
         X(set_footprint) X(set_suspend) X(set_resume) X(set_get_fd) \
+        X(channel_open) X(channel_get_info) X(channel_get_fd) X(channel_shutdown) \
+        X(channel_close) X(channel_acquire) X(channel_receive) \
+        X(frame_send) X(frame_release) X(frame_read) X(frame_write) X(frame_wait) \
         X(torch_begin) X(torch_begin_draft) X(torch_end) X(torch_free) X(torch_find) X(torch_add)
 
 #define DECLARE_FUNCTION(name) __typeof__(shmc_##name) *(name);
@@ -40,6 +44,8 @@ extern struct library {
 int library_load(void);
 /* Raises the package's exception for a negative errno, and returns NULL. */
 PyObject *raise_error(int code, const char *sentence);
+
+uint64_t now_usec(void);
 
 struct call {
         PyThreadState *thread;
@@ -84,17 +90,20 @@ int to_u64(PyObject *object, void *ret);
 int to_connection(PyObject *object, void *ret); /* struct handle * */
 int to_buffer(PyObject *object, void *ret);     /* struct handle * */
 int to_set(PyObject *object, void *ret);        /* struct handle * */
+int to_memory(PyObject *object, void *ret);     /* struct handle *, of a buffer or a frame */
 
 /* handle.c */
 
 struct handle {
         PyObject ob_base;
-        /* At most one of these three is set. */
+        /* At most one of these five is set. */
         shmc *connection;
         shmc_buffer *buffer;
         shmc_set *set;
+        struct end *end;
+        struct shmc_frame *frame; /* until it is sent */
 
-        struct handle *via; /* the connection of a buffer or set */
+        struct handle *via; /* the channel of a frame, and the connection of the rest */
         PyObject *notes;    /* the package's; they must not lead back to a Handle */
         unsigned n_forks;   /* the count of forks when it was made; a child's differs */
 
@@ -103,9 +112,11 @@ struct handle {
         struct handle *parent; /* the set that it belongs to */
         bool without_entry;    /* a draft's, with no entry: the commit would free it */
 
-        /* Of a set. The GIL protects them. */
+        struct alias *alias; /* of an acquired frame on the host, once it has had a view */
+
+        /* Of a set or a frame. The GIL protects them. */
         size_t n_without_entry, n_writable_views, n_calls;
-        bool changing; /* being committed, suspended or resumed */
+        bool changing; /* being committed, suspended, resumed or sent */
         bool suspended;
         bool has_fd;
 };
@@ -114,6 +125,15 @@ extern PyTypeObject handle_type;
 /* An empty one, made before the call that fills it, so that no failure can leak the result. */
 PyObject *handle_new(struct handle *via, struct handle *parent);
 #define HANDLE(object) ((struct handle *)(object))
+
+static inline bool handle_is_frame(const struct handle *h) {
+        return h->via && h->via->end;
+}
+
+/* The Handle that counts the calls and the writable views of a buffer or frame, or NULL. */
+static inline struct handle *handle_counter(struct handle *h) {
+        return handle_is_frame(h) ? h : h->parent;
+}
 
 void handles_note_fork(void);
 bool handle_is_inherited(const struct handle *h);
@@ -143,12 +163,37 @@ void set_count_call(struct handle *set, bool begins);
 void drain_buffer(const struct handle *h, const shmc_buffer *b);
 void drain_set(const struct handle *h);
 
+/* channels.c */
+
+struct end {
+        shmc_channel *channel;
+        struct shmc_channel_info info;
+        pthread_mutex_t sending;    /* over a send and the count in @info; taken without the GIL */
+        LIST_HEAD(, alias) aliases; /* that no frame has */
+        size_t n_aliases;
+};
+
+void end_free(struct handle *h);
+
+/* frames.c */
+bool frame_is_on_host(const struct handle *h);
+/* The range that views may cover. */
+int frame_locate(struct handle *h, char **ret_start, uint64_t *ret_size);
+void frame_free(struct handle *h);
+
+/* aliases.c */
+struct alias *alias_take(struct end *end, const void *slot);
+void *alias_address(const struct alias *alias);
+int alias_protect(struct alias *alias, bool read_only); /* accepts NULL */
+void alias_put(struct end *end, struct alias *alias);
+void aliases_free(struct end *end);
+
 /* view.c */
 
 /* A C-contiguous array that keeps its memory alive. It never changes. */
 struct view {
         PyVarObject ob_base; /* its size is the number of dimensions */
-        PyObject *owner;     /* a buffer's Handle, or a bytearray that nobody else has */
+        PyObject *owner;     /* a buffer's or frame's Handle, or a bytearray of its own */
         void *address;
         struct range *range; /* NULL unless the owner is a buffer with addresses */
         TAILQ_ENTRY(view) range_link;
@@ -168,4 +213,4 @@ void addresses_remove(struct view *v);
 PyObject *view_to_dlpack(PyObject *self, PyObject *args);
 
 extern PyMethodDef connection_functions[], buffer_functions[], set_functions[], torch_functions[],
-        address_functions[];
+        address_functions[], channel_functions[], frame_functions[];

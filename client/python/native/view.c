@@ -6,10 +6,10 @@
 
 #define VIEW(object) ((struct view *)(object))
 
-/* The set in whose memory a write through this view would land. */
-static struct handle *written_set(const struct view *v) {
+/* The set or frame in whose memory a write through this view would land. */
+static struct handle *written_to(const struct view *v) {
         return v->owner && Py_TYPE(v->owner) == &handle_type && !v->read_only
-                       ? HANDLE(v->owner)->parent
+                       ? handle_counter(HANDLE(v->owner))
                        : NULL;
 }
 
@@ -63,6 +63,12 @@ static int set_memory(struct view *v, PyObject *owner, uint64_t offset) {
         if (PyByteArray_CheckExact(owner)) {
                 start = PyByteArray_AS_STRING(owner);
                 size = (uint64_t)PyByteArray_GET_SIZE(owner);
+        } else if (Py_TYPE(owner) == &handle_type && handle_is_frame(HANDLE(owner))) {
+                struct handle *h;
+
+                if (!to_memory(owner, &h) || frame_locate(h, &start, &size) < 0)
+                        return -1;
+                v->read_only = !(h->via->end->info.flags & SHMC_SEND);
         } else {
                 struct handle *h;
 
@@ -89,9 +95,11 @@ static int set_memory(struct view *v, PyObject *owner, uint64_t offset) {
         v->address = start ? start + offset : (void *)v;
         Py_INCREF(owner);
         v->owner = owner;
-        if (written_set(v))
-                written_set(v)->n_writable_views++;
-        return PyByteArray_CheckExact(owner) ? 0 : addresses_add(v, start, size);
+        if (written_to(v))
+                written_to(v)->n_writable_views++;
+        return PyByteArray_CheckExact(owner) || !HANDLE(owner)->buffer
+                       ? 0
+                       : addresses_add(v, start, size);
 }
 
 static PyObject *view_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
@@ -116,8 +124,8 @@ static PyObject *view_new(PyTypeObject *type, PyObject *args, PyObject *keywords
 
 static void view_free(PyObject *self) {
         addresses_remove(VIEW(self));
-        if (written_set(VIEW(self)))
-                written_set(VIEW(self))->n_writable_views--;
+        if (written_to(VIEW(self)))
+                written_to(VIEW(self))->n_writable_views--;
         Py_XDECREF(VIEW(self)->owner);
         Py_TYPE(self)->tp_free(self);
 }
@@ -135,6 +143,10 @@ static char wanted_order(int flags) {
         return asks_for(flags, PyBUF_ANY_CONTIGUOUS) ? 'A' : 0;
 }
 
+static bool is_on_host(const struct handle *h) {
+        return h->buffer ? strcmp(lib.buffer_device(h->buffer), "host") == 0 : frame_is_on_host(h);
+}
+
 static int view_get_buffer(PyObject *self, Py_buffer *ret, int flags) {
         struct view *v = VIEW(self);
         Py_buffer array = { .len = v->item_size,
@@ -145,8 +157,7 @@ static int view_get_buffer(PyObject *self, Py_buffer *ret, int flags) {
 
         for (int i = 0; i < array.ndim; i++)
                 array.len *= array.shape[i];
-        if (Py_TYPE(v->owner) == &handle_type &&
-            strcmp(lib.buffer_device(HANDLE(v->owner)->buffer), "host") != 0)
+        if (Py_TYPE(v->owner) == &handle_type && !is_on_host(HANDLE(v->owner)))
                 return fail_view("the CPU cannot address an accelerator's memory: use read(), "
                                  "write() or DLPack");
         if (v->read_only && asks_for(flags, PyBUF_WRITABLE))

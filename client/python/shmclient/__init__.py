@@ -13,6 +13,7 @@ The flags of libshmclient are keywords here, and times are seconds.
 from . import _multiprocessing
 from . import torch as torch
 from ._arguments import FOREVER
+from ._channels import Channel
 from ._connection import Connection, HeapInfo, connect
 from ._errors import (
     AccessError,
@@ -23,8 +24,12 @@ from ._errors import (
     ExistsError,
     ForkedError,
     NotFoundError,
+    SenderClosedError,
+    SenderDiedError,
     StaleError,
+    WouldBlockError,
 )
+from ._frames import Frame
 from ._memory import Buffer, Entry, export_many, release_many
 from ._pretrained import from_pretrained
 from ._sets import Set
@@ -37,6 +42,7 @@ __all__ = [
     "AccessError",
     "Buffer",
     "BusyError",
+    "Channel",
     "ClosedError",
     "Connection",
     "DaemonTimeoutError",
@@ -44,10 +50,14 @@ __all__ = [
     "Error",
     "ExistsError",
     "ForkedError",
+    "Frame",
     "HeapInfo",
     "NotFoundError",
+    "SenderClosedError",
+    "SenderDiedError",
     "Set",
     "StaleError",
+    "WouldBlockError",
     "connect",
     "export_many",
     "from_pretrained",

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Callable, NamedTuple, NoReturn
 
 from . import _native, _npu
 from ._arguments import FOREVER, flags, usec
+from ._channels import Channel
 from ._errors import Error
 from ._memory import Buffer
 from ._sets import Set, describe
@@ -45,7 +46,7 @@ class Connection:
         handle.notes = daemon
 
     def close(self) -> None:
-        """Buffers and sets stay usable, and the socket closes with the last of them."""
+        """Buffers, sets and channels stay usable, and the socket closes with the last of them."""
         self._handle = None
 
     def __enter__(self) -> Connection:
@@ -222,6 +223,32 @@ class Connection:
     def revoke(self, token: str) -> None:
         """Stops new imports, and leaves existing ones."""
         _native.revoke(self._handle, token)
+
+    def open_channel(
+        self,
+        name: str,
+        *,
+        send: bool = False,
+        latest: bool = False,
+        shared: bool = False,
+        slot_size: int = 0,
+        n_slots: int = 0,
+        heap: str | None = None,
+        wait: float = 0,
+        no_sync: bool = False,
+    ) -> Channel:
+        """A receiver of every frame, of the latest only, or of its share in a pool; or the sender.
+
+        The sender gives slot_size, and has 8 slots by default. wait is how long a receiver waits
+        for the channel to exist, and a sender for room.
+        """
+        bits = flags(send=send, latest=latest, shared=shared, no_sync=no_sync)
+        self._start_npu_for(heap, bits)
+        return Channel(
+            _native.channel_open(self._handle, name, bits, slot_size, n_slots, usec(wait), heap),
+            name,
+            no_sync,
+        )
 
     def open_set(
         self,

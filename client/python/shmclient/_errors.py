@@ -40,7 +40,19 @@ class ForkedError(Error, ChildProcessError):
 
 
 class ClosedError(Error, ValueError):
-    """EBADF: the object has been closed or released."""
+    """EBADF, ESHUTDOWN: the object has been closed or released."""
+
+
+class WouldBlockError(Error, BlockingIOError):
+    """EAGAIN: a wait for a frame or a slot has run out; a graph is being captured."""
+
+
+class SenderClosedError(Error, BrokenPipeError):
+    """EPIPE: the channel's sender has closed, and all its frames have been received."""
+
+
+class SenderDiedError(Error, ConnectionResetError):
+    """ECONNRESET: likewise, but it has died. The next call waits for a successor."""
 
 
 _CLASSES = {
@@ -52,6 +64,10 @@ _CLASSES = {
     errno.ETIMEDOUT: DaemonTimeoutError,
     errno.ECHILD: ForkedError,
     errno.EBADF: ClosedError,
+    errno.ESHUTDOWN: ClosedError,
+    errno.EAGAIN: WouldBlockError,
+    errno.EPIPE: SenderClosedError,
+    errno.ECONNRESET: SenderDiedError,
 }
 
 
@@ -61,6 +77,8 @@ _PYTHON_NAMES = {
     "SHMC_FOREVER": "shmclient.FOREVER",
     "should_stop()": "a signal handler",
     "shmc_alloc()": "alloc()",
+    "shmc_buffer_get_fd()": "get_fd()",
+    "shmc_channel_open()": "open_channel()",
     "shmc_connect()": "connect()",
     "shmc_export()": "export()",
     "shmc_import()": "import_buffer()",
