@@ -5,6 +5,8 @@ dist_man3_MANS = \
 	man/shmc_alloc.3 \
 	man/shmc_buffer_address.3 \
 	man/shmc_buffer_get_fd.3 \
+	man/shmc_channel_acquire.3 \
+	man/shmc_channel_open.3 \
 	man/shmc_check.3 \
 	man/shmc_connect.3 \
 	man/shmc_export.3 \
@@ -16,7 +18,8 @@ dist_man3_MANS = \
 	man/shmc_set_find.3 \
 	man/shmc_set_open.3 \
 	man/shmc_set_suspend.3 \
-	man/shmc_torch_alloc.3
+	man/shmc_torch_alloc.3 \
+	man/shmclient.hpp.3
 dist_man5_MANS = man/shmd.conf.5
 dist_man7_MANS = man/shmd-overview.7 man/shmd-protocol.7
 dist_man8_MANS = man/shmd.8

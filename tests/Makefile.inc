@@ -16,6 +16,7 @@ include tests/gpu/Makefile.inc
 include tests/operate/Makefile.inc
 endif
 include tests/compat/Makefile.inc
+include tests/cxx/Makefile.inc
 include tests/fuzz/Makefile.inc
 include tests/manual/Makefile.inc
 include tests/shmctl/Makefile.inc

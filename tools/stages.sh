@@ -87,7 +87,7 @@ sources() {
 }
 
 check_format() {
-        sources -name '*.[ch]' | xargs -0 clang-format --dry-run --Werror
+        sources \( -name '*.[ch]' -o -name '*.[ch]pp' \) | xargs -0 clang-format --dry-run --Werror
 }
 
 # each_c_file TREE COMMAND...: runs it with {} for the file, and compiler flags at its end.
@@ -102,6 +102,10 @@ each_c_file() {
         sources -name '*.c' ! -path 'client/python/*' ! -path 'bench/peers/*' |
                 xargs -0 -P "$jobs" -I {} "${@:2}" -std=gnu11 -D_GNU_SOURCE \
                         -include "build/$1/config.h" -I. -Iclient "${flags[@]}" "${paths[@]}"
+}
+
+check_cxx() {
+        sources -name '*.cpp' | xargs -0 -I {} tools/tidy.sh {} -std=c++17 -I. -Iclient
 }
 
 check_shell() {
@@ -127,7 +131,8 @@ stage_lint() {
         step peers bench/lint.sh
         build plain config.h || return
         in_background record clang-tidy each_c_file plain tools/tidy.sh {}
-        late_steps+=(clang-tidy)
+        in_background record clang-tidy-c++ check_cxx
+        late_steps+=(clang-tidy clang-tidy-c++)
 }
 
 # make_check TREE [WRAPPER...]

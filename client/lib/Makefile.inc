@@ -67,6 +67,21 @@ client_libshmclient_la_LDFLAGS = -version-info 0:0:0 -no-undefined -Wl,-z,nodele
 	-Wl,--version-script=$(top_srcdir)/client/lib/libshmclient.sym
 EXTRA_client_libshmclient_la_DEPENDENCIES = client/lib/libshmclient.sym
 
-include_HEADERS = client/shmclient.h
+include_HEADERS = client/shmclient.h client/shmclient.hpp
 pkgconfig_DATA = client/lib/libshmclient.pc
 EXTRA_DIST += client/lib/libshmclient.sym
+
+cmakedir = $(libdir)/cmake/shmclient
+cmake_DATA = client/lib/shmclient-config.cmake client/lib/shmclient-config-version.cmake
+CLEANFILES += $(cmake_DATA)
+EXTRA_DIST += client/lib/shmclient-config.cmake.in client/lib/shmclient-config-version.cmake.in
+
+# Not through configure, which would leave ${prefix} in the paths.
+make_cmake = $(MKDIR_P) client/lib && $(SED) -e 's|@libdir[@]|$(libdir)|' \
+	-e 's|@includedir[@]|$(includedir)|' -e 's|@PACKAGE_VERSION[@]|$(PACKAGE_VERSION)|' \
+	$(srcdir)/$@.in >$@.new && mv $@.new $@
+
+client/lib/shmclient-config.cmake: client/lib/shmclient-config.cmake.in Makefile
+	$(AM_V_GEN)$(make_cmake)
+client/lib/shmclient-config-version.cmake: client/lib/shmclient-config-version.cmake.in Makefile
+	$(AM_V_GEN)$(make_cmake)

@@ -23,10 +23,6 @@ page_example() {
         sed -n '/^\.Sh EXAMPLES/,/^\.Ed/p' "$1" | sed '1,/^\.Bd/d; /^\.Ed/d; s/\\e/\\/g'
 }
 
-configured() {
-        sed -n "s/^$1 = //p" "$build_tree/Makefile"
-}
-
 # The documents' commands find this build through these two, as they would an installed one.
 cc() {
         # shellcheck disable=SC2046 # each holds several words

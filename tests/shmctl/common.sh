@@ -17,6 +17,21 @@ if ! command -v jq >/dev/null; then
         exit 77
 fi
 
+configured() {
+        sed -n "s/^$1 = //p" "$build_tree/Makefile"
+}
+
+# For CMake. The tree is moved afterwards, since a package must not depend on where it was put.
+install_library() {
+        command -v cmake >/dev/null || skip "cmake is not installed"
+        MAKEFLAGS='' make -s -C "$build_tree" DESTDIR="$PWD/staged" \
+                install-libLTLIBRARIES install-includeHEADERS install-cmakeDATA
+        mv "staged$(configured prefix)" prefix
+        export CMAKE_PREFIX_PATH=$PWD/prefix
+        CXXFLAGS="$(configured SANITIZER_CFLAGS) -Wall -Wextra -Wshadow -Wconversion -pedantic -Werror"
+        export CXXFLAGS CFLAGS=$CXXFLAGS
+}
+
 # With the file shmd.conf, if the test has written one.
 # shellcheck disable=SC2120 # more options are optional
 start_daemon() {
