@@ -53,7 +53,7 @@ static void saved_membership_fields(struct wire *restrict wire, struct saved_mem
 
 static int restore_membership(struct version *version, struct wire *wire) {
         struct membership *member = &version->member;
-        struct saved_membership record;
+        struct saved_membership record = {};
         struct error ignored;
 
         group_leave(member);
