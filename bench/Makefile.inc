@@ -16,11 +16,15 @@ endif
 
 # The workers of `./run bench`. -no-install spares them libtool's wrapper, which would be profiled.
 BENCH_STOPWATCH = bench/workers/stopwatch.c bench/workers/stopwatch.h
+BENCH_FRAMES = bench/workers/frames.c bench/workers/frames.h
 check_PROGRAMS += bench/workers/bare bench/workers/shmd
-bench_workers_bare_SOURCES = $(BENCH_STOPWATCH) bench/workers/bare.c
-bench_workers_shmd_SOURCES = $(BENCH_STOPWATCH) \
+bench_workers_bare_SOURCES = $(BENCH_STOPWATCH) $(BENCH_FRAMES) \
+	bench/workers/bare.c \
+	bench/workers/words.c
+bench_workers_shmd_SOURCES = $(BENCH_STOPWATCH) $(BENCH_FRAMES) \
 	bench/workers/bulk.c \
 	bench/workers/calls.c \
+	bench/workers/channels.c \
 	bench/workers/crowd.c \
 	bench/workers/shmd.c bench/workers/shmd.h
 bench_workers_shmd_LDADD = client/libshmclient.la -lm
@@ -51,4 +55,5 @@ EXTRA_DIST += \
 	bench/pretrained.py \
 	bench/quick.sh \
 	bench/run.sh \
-	bench/workers/python.py
+	bench/workers/python.py \
+	bench/workers/video.py

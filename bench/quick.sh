@@ -23,38 +23,41 @@ holds() {
 
 # shellcheck disable=SC2016 # the variables are jq's
 test_every_row_runs_and_verdicts_follow_from_the_figures() {
-        local missing='["iceoryx", "plasma"]' mark
+        local missing='["iceoryx", "plasma"]' n_targets=24 mark
 
         if [[ ${SHMD_TEST_PEERS-} == 1 ]]; then
-                missing='[]'
+                missing='[]' n_targets=25
                 run 0 bench --quick
         else
                 PLASMA_PREFIX=nowhere ICEORYX_PREFIX=nowhere run 0 bench --quick \
-                        calls sharing batches load neighbours large memory idle mix
+                        calls sharing batches load neighbours large memory idle mix \
+                        polled trip-24m stream fan idle-channel
                 assert_contains "$out" libarrow=11
                 assert_contains "$out" libiceoryx-binding-c-dev
         fi
 
-        # Huge pages depend on the kernel, and a second user on root.
+        # Huge pages depend on the kernel, a second user on root, and polling on a second core.
+        (($(nproc) < 2)) || holds '.rows.polled.unpinned.rate > 0 and .rows.words.unpinned.rate > 0'
         ((EUID != 0)) || holds '.rows["beside-batchers"].missing | not'
-        holds '[.rows[] | select(.missing and (.title | test("MADV_|busy") | not)).system]
+        holds '[.rows[] | select(.missing and (.title | test("MADV_|busy|polling|bare shared") | not)).system]
                 | unique == '"$missing"
-        holds '[.rows[] | select(.missing | not) | .pinned, .unpinned] | length > 40 and all(
+        holds '[.rows[] | select(.missing | not) | .pinned // empty, .unpinned] | length > 40 and all(
                 .samples > 0 and .median > 0 and .median <= .p99 and .p99 <= .worst and .rate > 0)'
         holds '.rows.alloc.pinned | .cpu_client > 0 and .cpu_server > 0 and .cpu > .cpu_server'
         holds '.rows.socket.pinned.cpu_server == 0'
         holds '.rows as $rows | [.comparisons[] | select(.pinned)] | length > 10 and all(
                 ($rows[.row].pinned[.figure] / $rows[.baseline].pinned[.figure]) as $ratio
                 | (if .faster then .pinned * $ratio else .pinned / $ratio end) - 1 | fabs < 1e-9)'
-        holds '[.comparisons[], .amounts[] | select(.at_most or .at_least)] | length == 16 and all(
+        holds '[.comparisons[], .amounts[] | select(.at_most or .at_least)] | length == '$n_targets' and all(
                 (.judged // .value) as $x | .verdict == if $x == null then "not measured"
                 elif $x > (.at_most // $x) or $x < (.at_least // $x) then "missed" else "met" end)'
-        holds '.amounts | all(.name == "idle-wakeups" or .value > 0)'
+        holds '.amounts | all((.name | test("^idle-")) or .value > 0)'
 
-        for mark in targets times others load neighbours large; do
+        for mark in targets times frames others load neighbours large; do
                 assert_contains "$(grep -A2 "bench: $mark " out/report.md)" '| Row'
         done
         assert_contains "$(grep -A4 "bench: headline " out/performance.md)" '| warm allocation'
+        assert_contains "$(grep -A12 "bench: channels " out/performance.md)" '| stream to four'
         python3 -c 'from xml.etree import ElementTree; ElementTree.parse("out/performance.svg")'
         grep -q 'warm allocation.*µs' out/performance.svg
 }

@@ -23,7 +23,11 @@ from .timing import time_rows
 from .tools import TOP, BenchError, Tools
 
 STANDARD = [*groups(Scale()), *footprint.GROUPS]
-SHORTHANDS = {"standard": STANDARD, "all": [*STANDARD, *programs.GROUPS]}
+SHORTHANDS = {
+    "standard": STANDARD,
+    "all": [*STANDARD, *programs.GROUPS],
+    "channels": ["frames", "idle-channel"],
+}
 BUSY_MAX = 0.1  # of the cores' time, for figures that go on the page
 
 
@@ -31,6 +35,7 @@ def list_names() -> str:
     lines = {group: [row.name for row in rows] for group, rows in groups(Scale()).items()}
     lines["standard"] = ["(the default) those above, and:", *footprint.GROUPS]
     lines["all"] = ["the standard ones, and:", *programs.GROUPS]
+    lines["channels"] = SHORTHANDS["channels"]
     return "names:\n" + "\n".join(
         textwrap.fill(
             " ".join(names),
@@ -115,7 +120,11 @@ def measure_times(options: argparse.Namespace, tools: Tools, scale: Scale) -> Do
     for mode in [options.mode] if options.mode else MODES:
         os.sched_setaffinity(0, {max(cores)} if mode == "pinned" else cores)
         for title in ("calls", *passes.values()):
-            rows = [row for group, row in chosen if passes.get(group, "calls") == title]
+            rows = [
+                row
+                for group, row in chosen
+                if passes.get(group, "calls") == title and row.only in (None, mode)
+            ]
             if rows:
                 print(f"Timing {title}, {mode}", file=sys.stderr)
                 for name, timing in time_rows(tools, rows, scale, missing).items():

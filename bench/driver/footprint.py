@@ -6,12 +6,12 @@ from __future__ import annotations
 import os
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from .processes import Server, Stage, step
+from .processes import Server, Stage, family, step
 from .rows import BATCH, KIB, MIB, Scale, Work
 from .tools import BenchError
 
@@ -68,22 +68,35 @@ def memory(stage: Stage, scale: Scale) -> list[Amount]:
     ]
 
 
-def idle(stage: Stage, scale: Scale) -> list[Amount]:
+def wake_ups(pids: Sequence[int], scale: Scale) -> int:
     def switches() -> int:
-        tasks = [task for pid in server.pids for task in Path(f"/proc/{pid}/task").iterdir()]
+        tasks = [task for pid in pids for task in Path(f"/proc/{pid}/task").iterdir()]
         keys = "voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"
         return sum(status(task, *keys) for task in tasks)
 
-    server = stage.server("shmd")
-    step(stage.worker(Work("shmd", "idle", count=1), server))
     time.sleep(min(RETURN_DELAY, scale.idle))
     before = switches()
     time.sleep(scale.idle)
-    size = resident(server, "VmRSS") / MIB
+    return switches() - before
+
+
+def idle(stage: Stage, scale: Scale) -> list[Amount]:
+    server = stage.server("shmd")
+    step(stage.worker(Work("shmd", "idle", count=1), server))
+    n = wake_ups(server.pids, scale)
     return [
-        Amount("idle", "an idle daemon, resident", size, "MiB", 8),
-        Amount("idle-wakeups", "its wake-ups in 10 s", switches() - before, "", 0),
+        Amount("idle", "an idle daemon, resident", resident(server, "VmRSS") / MIB, "MiB", 8),
+        Amount("idle-wakeups", "its wake-ups in 10 s", n, "", 0),
     ]
+
+
+def idle_channel(stage: Stage, scale: Scale) -> list[Amount]:
+    server = stage.server("shmd")
+    worker = stage.worker(Work("shmd", "frame-idle"), server)
+    worker.prepare()
+    n = wake_ups([*server.pids, *family(worker.process.pid)], scale)
+    step(worker)
+    return [Amount("idle-channel", "wake-ups of an idle channel in 10 s", n, "", 0)]
 
 
 def fragmentation(stage: Stage, scale: Scale) -> list[Amount]:
@@ -99,5 +112,6 @@ def fragmentation(stage: Stage, scale: Scale) -> list[Amount]:
 GROUPS: dict[str, Callable[[Stage, Scale], list[Amount]]] = {
     "memory": memory,
     "idle": idle,
+    "idle-channel": idle_channel,
     "mix": fragmentation,
 }

@@ -59,7 +59,7 @@ def compare(comparison: Comparison, rows: Document) -> Document:
             ratios[mode] = 1 / ratio if comparison.faster else ratio
     # Wake-ups across cores are noisy, so one client is judged on one core. Many, and one
     # beside a neighbour, are judged by the worse of both ways.
-    judged = ratios["pinned"]
+    judged = ratios[comparison.mode or "pinned"]
     measured = [ratio for ratio in ratios.values() if ratio is not None]
     if row["clients"] > 1 or row["group"] == "neighbours":
         worse = min if comparison.at_least else max

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 BATCH = 1000
+VIDEO_FRAME = 3840 * 2160 * 3
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Row:
     company: Work | None = None  # connected to the same daemon, and idle
     neighbour: Work | None = None  # takes one step, and the row is timed meanwhile
     rounds: int | None = None  # for slow rows: so many, each a single step
+    only: str | None = None  # the one mode that it makes sense in
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Comparison:
     at_most: float | None = None
     at_least: float | None = None
     faster: bool = False  # the baseline's time over the row's
+    mode: str | None = None  # in which it is judged, if the target says
 
 
 @dataclass(frozen=True)
@@ -57,9 +60,12 @@ class Scale:
     idle: float = 10  # seconds
     crowd: int = 500  # connections
     crowd_batches: int = 2000  # in each round, and 20 times as many single calls
+    polled: int = 100  # round trips in a sample
+    stream: int = 10_000  # frames in a sample
+    video: int = VIDEO_FRAME
 
 
-QUICK = Scale(1, 0.001, 2000, 10, 2, 32 * MIB, 16 * MIB, 256 * MIB, 5, 0.05, 5, 10)
+QUICK = Scale(1, 0.001, 2000, 10, 2, 32 * MIB, 16 * MIB, 256 * MIB, 5, 0.05, 5, 10, 1, 300, MIB)
 
 
 def groups(scale: Scale) -> dict[str, list[Row]]:
@@ -89,6 +95,14 @@ def groups(scale: Scale) -> dict[str, list[Row]]:
     def large(name: str, title: str, system: str = "shmd", work: str = "") -> Row:
         return Row(name, title, Work(system, work or name, scale.large), rounds=7)
 
+    def frames(name: str, title: str, system: str, work: str) -> Row:
+        size, n = (4 * KIB, scale.polled) if work == "polled" else (64, scale.stream)
+        return Row(name, title, Work(system, f"frame-{work}", size, n), items=n, only="unpinned")
+
+    def video(name: str, title: str, system: str) -> Row:
+        work = Work(system, "video", scale.video, 8)
+        return Row(name, title, work, items=work.count, rounds=7, only="unpinned")
+
     alloc = Row("alloc", "warm allocation", shmd("alloc", count=1000))
     idlers = shmd("idle", count=scale.idlers)
     return {
@@ -104,7 +118,24 @@ def groups(scale: Scale) -> dict[str, list[Row]]:
             Row("first-cycle", "first import, touch, release", shmd("first-cycle", count=100)),
             Row("plasma-cycle", "Plasma: create, seal, release, delete", plasma("cycle")),
             Row("iceoryx-loan", "iceoryx: loan and release", Work("iceoryx", "loan")),
-            Row("iceoryx-trip", "iceoryx: sleeping round trip", Work("iceoryx", "round-trip")),
+            Row(
+                "iceoryx-trip",
+                "iceoryx: sleeping round trip",
+                Work("iceoryx", "frame-trip", count=1),
+            ),
+        ],
+        "frames": [
+            frames("polled", "round trip, both polling", "shmd", "polled"),
+            frames("iceoryx-polled", "iceoryx: both polling", "iceoryx", "polled"),
+            frames("words", "bare shared words", "bare", "polled"),
+            Row("trip", "round trip, default waiting", shmd("frame-trip", count=1)),
+            Row("trip-24m", "round trip of 24 MiB", shmd("frame-trip", 24 * MIB, 1)),
+            frames("stream", "stream to one receiver", "shmd", "stream"),
+            frames("iceoryx-stream", "iceoryx: stream to one", "iceoryx", "stream"),
+            frames("fan", "stream to four receivers", "shmd", "fan"),
+            frames("iceoryx-fan", "iceoryx: stream to four", "iceoryx", "fan"),
+            video("py-video", "Python: 4K frames, each written", "shmclient"),
+            video("mp-video", "`multiprocessing.Queue`", "multiprocessing"),
         ],
         "sharing": [
             Row("share-4k", "share 4 KiB", shmd("share")),
@@ -174,6 +205,14 @@ COMPARISONS = [
     Comparison("beside-clear", "beside-other", "p99", at_most=5),
     Comparison("beside-callers", "beside-caller", "p99", at_most=5),
     Comparison("beside-batchers", "beside-batcher", "p99", at_most=5),
+    Comparison("polled", "iceoryx-polled", at_most=0.33, mode="unpinned"),
+    Comparison("polled", "words", at_most=4, mode="unpinned"),
+    Comparison("trip", "iceoryx-trip", at_most=0.25, mode="unpinned"),
+    Comparison("trip", "iceoryx-trip", at_most=1, mode="pinned"),
+    Comparison("trip-24m", "trip", at_most=1.1, mode="pinned"),  # "the same", with room for noise
+    Comparison("stream", "iceoryx-stream", "rate", at_least=3, mode="unpinned"),
+    Comparison("fan", "iceoryx-fan", "rate", at_least=3, mode="unpinned"),
+    Comparison("py-video", "mp-video", "rate", at_least=10, mode="unpinned"),
     Comparison("alloc", "socket-epoll"),
     Comparison("import", "socket-epoll"),
     Comparison("cycle", "socket"),

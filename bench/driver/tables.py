@@ -61,9 +61,37 @@ def machine(run: Document) -> str:
     )
 
 
+def is_of_channels(run: Document, comparison: Document) -> bool:
+    return bool(run["rows"][comparison["row"]]["group"] == "frames")
+
+
+def channels(run: Document) -> str:
+    """Each in the mode that its target names. A rate is shown as the mean time of a frame."""
+    lines = []
+    for entry in run["comparisons"]:
+        if not is_of_channels(run, entry):
+            continue
+        mode, is_rate = entry["mode"], entry["figure"] == "rate"
+        line = []
+        for name in entry["row"], entry["baseline"]:
+            row = run["rows"].get(name, {"title": f"`{name}`"})
+            timing = row.get(mode)
+            time = timing and (1e6 / timing["rate"] if is_rate else timing["median"])
+            line += [row["title"], number(time)]
+        line[0] += ", on one core" * (mode == "pinned")
+        figure = "rate" if is_rate else "time"
+        lines.append([*line, figure, number(entry["judged"]), goal(entry), verdict(entry)])
+    for a in run["amounts"]:
+        if a["name"] == "idle-channel":
+            lines.append([f"{a['title']}: {a['value']}", *[""] * 5, goal(a), verdict(a)])
+    return table(["Work", "µs:", "Beside", "µs:", "Ratio of", "Ratio:", "Target", "Verdict"], lines)
+
+
 def ratios(run: Document, with_targets: bool) -> str:
     lines = []
     for entry in run["comparisons"]:
+        if is_of_channels(run, entry):
+            continue
         if bool(entry["verdict"]) != with_targets or not (
             with_targets or any(map(entry.get, MODES))
         ):
@@ -139,7 +167,7 @@ def missed(run: Document) -> str:
     entries = [
         f"`{entry['row']}` is {number(entry['judged'])} times `{entry['baseline']}` ({goal(entry)})"
         for entry in run["comparisons"]
-        if entry["verdict"] == "missed"
+        if entry["verdict"] == "missed" and not is_of_channels(run, entry)
     ] + [
         f"`{amount['name']}` is {number(amount['value'])} {amount['unit']} ({goal(amount)})"
         for amount in run["amounts"]
@@ -195,6 +223,8 @@ def sections(run: Document) -> dict[str, str]:
         "headline": [headline(run), missed(run)],
         "times": [times(run, ["calls", "sharing", "batches", "python"], ["p99", "cpu"])],
         "load": [times(run, ["load"], ["p99", "cpu", "rate"])],
+        "frames": [times(run, ["frames"], ["p99", "cpu", "rate"])],
+        "channels": [channels(run)],
         "neighbours": [times(run, ["neighbours"], ["p99", "worst"])],
         "large": [times(run, ["large"], ["worst", "cpu"], 1000)],
         "others": [ratios(run, with_targets=False)],

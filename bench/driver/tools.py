@@ -45,12 +45,14 @@ class Tools:
     wrap_daemon: list[str]
     commands: dict[str, list[str]] = field(default_factory=dict)
 
-    def _peer(self, source: Path, compiler: Sequence[str], flags: Sequence[str]) -> list[str]:
+    def _peer(
+        self, sources: Sequence[Path], compiler: Sequence[str], flags: Sequence[str]
+    ) -> list[str]:
         header, code = STOPWATCH.with_suffix(".h"), STOPWATCH.with_suffix(".c")
-        stopwatch, program = self.built / "stopwatch.o", self.built / source.stem
+        stopwatch, program = self.built / "stopwatch.o", self.built / sources[0].stem
         common = ["-D_GNU_SOURCE", f"-I{TOP}", "-Wall"]
         compile_if_outdated(stopwatch, [code, header], ["cc", *common, "-c", code])
-        inputs = [source, stopwatch]
+        inputs = [*sources, stopwatch]
         compile_if_outdated(program, inputs, [*compiler, *common, *inputs, *flags])
         return [str(program)]
 
@@ -62,7 +64,7 @@ class Tools:
             )
         flags = [f"-isystem{PLASMA}/include", f"-L{PLASMA}/lib", f"-Wl,-rpath,{PLASMA}/lib"]
         flags += ["-Wno-cpp", "-lplasma", "-larrow"]  # its header warns that it is deprecated
-        return self._peer(BENCH / "peers/plasma.cc", ["c++", "-std=c++17"], flags)
+        return self._peer([BENCH / "peers/plasma.cc"], ["c++", "-std=c++17"], flags)
 
     def _iceoryx(self) -> list[str]:
         headers = sorted(ICEORYX.glob("include/iceoryx/v2.*/iceoryx_binding_c"))
@@ -70,7 +72,7 @@ class Tools:
             raise UnavailableError("iceoryx needs `apt install iceoryx libiceoryx-binding-c-dev`")
         flags = [f"-isystem{headers[-1].parent}", f"-L{ICEORYX}/lib", f"-Wl,-rpath,{ICEORYX}/lib"]
         flags += ["-pthread", "-liceoryx_binding_c"]
-        return self._peer(BENCH / "peers/iceoryx.c", ["cc"], flags)
+        return self._peer([BENCH / "peers/iceoryx.c", BENCH / "workers/frames.c"], ["cc"], flags)
 
     def _package(self) -> None:
         """Without pip, which not every Python has."""

@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 
 #include "base/util.h"
-#include "bench/workers/stopwatch.h"
+#include "bench/workers/frames.h"
 
 #define MESSAGE_SIZE 32
 
@@ -157,5 +157,6 @@ int main(int argc, char *argv[]) {
                 {},
         };
 
-        return stopwatch_main(argc, argv, works);
+        return stopwatch_main(
+                argc, argv, argc > 1 && strcmp(argv[1], "frame-polled") == 0 ? frame_works : works);
 }

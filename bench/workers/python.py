@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""python.py SYSTEM WORK SIZE COUNT: the Python package, or multiprocessing.shared_memory.
+"""python.py SYSTEM WORK SIZE COUNT: the Python package, or multiprocessing.
 
 It obeys the driver as stopwatch.h describes.
 """
@@ -12,10 +12,12 @@ import socket
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from multiprocessing import resource_tracker
 from multiprocessing.shared_memory import SharedMemory
 from typing import Protocol
 
+import video
 from driver.processes import family
 
 Lend = Callable[[str], None]
@@ -89,7 +91,7 @@ def cpu_clock(pid: int) -> int:
     return clock.value
 
 
-def obey(system: System, size: int, lend: Lend | None) -> None:
+def obey(step: Callable[[], None]) -> None:
     def cpu() -> list[int]:
         return [sum(map(time.clock_gettime_ns, clocks)) for clocks in accounts]
 
@@ -105,7 +107,7 @@ def obey(system: System, size: int, lend: Lend | None) -> None:
         start = end = time.monotonic_ns()
         while not samples or end < deadline:
             begin = time.monotonic_ns()
-            system.produce(size, lend)
+            step()
             end = time.monotonic_ns()
             samples.append(end - begin)
         os.sched_yield()
@@ -113,13 +115,16 @@ def obey(system: System, size: int, lend: Lend | None) -> None:
 
 
 def main() -> None:
-    name, work, size, _ = sys.argv[1:]
+    name, work, size, count = sys.argv[1:]
+    if work == "video":
+        obey(video.start(name, int(size), int(count)))
+        return
     make: Callable[[], System] = Shmd
     if name == "multiprocessing":
         make = Multiprocessing
         resource_tracker.ensure_running()  # one for both processes, as multiprocessing has it
     lend = start_consumer(make) if work == "share" else None
-    obey(make(), int(size), lend)
+    obey(partial(make().produce, int(size), lend))
 
 
 if __name__ == "__main__":

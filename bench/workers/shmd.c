@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
+#include "bench/workers/frames.h"
 #include "bench/workers/shmd.h"
 
 #define PATIENCE_USEC (60 * USEC_PER_SEC)
@@ -138,7 +139,7 @@ const char *const *owner_renew(void) {
 }
 
 int main(int argc, char *argv[]) {
-        const struct work *const lists[] = { bulk_works, crowd_works };
+        const struct work *const lists[] = { bulk_works, crowd_works, frame_works };
 
         for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
                 for (const struct work *work = lists[i]; argc > 1 && work->name; work++)

@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -27,7 +28,8 @@ static struct account clients, servers;
 static uint64_t samples[SAMPLES_MAX], sample_start;
 static size_t n_samples;
 static volatile sig_atomic_t is_stopped;
-static int partner_fd = -1;
+static int partner_fds[PARTNERS_MAX];
+static size_t n_partners; /* 0 in a partner */
 
 void require(int succeeded, const char *what) {
         if (!succeeded)
@@ -103,22 +105,31 @@ void sample_end(void) {
         sample_add(clock_nsec(CLOCK_MONOTONIC) - sample_start);
 }
 
+static void leave_partners(void) {
+        while (n_partners > 0)
+                close(partner_fds[--n_partners]);
+}
+
 int partner_start(void (*function)(int fd)) {
         int fds[2];
         pid_t pid;
 
+        if (n_partners == PARTNERS_MAX)
+                errx(EXIT_FAILURE, "too many partners");
         require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds) == 0, "socketpair");
         pid = fork();
         require(pid >= 0, "fork");
         close(fds[pid != 0]);
         if (pid == 0) {
+                prctl(PR_SET_PDEATHSIG, SIGTERM); /* one that polls would not notice */
+                leave_partners();
                 close(STDOUT_FILENO);
                 function(fds[1]);
                 exit(EXIT_SUCCESS);
         }
         account_add(&clients, pid);
-        partner_fd = fds[0];
-        return partner_fd;
+        partner_fds[n_partners++] = fds[0];
+        return fds[0];
 }
 
 void message_send(int fd, const void *data, size_t size) {
@@ -128,7 +139,7 @@ void message_send(int fd, const void *data, size_t size) {
 void message_receive(int fd, void *data, size_t size) {
         ssize_t n = recv(fd, data, size, MSG_WAITALL);
 
-        if (n == 0 && fd == partner_fd)
+        if (n == 0 && n_partners > 0)
                 errx(EXIT_FAILURE, "the second process has ended");
         if (n == 0)
                 exit(EXIT_SUCCESS);
@@ -142,6 +153,8 @@ static void stop(int signal) {
 static void run(const struct work *work, uint64_t deadline) {
         uint64_t start, end;
 
+        if (work->begin)
+                work->begin();
         n_samples = clients.nsec = servers.nsec = 0;
         cpu_resume();
         start = clock_nsec(CLOCK_MONOTONIC);
@@ -150,6 +163,8 @@ static void run(const struct work *work, uint64_t deadline) {
                 end = clock_nsec(CLOCK_MONOTONIC);
         } while (end < deadline && !is_stopped && n_samples + SAMPLES_PER_STEP_MAX <= SAMPLES_MAX);
         cpu_pause();
+        if (work->end)
+                work->end();
         printf("%" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64, start, end, clients.nsec,
                servers.nsec);
 }
@@ -194,7 +209,8 @@ int stopwatch_main(int argc, char *argv[], const struct work *works) {
         while (fflush(stdout) == 0 && fgets(line, sizeof(line), stdin))
                 obey(works, line);
 
-        closep(&partner_fd);
-        wait(NULL);
+        leave_partners();
+        while (wait(NULL) > 0)
+                continue;
         return EXIT_SUCCESS;
 }

@@ -11,7 +11,7 @@
  *
  *   prepare       prints "ready" once the next turn can begin
  *   run DEADLINE  repeats the work's step until then, or until SIGUSR1, and at least once; prints
- *                 the start, the end, its own and its partner's CPU time, and the servers'
+ *                 the start, the end, its own and its partners' CPU time, and the servers'
  *   samples       prints the last run's
  *
  * Times are nanoseconds of CLOCK_MONOTONIC. $BENCH_SERVERS lists the servers' pids, and for shmd
@@ -30,6 +30,9 @@ struct work {
         void (*set_up)(void); /* may be NULL */
         void (*step)(void);
         void (*prepare)(void); /* may be NULL */
+        /* Around each run, and neither timed nor counted. They may be NULL. */
+        void (*begin)(void);
+        void (*end)(void);
 };
 
 extern size_t work_size, work_count;
@@ -45,7 +48,8 @@ void sample_add(uint64_t value);
 void cpu_pause(void);
 void cpu_resume(void);
 
-/* Forks the second process of a work. Both get their end of a blocking stream socket. */
+#define PARTNERS_MAX 4
+/* Forks another process of a work. Both get their end of a blocking stream socket. */
 int partner_start(void (*function)(int fd));
 /* The whole message or the end of the process, which is silent if the other side has ended. */
 void message_send(int fd, const void *data, size_t size);
