@@ -5,6 +5,7 @@ nobase_dist_doc_DATA = \
 	CHANGELOG.md \
 	CONTRIBUTING.md \
 	docs/ascend.md \
+	docs/channels.md \
 	docs/containers.md \
 	docs/cuda.md \
 	docs/design.md \

@@ -36,7 +36,8 @@ static void add_unclaimed(const struct heap *heap, struct error *error) {
         if (heap && heap->n_unclaimed > 0)
                 fail(error, error->code,
                      "%s. One-time tokens that nobody has imported (%" PRIu64
-                     ") hold %s: shmctl drop --heap=%s --unclaimed revokes them",
+                     ") hold %s: shmctl drop --heap=%s --unclaimed revokes them, and a channel "
+                     "streams without any",
                      error->text, heap->n_unclaimed,
                      SIZE_TEXT(min_u64(heap->unclaimed, heap->used)), heap->name);
 }

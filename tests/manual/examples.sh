@@ -112,10 +112,10 @@ test_sharing() {
         block docs/sharing.md '/* send.c */' >send.c
         block docs/sharing.md '/* receive.c */' >receive.c
         replay docs/sharing.md 'cc send.c'
-        replay docs/sharing.md 'create-heap queue'
+        replay docs/sharing.md 'create-heap small'
         wait_until shows 'length == 0' buffers
 
-        ./send queue >tokens &
+        ./send small >tokens &
         wait_until awk 'END { exit NR != 2 }' tokens
         shows 'length == 2' buffers
         head -n 1 tokens | ./receive
@@ -135,8 +135,28 @@ test_sharing_on_a_card() {
         unset CUDA_VISIBLE_DEVICES
         start_daemon
         for device in ascend:0 cuda:0; do
-                assert_contains "$(./send "@$device" | ./receive)" "frame 2 on $device"
+                assert_contains "$(./send "@$device" | ./receive)" "result 2 on $device"
         done
+}
+
+test_channels() {
+        local stage
+
+        for stage in camera invert meter; do
+                block docs/channels.md "/* $stage.c */" >$stage.c
+        done
+        start_daemon
+        replay docs/channels.md './camera &'
+        wait_until shows 'length == 0' channels
+
+        install_library
+        block docs/channels.md '// meter.cpp' >meter.cpp
+        block docs/channels.md find_package >CMakeLists.txt
+        CXXFLAGS+=' -Wno-conversion' cmake -S . -B built
+        MAKEFLAGS='' cmake --build built
+        ./camera &
+        ./invert &
+        built/meter | diff -u printed -
 }
 
 test_the_demo_on_a_simulated_gpu() {

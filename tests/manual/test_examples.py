@@ -5,6 +5,7 @@ tests/tools/python-stage.sh puts the package, the programs and the libraries wit
 """
 
 import math
+import os
 import pickle
 import re
 import subprocess
@@ -14,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy
 import pytest
 
 import shmclient
@@ -23,7 +25,7 @@ sys.path.insert(0, str(TOP / "client/python/tests"))
 
 import stand_in  # noqa: E402
 from conftest import cuda, daemon, folder  # noqa: E402, F401
-from support import block, in_new_process, n_buffers  # noqa: E402
+from support import PATIENCE, block, in_new_process, n_buffers, output_of  # noqa: E402
 
 
 def run(document, text, **names):
@@ -56,6 +58,32 @@ def save_and_load(torch, document):
     )
     load(document)
     return model
+
+
+@pytest.mark.parametrize("in_c", [(), ("camera", "meter"), ("invert",)])
+def test_channels(in_c):
+    command = block("docs/channels.md", "python3 camera.py")
+    libraries = [f"-L{path}" for path in os.environ["LD_LIBRARY_PATH"].split(":")]
+    for stage in "camera", "invert", "meter":
+        Path(f"{stage}.py").write_text(block("docs/channels.md", f"# {stage}.py"))
+    for stage in in_c:
+        Path("stage.c").write_text(block("docs/channels.md", f"/* {stage}.c */"))
+        output_of("cc", "stage.c", "-o", stage, f"-I{TOP}/client", *libraries, "-lshmclient")
+        command = command.replace(f"python3 {stage}.py", f"./{stage}")
+
+    printed = output_of("sh", "-c", command.replace("python3", sys.executable))
+    assert printed == re.sub(r"(?m)^\$ .*\n", "", block("docs/channels.md", "./camera &"))
+
+
+def test_streaming_in_the_readme():
+    image, shown = numpy.arange(6).reshape(2, 3), []
+    with ThreadPoolExecutor() as threads:
+        c = shmclient.connect()
+        names = {"c": c, "numpy": numpy, "show": shown.append}
+        receiving = threads.submit(run, "README.md", "for frame in", **names)
+        run("README.md", "out.send(", c=c, images=[image])
+        receiving.result(PATIENCE)
+    assert numpy.array_equal(shown, [image])
 
 
 def test_sharing(capsys):
