@@ -23,15 +23,15 @@ holds() {
 
 # shellcheck disable=SC2016 # the variables are jq's
 test_every_row_runs_and_verdicts_follow_from_the_figures() {
-        local missing='["iceoryx", "plasma"]' n_targets=24 mark
+        local missing='["iceoryx", "plasma"]' n_targets=25 mark
 
         if [[ ${SHMD_TEST_PEERS-} == 1 ]]; then
-                missing='[]' n_targets=25
+                missing='[]' n_targets=26
                 run 0 bench --quick
         else
                 PLASMA_PREFIX=nowhere ICEORYX_PREFIX=nowhere run 0 bench --quick \
                         calls sharing batches load neighbours large memory idle mix \
-                        polled trip-24m stream fan idle-channel
+                        polled apart trip-24m stream fan idle-channel
                 assert_contains "$out" libarrow=11
                 assert_contains "$out" libiceoryx-binding-c-dev
         fi
@@ -39,7 +39,7 @@ test_every_row_runs_and_verdicts_follow_from_the_figures() {
         # Huge pages depend on the kernel, a second user on root, and polling on a second core.
         (($(nproc) < 2)) || holds '.rows.polled.unpinned.rate > 0 and .rows.words.unpinned.rate > 0'
         ((EUID != 0)) || holds '.rows["beside-batchers"].missing | not'
-        holds '[.rows[] | select(.missing and (.title | test("MADV_|busy|polling|bare shared") | not)).system]
+        holds '[.rows[] | select(.missing and (.title | test("MADV_|busy|polling|bare shared|a core each") | not)).system]
                 | unique == '"$missing"
         holds '[.rows[] | select(.missing | not) | .pinned // empty, .unpinned] | length > 40 and all(
                 .samples > 0 and .median > 0 and .median <= .p99 and .p99 <= .worst and .rate > 0)'

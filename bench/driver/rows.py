@@ -96,7 +96,8 @@ def groups(scale: Scale) -> dict[str, list[Row]]:
         return Row(name, title, Work(system, work or name, scale.large), rounds=7)
 
     def frames(name: str, title: str, system: str, work: str) -> Row:
-        size, n = (4 * KIB, scale.polled) if work == "polled" else (64, scale.stream)
+        trips = {"polled": scale.polled, "apart": 1}
+        size, n = (4 * KIB, trips[work]) if work in trips else (64, scale.stream)
         return Row(name, title, Work(system, f"frame-{work}", size, n), items=n, only="unpinned")
 
     def video(name: str, title: str, system: str) -> Row:
@@ -129,6 +130,8 @@ def groups(scale: Scale) -> dict[str, list[Row]]:
             frames("iceoryx-polled", "iceoryx: both polling", "iceoryx", "polled"),
             frames("words", "bare shared words", "bare", "polled"),
             Row("trip", "round trip, default waiting", shmd("frame-trip", count=1)),
+            frames("apart", "round trip, waiting, a core each", "shmd", "apart"),
+            frames("iceoryx-apart", "iceoryx: sleeping, a core each", "iceoryx", "apart"),
             Row("trip-24m", "round trip of 24 MiB", shmd("frame-trip", 24 * MIB, 1)),
             frames("stream", "stream to one receiver", "shmd", "stream"),
             frames("iceoryx-stream", "iceoryx: stream to one", "iceoryx", "stream"),
@@ -208,6 +211,7 @@ COMPARISONS = [
     Comparison("polled", "iceoryx-polled", at_most=0.33, mode="unpinned"),
     Comparison("polled", "words", at_most=4, mode="unpinned"),
     Comparison("trip", "iceoryx-trip", at_most=0.25, mode="unpinned"),
+    Comparison("apart", "iceoryx-apart", at_most=0.25, mode="unpinned"),
     Comparison("trip", "iceoryx-trip", at_most=1, mode="pinned"),
     Comparison("trip-24m", "trip", at_most=1.1, mode="pinned"),  # "the same", with room for noise
     Comparison("stream", "iceoryx-stream", "rate", at_least=3, mode="unpinned"),

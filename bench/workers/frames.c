@@ -13,6 +13,7 @@
 #define LAST (UINT64_C(1) << 63) /* in a word: the partner goes back to its socket */
 
 static enum port_use use;
+static bool is_apart; /* each side has a core of its own */
 static struct port *out, *in;
 static char forth[32], back[32];
 static int partners[PARTNERS_MAX];
@@ -35,7 +36,6 @@ static uint64_t receive_next(void) {
         return word;
 }
 
-/* Two that poll on one core would measure the scheduler's time slice. */
 static void take_core(int which) {
         cpu_set_t allowed, own;
 
@@ -48,7 +48,7 @@ static void take_core(int which) {
 }
 
 static void serve(int fd) {
-        if (use == PORT_POLLS)
+        if (is_apart)
                 take_core(1);
         if (use != PORT_STREAMS)
                 out = port_open_sender(back, use);
@@ -84,7 +84,7 @@ static void set_up(enum port_use how, size_t n) {
         snprintf(back, sizeof(back), "back-%d", getpid());
         for (; n_partners < n; n_partners++)
                 partners[n_partners] = partner_start(serve);
-        if (use == PORT_POLLS)
+        if (is_apart)
                 take_core(0);
         out = port_open_sender(forth, use);
         if (use != PORT_STREAMS)
@@ -96,12 +96,22 @@ static void set_up_waiting(void) {
         set_up(PORT_WAITS, 1);
 }
 
-static void set_up_polling(void) {
+static void set_up_apart(enum port_use how) {
         cpu_set_t allowed;
 
         if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0 && CPU_COUNT(&allowed) < 2)
-                unavailable("polling needs two cores");
-        set_up(PORT_POLLS, 1);
+                unavailable("it needs two cores");
+        is_apart = true;
+        set_up(how, 1);
+}
+
+static void set_up_waiting_apart(void) {
+        set_up_apart(PORT_WAITS);
+}
+
+/* Two that poll on one core would measure the scheduler's time slice. */
+static void set_up_polling(void) {
+        set_up_apart(PORT_POLLS);
 }
 
 static void set_up_one(void) {
@@ -147,6 +157,7 @@ static void stream(void) {
 
 const struct work frame_works[] = {
         { "frame-trip", set_up_waiting, trips, .begin = begin_trips, .end = end_trips },
+        { "frame-apart", set_up_waiting_apart, trips, .begin = begin_trips, .end = end_trips },
         { "frame-polled", set_up_polling, trips, .begin = begin_trips, .end = end_trips },
         { "frame-stream", set_up_one, .step = stream },
         { "frame-fan", set_up_four, .step = stream },
