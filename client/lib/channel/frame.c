@@ -192,22 +192,28 @@ static int try_receive(shmc_channel *ch, struct shmc_frame **ret) {
         return r;
 }
 
+static int try_once(shmc_channel *ch, struct shmc_frame **ret) {
+        return ch->sender ? try_acquire(ch, ret) : try_receive(ch, ret);
+}
+
+/* The descriptor's level is left alone while the caller goes on waiting. */
 static int attempt(shmc_channel *ch, struct shmc_frame **ret) {
         LOCKED(&ch->lock);
-        int r = ch->sender ? try_acquire(ch, ret) : try_receive(ch, ret);
+        int r = try_once(ch, ret);
 
         if (r != -EAGAIN)
                 waiting_note_change(ch);
         return r;
 }
 
-/* For a call that ends empty-handed. Lowering the level may show that the keeper has gone. */
-static int give_up(shmc_channel *ch, int r, bool *ret_is_incomplete) {
+static int last_attempt(shmc_channel *ch, struct shmc_frame **ret, bool *ret_is_incomplete) {
         LOCKED(&ch->lock);
+        int r = try_once(ch, ret);
 
         waiting_note_change(ch);
         *ret_is_incomplete = ch->sender && ch->sender->is_incomplete;
-        return check_usable(ch) ?: r;
+        /* Lowering the level may have shown that the keeper has gone. */
+        return r == -EAGAIN && ch->is_stale ? -ESTALE : r;
 }
 
 static int explain_call(const shmc_channel *ch, struct shmc_frame **ret, struct error *error) {
@@ -227,11 +233,11 @@ static int get_frame(shmc_channel *ch, bool as_sender, uint64_t wait_usec,
         if (!ch || !ret || connection_is_inherited(ch->c) || !ch->sender == as_sender)
                 return LIBRARY_CALL(explain_call, ch, ret);
         catch_up(ch);
-        r = attempt(ch, ret);
+        r = wait_usec > 0 ? attempt(ch, ret) : -EAGAIN;
         if (r == -EAGAIN && wait_usec > 0)
                 r = waiting_repeat(ch, wait_usec, attempt, ret);
-        if (r == -EAGAIN || r == -EINTR)
-                r = give_up(ch, r, &is_incomplete);
+        if (r == -EAGAIN)
+                r = last_attempt(ch, ret, &is_incomplete);
         if (r == -EAGAIN && is_incomplete && wait_usec < INTRODUCTION_USEC)
                 r = waiting_repeat(ch, INTRODUCTION_USEC, attempt, ret);
         return conclude(ch, r);
