@@ -55,7 +55,7 @@ struct ring_entry {
 /* The sender's, and then its successor's. The slots' metadata follows the ring. */
 struct sender_area {
         _Atomic uint64_t n_waits; /* grows whenever the sender wants to be woken */
-        _Atomic uint64_t lacks_receiver;
+        _Atomic uint64_t lacks_receiver, is_latest;
         _Atomic uint64_t started, closed, gone; /* the ordinal of the last sender to get that far */
         AREA_APART _Atomic uint64_t head;       /* the last sequence, or the one before */
         /* Frames up to these may be overwritten: although a new receiver has yet to take them;
@@ -71,6 +71,7 @@ struct seat_area {
         _Atomic uint64_t active;  /* a bit for each member that takes frames */
         struct {
                 _Atomic uint64_t left_at; /* on CLOCK_MONOTONIC, in nanoseconds */
+                _Atomic uint64_t head;    /* at that time */
                 _Atomic uint64_t is_gone; /* it holds nothing, and writes no more */
         } members[PROTO_RECEIVERS_MAX];
         AREA_APART _Atomic uint64_t pins[2]; /* with SHMC_LATEST: the held frames' words, or 0 */

@@ -188,6 +188,12 @@ void roster_examine_end(struct model *model, const struct end *end, struct end_r
                 ret->is_gone |= seat->members[end->member].is_gone != 0;
                 ret->left_at = seat->members[end->member].left_at;
                 ret->cursor = seat->cursor;
+                /* Such a sender goes on alone, and the next receiver is to start with new frames.
+                 */
+                if (sender->is_latest &&
+                    ret->cursor >= (ret->left_at ? seat->members[end->member].head
+                                                 : roster_n_sent(server, end->channel)))
+                        ret->cursor = NO_CURSOR;
         }
 }
 

@@ -189,8 +189,8 @@ static void start(shmc_channel *ch) {
                 sender->n_slots = ch->shape.n_slots;
                 sender->ordinal = ch->shape.number;
                 sender->is_latest = ch->flags & SHMC_LATEST;
-                sender_start(sender);
                 peers_update(ch);
+                sender_start(sender);
                 return;
         }
         receiver->roster = ch->roster;

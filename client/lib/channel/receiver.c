@@ -20,18 +20,34 @@ static void raise_to(_Atomic uint64_t *word, uint64_t value) {
                         break;
 }
 
+/* Moves the cursor to where frames are. The sender may have reused slots before it saw this seat,
+ * or its predecessor have ruined the ring. Returns whether that frees any. */
+static bool find_place(struct receiver *receiver) {
+        struct seat_area *seat = receiver->seat;
+        uint64_t cursor = seat->cursor, forgotten = receiver->sender->forgotten;
+        uint64_t head = ring_head(receiver->sender, receiver->n_slots, 0);
+
+        forgotten = min_u64(forgotten, head);
+        if (cursor > head && atomic_compare_exchange_strong(&seat->cursor, &cursor, forgotten))
+                seat->skipped = 0;
+        if (receiver->is_latest || cursor >= forgotten)
+                return false;
+        raise_to(&seat->skipped, forgotten);
+        raise_to(&seat->cursor, forgotten);
+        return true;
+}
+
 bool receiver_start(struct receiver *receiver) {
         uint64_t n_ended = receiver->roster->n_ended;
-        uint64_t forgotten = receiver->is_latest ? 0 : receiver->sender->forgotten;
-        bool was_late = receiver->seat->cursor < forgotten;
 
-        receiver->ordinal = n_ended + (n_ended == 0 || receiver->sender->started > n_ended);
-        /* The sender may have reused slots before it saw this seat. */
-        if (was_late) {
-                raise_to(&receiver->seat->skipped, forgotten);
-                raise_to(&receiver->seat->cursor, forgotten);
-        }
-        return was_late || receiver->sender->lacks_receiver;
+        receiver->started = receiver->sender->started;
+        receiver->ordinal = n_ended + (n_ended == 0 || receiver->started > n_ended);
+        return find_place(receiver) || receiver->sender->lacks_receiver;
+}
+
+/* Whether a sender has started since the cursor was last found to be in its place. */
+static bool has_new_sender(const struct receiver *receiver) {
+        return receiver->sender->started != receiver->started;
 }
 
 static bool find_offer(const struct receiver *receiver, struct offer *ret) {
@@ -180,6 +196,11 @@ int receiver_take(struct receiver *receiver, struct delivery *ret, bool *ret_has
                 enum next next = look(receiver, &offer);
                 int r;
 
+                if (next == NEXT_NOTHING && has_new_sender(receiver)) {
+                        receiver->started = receiver->sender->started;
+                        *ret_has_freed |= find_place(receiver);
+                        continue;
+                }
                 if (next == NEXT_UNKNOWN)
                         continue;
                 if (next != NEXT_FRAME)
@@ -205,7 +226,11 @@ int receiver_take(struct receiver *receiver, struct delivery *ret, bool *ret_has
 bool receiver_is_ready(struct receiver *receiver) {
         struct offer offer;
 
-        return look(receiver, &offer) != NEXT_NOTHING;
+        if (look(receiver, &offer) != NEXT_NOTHING)
+                return true;
+        /* After a ruined ring, frames may be elsewhere than at the cursor. */
+        return has_new_sender(receiver) &&
+               offer.cursor != ring_head(receiver->sender, receiver->n_slots, 0);
 }
 
 void receiver_release(struct receiver *receiver, uint32_t slot, uint64_t sequence) {
@@ -218,6 +243,8 @@ void receiver_release(struct receiver *receiver, uint32_t slot, uint64_t sequenc
 }
 
 void receiver_leave(struct receiver *receiver, uint64_t now_nsec) {
+        receiver->seat->members[receiver->member].head =
+                ring_head(receiver->sender, receiver->n_slots, 0);
         receiver->seat->members[receiver->member].left_at = now_nsec;
         receiver->seat->active &= ~(UINT64_C(1) << receiver->member);
 }

@@ -17,6 +17,7 @@ struct receiver {
         uint32_t n_slots, member;
         bool is_latest;
 
+        uint64_t started;          /* as last read from the sender's area */
         uint64_t ordinal;          /* of the sender whose frames and ending come next */
         bool has_begun;            /* it has been given a frame or an ending */
         bool was_told;             /* that this sender has closed */

@@ -4,32 +4,68 @@
 
 #include "client/lib/channel/sender.h"
 
-void sender_start(struct sender *sender) {
-        struct sender_area *area = sender->area;
-        uint32_t n_slots = sender->n_slots;
-        uint64_t head = ring_head(area, n_slots, 0);
+/* Puts the slots of the last frames on the sent list, and returns how many the ring has whole. */
+static uint32_t adopt_frames(struct sender *sender, uint64_t head) {
+        uint32_t n = 0;
 
-        sender->head = area->head = head;
-        sender->forgotten = area->forgotten = min_u64(area->forgotten, head);
-        sender->retired = area->retired = min_u64(area->retired, head);
-        list_init(&sender->free);
-        list_init(&sender->sent);
-        for (uint32_t i = 0; i < n_slots; i++) {
-                sender->slots[i].sequence = 0;
-                list_init(&sender->slots[i].link);
-                list_append(head == 0 ? &sender->free : &sender->sent, &sender->slots[i].link);
-        }
-
-        /* A frame that is older than the ring can only be held, which the seats tell. */
-        for (uint64_t sequence = sub_saturating(head, n_slots) + 1; sequence <= head; sequence++) {
-                uint64_t word = area->ring[ring_index(n_slots, sequence)].word;
+        for (; n < min_u64(head, sender->n_slots); n++) {
+                uint64_t word = sender->area->ring[ring_index(sender->n_slots, head - n)].word;
                 uint32_t slot = ring_word_slot(word);
 
-                if (ring_word_sequence(word) == sequence && slot < n_slots) {
-                        sender->slots[slot].sequence = sequence;
-                        list_append(&sender->sent, &sender->slots[slot].link);
-                }
+                if (ring_word_sequence(word) != head - n || slot >= sender->n_slots ||
+                    sender->slots[slot].sequence != 0)
+                        break;
+                sender->slots[slot].sequence = head - n;
+                list_prepend(&sender->sent, &sender->slots[slot].link);
         }
+        return n;
+}
+
+static bool is_plausible(uint64_t sequence) {
+        return sequence < AREA_SEQUENCE_LIMIT / 2;
+}
+
+/* For when a predecessor has left no frame, or has ruined the ring. */
+static uint64_t highest_cursor(const struct sender *sender) {
+        uint64_t highest = 0;
+
+        for (size_t i = 0; sender->ordinal > 1 && i < sender->n_peers; i++) {
+                uint64_t cursor = sender->peers[i].area->cursor;
+
+                if (is_plausible(cursor))
+                        highest = max_u64(highest, cursor);
+        }
+        return highest;
+}
+
+void sender_start(struct sender *sender) {
+        struct sender_area *area = sender->area;
+        uint64_t head = ring_head(area, sender->n_slots, 0);
+        uint32_t n_frames;
+
+        list_init(&sender->free);
+        list_init(&sender->sent);
+        for (uint32_t i = 0; i < sender->n_slots; i++) {
+                sender->slots[i].sequence = 0;
+                list_init(&sender->slots[i].link);
+        }
+        n_frames = is_plausible(head) ? adopt_frames(sender, head) : 0;
+        if (n_frames == 0)
+                head = highest_cursor(sender);
+        /* Any other slot can only be held, which the seats tell. */
+        for (uint32_t i = sender->n_slots; i-- > 0;)
+                if (sender->slots[i].sequence == 0)
+                        list_prepend(sender->ordinal == 1 ? &sender->free : &sender->sent,
+                                     &sender->slots[i].link);
+        for (uint32_t i = 0; i < ring_size(sender->n_slots); i++)
+                if (n_frames == 0 || ring_word_sequence(area->ring[i].word) > head)
+                        area->ring[i].word = 0;
+
+        sender->forgotten = max_u64(min_u64(area->forgotten, head), head - n_frames);
+        area->forgotten = sender->forgotten;
+        area->retired = sender->retired = min_u64(area->retired, head);
+        area->head = sender->head = head;
+        area->is_latest = sender->is_latest;
         area->started = sender->ordinal;
 }
 
@@ -105,7 +141,7 @@ static int reclaim(struct sender *sender) {
         LIST_FOREACH (struct sender_slot, slot, &sender->sent, link) {
                 if (slot->sequence > demand.taken)
                         break;
-                if (slot->sequence == sender->head)
+                if (slot->sequence == sender->head && sender->head > 0)
                         newest = slot;
                 else
                         free_unless_held(sender, slot);

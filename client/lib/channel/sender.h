@@ -38,7 +38,7 @@ struct sender {
         } slots[PROTO_SLOTS_MAX];
 };
 
-/* Carries on from wherever a predecessor stopped. */
+/* Carries on from wherever a predecessor stopped, whatever that wrote. The peers come first. */
 void sender_start(struct sender *sender);
 
 static inline bool sender_is_outdated(const struct sender *sender) {
