@@ -244,7 +244,7 @@ static void become_version(shmc_set *s, uint64_t number) {
                 } else if (!(s->flags & PROTO_WRITABLE)) {
                         b->region.flags |= PROTO_READ_ONLY;
                 }
-        keys_give_to_regions(s);
+        keys_give_to_regions(s->name, &s->table, &s->buffers, s->n_buffers);
         __atomic_store_n(&s->number, number, __ATOMIC_RELAXED);
         __atomic_store_n(&s->committed, true, __ATOMIC_RELEASE);
         set_let_children_hold(s, s->id);

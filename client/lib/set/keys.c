@@ -44,33 +44,34 @@ static bool is_shown(const struct shmc_entry *entry) {
                strcmp(entry->key, TABLE_METADATA_KEY) != 0;
 }
 
-void keys_give_to_regions(const shmc_set *s) {
-        CLEANUP_FREE struct copy *copies = calloc(s->n_buffers + 1, sizeof(*copies));
+void keys_give_to_regions(const char *set, const struct table *table, struct list *buffers,
+                          size_t n_buffers) {
+        CLEANUP_FREE struct copy *copies = calloc(n_buffers + 1, sizeof(*copies));
 
         if (!copies)
                 return;
-        for (size_t i = 0; i < s->table.n_entries; i++) {
-                const struct shmc_entry *entry = s->table.entries[i];
+        for (size_t i = 0; i < table->n_entries; i++) {
+                const struct shmc_entry *entry = table->entries[i];
 
                 if (is_shown(entry)) {
                         copies[entry->buffer->position].n_keys++;
                         copies[entry->buffer->position].text_size += shown_size(entry->key);
                 }
         }
-        for (size_t i = 0; i < s->table.n_entries; i++) {
-                const struct shmc_entry *entry = s->table.entries[i];
+        for (size_t i = 0; i < table->n_entries; i++) {
+                const struct shmc_entry *entry = table->entries[i];
                 struct copy *copy = &copies[entry->buffer->position];
 
                 if (!is_shown(entry))
                         continue;
                 if (!copy->keys)
-                        allocate(copy, s->name);
+                        allocate(copy, set);
                 if (!copy->keys)
                         continue;
                 copy->keys->keys[copy->keys->n_keys++] =
                         (struct region_key){ entry->offset, entry->size,
                                              add_text(copy, entry->key) };
         }
-        LIST_FOREACH (shmc_buffer, b, &s->buffers, set_link)
+        LIST_FOREACH (shmc_buffer, b, buffers, set_link)
                 region_set_keys(&b->region, copies[b->position].keys);
 }

@@ -168,7 +168,7 @@ static int open_set(shmc *c, const char *name, const struct shmc_set_options *gi
                 return r;
 
         s->id = reply.version.id;
-        keys_give_to_regions(s);
+        keys_give_to_regions(s->name, &s->table, &s->buffers, s->n_buffers);
         set_let_children_hold(s, s->id);
         reply.is_kept = true;
         *ret = TAKE(s);
