@@ -190,6 +190,17 @@ static int add_to_version(struct raw *raw, uint64_t version) {
         return raw_call(raw, packet);
 }
 
+TEST(a_set_in_another_heap_is_named_only_to_its_readers) {
+        shmc *owner = (DAEMON_START(.config = TEAM_HEAP("team", "0640")), connect_as(OWNER));
+        shmc_set *s;
+
+        PUBLISH(owner, "own", 1);
+        PUBLISH(owner, "net", 1, .heap = "team");
+        ASSERT_FAILS(shmc_set_open(connect_as(MEMBER), "net", NULL, &s), -ENOENT, "heap team has");
+        ASSERT_FAILS(shmc_set_open(connect_as(MEMBER), "own", NULL, &s), -ENOENT, "lists them");
+        ASSERT_FAILS(shmc_set_open(connect_as(STRANGER), "net", NULL, &s), -ENOENT, "lists them");
+}
+
 TEST(reader_of_a_set_changes_neither_its_version_nor_the_draft) {
         shmc *owner = (DAEMON_START(.config = TEAM_HEAP("team", "0640")), connect_as(OWNER));
         struct raw *reader = raw_connect_as(MEMBER), *stranger = raw_connect_as(STRANGER);

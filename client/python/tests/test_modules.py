@@ -280,6 +280,36 @@ def test_private_keeps_what_a_file_lacks(c):
         c.publish("net", model, private=["spice"])
 
 
+def test_views_of_every_width_come_back(c):
+    numbers, pairs = torch.randn(4, 4), torch.randn(3, 3, dtype=torch.complex64)
+    views = {
+        "complex": pairs,
+        "real": pairs.real,
+        "conjugate": pairs.conj(),
+        "expanded": torch.ones(1).expand(3, 3),
+        "flags": (numbers > 0)[:, ::2],
+        "float8": numbers.to(torch.float8_e4m3fn)[:, 1:3],
+        "channels_last": torch.randn(1, 3, 4, 4).to(memory_format=torch.channels_last),
+    }
+    float4 = torch.randint(256, (3, 4), dtype=torch.uint8).T
+    model = attached(c, holder(**views, float4=float4.view(torch.float4_e2m1fn_x2)), holder())
+    for name, view in views.items():
+        own = getattr(model, name)
+        assert (own.dtype, own.stride(), own.tolist()) == (view.dtype, view.stride(), view.tolist())
+    assert torch.equal(model.float4.view(torch.uint8), float4)
+
+
+def test_values_that_contain_themselves(c):
+    def make():
+        module = holder(weight=nn.Parameter(torch.randn(2)), loop=[torch.randn(2)])
+        module.weight.owner = module.weight
+        module.loop.append(module.loop)
+        return module
+
+    model = attached(c, original := make(), make())
+    assert model.weight.owner is model.weight and torch.equal(model.loop[0], original.loop[0])
+
+
 def test_a_recurrent_layer_keeps_its_list_of_weights(c):
     original, x = nn.LSTM(2, 3), torch.randn(4, 2)
     model = attached(c, original, on_meta(lambda: nn.LSTM(2, 3)))
