@@ -18,4 +18,5 @@ nobase_dist_doc_DATA = \
 	docs/python.md \
 	docs/sharing.md \
 	docs/testing.md \
+	docs/vllm.md \
 	docs/transformers.md

@@ -53,6 +53,17 @@ EXTRA_DIST += \
 	client/python/shmclient/_values.py \
 	client/python/shmclient/py.typed \
 	client/python/shmclient/torch.py \
+	client/python/shmclient/vllm/__init__.py \
+	client/python/shmclient/vllm/_conversion.py \
+	client/python/shmclient/vllm/_engine.py \
+	client/python/shmclient/vllm/_loader.py \
+	client/python/shmclient/vllm/_ranks.py \
+	client/python/shmclient/vllm/_replay.py \
+	client/python/shmclient/vllm/_server.py \
+	client/python/shmclient/vllm/_settings.py \
+	client/python/shmclient/vllm/_survey.py \
+	client/python/shmclient/vllm/_weights.py \
+	client/python/shmclient/vllm/_worker.py \
 	client/python/tests/conftest.py \
 	client/python/tests/stand_in.py \
 	client/python/tests/support.py \
