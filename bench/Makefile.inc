@@ -48,6 +48,7 @@ EXTRA_DIST += \
 	bench/driver/tables.py \
 	bench/driver/timing.py \
 	bench/driver/tools.py \
+	bench/engines.py \
 	bench/lint.sh \
 	bench/model.py \
 	bench/peers/iceoryx.c \
