@@ -17,6 +17,7 @@ include tests/operate/Makefile.inc
 endif
 include tests/compat/Makefile.inc
 include tests/cxx/Makefile.inc
+include tests/engines/Makefile.inc
 include tests/fuzz/Makefile.inc
 include tests/manual/Makefile.inc
 include tests/shmctl/Makefile.inc

@@ -7,7 +7,7 @@ set -uo pipefail
 top=$(cd "$(dirname "$0")/.." && pwd)
 logs=$top/build/logs
 jobs=${JOBS:-$(nproc)}
-all_stages=(lint plain systemd python asan tsan compat dist package arm)
+all_stages=(lint plain systemd python engines asan tsan compat dist package arm)
 n_passed=0 n_failed=0 n_skipped=0 failures=() late_steps=()
 
 # tally NAME LOG STATUS: counts a program's tests from its output. STATUS is as for automake.
@@ -197,6 +197,20 @@ stage_python() {
         build plain check TESTS= || return
         record python tests/tools/python-stage.sh build/plain &
         late_steps+=(python)
+}
+
+# Whoever needs it next tells of a failure.
+prepare_engines() (
+        # shellcheck source=tools/python.sh
+        . "$top/tools/python.sh"
+        install_environment vllm "${vllm_needs[@]}" &>"$logs/engines-install.log"
+)
+
+# Beside the later stages too.
+stage_engines() {
+        build plain check TESTS= || return
+        record engines tests/tools/python-stage.sh --engines build/plain &
+        late_steps+=(engines)
 }
 
 # shellcheck source=tools/shipping.sh

@@ -47,10 +47,15 @@ test_every_package_works_at_once() {
         # As root, which leaves bytecode behind for the purge to remove.
         python3 - "$token" "$sample" <<'END'
 import sys
+from importlib.metadata import distribution
+
 import shmclient
 
 buffer = shmclient.connect().import_buffer(sys.argv[1])
 assert buffer.read() == open(sys.argv[2], "rb").read()
+
+(plugin,) = distribution("shmclient").entry_points
+assert plugin.group == "vllm.general_plugins" and plugin.load() is shmclient.vllm.register
 END
 }
 

@@ -5,9 +5,16 @@
 #
 # The tests run under the system's Python. With micromamba they also run under Python 3.9, and under
 # a newer one with PyTorch and transformers: 2.3 GB from conda-forge, kept in ~/.cache/shmd.
+#
+# python-stage.sh --engines BUILD-TREE: the tests with vLLM, diffusers and transformers 4 instead.
 set -uo pipefail
 
 top=$(cd "$(dirname "$0")/../.." && pwd)
+engines=
+if [[ ${1-} == --engines ]] && (($# == 2)); then
+        engines=yes
+        shift
+fi
 (($# <= 1)) || exec "$top/tools/with-python.sh" "$@"
 # shellcheck source=tools/python.sh
 . "$top/tools/python.sh"
@@ -59,14 +66,19 @@ install_system_packages() {
 
 # run_tests NAME PYTHON
 run_tests() {
-        local status verdict test reason counted=$n_results failed=$n_failed
         local folders=("$package/tests")
 
         [[ ! -f $top/tests/manual/test_examples.py ]] || folders+=("$top/tests/manual")
-        prepare "$1: pip install" install_package "$2" || return
+        prepare "$1: pip install" install_package "$2" && run_pytest "$1" "$2" "${folders[@]}"
+}
+
+# run_pytest NAME PYTHON PATH...
+run_pytest() {
+        local status verdict test reason counted=$n_results failed=$n_failed
+
         # From elsewhere, so that the installed package is the one that is imported.
         env -C "$scratch" "$2" -m pytest -q -rpsfE --color=no -p no:cacheprovider \
-                --basetemp="$scratch/pytest" "${folders[@]}" &>"$scratch/pytest.log" </dev/null
+                --basetemp="$scratch/pytest" "${@:3}" &>"$scratch/pytest.log" </dev/null
         status=$?
 
         # The first failure shows the details of all.
@@ -129,10 +141,28 @@ check_conda_forge() {
         run_tests full "$cache/python/bin/python"
 }
 
+check_engines() {
+        local programs=$cache/vllm/bin
+
+        if [[ $(uname -m) != x86_64 ]] || ! command -v micromamba >/dev/null; then
+                skip "vLLM, diffusers and transformers 4" "they come through micromamba, on x86-64"
+                return
+        fi
+        prepare "installing ${vllm_needs[*]}" install_environment vllm "${vllm_needs[@]}" &&
+                prepare "engines: pip install" install_package "$programs/python" || return
+        run_pytest "transformers 4" "$programs/python" "$package"/tests/test_pretrained*.py
+        PATH=$programs:$PATH PYTHONPATH=$PYTHONPATH:$package/tests:$top/tests/engines/shim \
+                run_pytest vllm "$programs/python" "$top/tests/engines"
+}
+
 use_tree "${1-}"
 PATH=$tree/tests/sim:$PATH
 LD_LIBRARY_PATH=$tree/tests/sim/lib:$tree/tests/sim/cuda-lib:$LD_LIBRARY_PATH
-check_system_python
-check_conda_forge
+if [[ -n $engines ]]; then
+        check_engines
+else
+        check_system_python
+        check_conda_forge
+fi
 echo "1..$n_results"
 ((n_failed == 0))
