@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT
 AC_PREREQ([2.69])
-AC_INIT([shmd], [0.1])
+AC_INIT([shmd], [0.2])
 AC_CONFIG_SRCDIR([client/shmclient.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])

@@ -16,6 +16,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/config/values.c daemon/config/values.h \
 	daemon/front/attach.c daemon/front/attach.h \
 	daemon/front/buffers.c \
+	daemon/front/cards.c \
 	daemon/front/channel-file.c daemon/front/channel-file.h \
 	daemon/front/channels.c \
 	daemon/front/client.c daemon/front/client.h \
@@ -46,13 +47,21 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/front/watches.c daemon/front/watches.h \
 	daemon/keeper/canary.c daemon/keeper/canary.h \
 	daemon/keeper/devices.c daemon/keeper/devices.h \
+	daemon/keeper/driver-main.c \
+	daemon/keeper/drivers.c daemon/keeper/drivers.h \
+	daemon/keeper/handover.c daemon/keeper/handover.h \
 	daemon/keeper/keeper.h \
+	daemon/keeper/kinds.c daemon/keeper/kinds.h \
+	daemon/keeper/lasting.c daemon/keeper/lasting.h \
 	daemon/keeper/link.c daemon/keeper/link.h \
 	daemon/keeper/main.c daemon/keeper/main.h \
 	daemon/keeper/protocol.c daemon/keeper/protocol.h \
 	daemon/keeper/requests.c daemon/keeper/requests.h \
 	daemon/keeper/segments.c daemon/keeper/segments.h \
 	daemon/keeper/task.c daemon/keeper/task.h \
+	daemon/keeper/upgrade.c daemon/keeper/upgrade.h \
+	daemon/keeper/work.c daemon/keeper/work.h \
+	daemon/keeper/work-wire.c \
 	daemon/model/allocation.c daemon/model/allocation.h \
 	daemon/model/buffer.c daemon/model/buffer.h \
 	daemon/model/channel-rules.c daemon/model/channel-rules.h \
@@ -67,6 +76,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/model/heap.c daemon/model/heap.h \
 	daemon/model/layout.c daemon/model/layout.h \
 	daemon/model/lifecycle.c daemon/model/lifecycle.h \
+	daemon/model/loss.c daemon/model/loss.h \
 	daemon/model/model.c daemon/model/model.h \
 	daemon/model/placement.c \
 	daemon/model/pool.c daemon/model/pool.h \

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 
-/* Reads shmd's arguments and configuration, and starts the front end or the keeper. */
+/* Reads shmd's arguments and configuration, and starts in one of its roles. */
 
 #include <getopt.h>
 #include <sysexits.h>
@@ -16,6 +16,8 @@
 struct arguments {
         struct front_options front;
         bool keeper, check_config, verbose;
+        bool check_handover; /* this and the next are for the keeper's own use */
+        const char *driver;
 };
 
 static void print_help(void) {
@@ -74,6 +76,8 @@ static int parse_arguments(int argc, char *argv[], struct arguments *arguments) 
                 { "log-level", required_argument, NULL, 'l' },
                 { "keeper", no_argument, NULL, 'k' },
                 { "check-config", no_argument, NULL, 'C' },
+                { "check-handover", no_argument, NULL, 'H' },
+                { "driver", required_argument, NULL, 'd' },
                 { "verbose", no_argument, NULL, 'v' },
                 { "help", no_argument, NULL, 'h' },
                 { "version", no_argument, NULL, 'V' },
@@ -101,6 +105,12 @@ static int parse_arguments(int argc, char *argv[], struct arguments *arguments) 
                         break;
                 case 'C':
                         arguments->check_config = true;
+                        break;
+                case 'H':
+                        arguments->check_handover = true;
+                        break;
+                case 'd':
+                        arguments->driver = optarg;
                         break;
                 case 'v':
                         arguments->verbose = true;
@@ -132,7 +142,9 @@ int main(int argc, char *argv[]) {
         if (status != CARRY_ON)
                 return status;
         process_prepare();
-        log_open(arguments.keeper ? "shmd-keeper" : "shmd");
+        log_open(arguments.keeper || arguments.driver ? "shmd-keeper" : "shmd");
+        if (arguments.driver)
+                return driver_main(arguments.driver);
 
         if (config_load(arguments.front.config_path, &config, &error) < 0) {
                 log_message(LOG_ERR, MESSAGE_CONFIG_REFUSED, "%s.", error.text);
@@ -144,7 +156,11 @@ int main(int argc, char *argv[]) {
                 config_free(config);
                 return EXIT_SUCCESS;
         }
+        if (arguments.check_handover) {
+                config_free(config);
+                return keeper_main_trial();
+        }
         if (arguments.keeper)
-                return keeper_main(config, arguments.front.socket);
+                return keeper_main(config, arguments.front.socket, argv);
         return front_main(&arguments.front, config);
 }

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 
 /*
- * The owner's half of a device kind: what the keeper calls.
+ * The owner's half of a device kind: what the keeper calls for the host, and a driver process for
+ * cards.
  *
  * Every function may block for as long as the driver likes, and runs on a worker thread. Several
  * run at once, on any thread, for one device and for one segment; only destroy() has its segment to
@@ -60,6 +61,12 @@ struct hal_device_info {
         uint64_t memory_limit;
 };
 
+struct hal_card {
+        unsigned number;
+        uint64_t place; /* where it is plugged in, by which it keeps its number */
+        char identity[HAL_IDENTITY_MAX];
+};
+
 struct hal_peer {
         pid_t pid; /* as the kernel reported it to the keeper; 0 if outside its pid namespace */
         bool writable;
@@ -68,17 +75,30 @@ struct hal_peer {
 struct hal_owner {
         const struct hal_key *keys;
         size_t n_keys;
+        /* What its driver answers on a card that is dead, up to a 0. NULL for the host. */
+        const int64_t *fatal_statuses;
 
         /* Sets the variables that the driver reads. Called once, and unlike the rest before there
          * are threads. NULL if there are none. */
         int (*set_environment)(const struct hal_settings *settings, struct error *error);
         /* Loads the driver and returns how many machine-wide numbers it stored. -ENOENT means that
-         * the driver is not installed, which is not an error. Called once. */
+         * the driver is not installed, and -ENXIO that it shows no card. Neither is an error. It
+         * may be called again, but only by one thread at a time. */
         int (*enumerate)(const struct hal_settings *settings, unsigned ret[HAL_DEVICES_MAX],
                          struct error *error);
-        /* Called once per device. A device is never closed. */
+        /* Completes a card that enumerate() found. NULL if its number says all. */
+        void (*identify)(struct hal_card *card);
+        /* Called after enumerate(), and for a device that is not open. */
         int (*open)(const struct hal_settings *settings, unsigned number, struct hal_device **ret,
                     struct hal_device_info *ret_info, struct error *error);
+
+        /* A kind of card has one of these two. If its driver can let go of a card that has no
+         * segments, close() does, or fails and leaves it open; one process then serves all cards.
+         * Otherwise each card has a process, which ends to let go. Right after set_environment(),
+         * confine() hides all other cards from it. */
+        int (*close)(struct hal_device *device, struct error *error);
+        int (*confine)(const char *identity, struct error *error);
+
         /* Memory that nobody on the machine uses now. */
         int (*get_free)(struct hal_device *device, uint64_t *ret, struct error *error);
 

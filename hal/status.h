@@ -18,6 +18,10 @@ struct hal_status {
 int hal_status_check(const struct hal_status table[], const char *function, int64_t status,
                      struct error *error);
 
+/* The last status but 0 that this thread has checked since it was told to forget, or 0. */
+int64_t hal_status_last(void);
+void hal_status_forget(void);
+
 /* For one of several steps that are all taken: *@r and @error keep the first failure. */
 static inline void hal_status_keep_first(const struct hal_status table[], const char *function,
                                          int64_t status, int *r, struct error *error) {

@@ -20,7 +20,7 @@ enum {
 };
 
 /* clang-format off */
-RECORD(msg_status,
+GROWN_RECORD(msg_status,
        (const char *, version, default_device)
        (uint32_t, pid, keeper_pid)
        (uint64_t, uptime_usec) /* of this front end */
@@ -28,8 +28,11 @@ RECORD(msg_status,
        (uint64_t, n_clients, n_heaps, n_buffers, reserved, used) /* that the caller may see */
        (bool, is_administrator) /* the caller is */
        (uint32_t, caller_pid) /* in the daemon's namespace, like every pid here */
-       (uint64_t, n_restarts) /* front ends that this keeper had before */
-       (uint64_t[PROTO_N_REFUSALS], n_refusals)); /* of all requests; 0 except to administrators */
+       (uint64_t, n_restarts) /* of the front end */
+       (uint64_t[PROTO_N_REFUSALS], n_refusals), /* of all requests; 0 except to administrators */
+       (uint64_t, n_keeper_restarts)
+       (const char *, keeper_version)
+       (const char *, keeper_problem)); /* why it is not the installed one, or "" */
 
 RECORD(msg_list,
        (uint64_t, cursor)     /* 0 at first */
@@ -39,17 +42,23 @@ enum {
         PROTO_DEVICE_OPENING,
         PROTO_DEVICE_READY,
         PROTO_DEVICE_FAILED,
+        PROTO_DEVICE_DRAINING,
+        PROTO_DEVICE_OFF,
+        PROTO_N_DEVICE_STATES
 };
 
-RECORD(msg_device,
+GROWN_RECORD(msg_device,
        (const char *, name, model, driver, route)
-       (const char *, problem) /* why it failed */
+       (const char *, problem) /* why it is not ready */
        (uint32_t, state)       /* PROTO_DEVICE_* */
        (uint64_t, features)    /* HAL_* */
        (uint64_t, total, free) /* the whole device's, as the driver last told */
        (uint64_t, capacity, reserved, granularity)
        (uint64_t, dying)          /* no longer reserved, and not given back yet */
-       (const char *, identity)); /* such as a UUID, or "" */
+       (const char *, identity),  /* such as a UUID, or "" */
+       (uint32_t, driver_pid)     /* 0 while shmd does not have the card open */
+       (bool, driver_is_old)      /* that process is from before an upgrade */
+       (uint64_t, n_restarts));   /* times that it has died */
 
 #define PROTO_HOLDERS_LISTED_MAX 64
 

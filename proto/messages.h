@@ -47,6 +47,8 @@ enum {
         PACKET_HEAP_CREATE = PACKET_TYPE(1, 0), /* msg_heap_create */
         PACKET_HEAP_REMOVE = PACKET_TYPE(1, 1), /* msg_text */
         PACKET_HEAP_INFO = PACKET_TYPE(1, 2),   /* msg_text -> msg_heap */
+        PACKET_DRAIN = PACKET_TYPE(1, 3),       /* msg_text, a device -> msg_text, its name */
+        PACKET_ENABLE = PACKET_TYPE(1, 4),      /* likewise */
 
         PACKET_ALLOC = PACKET_TYPE(2, 0), /* msg_alloc, msg_number* -> msg_grant, msg_buffer* */
         PACKET_MAP = PACKET_TYPE(2, 1),   /* msg_reference -> msg_grant */

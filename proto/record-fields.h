@@ -10,6 +10,17 @@
                 RECORD_END(ROW_A rows)                                        \
         }
 
+#undef GROWN_RECORD_FUNCTION
+#define GROWN_RECORD_FUNCTION(name, rows, added)                              \
+        void name##_fields(struct wire *restrict wire, struct name *record) { \
+                if (!wire->writing)                                           \
+                        *record = (struct name){};                            \
+                RECORD_END(ROW_A rows)                                        \
+                if (!wire->writing && !wire_has_more(wire))                   \
+                        return;                                               \
+                RECORD_END(ROW_A added)                                       \
+        }
+
 /* clang-format off */
 #define ROW_A(type, ...) FIELDS_6(__VA_ARGS__) ROW_B
 #define ROW_B(type, ...) FIELDS_6(__VA_ARGS__) ROW_A

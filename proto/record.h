@@ -22,12 +22,23 @@
         DECLARE_RECORD(name);                     \
         RECORD_FUNCTION(name, rows)
 
-/* For a record whose function is written by hand, as when it has grown since a release. A field is
- * only ever added at the end, and read only if wire_has_more(). */
+/* For one that has gained the rows @added since the release. An older peer's lacks them, and then
+ * they read as zero or NULL. */
+#define GROWN_RECORD(name, rows, added)            \
+        struct name {                              \
+                RECORD_END(RECORD_MEMBERS_A rows)  \
+                RECORD_END(RECORD_MEMBERS_A added) \
+        };                                         \
+        DECLARE_RECORD(name);                      \
+        GROWN_RECORD_FUNCTION(name, rows, added)
+
+/* For a record whose function is written by hand. A field is only ever added at the end, and read
+ * only if wire_has_more(). */
 #define DECLARE_RECORD(name) void name##_fields(struct wire *wire, struct name *record)
 
 #ifndef RECORD_FUNCTION
 #define RECORD_FUNCTION(name, rows)
+#define GROWN_RECORD_FUNCTION(name, rows, added)
 #endif
 
 /* A macro cannot call itself, so two take the rows in turn. RECORD_END() removes the name that is

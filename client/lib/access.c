@@ -89,7 +89,9 @@ static int request_check(shmc_buffer *b, struct error *error) {
 static int check_canary(shmc_buffer *b, struct error *error) {
         int r = buffer_check(b, error) ?: buffer_check_epoch(b, error);
 
-        if (r < 0 || b->region.flags & PROTO_REMOTE || !(b->region.flags & PROTO_GUARD))
+        /* A card's memory can be lost, with or without guards. */
+        if (r < 0 || b->region.flags & PROTO_REMOTE ||
+            (!(b->region.flags & PROTO_GUARD) && b->region.features & HAL_CPU_ADDRESSABLE))
                 return r;
         return request_check(b, error);
 }

@@ -49,10 +49,10 @@ int alloc_buffers(shmc *c, size_t n, const uint64_t sizes[],
         work_catch_up();
         wait_until = wait_deadline(options->wait_usec);
         mappings_count_waiter(c, wait_until > 0);
-        /* This connection's own unused mappings may be what takes the room. */
+        /* This connection's own unused mappings may be what takes the room, or holds up a drain. */
         may_be_in_the_way = mappings_pin_idle_memory(c);
         r = request_buffers(c, &request, may_be_in_the_way ? 0 : wait_until, &acquisition, error);
-        if (may_be_in_the_way && (r == -EDQUOT || r == -ENOMEM)) {
+        if (may_be_in_the_way && (r == -EDQUOT || r == -ENOMEM || r == -ENODEV)) {
                 mappings_drop_idle(c, true);
                 r = request_buffers(c, &request, wait_until, &acquisition, error);
         }

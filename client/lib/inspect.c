@@ -245,12 +245,34 @@ int inspect_status(shmc *c, int (*each)(const struct msg_status *, void *), void
 
         if (r < 0)
                 return r;
-        SANITIZE(status.version, status.default_device);
+        status.keeper_version = status.keeper_version ?: status.version;
+        status.keeper_problem = status.keeper_problem ?: "";
+        SANITIZE(status.version, status.default_device, status.keeper_version,
+                 status.keeper_problem);
         return each(&status, userdata);
 }
 
 int inspect_reload(shmc *c) {
         return LIBRARY_CALL(call_bare, c, PACKET_RELOAD);
+}
+
+static int switch_card(shmc *c, const char *device, bool is_on, char *name, size_t size,
+                       struct error *error) {
+        CALL(call, c, is_on ? PACKET_ENABLE : PACKET_DRAIN);
+        char resolved[NAME_ARGUMENT_MAX];
+        struct msg_text answer;
+        int r = library_resolve_name(device, "device", resolved, error);
+
+        wire_put(&call.out, msg_text, resolved);
+        if (r >= 0)
+                r = call_fetch(&call, msg_text, &answer, error);
+        if (r >= 0)
+                text_copy(name, size, answer.value);
+        return r;
+}
+
+int inspect_switch_card(shmc *c, const char *device, bool is_on, char *name, size_t size) {
+        return LIBRARY_CALL(switch_card, c, device, is_on, name, size);
 }
 
 int inspect_check(shmc *c, uint64_t id, int (*each)(const struct msg_damage *, void *),

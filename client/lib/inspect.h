@@ -45,6 +45,9 @@ int inspect_channels(shmc *c, const char *heap,
 /* Returns when the daemon has read its configuration again, and fails unless that is in force. */
 int inspect_reload(shmc *c);
 
+/* Drains or enables a card, and gives its name as the listings have it. */
+int inspect_switch_card(shmc *c, const char *device, bool is_on, char *name, size_t size);
+
 /* Checks a guarded buffer's canary. Damage is no failure. -ESTALE if the buffer is gone. */
 int inspect_check(shmc *c, uint64_t id, int (*each)(const struct msg_damage *, void *),
                   void *userdata);

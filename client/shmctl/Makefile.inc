@@ -11,6 +11,7 @@ client_shmctl_shmctl_SOURCES = \
 	client/shmctl/clients.c \
 	client/shmctl/destination.c client/shmctl/destination.h \
 	client/shmctl/devices.c \
+	client/shmctl/drain.c \
 	client/shmctl/format.c client/shmctl/format.h \
 	client/shmctl/heaps.c \
 	client/shmctl/help.c \

@@ -28,12 +28,6 @@ static const struct promise {
 
 #define INDENT ((size_t)2)
 
-static const char *state_name(const struct msg_device *device) {
-        return device->state == PROTO_DEVICE_READY     ? "ready"
-               : device->state == PROTO_DEVICE_OPENING ? "opening"
-                                                       : "failed";
-}
-
 static int add_object(struct listing *listing, const struct msg_device *device) {
         struct member members[ARRAY_SIZE(promises) + 1] = {};
 
@@ -43,13 +37,17 @@ static int add_object(struct listing *listing, const struct msg_device *device) 
 
         return listing_add_object(
                 listing,
-                OBJECT(TEXT("name", device->name), TEXT("state", state_name(device)),
-                       TEXT("problem", device->problem), TEXT("model", device->model),
-                       TEXT("identity", device->identity), TEXT("driver", device->driver),
-                       TEXT("route", device->route), NUMBER("total", device->total),
-                       NUMBER("free", device->free), NUMBER("capacity", device->capacity),
-                       NUMBER("reserved", device->reserved), NUMBER("dying", device->dying),
-                       NUMBER("granularity", device->granularity),
+                OBJECT(TEXT("name", device->name), TEXT("state", device_state_name(device->state)),
+                       TEXT("reason", device->problem),
+                       TEXT("problem", device->state == PROTO_DEVICE_FAILED ? device->problem : ""),
+                       TEXT("model", device->model), TEXT("identity", device->identity),
+                       TEXT("driver", device->driver), TEXT("route", device->route),
+                       NUMBER("total", device->total), NUMBER("free", device->free),
+                       NUMBER("capacity", device->capacity), NUMBER("reserved", device->reserved),
+                       NUMBER("dying", device->dying), NUMBER("granularity", device->granularity),
+                       NUMBER("driver_pid", device->driver_pid),
+                       BOOLEAN("driver_old", device->driver_is_old),
+                       NUMBER("n_restarts", device->n_restarts),
                        { "promises", object_from_members(members) }));
 }
 
@@ -71,7 +69,8 @@ static char *describe(const struct msg_device *device) {
         if (*device->driver)
                 text_append(&details, "\n", SENTENCE("driver: %s", device->driver));
         if (*device->problem)
-                text_append(&details, "\n", SENTENCE("failed: %s", device->problem));
+                text_append(&details, "\n",
+                            SENTENCE("%s: %s", device_state_name(device->state), device->problem));
         for (size_t i = 0; device->state == PROTO_DEVICE_READY && i < ARRAY_SIZE(promises); i++)
                 text_append(&details, "\n",
                             SENTENCE("%s: %s", promises[i].name, word_for(&promises[i], device)));
@@ -107,20 +106,27 @@ static size_t print_paragraph(const struct msg_device devices[], size_t n) {
         for (size_t i = 0; i < n_alike; i++)
                 if (*devices[i].identity)
                         printf("  identity of %s: %s\n", devices[i].name, devices[i].identity);
+        for (size_t i = 0; i < n_alike; i++)
+                if (devices[i].driver_pid != 0)
+                        printf("  driver process of %s: pid %u%s\n", devices[i].name,
+                               devices[i].driver_pid, devices[i].driver_is_old ? ", old" : "");
         return n_alike;
 }
 
 static int add_row(struct listing *listing, const struct msg_device *device) {
-        bool ready = device->state == PROTO_DEVICE_READY;
+        bool has_figures = device_has_figures(device);
 
         return listing_add_row(
                 listing, device->state == PROTO_DEVICE_FAILED ? COLOR_BAD : NULL,
-                ROW(WORD_CELL("DEVICE", device->name), WORD_CELL("STATE", state_name(device)),
+                ROW(WORD_CELL("DEVICE", device->name),
+                    WORD_CELL("STATE", device_state_name(device->state)),
                     NAME_CELL("MODEL", device->model), WORD_CELL("ROUTE", device->route),
-                    NUMBER_CELL("RESERVED", ready ? format_bytes(device->reserved).text : NULL),
-                    NUMBER_CELL("CAPACITY", ready ? format_bytes(device->capacity).text : NULL),
-                    NUMBER_CELL("FREE", ready ? format_bytes(device->free).text : NULL),
-                    NUMBER_CELL("TOTAL", ready ? format_bytes(device->total).text : NULL)));
+                    NUMBER_CELL("RESERVED",
+                                has_figures ? format_bytes(device->reserved).text : NULL),
+                    NUMBER_CELL("CAPACITY",
+                                has_figures ? format_bytes(device->capacity).text : NULL),
+                    NUMBER_CELL("FREE", has_figures ? format_bytes(device->free).text : NULL),
+                    NUMBER_CELL("TOTAL", has_figures ? format_bytes(device->total).text : NULL)));
 }
 
 int verb_devices(struct shmctl *ctl) {

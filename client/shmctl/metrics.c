@@ -74,7 +74,9 @@ static void print_daemon(struct metrics *metrics, const struct msg_status *statu
         print_single(metrics, "uptime_seconds", status->uptime_usec / USEC_PER_SEC,
                      "Time since the front end started.");
         print_single(metrics, "restarts_total", status->n_restarts,
-                     "Times the front end was restarted under this keeper.");
+                     "Times the front end was restarted.");
+        print_single(metrics, "keeper_restarts_total", status->n_keeper_restarts,
+                     "Times the keeper was restarted, which loses all memory.");
         print_single(metrics, "state_bytes", status->state_size,
                      "Size of the state saved for a restart.");
         print_single(metrics, "clients", status->n_clients, "Clients, connected or away.");
@@ -105,10 +107,19 @@ static void print_devices(struct metrics *metrics, const struct snapshot *snapsh
         ARRAY_FOREACH (device, &snapshot->devices)
                 SAMPLE(metrics, device->state == PROTO_DEVICE_READY, "device", device->name);
 
+        begin_family(metrics, "device_state", "1 for the state that the device is in, else 0.");
+        ARRAY_FOREACH (device, &snapshot->devices)
+                for (uint32_t state = 0; state < PROTO_N_DEVICE_STATES; state++)
+                        SAMPLE(metrics, device->state == state, "device", device->name, "state",
+                               device_state_name(state));
+        begin_family(metrics, "device_restarts_total", "Times the card's driver process has died.");
+        ARRAY_FOREACH (device, &snapshot->devices)
+                SAMPLE(metrics, device->n_restarts, "device", device->name);
+
         for (const struct field *field = fields; field < fields + ARRAY_SIZE(fields); field++) {
                 begin_family(metrics, field->name, field->help);
                 ARRAY_FOREACH (device, &snapshot->devices)
-                        if (device->state == PROTO_DEVICE_READY)
+                        if (device_has_figures(device))
                                 SAMPLE(metrics, read_field(device, field), "device", device->name);
         }
 }

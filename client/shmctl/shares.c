@@ -141,7 +141,7 @@ static void add_device(struct shares *shares, const struct msg_device *device) {
                 add_excess(shares, device, SHARE_HIDDEN, ours, seen);
 
         /* Host memory is taken only when it is touched, so the same sum would be wrong there. */
-        if (device->state == PROTO_DEVICE_READY && strcmp(device->name, "host") != 0)
+        if (device_has_figures(device) && strcmp(device->name, "host") != 0)
                 add_excess(shares, device, SHARE_OUTSIDE, device->total,
                            device->free + max_u64(ours, seen));
 }
@@ -195,7 +195,7 @@ static const struct {
         [SHARE_OUTSIDE] = { "outside", "the driver and other programs" },
 };
 
-static json_t *share_to_json(const struct share *share, struct shmctl *ctl) {
+json_t *share_to_json(const struct share *share, struct shmctl *ctl) {
         const struct msg_set_row *set = share->version ? &share->version->row : NULL;
 
         return OBJECT(

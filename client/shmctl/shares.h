@@ -45,4 +45,5 @@ int shares_find(struct shares *shares, struct shmctl *ctl);
 /* Leaves them zeroed. */
 void shares_done(struct shares *shares);
 
+json_t *share_to_json(const struct share *share, struct shmctl *ctl);
 int share_add_to_listing(const struct share *share, struct listing *listing);

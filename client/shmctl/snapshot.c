@@ -34,7 +34,8 @@ static int keep_status(const struct msg_status *status, void *userdata) {
         struct snapshot *snapshot = userdata;
 
         snapshot->status = *status;
-        KEEP_TEXTS(snapshot, &snapshot->status.version, &snapshot->status.default_device);
+        KEEP_TEXTS(snapshot, &snapshot->status.version, &snapshot->status.default_device,
+                   &snapshot->status.keeper_version, &snapshot->status.keeper_problem);
         return 0;
 }
 

@@ -50,6 +50,18 @@ int snapshot_take(struct snapshot *snapshot, struct shmctl *ctl, unsigned parts)
 /* Leaves it zeroed. */
 void snapshot_done(struct snapshot *snapshot);
 
+/* Whether its sizes mean something now. */
+static inline bool device_has_figures(const struct msg_device *device) {
+        return device->state == PROTO_DEVICE_READY ||
+               (device->state == PROTO_DEVICE_DRAINING && device->total > 0);
+}
+
+static inline const char *device_state_name(uint32_t state) {
+        static const char *const names[] = { "opening", "ready", "failed", "draining", "off" };
+
+        return names[state < ARRAY_SIZE(names) ? state : PROTO_DEVICE_FAILED];
+}
+
 /* A copy that lasts as long as the snapshot. */
 const struct msg_holder *snapshot_keep_holders(struct snapshot *snapshot,
                                                const struct msg_holder holders[], size_t n);

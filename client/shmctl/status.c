@@ -6,20 +6,24 @@
 #include <stdio.h>
 
 #include "client/shmctl/listing.h"
+#include "client/shmctl/snapshot.h"
 #include "client/shmctl/verbs.h"
+#include "client/shmctl/width.h"
 
 #define FIELD "%12s: "
+#define FIELD_WIDTH 14
 
 static int print_device(const struct msg_device *device, void *userdata) {
         printf(FIELD, device->name);
         if (device->state == PROTO_DEVICE_READY)
-                printf("%s %s of %s reserved\n",
+                printf("%s %s of %s reserved%s\n",
                        format_bar(0, device->reserved, device->capacity).text,
-                       SIZE_TEXT(device->reserved), SIZE_TEXT(device->capacity));
+                       SIZE_TEXT(device->reserved), SIZE_TEXT(device->capacity),
+                       device->driver_is_old ? "; its driver process is old" : "");
         else if (device->state == PROTO_DEVICE_OPENING)
                 puts("being opened");
         else
-                puts("failed; 'shmctl devices' says why");
+                printf("%s; 'shmctl devices' says why\n", device_state_name(device->state));
         return 0;
 }
 
@@ -32,8 +36,12 @@ static int print_for_people(const struct msg_status *status, void *userdata) {
         printf(FIELD "pid %" PRIu32 ", up for %s, restarted %" PRIu64 " time%s\n", "Front end",
                status->pid, format_duration(status->uptime_usec).text, status->n_restarts,
                plural(status->n_restarts));
-        printf(FIELD "pid %" PRIu32 ", with %s of saved state\n", "Keeper", status->keeper_pid,
-               SIZE_TEXT(status->state_size));
+        printf(FIELD "pid %" PRIu32 ", version %s, with %s of saved state\n", "Keeper",
+               status->keeper_pid, status->keeper_version, SIZE_TEXT(status->state_size));
+        if (*status->keeper_problem) {
+                printf(FIELD, "Note");
+                print_wrapped(FIELD_WIDTH, FIELD_WIDTH, status->keeper_problem);
+        }
         printf(FIELD "%s, %s\n", "You", format_user(geteuid()).text,
                status->is_administrator ? "an administrator" : "seeing only heaps that admit you");
         printf(FIELD "%" PRIu64 "\n", "Clients", status->n_clients);
@@ -52,8 +60,11 @@ static int print_as_json(const struct msg_status *status, void *userdata) {
                 ctl,
                 OBJECT(TEXT("version", status->version), NUMBER("pid", status->pid),
                        NUMBER("keeper_pid", status->keeper_pid),
+                       TEXT("keeper_version", status->keeper_version),
+                       TEXT("keeper_problem", status->keeper_problem),
                        NUMBER("uptime_usec", status->uptime_usec),
                        NUMBER("n_restarts", status->n_restarts),
+                       NUMBER("n_keeper_restarts", status->n_keeper_restarts),
                        NUMBER("state_size", status->state_size),
                        TEXT("default_device", status->default_device),
                        BOOLEAN("administrator", status->is_administrator),

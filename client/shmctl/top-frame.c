@@ -124,20 +124,23 @@ static struct frame gather(const struct top *top) {
 
 static int add_device(const struct frame *frame, size_t i, struct listing *listing) {
         const struct msg_device *device = frame->devices.items[i];
-        const char *problem = device->state == PROTO_DEVICE_OPENING ? "being opened" : "failed";
-        bool ready = device->state == PROTO_DEVICE_READY;
+        bool is_ready = device->state == PROTO_DEVICE_READY,
+             has_figures = device_has_figures(device);
 
         return listing_add_row(
-                listing, ready ? NULL : COLOR_BAD,
+                listing, is_ready ? NULL : COLOR_BAD,
                 ROW(WORD_CELL("DEVICE", device->name),
-                    NUMBER_CELL("RESERVED", ready ? format_bytes(device->reserved).text : NULL),
-                    NUMBER_CELL("CAPACITY", ready ? format_bytes(device->capacity).text : NULL),
+                    NUMBER_CELL("RESERVED",
+                                has_figures ? format_bytes(device->reserved).text : NULL),
+                    NUMBER_CELL("CAPACITY",
+                                has_figures ? format_bytes(device->capacity).text : NULL),
                     WORD_CELL("USAGE",
-                              ready ? format_bar(0, device->reserved, device->capacity).text
-                                    : NULL),
-                    NUMBER_CELL("FREE", ready ? format_bytes(device->free).text : NULL),
-                    NUMBER_CELL("TOTAL", ready ? format_bytes(device->total).text : NULL),
-                    EXTRA_CELL("MODEL", ready ? device->model : problem)));
+                              has_figures ? format_bar(0, device->reserved, device->capacity).text
+                                          : NULL),
+                    NUMBER_CELL("FREE", has_figures ? format_bytes(device->free).text : NULL),
+                    NUMBER_CELL("TOTAL", has_figures ? format_bytes(device->total).text : NULL),
+                    EXTRA_CELL("MODEL",
+                               is_ready ? device->model : device_state_name(device->state))));
 }
 
 static int add_heap(const struct frame *frame, size_t i, struct listing *listing) {

@@ -24,7 +24,7 @@ static void print_total(const struct msg_device *device) {
 static void print_totals(const struct shmctl *ctl, const struct snapshot *snapshot) {
         putchar('\n');
         ARRAY_FOREACH (device, &snapshot->devices)
-                if (device->state == PROTO_DEVICE_READY && selects_device(ctl, device->name))
+                if (device_has_figures(device) && selects_device(ctl, device->name))
                         print_total(device);
 }
 

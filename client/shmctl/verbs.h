@@ -27,6 +27,7 @@ typedef int verb_fn(struct shmctl *ctl);
 
 verb_fn verb_status, verb_usage, verb_top, verb_devices, verb_clients, verb_metrics, verb_doctor;
 verb_fn verb_heaps, verb_heap, verb_create_heap, verb_remove_heap, verb_reload;
+verb_fn verb_drain, verb_enable;
 verb_fn verb_buffers, verb_check, verb_put, verb_get, verb_revoke, verb_drop;
 verb_fn verb_channels;
 verb_fn verb_load, verb_sets, verb_show, verb_cat, verb_unlink;

@@ -128,6 +128,11 @@ int listener_inherit(struct listener *listener, struct error *error) {
         return 1;
 }
 
+void listener_adopt(struct listener *listener, const char *path) {
+        text_copy(listener->address, sizeof(listener->address), path);
+        lstat(path, &listener->file);
+}
+
 void listener_close(struct listener *listener) {
         struct stat status;
 

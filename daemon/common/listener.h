@@ -27,6 +27,8 @@ struct listener {
 int listener_open(struct listener *listener, const char *text, mode_t mode, struct error *error);
 /* Returns 1 with the socket that systemd passed, or 0 if it passed none. */
 int listener_inherit(struct listener *listener, struct error *error);
+/* For one whose descriptor listener_open() made before this process executed itself. */
+void listener_adopt(struct listener *listener, const char *path);
 /* Also after a failure. Removes the socket file if listener_open() made it. */
 void listener_close(struct listener *listener);
 

@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
 
@@ -43,6 +44,13 @@ int process_fail_fd_limit(struct error *error) {
 int process_fail(struct error *error, int code, const char *doing) {
         return code == -EMFILE ? process_fail_fd_limit(error)
                                : fail(error, code, "shmd %s: %m", doing);
+}
+
+void process_describe_exit(const siginfo_t *info, char *text, size_t size) {
+        if (info->si_code == CLD_EXITED)
+                snprintf(text, size, "exited with status %d", info->si_status);
+        else
+                snprintf(text, size, "was killed by SIG%s", sigabbrev_np(info->si_status) ?: "NAL");
 }
 
 void process_notify(const char *message) {

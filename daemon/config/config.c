@@ -183,6 +183,7 @@ static void override(struct device_config *result, const struct device_config *s
         if (section->user_quota.unit != AMOUNT_UNSET)
                 result->user_quota = section->user_quota;
         result->user_access = section->user_access ?: result->user_access;
+        result->enable = section->enable ?: result->enable;
         result->node = section->node ?: result->node;
         for (size_t i = 0; i < HAL_KEYS_MAX; i++)
                 if (section->settings.values[i])

@@ -57,6 +57,11 @@ struct device_config {
 
         struct amount capacity, user_quota;
         enum user_access user_access;
+        enum {
+                SWITCH_UNSET,
+                SWITCH_OFF,
+                SWITCH_ON
+        } enable;
         const char *node;
         struct hal_settings settings;
 };

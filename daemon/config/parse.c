@@ -121,6 +121,16 @@ static int set_user_access(struct parser *parser, const char *value) {
         return r;
 }
 
+static int set_enable(struct parser *parser, const char *value) {
+        int r = config_parse_switch(value, parser->error);
+
+        if (r == 0 && parser->device->name.kind == HAL_KIND_HOST)
+                return fail(parser->error, -EINVAL,
+                            "only a card can be left out; UserQuota=0 turns own heaps off");
+        parser->device->enable = r > 0 ? SWITCH_ON : SWITCH_OFF;
+        return r;
+}
+
 static int set_heap_device(struct parser *parser, const char *value) {
         parser->heap->has_device = true;
         parser->heap->path = parser->place.path;
@@ -201,7 +211,8 @@ static const struct key {
         [SECTION_DEVICE] = { { "Capacity", set_capacity },
                              { "UserQuota", set_user_quota },
                              { "DeviceNode", set_node },
-                             { "UserAccess", set_user_access } },
+                             { "UserAccess", set_user_access },
+                             { "Enable", set_enable } },
         [SECTION_HEAP] = { { "Device", set_heap_device },
                            { "MaxSize", set_max_size },
                            { "Owner", set_owner },

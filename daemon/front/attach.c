@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <poll.h>
 
+#include "base/text.h"
 #include "daemon/common/process.h"
 #include "daemon/front/attach.h"
 #include "daemon/front/client.h"
@@ -15,8 +16,9 @@
 #include "daemon/front/roster.h"
 #include "daemon/front/watches.h"
 #include "daemon/model/lifecycle.h"
+#include "daemon/model/loss.h"
 
-#define ANSWER_TIMEOUT_MSEC 10000
+#define ANSWER_TIMEOUT_MSEC 20000 /* the keeper may upgrade itself first */
 
 struct held {
         struct tree_node node;
@@ -114,6 +116,28 @@ static int take_item(struct server *server, struct inventory *inventory, struct 
         return packet->payload.error ?: devices_handle_event(server, packet);
 }
 
+static void take_ready(struct server *server, struct wire *payload) {
+        struct keeper_ready ready;
+
+        wire_record(payload, keeper_ready, &ready);
+        server->n_restarts = ready.n_restarts;
+        server->keeper.n_restarts = ready.n_keeper_restarts;
+        server->keeper.has_drivers = ready.version;
+        text_copy(server->keeper.version, sizeof(server->keeper.version), ready.version ?: "0.1");
+        if (ready.is_old)
+                server->keeper.problem = "the keeper could not change to the installed program, as "
+                                         "its journal explains: restart shmd to try again";
+        if (ready.version)
+                return;
+        server->keeper.problem =
+                "the keeper is of version 0.1, which cannot upgrade itself. These wait until shmd "
+                "is stopped and started, which gives up every buffer: driver processes and their "
+                "restarts, drain and Enable=no, finding dead cards, and charging named heaps' "
+                "pages to shmd";
+        log_message(LOG_WARNING, MESSAGE_KEEPER_OLD, "Carrying on, but %s.",
+                    server->keeper.problem);
+}
+
 static int take_inventory(struct server *server, struct inventory *inventory, struct error *error) {
         int r = greet(&server->keeper.stream, inventory, error);
 
@@ -124,10 +148,7 @@ static int take_inventory(struct server *server, struct inventory *inventory, st
                 if (r < 0)
                         break;
                 if (packet.header.type == KEEPER_READY) {
-                        struct msg_number earlier;
-
-                        wire_record(&packet.payload, msg_number, &earlier);
-                        server->n_restarts = earlier.value;
+                        take_ready(server, &packet.payload);
                         break;
                 }
                 r = take_item(server, inventory, &packet);
@@ -257,6 +278,9 @@ int server_attach(struct server *server, const struct config *config, struct err
         r = model_configure(&server->model, config, true, error);
         if (r < 0)
                 return r;
+        TREE_FOREACH (struct device, device, &server->model.devices)
+                device_lose_memory(&server->model, device);
+        devices_tell_configuration(server);
         r = keeper_link_watch(server, devices_handle_event);
         return r < 0 ? fail(error, r, "cannot watch the keeper: %m") : 0;
 }

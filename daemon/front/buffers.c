@@ -221,6 +221,8 @@ static int reply_check(struct request *request, struct error *error) {
         if (r < 0)
                 return r;
 
+        if (segment_check(buffer->segment, error) < 0)
+                return error->code;
         if (!buffer->segment->guard) {
                 wire_put(request_out(request), msg_damage, .n_bytes = 0);
                 return 0;

@@ -93,7 +93,7 @@ static int reply_open(struct request *request, struct error *error) {
         if (r < 0)
                 return r;
         channel = end->channel;
-        r = device_check_ready(channel->heap->device, error);
+        r = segment_check(channel->buffers[0]->segment, error);
         if (r >= 0)
                 wire_put(request_out(request), msg_end, .id = end->node.key,
                          .slot_size = channel->slot_size,

@@ -7,6 +7,9 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "daemon/front/devices.h"
+#include "daemon/front/grants.h"
+#include "daemon/model/loss.h"
+#include "daemon/model/waitlist.h"
 
 /* How long a listing waits for the drivers before it shows what they said last. */
 #define QUERY_WAIT_USEC (500 * USEC_PER_MSEC)
@@ -40,7 +43,8 @@ static void on_queried(struct server *server, struct keeper_reply *reply) {
 static void query_device(struct server *server, struct device *device) {
         struct packet *packet;
 
-        if (device->state != PROTO_DEVICE_READY || device->querying)
+        if ((device->state != PROTO_DEVICE_READY && device->state != PROTO_DEVICE_DRAINING) ||
+            device->querying)
                 return;
         packet = KEEPER_PACKET(server, KEEPER_QUERY, msg_text, device->name);
         device->querying = keeper_call(server, packet, on_queried, 0, device) >= 0;
@@ -63,8 +67,27 @@ int devices_query_for(struct request *request) {
         return REQUEST_PENDING;
 }
 
+static void tell_configuration(struct server *server, const struct device *device) {
+        bool is_on;
+
+        if (!server->model.config || !server->keeper.has_drivers || !device->reported)
+                return;
+        is_on = config_for_device(server->model.config, device->hal_name).enable != SWITCH_OFF;
+        if (is_on == device->is_disabled)
+                keeper_call(server,
+                            KEEPER_PACKET(server, KEEPER_SWITCH, keeper_switch, device->name,
+                                          .by_configuration = true, .is_on = is_on),
+                            NULL, 0, NULL);
+}
+
+void devices_tell_configuration(struct server *server) {
+        TREE_FOREACH (struct device, device, &server->model.devices)
+                tell_configuration(server, device);
+}
+
 static void log_device(const struct device *device) {
         struct log_subject subject = { .device = device->name };
+        bool has_failed = device->state == PROTO_DEVICE_FAILED;
         struct error error;
 
         if (device->state == PROTO_DEVICE_READY) {
@@ -73,9 +96,9 @@ static void log_device(const struct device *device) {
                           "%s is ready: %s with %s, driver %s, route %s.", device->name,
                           device->info.model, SIZE_TEXT(device->info.total), device->info.driver,
                           device->info.route);
-        } else if (device_check_ready(device, &error) == -ENODEV) {
-                subject.message_id = MESSAGE_DEVICE_FAILED;
-                log_entry(LOG_ERR, &subject, "%s.", error.text);
+        } else if (device_check_in_use(device, &error) < 0) {
+                subject.message_id = has_failed ? MESSAGE_DEVICE_FAILED : MESSAGE_DEVICE_DRAINED;
+                log_entry(has_failed ? LOG_ERR : LOG_NOTICE, &subject, "%s.", error.text);
         }
 }
 
@@ -85,16 +108,54 @@ static bool info_makes_sense(const struct hal_device_info *info) {
                info->alignment <= min_u64(info->granularity, PROTO_ALIGNMENT_MAX);
 }
 
+static const char *reason_for(const struct keeper_device *record) {
+        if (record->state != PROTO_DEVICE_DRAINING && record->state != PROTO_DEVICE_OFF)
+                return record->problem;
+        return record->is_disabled ? "it has Enable=no in shmd.conf"
+                                   : "an administrator drained it, until shmctl enable";
+}
+
+static void take_record(struct device *device, const struct keeper_device *record) {
+        device->reported = true;
+        device->state = record->state;
+        device->info = record->info;
+        text_copy(device->problem, sizeof(device->problem), reason_for(record));
+        device->is_disabled = record->is_disabled;
+        device->driver.pid = record->driver_pid;
+        device->driver.is_old = record->driver_is_old;
+        device->driver.n_restarts = record->n_restarts;
+        device->lost_up_to = record->lost_up_to;
+        text_copy(device->loss, sizeof(device->loss), record->loss ?: "");
+        device->node_file.exists = record->node.exists;
+        device->node_file.uid = record->node.uid;
+        device->node_file.gid = record->node.gid;
+        device->node_file.mode = record->node.mode;
+        text_copy(device->node_file.path, sizeof(device->node_file.path), record->node.path);
+}
+
+static void follow_state(struct server *server, struct device *device) {
+        struct model *model = &server->model;
+
+        if (device->state != PROTO_DEVICE_READY)
+                segments_reclaim(model, device, NULL);
+        TREE_FOREACH (struct heap, heap, &model->heaps)
+                if (heap->device == device)
+                        waitlist_retry_all(model, heap);
+        if (!list_is_empty(&server->query_waiters))
+                query_device(server, device);
+}
+
 static int handle_device(struct server *server, struct wire *payload) {
         struct keeper_device record = {};
+        bool changed, has_news, has_lost;
         struct device *device;
         struct hal_name name;
         struct error ignored;
-        bool changed;
 
         if (wire_record(payload, keeper_device, &record) < 0 ||
-            record.state > PROTO_DEVICE_FAILED ||
-            (record.state == PROTO_DEVICE_READY && !info_makes_sense(&record.info)))
+            record.state >= PROTO_N_DEVICE_STATES ||
+            ((record.state == PROTO_DEVICE_READY || record.info.granularity != 0) &&
+             !info_makes_sense(&record.info)))
                 return -EBADMSG;
         if (hal_name_parse(record.name, &name, &ignored) < 0)
                 return 0; /* a newer keeper's kind */
@@ -103,20 +164,19 @@ static int handle_device(struct server *server, struct wire *payload) {
                 return -ENOMEM;
 
         changed = device->state != record.state;
-        device->reported = true;
-        device->state = record.state;
-        device->info = record.info;
-        text_copy(device->problem, sizeof(device->problem), record.problem);
-        device->node_file.exists = record.node.exists;
-        device->node_file.uid = record.node.uid;
-        device->node_file.gid = record.node.gid;
-        device->node_file.mode = record.node.mode;
-        text_copy(device->node_file.path, sizeof(device->node_file.path), record.node.path);
+        has_news = changed || strcmp(device->problem, reason_for(&record)) != 0;
+        has_lost = device->lost_up_to != record.lost_up_to;
+        take_record(device, &record);
         device_configure(&server->model, device);
-        if (changed)
+        tell_configuration(server, device);
+        if (has_news)
                 log_device(device);
-        if (changed && !list_is_empty(&server->query_waiters))
-                query_device(server, device);
+        if (has_lost) {
+                grants_forget_all(server);
+                device_lose_memory(&server->model, device);
+        }
+        if (changed)
+                follow_state(server, device);
         return changed;
 }
 
@@ -131,11 +191,15 @@ static int handle_kind(struct server *server, struct wire *payload) {
         if (kind < 0)
                 return 0;
 
-        if (record.result.code < 0) {
+        if (record.result.code < 0)
                 fail(&problem, record.result.code, "%s", record.result.text);
-                log_message(problem.code == -ENOENT ? LOG_DEBUG : LOG_ERR, MESSAGE_DEVICE_FAILED,
+        /* It is told again after each try. */
+        if (server->model.kinds[kind].enumerated &&
+            strcmp(problem.text, server->model.kinds[kind].problem.text) == 0)
+                return 0;
+        if (problem.code < 0)
+                log_message(kind_is_broken(&problem) ? LOG_ERR : LOG_DEBUG, MESSAGE_DEVICE_FAILED,
                             "There are no %s devices: %s.", record.name, problem.text);
-        }
         devices_mark_enumerated(&server->model, (size_t)kind, &problem);
         return 1;
 }

@@ -38,7 +38,8 @@ struct front {
         struct listener listener;
         struct server *server; /* NULL while there is no keeper */
         pid_t private_keeper;
-        int attach_result; /* of the last try, so that each reason is logged once */
+        struct lasting *lasting; /* of all private keepers */
+        int attach_result;       /* of the last try, so that each reason is logged once */
 
         char status[160];
         uint64_t next_status;
@@ -47,19 +48,20 @@ struct front {
 static int spawn_keeper(struct front *front, struct error *error) {
         int pair[2];
 
+        if (!front->lasting && lasting_open(NULL, &front->lasting, error) < 0)
+                return error->code;
         if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) < 0)
                 return fail_errno(error, "cannot make a socket for the keeper: %m");
         /* A keeper that is stuck in a driver may end long after its successor began. */
         sigaction(SIGCHLD, &(struct sigaction){ .sa_flags = SA_NOCLDWAIT }, NULL);
         front->private_keeper = fork();
         if (front->private_keeper == 0) {
-                signal(SIGCHLD, SIG_DFL);
                 dup2(pair[1], KEEPER_FD);
                 fcntl(KEEPER_FD, F_SETFD, FD_CLOEXEC);
                 closefrom(KEEPER_FD + 1);
                 prctl(PR_SET_NAME, "shmd-keeper");
                 log_open("shmd-keeper");
-                _exit(keeper_main_private(front->config, KEEPER_FD));
+                _exit(keeper_main_private(front->config, front->lasting, KEEPER_FD));
         }
 
         closep(&pair[1]);
@@ -170,9 +172,11 @@ static int on_reload(struct config *config, struct error *error, void *userdata)
                 config_free(config);
                 return error->code;
         }
-        /* The answers bring their nodes' permissions up to date. */
-        if (front->server)
+        if (front->server) {
+                devices_tell_configuration(front->server);
+                /* The answers bring their nodes' permissions up to date. */
                 devices_query(front->server);
+        }
         config_free(front->config);
         front->config = config;
         log_message(LOG_INFO, MESSAGE_RELOADED, "Reloaded %s.", front->config->path);

@@ -6,9 +6,9 @@
 
 #include "daemon/front/request.h"
 
-extern const struct request_type buffer_requests[], channel_requests[], commit_requests[],
-        fork_requests[], heap_requests[], listing_requests[], reload_requests[], set_requests[],
-        token_requests[], watch_requests[];
+extern const struct request_type buffer_requests[], card_requests[], channel_requests[],
+        commit_requests[], fork_requests[], heap_requests[], listing_requests[], reload_requests[],
+        set_requests[], token_requests[], watch_requests[];
 
 /* buffers.c */
 

@@ -41,6 +41,9 @@ static int reply_status(struct request *request, struct error *error) {
                 .is_administrator = session_is_administrator(model, request->session),
                 .caller_pid = request->session->identity.pid,
                 .n_restarts = server->n_restarts,
+                .n_keeper_restarts = server->keeper.n_restarts,
+                .keeper_version = server->keeper.version,
+                .keeper_problem = server->keeper.problem,
         };
 
         for (size_t i = 0; status.is_administrator && i < PROTO_N_REFUSALS; i++)
@@ -122,7 +125,7 @@ static void put_buffer_row(struct request *request, struct tree_node *node, cons
         const struct version *version = buffer->segment->member.version;
         uint32_t n_holders = 0, n_listed = 0;
 
-        if (!shows_heap(request, heap, only_heap))
+        if (!shows_heap(request, heap, only_heap) || buffer->segment->is_lost)
                 return;
         BUFFER_FOREACH_HOLD (hold, buffer)
                 n_holders++;
@@ -190,7 +193,7 @@ static void put_segment_row(struct request *request, struct tree_node *node,
         const struct heap *heap = segment->heap;
         uint32_t state = segment_row_state(segment), n_holders = 0, n_listed = 0;
 
-        if ((only_heap && heap != only_heap) || !may_read_heap(request, heap))
+        if ((only_heap && heap != only_heap) || !may_read_heap(request, heap) || segment->is_lost)
                 return;
         if (state == PROTO_SEGMENT_CACHED)
                 LIST_FOREACH (struct attachment, attachment, &segment->attachments, segment_link)
@@ -285,7 +288,8 @@ static void put_device_row(struct request *request, struct tree_node *node, cons
                  .features = device->info.features, .total = device->info.total,
                  .free = device->free, .capacity = device->capacity, .reserved = device->reserved,
                  .granularity = device->info.granularity, .dying = device->dying,
-                 .identity = device->info.identity);
+                 .identity = device->info.identity, .driver_pid = device->driver.pid,
+                 .driver_is_old = device->driver.is_old, .n_restarts = device->driver.n_restarts);
 }
 
 /* The first page waits for fresh figures, unless its user may not wait. */
@@ -297,8 +301,17 @@ static int refresh_devices(struct request *request, struct error *error) {
         return devices_query_for(request);
 }
 
+/* A driver that cannot even list its cards gets one row, named for its kind. */
 static int list_devices(struct request *request, struct error *error) {
-        return put_page(request, &request->model->devices, put_device_row, NULL);
+        const struct msg_list *options = request->arguments;
+        const struct kind *kinds = request->model->kinds;
+
+        put_page(request, &request->model->devices, put_device_row, NULL);
+        for (size_t i = 0; options->cursor == 0 && i < HAL_N_KINDS; i++)
+                if (kind_is_broken(&kinds[i].problem) && !kind_has_devices(request->model, i))
+                        wire_put(request_out(request), msg_device, .name = hal_kind_name(i),
+                                 .problem = kinds[i].problem.text, .state = PROTO_DEVICE_FAILED);
+        return 0;
 }
 
 const struct request_type listing_requests[] = {

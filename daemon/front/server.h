@@ -37,7 +37,7 @@ struct server {
         struct model model;
         struct state state;
         uint64_t started;
-        uint64_t n_restarts;                   /* front ends that this keeper had before */
+        uint64_t n_restarts;
         uint64_t n_refusals[PROTO_N_REFUSALS]; /* with those that concern no heap */
         struct error failure;                  /* ends the front end once its code is set */
 
@@ -49,6 +49,10 @@ struct server {
                 uint64_t next_serial;
                 uint64_t retry; /* when to write again after the kernel was short of something */
                 pid_t pid;
+                uint64_t n_restarts;
+                char version[32];
+                bool has_drivers;    /* driver processes, as all but the first keepers have */
+                const char *problem; /* why it is not the installed one, or NULL */
                 bool lost;
                 struct list pinged; /* connections whose pings wait for a sign of its life */
                 bool is_probed;

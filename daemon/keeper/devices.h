@@ -1,15 +1,104 @@
 /* SPDX-License-Identifier: MIT */
 
-/* The keeper's devices. */
+/* The keeper's devices, and the jobs that run on them. */
 
 #pragma once
 
-#include "daemon/keeper/keeper.h"
+#include "daemon/keeper/drivers.h"
 
-int kept_devices_discover(struct keeper *keeper, struct error *error);
-/* These send the front end the devices' present state. */
-void kept_devices_announce(struct keeper *keeper);
+/* The kinds of work. A device has a worker for each, so that quick work never queues behind slow
+ * work. */
+enum lane {
+        LANE_ADMIT,
+        LANE_SMALL,
+        LANE_LARGE,
+        LANE_QUERY,
+        LANE_BACK,
+        N_LANES
+};
+
+struct device_job {
+        struct job job;
+        struct kept_device *device;
+        enum lane lane;
+        int pidfd; /* unless -1, the work is not done once that process has exited */
+        struct work work;
+        struct work_outcome outcome;
+        bool has_run;       /* it has reached a worker */
+        bool is_unanswered; /* its driver process has gone */
+        void (*done)(struct device_job *job);
+};
+
+struct kept_device {
+        struct list link;
+        struct keeper *keeper;
+        const struct hal_owner *owner;
+        char name[HAL_NAME_MAX];
+        struct device_config config;
+        struct lasting_card *card;
+        struct hal_device_info info; /* has only the identity until it has been open once */
+        bool is_disabled;            /* by the configuration */
+
+        enum {
+                DEVICE_CLOSED,
+                DEVICE_OPENING,
+                DEVICE_OPEN,
+                DEVICE_CLOSING,
+                DEVICE_DYING, /* its driver process is, and has yet to be reaped */
+        } phase;
+        struct driver *driver; /* NULL for the host, and while it is closed */
+        uint64_t hal;
+        bool is_untried; /* it has not been open since it was found or enabled */
+
+        struct error problem; /* its code is 0 unless it has failed */
+        bool needs_probe;     /* being open does not prove that it works again */
+        bool is_probing, cannot_close;
+        struct backoff backoff;
+        enum {
+                CRASHED_NOT,
+                CRASHED_AMONG_OTHERS,
+                CRASHED_ALONE,
+        } crashed; /* a shared driver process, while it was being opened */
+
+        size_t n_segments;
+        uint64_t newest_segment;
+        uint64_t lost_up_to; /* segments with ids up to this went with a driver process */
+        struct error loss;
+
+        struct worker workers[N_LANES];
+        struct stream streams[N_LANES]; /* to the driver process */
+        struct list waiting;            /* jobs, until it is open */
+        size_t n_running;
+        uint64_t last_used;
+        struct device_job own; /* opens, probes or closes it */
+
+        uint32_t announced_state;
+        bool has_news;
+};
+
+/* Starts closed. NULL without memory. */
+struct kept_device *kept_device_new(struct keeper *keeper, size_t kind, struct lasting_card *card);
+/* NULL if there is none. */
+struct kept_device *kept_device_find(struct keeper *keeper, const char *name);
+int kept_device_open_host(struct keeper *keeper, struct error *error);
+
+static inline bool kept_device_is_enabled(const struct kept_device *device) {
+        return !device->is_disabled && !device->card->is_drained;
+}
+
+/* PROTO_DEVICE_* */
+uint32_t kept_device_state(const struct kept_device *device);
+/* -ENODEV unless it takes new segments, as soon as it is open. */
+int kept_device_check(const struct kept_device *device, struct error *error);
+/* Has it tried at once, if it is enabled and not ready. */
+void kept_device_retry(struct kept_device *device);
+struct keeper_device kept_device_describe(const struct kept_device *device);
+/* Tells the front end its present state. */
 void kept_device_announce(struct kept_device *device);
-/* -ENODEV unless it is open. */
-int kept_device_find(struct keeper *keeper, const char *name, struct kept_device **ret,
-                     struct error *error);
+
+/* Opens the device first if need be. @job's done() follows, perhaps from within this call. */
+void kept_device_submit(struct device_job *job);
+/* Opens and closes cards as they are needed. Returns when it is next due. */
+uint64_t kept_devices_work(struct keeper *keeper);
+/* Whether no call is under way on any. */
+bool kept_devices_are_quiet(struct keeper *keeper);

@@ -2,59 +2,24 @@
 
 /*
  * The keeper holds everything that has to outlive the front end: segments, the clients' lifelines
- * and the saved state. It has no policy and reads nothing that a client wrote.
+ * and the saved state. It has no policy, loads no driver, and reads nothing that a client wrote.
  *
- * It lives as long as its process. Threads may be stuck in a driver when that ends, so nothing here
+ * It lives as long as its process. Threads may be stuck in a call when that ends, so nothing here
  * is ever freed as a whole.
+ *
+ * Each module uses only those before it: link, work, drivers, devices, kinds, task, segments,
+ * handover, upgrade, requests.
  */
 
 #pragma once
 
+#include "base/clock.h"
 #include "base/tree.h"
+#include "daemon/common/listener.h"
 #include "daemon/common/worker.h"
 #include "daemon/config/config.h"
+#include "daemon/keeper/lasting.h"
 #include "daemon/keeper/link.h"
-
-/* The kinds of work. A device has a worker for each, so that quick work never queues behind slow
- * work. */
-enum lane {
-        LANE_ADMIT,
-        LANE_SMALL,
-        LANE_LARGE,
-        LANE_QUERY,
-        LANE_BACK,
-        N_LANES
-};
-
-struct kept_device {
-        struct list link;
-        struct keeper *keeper;
-        const struct hal_owner *owner;
-        char name[HAL_NAME_MAX];
-        struct device_config config;
-        uint32_t state; /* PROTO_DEVICE_* */
-        struct worker workers[N_LANES];
-
-        /* The opening job's until the state changes. */
-        struct job opening;
-        int result;
-        struct error error;
-        struct hal_device *hal;
-        struct hal_device_info info;
-};
-
-struct kept_kind {
-        struct keeper *keeper;
-        struct device_config config;
-        bool is_enumerated;
-        struct worker worker;
-
-        /* The enumerating job's until it has finished. */
-        struct job enumerating;
-        int result;
-        struct error error;
-        unsigned numbers[HAL_DEVICES_MAX];
-};
 
 struct kept_client {
         struct tree_node node;
@@ -66,14 +31,40 @@ struct keeper {
         const struct config *config;
         sd_event *event;
         struct completions completions;
+        struct lasting *lasting;
         bool is_private; /* ends with its front end */
+        bool is_stopping;
 
-        struct kept_kind kinds[HAL_N_KINDS];
-        struct list devices;
+        int program_fd;     /* what this process runs */
+        char *program_path; /* where that was installed; NULL if it is never upgraded */
+        char **argv;
+        uint64_t upgrade_by; /* while a new front end waits for the upgrade, or 0 */
+        bool is_old;         /* another program is installed, and could not take over */
+
+        struct list drivers, kinds, devices;
         struct tree segments, clients;
         int state_fd;
 
+        struct listener listener;
         struct link link;
-        uint64_t n_front_ends; /* that got as far as attaching */
-        uint64_t next_client;  /* that the inventory goes on from */
+        uint64_t next_client; /* that the inventory goes on from */
 };
+
+/* A delay between tries, which doubles with each failure. */
+struct backoff {
+        unsigned n_failures;
+        uint64_t next_try;
+};
+
+#define BACKOFF_MIN_USEC (100 * USEC_PER_MSEC)
+#define BACKOFF_MAX_USEC (60 * USEC_PER_SEC)
+
+static inline void backoff_fail(struct backoff *backoff) {
+        uint64_t now = now_usec();
+
+        /* What has worked for that long starts afresh. */
+        if (now > backoff->next_try + BACKOFF_MAX_USEC)
+                backoff->n_failures = 0;
+        backoff->next_try = now + min_u64(BACKOFF_MIN_USEC << min_u64(backoff->n_failures++, 16),
+                                          BACKOFF_MAX_USEC);
+}

@@ -13,16 +13,18 @@ void link_close(struct link *link) {
         link->broken = false;
 }
 
-/* Waits for memory if it must: a lost reply would cost far more than a pause. */
-static struct packet *start_packet(struct link *link, uint16_t type, uint16_t tag) {
+struct packet *packet_new_waiting(uint16_t type, uint16_t tag, size_t room) {
         struct packet *packet = NULL;
 
-        if (link->stream.fd < 0 || link->phase == LINK_GREETING)
-                return NULL;
-        while (!(packet = packet ?: packet_new(type, tag)) ||
-               !wire_reserve(&packet->wire, LINK_PAYLOAD_MAX))
+        while (!(packet = packet ?: packet_new(type, tag)) || !wire_reserve(&packet->wire, room))
                 usleep(LINK_RETRY_USEC);
         return packet;
+}
+
+static struct packet *start_packet(struct link *link, uint16_t type, uint16_t tag) {
+        if (link->stream.fd < 0 || link->phase == LINK_GREETING)
+                return NULL;
+        return packet_new_waiting(type, tag, LINK_PAYLOAD_MAX);
 }
 
 struct packet *link_event(struct link *link, uint16_t type) {

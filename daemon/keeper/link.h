@@ -6,10 +6,11 @@
 
 #include <systemd/sd-event.h>
 
+#include "base/clock.h"
 #include "daemon/keeper/protocol.h"
 #include "proto/stream.h"
 
-#define LINK_PAYLOAD_MAX (2 * KIB)
+#define LINK_PAYLOAD_MAX (8 * KIB)
 /* After this process or the kernel was short of memory. */
 #define LINK_RETRY_USEC (10 * USEC_PER_MSEC)
 
@@ -31,6 +32,9 @@ struct ticket {
         uint32_t uid;
         uint16_t type, tag;
 };
+
+/* Waits for memory if it must: a lost packet would cost far more than a pause. */
+struct packet *packet_new_waiting(uint16_t type, uint16_t tag, size_t room);
 
 void link_close(struct link *link);
 /* Both return a packet with room for LINK_PAYLOAD_MAX, or NULL if there is nobody to tell. */

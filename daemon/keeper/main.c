@@ -2,53 +2,77 @@
 
 /* The keeper's life as a process. */
 
-#include <string.h>
+#include <fcntl.h>
+#include <signal.h>
 #include <systemd/sd-daemon.h>
 
-#include "base/clock.h"
-#include "daemon/common/listener.h"
+#include "base/text.h"
 #include "daemon/common/log.h"
 #include "daemon/common/process.h"
-#include "daemon/keeper/devices.h"
+#include "daemon/keeper/handover.h"
+#include "daemon/keeper/kinds.h"
 #include "daemon/keeper/main.h"
 #include "daemon/keeper/requests.h"
 #include "daemon/keeper/segments.h"
+#include "daemon/keeper/upgrade.h"
 
 #define SHUTDOWN_USEC (3 * USEC_PER_SEC)
 
-static struct keeper the_keeper;
+static struct keeper the_keeper = { .state_fd = -1, .listener.fd = -1 };
 
-static int keeper_init(struct keeper *keeper, const struct config *config, bool is_private,
-                       struct error *error) {
+static int keeper_init(struct keeper *keeper, const struct config *config, struct error *error) {
+        sigset_t signals;
         int r;
 
-        *keeper = (struct keeper){ .config = config, .is_private = is_private, .state_fd = -1 };
+        keeper->config = config;
+        list_init(&keeper->drivers);
+        list_init(&keeper->kinds);
         list_init(&keeper->devices);
         stream_init(&keeper->link.stream, -1, true);
+        keeper->program_fd = open("/proc/self/exe", O_PATH | O_CLOEXEC);
+        if (keeper->program_fd < 0)
+                return fail_errno(error, "cannot open /proc/self/exe: %m");
 
+        signal(SIGCHLD, SIG_DFL);
+        sigemptyset(&signals);
+        sigaddset(&signals, SIGCHLD);
+        sigprocmask(SIG_BLOCK, &signals, NULL);
         /* Ctrl-C reaches both processes, and the front end should be the one to react. */
-        r = process_event_new(!is_private, &keeper->event, error);
+        r = process_event_new(!keeper->is_private, &keeper->event, error);
         if (r < 0)
                 return r;
         r = completions_init(&keeper->completions, keeper->event);
         if (r < 0)
                 return fail(error, r, "cannot set up the workers: %m");
-        return kept_devices_discover(keeper, error);
+        return kept_kinds_init(keeper, error);
+}
+
+/* Does what the last event has made due. Returns for how long the loop may sleep. */
+static uint64_t keeper_work(struct keeper *keeper) {
+        uint64_t deadline = kept_kinds_work(keeper), pause;
+
+        deadline = min_u64(deadline, kept_devices_work(keeper));
+        drivers_work(keeper);
+        deadline = min_u64(deadline, keeper_upgrade(keeper));
+        pause = keeper_write(keeper);
+        return deadline == NEVER ? pause : min_u64(pause, usec_until(deadline, now_usec()));
 }
 
 static int keeper_run(struct keeper *keeper) {
         int r = 0;
 
         while ((r >= 0 || r == -ENOMEM) && sd_event_get_state(keeper->event) != SD_EVENT_FINISHED)
-                r = sd_event_run(keeper->event, keeper_write(keeper));
+                r = sd_event_run(keeper->event, keeper_work(keeper));
         if (r < 0)
                 log_message(LOG_ERR, MESSAGE_STOPPED, "The event loop failed: %s.", strerror(-r));
 
         /* The front end and the clients learn at once, not when a slow driver is done. */
+        keeper->is_stopping = true;
         link_close(&keeper->link);
         TREE_FOREACH (struct kept_client, client, &keeper->clients)
                 closep(&client->lifeline);
         segments_destroy_all(keeper, now_usec() + SHUTDOWN_USEC);
+        drivers_end(keeper);
         return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
@@ -57,35 +81,87 @@ static int refuse_to_start(const struct error *error) {
         return EXIT_FAILURE;
 }
 
-int keeper_main(const struct config *config, const char *socket_path) {
-        CLEANUP(listener_close) struct listener listener = { .fd = -1 };
-        struct keeper *keeper = &the_keeper;
-        struct error error;
-        int r;
+/* -1 unless a keeper has executed this program. */
+static int take_handover_fd(void) {
+        uint64_t fd;
+        int r = parse_u64(getenv(UPGRADE_HANDOVER_VARIABLE) ?: "", &fd);
 
-        if (listener_open(&listener, socket_path, 0600, &error) < 0 ||
-            keeper_init(keeper, config, false, &error) < 0)
-                return refuse_to_start(&error);
-        r = listener_start(&listener, keeper->event, keeper_accept, keeper);
-        if (r < 0) {
-                fail(&error, r, "cannot watch %s: %m", socket_path);
-                return refuse_to_start(&error);
-        }
-
-        log_message(LOG_INFO, MESSAGE_STARTED, "Keeper " PACKAGE_VERSION " is listening on %s.",
-                    socket_path);
-        sd_notify(false, "READY=1");
-        r = keeper_run(keeper);
-        log_message(LOG_INFO, MESSAGE_STOPPED, "Stopped; all memory is given back.");
-        return r;
+        unsetenv(UPGRADE_HANDOVER_VARIABLE);
+        return r < 0 ? -1 : (int)fd;
 }
 
-int keeper_main_private(const struct config *config, int fd) {
+static int carry_on(struct keeper *keeper, int handover, const char *path, struct error *error) {
+        int front_end = handover_read(keeper, handover, error);
+
+        if (front_end < 0)
+                return front_end;
+        listener_adopt(&keeper->listener, path);
+        log_message(LOG_NOTICE, MESSAGE_KEEPER_UPGRADED,
+                    "Upgraded to " PACKAGE_VERSION ", and kept %zu segment%s.",
+                    keeper->segments.n_nodes, plural(keeper->segments.n_nodes));
+        /* If this fails, the front end starts again. */
+        keeper_serve(keeper, front_end);
+        return 0;
+}
+
+static int start(struct keeper *keeper, const struct config *config, const char *path,
+                 struct error *error) {
+        CLEANUP_CLOSE int handover = take_handover_fd();
+        int r;
+
+        r = handover < 0 ? listener_open(&keeper->listener, path, 0600, error) : 0;
+        if (r >= 0)
+                r = lasting_open(path, &keeper->lasting, error)
+                            ?: keeper_init(keeper, config, error);
+        if (r >= 0 && handover >= 0)
+                r = carry_on(keeper, handover, path, error);
+        if (r < 0)
+                return r;
+
+        keeper->lasting->n_keepers += handover < 0;
+        r = listener_start(&keeper->listener, keeper->event, keeper_accept, keeper);
+        return r < 0 ? fail(error, r, "cannot watch %s: %m", path) : 0;
+}
+
+int keeper_main(const struct config *config, const char *socket_path, char **argv) {
+        struct keeper *keeper = &the_keeper;
+        struct error error;
+        int status;
+
+        /* An upgrade may point a link at another file. */
+        keeper->program_path = argv[0][0] == '/' ? argv[0] : realpath("/proc/self/exe", NULL);
+        keeper->argv = argv;
+        if (start(keeper, config, socket_path, &error) < 0) {
+                status = refuse_to_start(&error);
+        } else {
+                log_message(LOG_INFO, MESSAGE_STARTED,
+                            "Keeper " PACKAGE_VERSION " is listening on %s.", socket_path);
+                sd_notify(false, "READY=1");
+                status = keeper_run(keeper);
+                log_message(LOG_INFO, MESSAGE_STOPPED, "Stopped; all memory is given back.");
+        }
+        if (keeper->lasting)
+                lasting_remove(socket_path);
+        listener_close(&keeper->listener);
+        return status;
+}
+
+int keeper_main_trial(void) {
+        struct error error;
+
+        return handover_check(take_handover_fd(), &error) < 0 ? refuse_to_start(&error)
+                                                              : EXIT_SUCCESS;
+}
+
+int keeper_main_private(const struct config *config, struct lasting *lasting, int fd) {
         struct keeper *keeper = &the_keeper;
         struct error error;
         int r;
 
-        if (keeper_init(keeper, config, true, &error) < 0)
+        keeper->is_private = true;
+        keeper->lasting = lasting;
+        lasting->n_keepers++;
+        if (keeper_init(keeper, config, &error) < 0)
                 return refuse_to_start(&error);
         r = keeper_serve(keeper, fd);
         if (r < 0) {

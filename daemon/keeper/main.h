@@ -1,11 +1,18 @@
 /* SPDX-License-Identifier: MIT */
 
-/* Running as the keeper. Both return the exit status. */
+/* The entries to the keeper and its driver processes. Each returns an exit status. */
 
 #pragma once
 
 #include "daemon/config/config.h"
+#include "daemon/keeper/lasting.h"
 
-int keeper_main(const struct config *config, const char *socket_path);
-/* For the one front end at the other end of @fd. */
-int keeper_main_private(const struct config *config, int fd);
+/* Listens on @socket_path, or carries on from the program that executed this one. */
+int keeper_main(const struct config *config, const char *socket_path, char **argv);
+/* Only checks that it could carry on. */
+int keeper_main_trial(void);
+/* Serves the front end on @fd, and ends with it. */
+int keeper_main_private(const struct config *config, struct lasting *lasting, int fd);
+
+/* @name is a kind's, or one device's. */
+int driver_main(const char *name);

@@ -48,6 +48,14 @@ void keeper_device_fields(struct wire *wire, struct keeper_device *record) {
         wire_chars(wire, info->identity, sizeof(info->identity));
         if (wire->writing || wire_has_more(wire))
                 wire_u64(wire, &info->memory_limit);
+        if (!wire->writing && !wire_has_more(wire))
+                return;
+        wire_u32(wire, &record->driver_pid);
+        wire_bool(wire, &record->driver_is_old);
+        wire_bool(wire, &record->is_disabled);
+        wire_u64(wire, &record->n_restarts);
+        wire_u64(wire, &record->lost_up_to);
+        wire_string(wire, &record->loss);
 }
 
 void keeper_kind_fields(struct wire *wire, struct keeper_kind *record) {

@@ -29,6 +29,7 @@ enum {
          * way, in the lifeline's place. */
         KEEPER_ADD_CLIENT = PACKET_TYPE(32, 1),
         KEEPER_REMOVE_CLIENT = PACKET_TYPE(32, 2), /* msg_number */
+        KEEPER_SWITCH = PACKET_TYPE(32, 3),        /* keeper_switch */
 
         KEEPER_CREATE = PACKET_TYPE(33, 0),  /* keeper_create -> keeper_handle (twice: see there) */
         KEEPER_SHARE = PACKET_TYPE(33, 1),   /* keeper_share -> keeper_handle */
@@ -42,7 +43,7 @@ enum {
         KEEPER_KIND = PACKET_TYPE(34, 1),     /* keeper_kind: all its devices have been announced */
         KEEPER_SEGMENTS = PACKET_TYPE(34, 2), /* keeper_segment* */
         KEEPER_CLIENT = PACKET_TYPE(34, 3),   /* msg_number, the lifeline and perhaps a pidfd */
-        KEEPER_READY = PACKET_TYPE(34, 4),    /* msg_number: how many front ends came before */
+        KEEPER_READY = PACKET_TYPE(34, 4),    /* keeper_ready */
 };
 
 #define KEEPER_IS_EVENT(type) (PACKET_FAMILY(type) == 34)
@@ -100,10 +101,28 @@ struct keeper_device {
         const char *name;
         uint32_t state; /* PROTO_DEVICE_* */
         const char *problem;
-        struct hal_device_info info;
+        struct hal_device_info info; /* its granularity is 0 until the device has been open */
         struct keeper_node node;
+
+        /* From here on, the first keepers know nothing. */
+        uint32_t driver_pid; /* 0 while the card is closed */
+        bool driver_is_old, is_disabled;
+        uint64_t n_restarts;
+        uint64_t lost_up_to; /* its segments with ids up to this have lost their memory */
+        const char *loss;    /* why */
 };
 DECLARE_RECORD(keeper_device);
+
+/* A card is used while both the configuration and the administrators have it on. */
+RECORD(keeper_switch,
+       (const char *, device)
+       (bool, by_configuration, is_on));
+
+GROWN_RECORD(keeper_ready,
+             (uint64_t, n_restarts), /* of the front end */
+             (uint64_t, n_keeper_restarts)
+             (const char *, version) /* NULL from the first keepers */
+             (bool, is_old)); /* another program is installed, and could not take over */
 
 struct keeper_kind {
         const char *name;

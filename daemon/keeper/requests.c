@@ -8,12 +8,16 @@
 #include "base/socket.h"
 #include "daemon/common/log.h"
 #include "daemon/common/process.h"
-#include "daemon/keeper/devices.h"
+#include "daemon/keeper/kinds.h"
 #include "daemon/keeper/requests.h"
 #include "daemon/keeper/segments.h"
+#include "daemon/keeper/upgrade.h"
+
+#define UPGRADE_WAIT_USEC (3 * USEC_PER_SEC) /* for the calls that are under way */
 
 static void detach(struct keeper *keeper) {
         link_close(&keeper->link);
+        keeper->upgrade_by = 0;
         if (keeper->is_private)
                 sd_event_exit(keeper->event, 0);
 }
@@ -46,9 +50,21 @@ static int greet(struct keeper *keeper, struct received *packet) {
         link_send(&keeper->link, reply);
         keeper->link.phase = LINK_SENDING_INVENTORY;
         keeper->next_client = 0;
-        kept_devices_announce(keeper);
+        kept_kinds_announce(keeper);
         segments_announce(keeper);
         return 0;
+}
+
+/* One that attaches again after a keeper's death has not restarted. */
+static void put_ready(struct keeper *keeper, struct wire *out) {
+        struct lasting *lasting = keeper->lasting;
+        struct ucred peer = {};
+
+        socket_peer(keeper->link.stream.fd, &peer);
+        lasting->n_front_ends += peer.pid == 0 || peer.pid != lasting->front_end;
+        lasting->front_end = peer.pid;
+        wire_put(out, keeper_ready, sub_saturating(lasting->n_front_ends, 1),
+                 sub_saturating(lasting->n_keepers, 1), PACKAGE_VERSION, keeper->is_old);
 }
 
 /* Clients go out one by one as the socket drains, so that few descriptors are duplicated. */
@@ -60,7 +76,7 @@ static void continue_inventory(struct keeper *keeper) {
         if (!client) {
                 keeper->link.phase = LINK_ATTACHED;
                 if (packet)
-                        wire_put(&packet->wire, msg_number, keeper->n_front_ends++);
+                        put_ready(keeper, &packet->wire);
         } else if (packet) {
                 keeper->next_client = client->node.key + 1;
                 wire_put(&packet->wire, msg_number, client->node.key);
@@ -116,6 +132,34 @@ static int remove_client(struct keeper *keeper, struct received *packet) {
         return 0;
 }
 
+static int switch_device(struct keeper *keeper, struct received *packet, struct error *error) {
+        struct keeper_switch request;
+        struct kept_device *device;
+        struct hal_name name;
+
+        wire_record(&packet->payload, keeper_switch, &request);
+        if (hal_name_parse(request.device, &name, error) < 0)
+                return error->code;
+        if (name.kind == HAL_KIND_HOST)
+                return fail(error, -EINVAL, "host is no card, and is always in use");
+        /* The card may be new, or another than before. */
+        if (request.is_on)
+                kept_kind_retry(kept_kind_find(keeper, name.kind));
+        device = kept_device_find(keeper, request.device);
+        if (!device)
+                return fail(error, -ENODEV, "there is no device %s: shmctl devices lists them%s",
+                            request.device, request.is_on ? ", and will show a new one soon" : "");
+
+        if (request.by_configuration)
+                device->is_disabled = !request.is_on;
+        else
+                device->card->is_drained = !request.is_on;
+        if (request.is_on)
+                kept_device_retry(device);
+        kept_device_announce(device);
+        return 0;
+}
+
 static void handle_request(struct keeper *keeper, struct received *packet) {
         struct ticket ticket = { .generation = keeper->link.generation,
                                  .type = packet->header.type,
@@ -134,6 +178,8 @@ static void handle_request(struct keeper *keeper, struct received *packet) {
                 r = add_client(keeper, packet, &error);
         } else if (ticket.type == KEEPER_REMOVE_CLIENT) {
                 r = remove_client(keeper, packet);
+        } else if (ticket.type == KEEPER_SWITCH) {
+                r = switch_device(keeper, packet, &error);
         } else {
                 r = segments_request(keeper, &ticket, &packet->payload, &error);
                 if (r >= 0)
@@ -169,7 +215,7 @@ uint64_t keeper_write(struct keeper *keeper) {
         struct stream *stream = &keeper->link.stream;
         int r = 0;
 
-        if (stream->fd < 0)
+        if (!keeper->link.source)
                 return NEVER;
         while (!keeper->link.broken && (r = stream_flush(stream, SIZE_MAX)) >= 0 &&
                keeper->link.phase == LINK_SENDING_INVENTORY && !stream_has_output(stream))
@@ -224,7 +270,32 @@ void keeper_accept(int fd, void *userdata) {
         if (r < 0) {
                 refuse(fd, &error);
                 close(fd);
+        } else if (upgrade_is_available(keeper)) {
+                stream_init(&keeper->link.stream, fd, true);
+                keeper->upgrade_by = now_usec() + UPGRADE_WAIT_USEC;
         } else {
+                keeper->is_old = false;
                 keeper_serve(keeper, fd);
         }
+}
+
+uint64_t keeper_upgrade(struct keeper *keeper) {
+        struct error error;
+
+        if (keeper->upgrade_by == 0)
+                return NEVER;
+        if (upgrade_may_start(keeper))
+                upgrade_run(keeper, &error);
+        else if (now_usec() < keeper->upgrade_by)
+                return keeper->upgrade_by;
+        else
+                fail(&error, -EBUSY, "a call to a device has not returned");
+
+        log_message(LOG_WARNING, MESSAGE_KEEPER_OLD,
+                    "Not changing to the new %s, because %s. Restarting shmd tries again.",
+                    keeper->program_path, error.text);
+        keeper->upgrade_by = 0;
+        keeper->is_old = true;
+        keeper_serve(keeper, take_fd(&keeper->link.stream.fd));
+        return NEVER;
 }

@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 
-/* The requests that need a device: how each is checked, carried out and answered. */
+/* The requests that need a device: how each is checked and answered. */
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <poll.h>
 
 #include "base/clock.h"
 #include "daemon/common/process.h"
@@ -44,127 +43,90 @@ static int check_descriptors(struct keeper *keeper, struct kept_device *device,
                     keeper->segments.n_nodes, limit);
 }
 
-static int share(struct task *task, struct hal_segment *segment, const struct hal_peer *peer,
-                 struct keeper_handle *ret) {
-        int r = task->device->owner->share(segment, peer, &ret->handle, &task->error);
-
-        ret->present = r >= 0;
-        ret->has_fd = r >= 0 && ret->handle.fd >= 0;
-        return r;
+static int find_device(struct task *task, const char *name, struct error *error) {
+        task->job.device = kept_device_find(task->keeper, name);
+        if (!task->job.device)
+                return fail(error, -ENODEV, "the keeper has no device %.64s", name);
+        return 0;
 }
 
-static int prepare_create(struct task *task, struct wire *payload) {
+static int prepare_create(struct task *task, struct wire *payload, struct error *error) {
         struct keeper_create request = {};
         struct keeper *keeper = task->keeper;
+        struct work *work = &task->job.work;
+        struct kept_device *device;
         int r;
 
         if (wire_record(payload, keeper_create, &request) < 0 ||
             tree_find(&keeper->segments, request.segment) ||
             !range_within(request.canary.offset, request.canary.size, request.size))
-                return fail_malformed(&task->error);
-        r = kept_device_find(keeper, request.device, &task->device, &task->error);
-        if (r >= 0)
-                r = check_descriptors(keeper, task->device, &task->error);
-        task->backed = r >= 0 && request.backed && task->device->owner->back;
-        if (task->backed)
-                r = worker_start(&task->device->workers[LANE_BACK], "the keeper", &task->error);
-        if (r >= 0)
-                r = task_set_lane(task, lane_to_create(request.size));
+                return fail_malformed(error);
+        r = find_device(task, request.device, error);
+        if (r < 0)
+                return r;
+        device = task->job.device;
+        r = kept_device_check(device, error) ?: check_descriptors(keeper, device, error);
+        task->is_backed = request.backed && device->owner->back;
+        if (r >= 0 && task->is_backed)
+                r = worker_start(&device->workers[LANE_BACK], "the keeper", error);
         if (r < 0)
                 return r;
 
         task->segment = malloc(sizeof(*task->segment));
         if (!task->segment)
-                return fail_oom(&task->error);
+                return fail_oom(error);
         *task->segment = (struct kept_segment){ .node.key = request.segment,
-                                                .device = task->device,
-                                                .uid = request.uid,
-                                                .target = { .owner = task->device->owner,
-                                                            .segment_size = request.size,
-                                                            .canary = request.canary } };
+                                                .device = device,
+                                                .size = request.size,
+                                                .canary = request.canary,
+                                                .uid = request.uid };
         tree_insert(&keeper->segments, &task->segment->node);
-        task->wants_handle = request.wants_handle;
-        task->fabric = request.fabric;
-        task->sealable = request.sealable;
-        task->spare = request.spare;
-        return 0;
-}
-
-static int perform_create(struct task *task) {
-        struct canary_target target = task->segment->target;
-        struct error ignored;
-        int r;
-
-        r = target.owner->create(task->device->hal, target.segment_size, task->fabric,
-                                 &target.segment, &task->error);
-        if (r < 0)
-                return r;
-
-        r = canary_write(&target, &task->error);
-        if (r >= 0 && target.owner->seal && !task->sealable)
-                r = target.owner->seal(target.segment, false, &task->error);
-        if (r >= 0 && task->fabric)
-                r = share(task, target.segment, NULL, &task->fabric_handle);
-        if (r < 0) {
-                target.owner->destroy(target.segment, false, &ignored);
-                return r;
-        }
-
-        /* Only saves a round trip, so it may fail. */
-        if (task->wants_handle && !(task->device->info.features & HAL_ADMITS_PROCESSES))
-                share(task, target.segment, &(struct hal_peer){ .writable = true }, &task->handle);
-        task->created = target.segment;
+        task->job.lane = lane_to_create(request.size);
+        work->wants_handle =
+                request.wants_handle && !(device->info.features & HAL_ADMITS_PROCESSES);
+        work->fabric = request.fabric;
+        work->sealable = request.sealable;
+        work->spare = request.spare;
         return 0;
 }
 
 static void put_handles(struct task *task, struct wire *out) {
-        wire_record(out, keeper_handle, &task->handle);
+        wire_record(out, keeper_handle, &task->job.outcome.handle);
         if (task->ticket.type == KEEPER_CREATE)
-                wire_record(out, keeper_handle, &task->fabric_handle);
+                wire_record(out, keeper_handle, &task->job.outcome.fabric_handle);
 }
 
-static int prepare_share(struct task *task, struct wire *payload) {
+static int prepare_share(struct task *task, struct wire *payload, struct error *error) {
         struct keeper_share request;
         struct kept_client *client;
 
         if (wire_record(payload, keeper_share, &request) < 0)
-                return fail_malformed(&task->error);
+                return fail_malformed(error);
         client = TREE_FIND(&task->keeper->clients, request.client, struct kept_client);
         if (!client)
-                return fail(&task->error, -ESTALE, "the keeper does not know this client");
-        if (task_set_segment(task, request.segment, true) < 0)
-                return task->error.code;
-        if (task->device->info.features & HAL_ADMITS_PROCESSES)
-                task->pidfd = fcntl(client->pidfd, F_DUPFD_CLOEXEC, 3);
-        task->peer = (struct hal_peer){ .pid = client->pid, .writable = request.writable };
-        return task_set_lane(task, LANE_ADMIT);
+                return fail(error, -ESTALE, "the keeper does not know this client");
+        if (task_set_segment(task, request.segment, true, error) < 0)
+                return error->code;
+        if (task->job.device->info.features & HAL_ADMITS_PROCESSES)
+                task->job.pidfd = fcntl(client->pidfd, F_DUPFD_CLOEXEC, 3);
+        task->job.work.peer = (struct hal_peer){ .pid = client->pid, .writable = request.writable };
+        task->job.lane = LANE_ADMIT;
+        return 0;
 }
 
-static int perform_share(struct task *task) {
-        /* This may have queued for long, and a whitelist must not get a reused pid. */
-        if (poll(&(struct pollfd){ .fd = task->pidfd, .events = POLLIN }, 1, 0) > 0)
-                return fail(&task->error, -ESTALE, "the client has exited");
-        return share(task, task->segment->target.segment, &task->peer, &task->handle);
-}
-
-static int prepare_clear(struct task *task, struct wire *payload) {
+static int prepare_clear(struct task *task, struct wire *payload, struct error *error) {
         struct keeper_range range;
 
         if (wire_record(payload, keeper_range, &range) < 0 || range.size == 0)
-                return fail_malformed(&task->error);
-        if (task_set_segment(task, range.segment, true) < 0)
-                return task->error.code;
-        if (!range_within(range.offset, range.size, task->segment->target.segment_size))
-                return fail_malformed(&task->error);
-        task->offset = range.offset;
-        task->size = range.size;
-        return task_set_lane(task, lane_to_wipe(range.size));
-}
-
-static int perform_clear(struct task *task) {
-        return task->device->owner->transfer(
-                task->segment->target.segment,
-                HAL_TRANSFER(HAL_CLEAR, task->offset, task->size, NULL), &task->error);
+                return fail_malformed(error);
+        if (task_set_segment(task, range.segment, true, error) < 0)
+                return error->code;
+        if (!range_within(range.offset, range.size, task->segment->size))
+                return fail_malformed(error);
+        task->job.work.offset = range.offset;
+        task->job.work.size = range.size;
+        task->job.lane = lane_to_wipe(range.size);
+        return 0;
 }
 
 static uint64_t read_id(struct wire *payload) {
@@ -174,100 +136,82 @@ static uint64_t read_id(struct wire *payload) {
         return id.value;
 }
 
-static int prepare_check(struct task *task, struct wire *payload) {
-        const struct canary_target *target;
-
-        if (task_set_segment(task, read_id(payload), true) < 0)
-                return task->error.code;
-        target = &task->segment->target;
-        return task_set_lane(task, lane_to_wipe(target->segment_size - target->canary.size));
+static int prepare_check(struct task *task, struct wire *payload, struct error *error) {
+        if (task_set_segment(task, read_id(payload), true, error) < 0)
+                return error->code;
+        task->job.lane = lane_to_wipe(task->segment->size - task->segment->canary.size);
+        return 0;
 }
 
-static int perform_check(struct task *task) {
-        return canary_check(&task->segment->target, &task->damage, &task->error);
-}
-
+/* Without this record, the front end takes it that the keeper could not start, and asks again. */
 static void put_damage(struct task *task, struct wire *out) {
-        wire_record(out, keeper_damage, &task->damage);
+        if (task->job.has_run || task->job.outcome.error.code == 0)
+                wire_record(out, keeper_damage, &task->job.outcome.damage);
 }
 
-static int choose_to_destroy(struct task *task, uint64_t id) {
-        return task_set_segment(task, id, false)
-                       ?: task_set_lane(task, lane_to_wipe(task->segment->target.segment_size));
+static int choose_to_destroy(struct task *task, uint64_t id, struct error *error) {
+        if (task_set_segment(task, id, false, error) < 0)
+                return error->code;
+        task->job.lane = lane_to_wipe(task->segment->size);
+        return 0;
 }
 
-static int prepare_destroy(struct task *task, struct wire *payload) {
-        return choose_to_destroy(task, read_id(payload));
+static int prepare_destroy(struct task *task, struct wire *payload, struct error *error) {
+        return choose_to_destroy(task, read_id(payload), error);
 }
 
-static int perform_destroy(struct task *task) {
-        const struct canary_target *target = &task->segment->target;
-        int checked = 0;
-
-        if (!target->segment)
-                return 0;
-        if (!task->in_use)
-                checked = canary_check(target, &task->damage, &task->error);
-        return target->owner->destroy(target->segment, task->in_use, &task->error) ?: checked;
-}
-
-static int prepare_seal(struct task *task, struct wire *payload) {
+static int prepare_seal(struct task *task, struct wire *payload, struct error *error) {
         const struct kept_device *first = NULL;
         int n = wire_count_records(payload);
         uint64_t size = 0;
 
         if (n <= 0)
-                return fail_malformed(&task->error);
+                return fail_malformed(error);
         task->to_seal = calloc((size_t)n + 1, sizeof(*task->to_seal));
         if (!task->to_seal)
-                return fail_oom(&task->error);
+                return fail_oom(error);
         for (int i = 0; i < n; i++) {
                 task->to_seal[i] = read_id(payload);
-                if (task_set_segment(task, task->to_seal[i], true) < 0)
-                        return task->error.code;
-                first = first ?: task->device;
-                if (!first->owner->seal || task->device != first)
-                        return fail_malformed(&task->error);
-                size += task->segment->target.segment_size;
+                if (task_set_segment(task, task->to_seal[i], true, error) < 0)
+                        return error->code;
+                first = first ?: task->job.device;
+                if (!first->owner->seal || task->job.device != first)
+                        return fail_malformed(error);
+                size += task->segment->size;
         }
-        return task_set_segment(task, task->to_seal[task->n_sealed++], true)
-                       ?: task_set_lane(task, lane_to_create(size));
+        task->job.lane = lane_to_create(size);
+        return task_set_segment(task, task->to_seal[task->n_sealed++], true, error);
 }
 
-static int perform_seal(struct task *task) {
-        return task->device->owner->seal(task->segment->target.segment, true, &task->error);
-}
-
-static int prepare_query(struct task *task, struct wire *payload) {
+static int prepare_query(struct task *task, struct wire *payload, struct error *error) {
         struct msg_text name;
 
         wire_record(payload, msg_text, &name);
-        return kept_device_find(task->keeper, name.value, &task->device, &task->error)
-                       ?: task_set_lane(task, LANE_QUERY);
-}
-
-static int perform_query(struct task *task) {
-        return task->device->owner->get_free(task->device->hal, &task->size, &task->error);
+        task->job.lane = LANE_QUERY;
+        if (find_device(task, name.value, error) < 0)
+                return error->code;
+        /* A card that is being drained is not opened for a mere question. */
+        return task->job.device->n_segments > 0 ? 0 : kept_device_check(task->job.device, error);
 }
 
 static void put_free(struct task *task, struct wire *out) {
-        kept_device_announce(task->device); /* its node's permissions may have changed */
-        wire_put(out, msg_number, task->size);
+        kept_device_announce(task->job.device); /* its node's permissions may have changed */
+        wire_put(out, msg_number, task->job.outcome.size);
 }
 
 static const struct operation operations[] = {
-        { KEEPER_CREATE, prepare_create, perform_create, put_handles },
-        { KEEPER_SHARE, prepare_share, perform_share, put_handles },
-        { KEEPER_CLEAR, prepare_clear, perform_clear, NULL },
-        { KEEPER_CHECK, prepare_check, perform_check, put_damage },
-        { KEEPER_DESTROY, prepare_destroy, perform_destroy, put_damage },
-        { KEEPER_SEAL, prepare_seal, perform_seal, NULL },
-        { KEEPER_QUERY, prepare_query, perform_query, put_free },
+        { KEEPER_CREATE, WORK_CREATE, prepare_create, put_handles },
+        { KEEPER_SHARE, WORK_SHARE, prepare_share, put_handles },
+        { KEEPER_CLEAR, WORK_CLEAR, prepare_clear, NULL },
+        { KEEPER_CHECK, WORK_CHECK, prepare_check, put_damage },
+        { KEEPER_DESTROY, WORK_DESTROY, prepare_destroy, put_damage },
+        { KEEPER_SEAL, WORK_SEAL, prepare_seal, NULL },
+        { KEEPER_QUERY, WORK_QUERY, prepare_query, put_free },
 };
 
-static const struct operation *find_operation(uint16_t type) {
+static const struct operation *find_operation(uint16_t packet) {
         for (size_t i = 0; i < ARRAY_SIZE(operations); i++)
-                if (operations[i].type == type)
+                if (operations[i].packet == packet)
                         return &operations[i];
         return NULL;
 }
@@ -285,8 +229,7 @@ int segments_request(struct keeper *keeper, const struct ticket *ticket, struct 
         task = task_new(keeper, operation, ticket);
         if (!task)
                 return fail_oom(error);
-        if (operation->prepare(task, payload) < 0) {
-                *error = task->error;
+        if (operation->prepare(task, payload, error) < 0) {
                 task_free(task);
                 return error->code;
         }
@@ -314,14 +257,15 @@ void segments_announce(struct keeper *keeper) {
 
 void segments_destroy_all(struct keeper *keeper, uint64_t deadline) {
         struct ticket ticket = { .type = KEEPER_DESTROY };
+        struct error ignored;
 
         TREE_FOREACH (struct kept_segment, segment, &keeper->segments) {
                 struct task *task = task_new(keeper, find_operation(KEEPER_DESTROY), &ticket);
 
                 if (!task)
                         break;
-                task->in_use = true;
-                if (choose_to_destroy(task, segment->node.key) >= 0)
+                task->job.work.in_use = true;
+                if (choose_to_destroy(task, segment->node.key, &ignored) >= 0)
                         task_start(task);
                 else
                         task_free(task);

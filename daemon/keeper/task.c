@@ -1,72 +1,79 @@
 /* SPDX-License-Identifier: MIT */
 
-/* Carries out a task on a worker, and answers it back on the event loop. */
+/* Takes a task through its device, in as many jobs as it needs, and answers it. */
 
 #include <inttypes.h>
 
 #include "daemon/keeper/task.h"
 
-static void run_backing(struct job *job) {
-        struct task *task = CONTAINER_OF(job, struct task, job);
-        const struct hal_owner *owner = task->device->owner;
-        struct error ignored;
-
-        task->result = owner->back(task->created, &task->offset, task->spare, &task->error);
-        if (task->result >= 0)
-                return;
-        if (task->handle.has_fd)
-                closep(&task->handle.handle.fd);
-        task->handle = (struct keeper_handle){};
-        owner->destroy(TAKE(task->created), false, &ignored);
-}
-
-static void run_task(struct job *job) {
-        struct task *task = CONTAINER_OF(job, struct task, job);
-
-        task->result = task->operation->perform(task);
-}
-
 static void answer(struct task *task) {
-        struct packet *packet =
-                link_reply(&task->keeper->link, &task->ticket, task->result, &task->error);
+        struct work_outcome *outcome = &task->job.outcome;
+        struct packet *packet = link_reply(&task->keeper->link, &task->ticket, outcome->error.code,
+                                           &outcome->error);
 
         if (packet && task->operation->put_reply)
                 task->operation->put_reply(task, &packet->wire);
-        if (packet && task->handle.has_fd)
-                packet->fds.fds[packet->fds.n_fds++] = take_fd(&task->handle.handle.fd);
+        if (packet && outcome->handle.has_fd)
+                packet->fds.fds[packet->fds.n_fds++] = take_fd(&outcome->handle.handle.fd);
         link_send(&task->keeper->link, packet);
 }
 
 static void submit(struct task *task) {
-        if (task->segment) {
-                task->segment->n_tasks++;
-                task->segment->n_clears += task->ticket.type == KEEPER_CLEAR;
+        struct kept_segment *segment = task->segment;
+        struct device_job *job = &task->job;
+
+        if (segment) {
+                segment->n_tasks++;
+                segment->n_clears += job->work.type == WORK_CLEAR;
+                job->work.segment = segment->hal;
+                job->work.segment_size = segment->size;
+                job->work.canary = segment->canary;
+                /* Whoever asked, only the segment's own user is to wait for its writers. */
+                if (job->device->workers[job->lane].max_threads > 1)
+                        job->job.uid = segment->uid;
         }
-        /* Whoever asked, only the segment's own user is to wait for its writers. */
-        if (task->segment && task->worker->max_threads > 1)
-                task->job.uid = task->segment->uid;
-        worker_submit(task->worker, &task->job);
+        if (segment && task == segment->destroying &&
+            (!segment->hal || kept_segment_is_lost(segment)))
+                job->done(job);
+        else
+                kept_device_submit(job);
 }
 
-int task_set_segment(struct task *task, uint64_t id, bool created) {
+int task_set_segment(struct task *task, uint64_t id, bool usable, struct error *error) {
         struct kept_segment *segment = TREE_FIND(&task->keeper->segments, id, struct kept_segment);
 
-        if (!segment || segment->destroying || (created && !segment->target.segment))
-                return fail(&task->error, -ESTALE, "the keeper has no segment %" PRIu64, id);
+        if (!segment || segment->destroying || (usable && !segment->hal))
+                return fail(error, -ESTALE, "the keeper has no segment %" PRIu64, id);
+        if (usable && kept_segment_is_lost(segment))
+                return fail(error, -ESTALE, "%s", segment->device->loss.text);
         task->segment = segment;
-        task->device = segment->device;
+        task->job.device = segment->device;
         return 0;
 }
 
 static void leave_segment(struct task *task) {
         struct kept_segment *segment = TAKE(task->segment);
+        struct kept_device *device = segment->device;
+        struct device_job *job = &task->job;
 
         segment->n_tasks--;
-        segment->n_clears -= task->ticket.type == KEEPER_CLEAR;
-        if (task->created)
-                segment->target.segment = task->created;
+        segment->n_clears -= job->work.type == WORK_CLEAR;
+        if (job->outcome.made) {
+                segment->hal = job->outcome.made;
+                device->n_segments++;
+                device->newest_segment = max_u64(device->newest_segment, segment->node.key);
+        }
 
-        if (task == segment->destroying || (!segment->target.segment && !segment->destroying)) {
+        if (task == segment->destroying && kept_segment_is_lost(segment)) {
+                job->outcome.error.code = 0;
+        } else if (task == segment->destroying && segment->hal && !job->has_run) {
+                segment->destroying = NULL; /* the front end will ask again */
+                return;
+        } else if (task == segment->destroying && segment->hal) {
+                device->n_segments--;
+        }
+
+        if (task == segment->destroying || (!segment->hal && !segment->destroying)) {
                 tree_remove(&task->keeper->segments, &segment->node);
                 free(segment);
         } else if (segment->destroying && segment->n_tasks == 0) {
@@ -76,12 +83,10 @@ static void leave_segment(struct task *task) {
 
 /* One segment per trip to the worker, so that others' work gets in between. */
 static bool seal_next(struct task *task) {
-        uint64_t id = task->to_seal && task->result >= 0 ? task->to_seal[task->n_sealed++] : 0;
+        struct error *error = &task->job.outcome.error;
+        uint64_t id = task->to_seal && error->code == 0 ? task->to_seal[task->n_sealed++] : 0;
 
-        if (id == 0)
-                return false;
-        task->result = task_set_segment(task, id, true);
-        if (task->result < 0)
+        if (id == 0 || task_set_segment(task, id, true, error) < 0)
                 return false;
         submit(task);
         return true;
@@ -90,16 +95,20 @@ static bool seal_next(struct task *task) {
 /* Backing gives a new segment its pages. It goes a step at a time, and each step queues behind its
  * user's others, so that a small segment waits neither for a large one nor for many. */
 static bool back_next(struct task *task) {
-        if (!task->backed || !task->created || task->segment->destroying ||
-            task->offset >= task->segment->target.segment_size)
+        struct device_job *job = &task->job;
+
+        if (!task->is_backed || !job->outcome.made || task->segment->destroying ||
+            job->outcome.size >= task->segment->size)
                 return false;
-        task->job.uid = task->segment->uid;
-        task->job.run = run_backing;
-        worker_submit(&task->device->workers[LANE_BACK], &task->job);
+        job->job.uid = task->segment->uid;
+        job->lane = LANE_BACK;
+        job->work.type = WORK_BACK;
+        job->work.segment = job->outcome.made;
+        kept_device_submit(job);
         return true;
 }
 
-static void finish_task(struct job *job) {
+static void on_done(struct device_job *job) {
         struct task *task = CONTAINER_OF(job, struct task, job);
 
         if (back_next(task))
@@ -117,32 +126,29 @@ struct task *task_new(struct keeper *keeper, const struct operation *operation,
         struct task *task = malloc(sizeof(*task));
 
         if (task)
-                *task = (struct task){
-                        .job = { .uid = ticket->uid, .run = run_task, .finish = finish_task },
-                        .keeper = keeper,
-                        .operation = operation,
-                        .ticket = *ticket,
-                        .pidfd = -1
-                };
+                *task = (struct task){ .job = { .job.uid = ticket->uid,
+                                                .pidfd = -1,
+                                                .work.type = operation->work,
+                                                .done = on_done },
+                                       .keeper = keeper,
+                                       .operation = operation,
+                                       .ticket = *ticket };
         return task;
 }
 
 void task_free(struct task *task) {
-        if (task->handle.has_fd)
-                closep(&task->handle.handle.fd);
-        closep(&task->pidfd);
+        if (task->job.outcome.handle.has_fd)
+                closep(&task->job.outcome.handle.handle.fd);
+        closep(&task->job.pidfd);
         free(task->to_seal);
         free(task);
 }
 
-int task_set_lane(struct task *task, enum lane lane) {
-        task->worker = &task->device->workers[lane];
-        return worker_start(task->worker, "the keeper", &task->error);
-}
-
 void task_start(struct task *task) {
-        if (task->ticket.type == KEEPER_DESTROY)
+        bool destroys = task->job.work.type == WORK_DESTROY;
+
+        if (destroys)
                 task->segment->destroying = task;
-        if (task->ticket.type != KEEPER_DESTROY || task->segment->n_tasks == 0)
+        if (!destroys || task->segment->n_tasks == 0)
                 submit(task);
 }

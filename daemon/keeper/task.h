@@ -1,64 +1,56 @@
 /* SPDX-License-Identifier: MIT */
 
-/* The keeper's segments, and the work that a device's workers do on them. */
+/* The keeper's segments, and the front end's requests on their way through a device. */
 
 #pragma once
 
-#include "daemon/keeper/canary.h"
-#include "daemon/keeper/keeper.h"
+#include "daemon/keeper/devices.h"
 
 struct kept_segment {
         struct tree_node node;
         struct kept_device *device;
-        struct canary_target target; /* its segment is NULL until creation has succeeded */
-        uint32_t uid;                /* whose allocation caused it */
-        unsigned n_tasks, n_clears;  /* on a worker */
-        struct task *destroying;     /* runs when the others have finished */
+        uint64_t hal; /* 0 until creation has succeeded */
+        uint64_t size;
+        struct keeper_canary canary;
+        uint32_t uid;               /* whose allocation caused it */
+        unsigned n_tasks, n_clears; /* under way */
+        struct task *destroying;    /* runs when the others have finished */
 };
+
+/* Its driver process has died. It stays until the front end destroys it. */
+static inline bool kept_segment_is_lost(const struct kept_segment *segment) {
+        return segment->hal && segment->node.key <= segment->device->lost_up_to;
+}
 
 struct task;
 
-/* A kind of request. Handlers fail into the task's error. */
+/* A kind of request. */
 struct operation {
-        uint16_t type;
-        /* Checks the request, and ends with task_set_lane(). */
-        int (*prepare)(struct task *task, struct wire *payload);
-        int (*perform)(struct task *task);                      /* on the worker */
+        uint16_t packet;
+        uint32_t work;
+        /* Checks the request, and fills in the task's device, lane and work. */
+        int (*prepare)(struct task *task, struct wire *payload, struct error *error);
         void (*put_reply)(struct task *task, struct wire *out); /* may be NULL */
 };
 
-/* A request on its way through a worker. */
 struct task {
-        struct job job;
+        struct device_job job;
         struct keeper *keeper;
         const struct operation *operation;
         struct ticket ticket;
-        struct kept_device *device;
         struct kept_segment *segment;
-        struct worker *worker;
 
-        bool wants_handle, fabric, sealable, backed;
-        bool in_use; /* clients may still have the segment mapped, since the keeper is stopping */
-        struct hal_peer peer;
-        int pidfd;             /* the peer's, or -1 */
-        uint64_t offset, size; /* the first is also how far a new segment is backed */
-        uint64_t spare;
+        bool is_backed;    /* a new segment gets all its pages before the answer */
         uint64_t *to_seal; /* segments, up to a 0 */
         size_t n_sealed;
-
-        int result;
-        struct error error;
-        struct hal_segment *created;
-        struct keeper_handle handle, fabric_handle;
-        struct keeper_damage damage;
 };
 
 /* NULL without memory. */
 struct task *task_new(struct keeper *keeper, const struct operation *operation,
                       const struct ticket *ticket);
 void task_free(struct task *task);
-/* Sets its segment and device. -ESTALE if that is being destroyed, or with @created still made. */
-int task_set_segment(struct task *task, uint64_t id, bool created);
-int task_set_lane(struct task *task, enum lane lane);
+/* Sets its segment and device. -ESTALE if that is being destroyed, or if it is to be @usable and is
+ * still being made or is lost. */
+int task_set_segment(struct task *task, uint64_t id, bool usable, struct error *error);
 /* For a prepared one, which answers its ticket in the end and frees itself. */
 void task_start(struct task *task);

@@ -225,6 +225,8 @@ static void try(struct model *model, struct waiter *waiter) {
         allocation->awaits_dying = false;
 
         r = check_admitted(model, allocation, &error);
+        if (r >= 0 && (r = device_check_in_use(heap->device, &error)) < 0)
+                hopeless = false;
         if (r >= 0)
                 r = placement_try(model, allocation, &hopeless, &error);
 

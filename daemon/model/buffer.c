@@ -78,8 +78,10 @@ void buffer_publish(struct model *model, struct buffer *buffer, uint64_t id,
 
         buffer->node.key = id;
         model_add(model, OBJECT_BUFFER, &model->buffers, &buffer->node);
-        heap->used += buffer->size;
-        heap->n_buffers++;
+        if (!buffer->segment->is_lost) {
+                heap->used += buffer->size;
+                heap->n_buffers++;
+        }
         if (holder) {
                 hold_new(model, holder, buffer);
                 buffer->first_hold.n_references[true] = 1;
@@ -93,8 +95,9 @@ void buffer_free(struct model *model, struct buffer *buffer) {
                 hold_free(model, hold);
         if (buffer->first_hold.session)
                 hold_free(model, &buffer->first_hold);
-        if (buffer->node.key != 0) {
+        if (buffer->node.key != 0)
                 model_remove(model, OBJECT_BUFFER, &model->buffers, &buffer->node);
+        if (buffer->node.key != 0 && !buffer->segment->is_lost) {
                 heap->used -= buffer->size;
                 heap->n_buffers--;
         }

@@ -20,7 +20,7 @@ static int fail_absent(const struct model *model, size_t kind, const char *name,
                        struct error *error) {
         const struct error *problem = &model->kinds[kind].problem;
 
-        return fail(error, -ENODEV, "there is no device %s: %s", name,
+        return fail(error, -ENODEV, "there is no device %.80s: %s", name,
                     problem->code < 0 ? problem->text : "shmctl devices lists those that exist");
 }
 
@@ -80,7 +80,7 @@ static void configure_host(struct model *model, const struct device *host,
 void device_configure(struct model *model, struct device *device) {
         struct device_config config;
 
-        if (!model->config || device->state != PROTO_DEVICE_READY)
+        if (!model->config || !device_is_known(device))
                 return;
         config = config_for_device(model->config, device->hal_name);
         if (device->hal_name.kind == HAL_KIND_HOST)
@@ -94,6 +94,13 @@ void device_configure(struct model *model, struct device *device) {
         device->open_to_all = config.user_access == USER_ACCESS_ALL;
 }
 
+bool kind_has_devices(const struct model *model, size_t kind) {
+        const struct device *first = TREE_FROM(
+                &model->devices, key_of((struct hal_name){ .kind = kind }), struct device);
+
+        return first && first->hal_name.kind == kind;
+}
+
 void devices_mark_enumerated(struct model *model, size_t kind, const struct error *problem) {
         model->kinds[kind] = (struct kind){ .enumerated = true, .problem = *problem };
         TREE_FOREACH (struct device, device, &model->devices)
@@ -101,14 +108,24 @@ void devices_mark_enumerated(struct model *model, size_t kind, const struct erro
                         mark_absent(model, device);
 }
 
-int device_check_ready(const struct device *device, struct error *error) {
-        if (device->state == PROTO_DEVICE_READY)
+int device_check_in_use(const struct device *device, struct error *error) {
+        if (device->state == PROTO_DEVICE_READY || device->state == PROTO_DEVICE_OPENING)
                 return 0;
-        if (device->state == PROTO_DEVICE_OPENING)
-                return fail(error, ERROR_DEVICE_OPENING, "%s is being opened", device->name);
         if (!device->reported)
                 return fail(error, -ENODEV, "%s", device->problem);
-        return fail(error, -ENODEV, "%s could not be opened: %s", device->name, device->problem);
+        return fail(error, -ENODEV, "%s %s: %s", device->name,
+                    device->state == PROTO_DEVICE_DRAINING ? "is being drained"
+                    : device->state == PROTO_DEVICE_OFF    ? "is off"
+                    : device_is_known(device)              ? "has failed"
+                                                           : "could not be opened",
+                    device->problem);
+}
+
+int device_check_known(const struct device *device, struct error *error) {
+        if (device_is_known(device))
+                return 0;
+        return device_check_in_use(device, error)
+                       ?: fail(error, ERROR_DEVICE_OPENING, "%s is being opened", device->name);
 }
 
 int device_find(struct model *model, struct hal_name name, struct device **ret,
@@ -117,29 +134,31 @@ int device_find(struct model *model, struct hal_name name, struct device **ret,
 
         *ret = TREE_FIND(&model->devices, key_of(name), struct device);
         if (*ret)
-                return device_check_ready(*ret, error);
+                return device_check_known(*ret, error);
         if (!model->kinds[name.kind].enumerated)
                 return fail(error, ERROR_DEVICE_OPENING, "its driver is being loaded");
         hal_name_format(name, text);
         return fail_absent(model, name.kind, text, error);
 }
 
-/* A device tells its identity only once it is open. */
-static int find_by_identity(struct model *model, size_t kind, const char *identity,
-                            struct device **ret, struct error *error) {
+/* The first keepers tell a device's identity only once it is open. */
+int device_find_by_identity(struct model *model, const char *text, struct device **ret,
+                            struct error *error) {
+        const char *identity = "";
+        size_t kind = (size_t)hal_name_split_identity(text, &identity);
         bool opening = !model->kinds[kind].enumerated;
-        char text[HAL_NAME_MAX + 65];
 
         TREE_FOREACH (struct device, device, &model->devices) {
                 if (device->hal_name.kind != kind)
                         continue;
-                if (strcasecmp(device->info.identity, identity) == 0)
-                        return device_find(model, device->hal_name, ret, error);
+                if (strcasecmp(device->info.identity, identity) == 0) {
+                        *ret = device;
+                        return 0;
+                }
                 opening |= device->state == PROTO_DEVICE_OPENING;
         }
         if (opening)
                 return fail(error, ERROR_DEVICE_OPENING, "its driver is being loaded");
-        snprintf(text, sizeof(text), "%s:%.64s", hal_kind_name(kind), identity);
         return fail_absent(model, kind, text, error);
 }
 
@@ -147,11 +166,11 @@ int device_resolve(struct model *model, const char *text, struct device **ret,
                    struct error *error) {
         struct hal_name name = model->config->default_device;
         const char *identity;
-        int kind, r;
+        int r;
 
-        kind = hal_name_split_identity(text, &identity);
-        if (kind >= 0)
-                return find_by_identity(model, (size_t)kind, identity, ret, error);
+        if (hal_name_split_identity(text, &identity) >= 0)
+                return device_find_by_identity(model, text, ret, error)
+                               ?: device_check_known(*ret, error);
         r = *text ? hal_name_parse(text, &name, error) : 0;
         return r < 0 ? r : device_find(model, name, ret, error);
 }

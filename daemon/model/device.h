@@ -19,6 +19,14 @@ struct device {
         uint32_t state; /* PROTO_DEVICE_* */
         char problem[ERROR_TEXT_MAX];
         struct hal_device_info info;
+        bool is_disabled; /* by the configuration, as far as the keeper knows */
+        struct {
+                uint32_t pid;
+                bool is_old;
+                uint64_t n_restarts;
+        } driver;
+        uint64_t lost_up_to; /* its segments with ids up to this have lost their memory */
+        char loss[ERROR_TEXT_MAX];
         uint64_t free; /* as the driver last told */
         bool querying; /* it is being asked again */
 
@@ -44,13 +52,19 @@ struct device *device_get(struct model *model, struct hal_name name);
 void device_free(struct model *model, struct device *device);
 /* Works out capacity and quota, after the configuration or the device's size has changed. */
 void device_configure(struct model *model, struct device *device);
+bool kind_has_devices(const struct model *model, size_t kind);
 /* Every device of @kind has been reported. @problem is why there are none, or has code 0. */
 void devices_mark_enumerated(struct model *model, size_t kind, const struct error *problem);
 
-/* -ENODEV or ERROR_DEVICE_OPENING unless it is ready. */
-int device_check_ready(const struct device *device, struct error *error);
+/* -ENODEV or ERROR_DEVICE_OPENING unless it has been open, and so can have heaps and memory. */
+int device_check_known(const struct device *device, struct error *error);
+/* -ENODEV while it takes no new memory: it has failed, is being drained or is off. */
+int device_check_in_use(const struct device *device, struct error *error);
 int device_find(struct model *model, struct hal_name name, struct device **ret,
                 struct error *error);
+/* For a @text that hal_name_split_identity() takes. The device may be in any state. */
+int device_find_by_identity(struct model *model, const char *text, struct device **ret,
+                            struct error *error);
 /* Finds a device by what a client wrote, or the default one if that is empty. */
 int device_resolve(struct model *model, const char *text, struct device **ret, struct error *error);
 /* -EACCES unless @session could open the device's node, or need not. */
@@ -59,6 +73,15 @@ int device_check_node(const struct model *model, const struct device *device,
 /* -EACCES unless @session may have an own heap there. */
 int device_check_user(const struct model *model, const struct device *device,
                       const struct session *session, struct error *error);
+
+/* Whether @problem is more than that a machine lacks the kind's driver or its cards. */
+static inline bool kind_is_broken(const struct error *problem) {
+        return problem->code < 0 && problem->code != -ENOENT && problem->code != -ENXIO;
+}
+
+static inline bool device_is_known(const struct device *device) {
+        return device->info.granularity != 0;
+}
 
 static inline bool device_has(const struct device *device, uint64_t feature) {
         return device->info.features & feature;

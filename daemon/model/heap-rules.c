@@ -107,7 +107,7 @@ int heap_resolve(struct model *model, struct session *session, const char *argum
         if (means_last_own(model, session, argument)) {
                 *ret = session->own_heap;
                 memcpy(name, (*ret)->name, HEAP_NAME_SIZE);
-                return device_check_ready((*ret)->device, error)
+                return device_check_known((*ret)->device, error)
                                ?: device_check_user(model, (*ret)->device, session, error);
         }
 
@@ -123,7 +123,7 @@ int heap_resolve(struct model *model, struct session *session, const char *argum
                 return r;
         if ((*ret)->origin == HEAP_OWN && (*ret)->settings.uid == session->identity.uid)
                 session->own_heap = *ret;
-        return device_check_ready((*ret)->device, error);
+        return device_check_known((*ret)->device, error);
 }
 
 static int check_administrator(const struct model *model, const struct session *session,

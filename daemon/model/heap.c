@@ -69,7 +69,7 @@ uint64_t heap_max_size(const struct heap *heap) {
         uint64_t size = heap->origin == HEAP_OWN ? device->user_quota
                                                  : heap->settings.max_size ?: device->capacity;
 
-        if (device->state != PROTO_DEVICE_READY)
+        if (!device_is_known(device))
                 return 0;
         return align_up(min_u64(size, MAX_SIZE_LIMIT), device->info.granularity);
 }

@@ -75,7 +75,7 @@ static inline bool heap_is_in_use(const struct heap *heap) {
         return heap->n_buffers > 0 || heap->n_allocations > 0 || heap->sets;
 }
 
-/* The ceiling of heap->reserved; 0 until the device is ready. */
+/* The ceiling of heap->reserved; 0 until the device has been open. */
 uint64_t heap_max_size(const struct heap *heap);
 /* The MAY_* bits. */
 unsigned heap_permissions(const struct model *model, const struct heap *heap,

@@ -30,7 +30,7 @@ static void account(struct segment *segment, int sign) {
         uint64_t size = (uint64_t)sign * segment->size, one = (uint64_t)sign;
 
         /* A table is bookkeeping: it has a limit of its own, and takes no device's room. */
-        if (segment->flags.table)
+        if (segment->flags.table || segment->is_lost)
                 return;
         if (segment->state == SEGMENT_DYING) {
                 heap->dying += size;
@@ -175,6 +175,12 @@ void segment_retire(struct model *model, struct segment *segment) {
         pool_retire_span(&segment->heap->pool, &segment->span);
         model_mark(model, OBJECT_SEGMENT, &segment->node);
         segment_release_if_unused(model, segment);
+}
+
+void segment_lose(struct model *model, struct segment *segment) {
+        account(segment, -1);
+        segment->is_lost = true;
+        segment_retire(model, segment);
 }
 
 void segment_set_idle(struct segment *segment, bool idle) {

@@ -55,6 +55,7 @@ struct segment {
                 SEGMENT_DYING
         } state;
         bool wants_handle; /* a client is about to map it */
+        bool is_lost;      /* its memory went with a driver process, so it is on no account */
 
         struct span span;                 /* if packed */
         struct guard *guard;              /* if guarded */
@@ -99,6 +100,8 @@ void segment_destroy_later(struct model *model, struct segment *segment);
 bool segment_release_if_unused(struct model *model, struct segment *segment);
 /* It takes no more buffers, and may be gone on return. */
 void segment_retire(struct model *model, struct segment *segment);
+/* Takes it off the accounts, and retires it. */
+void segment_lose(struct model *model, struct segment *segment);
 void segment_set_idle(struct segment *segment, bool idle);
 /* Destroys the idle segments of @device, and only those of @heap unless that is NULL. */
 void segments_reclaim(struct model *model, struct device *device, const struct heap *heap);
@@ -111,6 +114,11 @@ int attachment_grant(struct model *model, struct session *session, struct segmen
                      bool writable);
 /* Takes back up to @n_grants. An unknown segment is fine: on the host, a mapping outlives it. */
 void attachment_drop(struct model *model, struct session *session, uint64_t id, uint32_t n_grants);
+
+/* -ESTALE if it is lost. */
+static inline int segment_check(const struct segment *segment, struct error *error) {
+        return segment->is_lost ? fail(error, -ESTALE, "%s", segment->heap->device->loss) : 0;
+}
 
 /* Only where a mapping pins memory does an attachment matter after a restart. */
 static inline bool segment_is_pinned_by_mappings(const struct segment *segment) {

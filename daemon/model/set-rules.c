@@ -230,7 +230,7 @@ bool set_has_newer(const struct model *model, const struct set_watch *watch) {
                                  &ignored) >= 0;
 }
 
-static void drop_newest(struct model *model, struct set *set) {
+void set_drop_newest(struct model *model, struct set *set) {
         struct version *old = TAKE(set->newest);
 
         model->hooks->set_changed(model, set);
@@ -250,7 +250,7 @@ int set_unlink(struct model *model, const struct session *session, struct heap *
         if (!set || !set->newest)
                 return fail(error, -ENOENT, "heap %s has no set \"%.256s\": shmctl sets lists them",
                             heap->name, name);
-        drop_newest(model, set);
+        set_drop_newest(model, set);
         return 0;
 }
 
@@ -287,7 +287,7 @@ void commit_apply(struct model *model, const struct commit *commit, struct sessi
         struct version *version = commit->draft;
         struct set *set = version->set;
 
-        drop_newest(model, set);
+        set_drop_newest(model, set);
         set->draft = NULL;
         set->newest = version;
         version->is_sealing = false;

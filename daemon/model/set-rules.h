@@ -17,6 +17,8 @@ bool set_refusal_may_pass(const struct msg_set_open *request, const struct msg_s
                           int code);
 /* Whether a resume that names nothing would find a newer version than the watcher has. */
 bool set_has_newer(const struct model *model, const struct set_watch *watch);
+/* Its holders keep it. @set may be gone on return. */
+void set_drop_newest(struct model *model, struct set *set);
 int set_unlink(struct model *model, const struct session *session, struct heap *heap,
                const char *name, struct error *error);
 

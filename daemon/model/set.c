@@ -209,5 +209,5 @@ int reference_find(const struct model *model, const struct session *session,
                 return fail(error, -EACCES, "this connection holds buffer %" PRIu64 " read-only",
                             reference->buffer);
         *ret = buffer;
-        return 0;
+        return segment_check(buffer->segment, error);
 }

@@ -163,7 +163,7 @@ int token_find_valid(const struct model *model, const struct token_text *text, s
                             "the token was revoked or used, it has expired, or its buffer is gone: "
                             "ask for a new one, with SHMC_HOLD if it must outlive its exporter");
         *ret = token;
-        return 0;
+        return segment_check(token->buffer->segment, error);
 }
 
 int token_import(struct model *model, struct receipt *receipt, struct token *token, bool read_only,

@@ -175,7 +175,7 @@ static int restore_segment(struct model *model, const struct entry *entry) {
         wire_record(entry->wire, saved_segment, &record);
         heap = TREE_FIND(&model->heaps, record.heap, struct heap);
         if (entry->wire->error || !segment_makes_sense(&record) || !heap ||
-            heap->device->state != PROTO_DEVICE_READY)
+            !device_is_known(heap->device))
                 return -EUCLEAN;
         if (segment && ((segment_flags_encode(segment->flags) ^ record.flags) & ~PROTO_DRAFT ||
                         segment->size != record.size ||

@@ -76,7 +76,9 @@ enum {
         X(ACL_ERROR_RT_MEMORY_ALLOCATION, 207001, ENOMEM)                                     \
         X(ACL_ERROR_RT_NO_DEVICE, 207004, ENODEV)                                             \
         X(ACL_ERROR_RT_INTERNAL_ERROR, 507000, EIO)                                           \
+        X(ACL_ERROR_RT_LOST_HEARTBEAT, 507010, EIO)                                           \
         X(ACL_ERROR_RT_DEV_SETUP_ERROR, 507033, ENODEV)                                       \
+        X(ACL_ERROR_RT_HBM_MULTI_BIT_ECC_ERROR, 507054, EIO)                                  \
         X(ACL_ERROR_RT_DRV_INTERNAL_ERROR, 507899, EIO)
 
 #define ASCEND_DECLARE_STATUS(name, value, ...) ASCEND_##name = (value),
@@ -189,7 +191,8 @@ enum {
                                                                                                    \
         X(ACL, ALWAYS, aclInit, const char *configuration)                                         \
         X(ACL, ALWAYS, aclrtSetDevice, int32_t device)                                             \
-        X(ACL, ALWAYS, aclrtGetDevice, int32_t *ret)                                               \
+        X(ACL, ALWAYS, aclrtResetDevice, int32_t device) \
+X(ACL, ALWAYS, aclrtGetDevice, int32_t *ret)                                               \
         X(ACL, ALWAYS, aclrtGetCurrentContext, void **ret)                                         \
         X(ACL, ALWAYS, aclrtSetCurrentContext, void *context)                                      \
         X(ACL, ALWAYS, aclrtSynchronizeDevice, void)                                               \

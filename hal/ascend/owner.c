@@ -240,25 +240,15 @@ static int ascend_enumerate(const struct hal_settings *settings, unsigned ret[HA
         return n_found > 0 ? n_found : r;
 }
 
-static int ascend_open(const struct hal_settings *settings, unsigned number,
-                       struct hal_device **ret, struct hal_device_info *ret_info,
-                       struct error *error) {
-        CLEANUP_FREE struct ascend_device *device = calloc(1, sizeof(*device));
+static int device_describe(struct ascend_device *device, const struct hal_settings *settings,
+                           struct error *error) {
         struct hal_device_info info = { .alignment = HAL_CARD_ALIGNMENT };
         uint64_t n_free;
         const char *soc;
         int r;
 
-        if (!device)
-                return fail_oom(error);
         device->no_whitelist = hal_setting_is(settings, KEY_NO_WHITELIST, "yes");
-        r = ascend_runtime_start(error);
-        if (r >= 0)
-                r = ascend_ids_from_physical(number, &device->ids, error);
-        if (r >= 0)
-                r = ascend_device_open(&device->ids, error);
-        if (r >= 0 && !device->no_whitelist)
-                r = check_pid_namespace(error);
+        r = device->no_whitelist ? 0 : check_pid_namespace(error);
         if (r < 0)
                 return r;
 
@@ -271,7 +261,7 @@ static int ascend_open(const struct hal_settings *settings, unsigned number,
         device->has_ddr = ascend_soc_has_ddr(soc);
         ascend_describe_driver(ascend_hal_path(), info.driver);
         snprintf(info.node, sizeof(info.node), "/dev/davinci%u",
-                 device->before_950 ? number : device->ids.logical);
+                 device->before_950 ? device->ids.physical : device->ids.logical);
 
         r = device_get_memory(device, &info.total, &n_free, error);
         if (r < 0)
@@ -291,9 +281,41 @@ static int ascend_open(const struct hal_settings *settings, unsigned number,
         if (device->before_950)
                 info.features |= HAL_PADS_TAILS;
 
-        *ret_info = info;
-        *ret = (struct hal_device *)TAKE(device);
+        device->info = info;
         return 0;
+}
+
+/* A card is described only once, since its routes cannot be tried while it is full. */
+static int ascend_open(const struct hal_settings *settings, unsigned number,
+                       struct hal_device **ret, struct hal_device_info *ret_info,
+                       struct error *error) {
+        static struct ascend_device devices[ASCEND_LOGICAL_IDS_MAX];
+        struct ascend_device *device;
+        struct ascend_ids ids;
+        struct error ignored;
+        int r;
+
+        r = ascend_runtime_start(error) ?: ascend_ids_from_physical(number, &ids, error);
+        if (r < 0)
+                return r;
+        device = &devices[ids.logical];
+        if (device->ids.physical != number)
+                *device = (struct ascend_device){};
+        device->ids = ids;
+        r = ascend_device_open(&ids, error);
+        if (r >= 0 && device->info.granularity == 0)
+                r = device_describe(device, settings, error);
+        if (r < 0) {
+                ascend_device_close(&ids, &ignored);
+                return r;
+        }
+        *ret_info = device->info;
+        *ret = (struct hal_device *)device;
+        return 0;
+}
+
+static int ascend_close(struct hal_device *device, struct error *error) {
+        return ascend_device_close(&((struct ascend_device *)device)->ids, error);
 }
 
 static int ascend_get_free(struct hal_device *device, uint64_t *ret, struct error *error) {
@@ -372,12 +394,21 @@ static int ascend_segment_transfer(struct hal_segment *segment, const struct hal
         return ascend_transfer(((struct ascend_segment *)segment)->address, transfer, error);
 }
 
+static const int64_t fatal_statuses[] = { ASCEND_DRV_ERROR_NO_DEVICE,
+                                          ASCEND_DRV_ERROR_PROCESS_EXIT,
+                                          ASCEND_ACL_ERROR_RT_NO_DEVICE,
+                                          ASCEND_ACL_ERROR_RT_LOST_HEARTBEAT,
+                                          ASCEND_ACL_ERROR_RT_HBM_MULTI_BIT_ECC_ERROR,
+                                          0 };
+
 const struct hal_owner hal_ascend_owner = {
         .keys = keys,
         .n_keys = ARRAY_SIZE(keys),
+        .fatal_statuses = fatal_statuses,
         .set_environment = ascend_set_environment,
         .enumerate = ascend_enumerate,
         .open = ascend_open,
+        .close = ascend_close,
         .get_free = ascend_get_free,
         .create = ascend_create,
         .share = ascend_share,

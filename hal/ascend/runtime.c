@@ -10,7 +10,6 @@
 #include "hal/ascend/runtime.h"
 
 #define VISIBLE_DEVICES "ASCEND_RT_VISIBLE_DEVICES"
-#define LOGICAL_IDS_MAX 64
 
 /* Claimed before any mutex of the user's half is taken. A forked child sees another's pid here and
  * goes no further, so it never meets a lock that was held during the fork. */
@@ -24,7 +23,8 @@ static struct device {
         pthread_mutex_t lock;
         atomic_bool open;
         uint64_t peers; /* one bit for each logical id that it can reach */
-} devices[LOGICAL_IDS_MAX] = { [0 ... LOGICAL_IDS_MAX - 1].lock = PTHREAD_MUTEX_INITIALIZER };
+} devices[ASCEND_LOGICAL_IDS_MAX] = { [0 ... ASCEND_LOGICAL_IDS_MAX - 1].lock =
+                                              PTHREAD_MUTEX_INITIALIZER };
 
 static _Atomic uint32_t opened_last;
 
@@ -68,20 +68,20 @@ void ascend_runtime_explain_fork(struct error *error) {
 
 /* Older runtimes have no calls that translate ids. They read the list up to the first item that
  * is not a number. Returns its length. */
-static int32_t visible_devices(int32_t ret[LOGICAL_IDS_MAX]) {
+static int32_t visible_devices(int32_t ret[ASCEND_LOGICAL_IDS_MAX]) {
         const char *list = secure_getenv(VISIBLE_DEVICES);
         int32_t n = 0;
 
         if (!list) {
-                for (; n < LOGICAL_IDS_MAX; n++)
+                for (; n < ASCEND_LOGICAL_IDS_MAX; n++)
                         ret[n] = n;
                 return n;
         }
-        while (n < LOGICAL_IDS_MAX && *list >= '0' && *list <= '9') {
+        while (n < ASCEND_LOGICAL_IDS_MAX && *list >= '0' && *list <= '9') {
                 char *end;
                 unsigned long logical = strtoul(list, &end, 10);
 
-                if (logical >= LOGICAL_IDS_MAX || (*end && *end != ','))
+                if (logical >= ASCEND_LOGICAL_IDS_MAX || (*end && *end != ','))
                         break;
                 ret[n++] = (int32_t)logical;
                 list = *end ? end + 1 : end;
@@ -90,7 +90,7 @@ static int32_t visible_devices(int32_t ret[LOGICAL_IDS_MAX]) {
 }
 
 static int user_from_logical(int32_t logical, int32_t *ret, struct error *error) {
-        int32_t visible[LOGICAL_IDS_MAX];
+        int32_t visible[ASCEND_LOGICAL_IDS_MAX];
 
         if (ascend_api()->aclrtGetUserDevIdByLogicDevId)
                 return ASCEND_CALL(error, aclrtGetUserDevIdByLogicDevId, logical, ret);
@@ -104,7 +104,7 @@ static int user_from_logical(int32_t logical, int32_t *ret, struct error *error)
 }
 
 static int logical_from_user(int32_t user, int32_t *ret, struct error *error) {
-        int32_t visible[LOGICAL_IDS_MAX];
+        int32_t visible[ASCEND_LOGICAL_IDS_MAX];
 
         if (ascend_api()->aclrtGetLogicDevIdByUserDevId)
                 return ASCEND_CALL(error, aclrtGetLogicDevIdByUserDevId, user, ret);
@@ -123,9 +123,9 @@ int ascend_ids_from_physical(unsigned physical, struct ascend_ids *ret, struct e
                             "this process cannot see ascend:%u: %s; a container needs "
                             "/dev/davinci%u, or on the 950 the node with the host's logical id",
                             physical, error->text, physical);
-        if (ids.logical >= LOGICAL_IDS_MAX)
+        if (ids.logical >= ASCEND_LOGICAL_IDS_MAX)
                 return fail(error, -ENODEV, "ascend:%u has logical id %u, and shmd handles %d",
-                            physical, ids.logical, LOGICAL_IDS_MAX);
+                            physical, ids.logical, ASCEND_LOGICAL_IDS_MAX);
         if (user_from_logical((int32_t)ids.logical, &ids.user, error) < 0)
                 return fail(error, -ENODEV,
                             "this process's runtime cannot see ascend:%u: %s; " VISIBLE_DEVICES
@@ -141,7 +141,7 @@ int ascend_ids_from_user(unsigned user, struct ascend_ids *ret, struct error *er
         int32_t logical = 0;
         int r;
 
-        if (user >= LOGICAL_IDS_MAX)
+        if (user >= ASCEND_LOGICAL_IDS_MAX)
                 r = fail(error, -ENODEV, "no machine has that many");
         else
                 r = logical_from_user((int32_t)user, &logical, error);
@@ -230,6 +230,16 @@ static int device_prepare(const struct ascend_ids *ids, const struct ascend_ids 
 
 int ascend_device_open(const struct ascend_ids *device, struct error *error) {
         return device_prepare(device, NULL, error);
+}
+
+/* The runtime counts aclrtSetDevice(), which an owner calls once for each open. */
+int ascend_device_close(const struct ascend_ids *ids, struct error *error) {
+        struct device *device = &devices[ids->logical];
+        int r = device->open ? ASCEND_CALL(error, aclrtResetDevice, ids->user) : 0;
+
+        if (r >= 0)
+                device->open = false;
+        return r;
 }
 
 /* The HAL's header says that peer access takes effect only once both directions are enabled. */

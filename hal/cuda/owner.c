@@ -50,6 +50,7 @@ static struct slot {
         uint64_t pci_address;
         struct cuda_card *card;
 } slots[HAL_DEVICES_MAX];
+static bool is_confined; /* to the card in the first slot, whatever its number */
 
 #define GET_ATTRIBUTE(card, name, ret, error) \
         CUDA_CALL(error, cuDeviceGetAttribute, ret, CUDA_CU_DEVICE_ATTRIBUTE_##name, (card)->device)
@@ -81,6 +82,11 @@ static int cuda_set_environment(const struct hal_settings *settings, struct erro
         return setenv("CUDA_MPS_PIPE_DIRECTORY", "/dev/null", 1) < 0 ? fail_oom(error) : 0;
 }
 
+static int cuda_confine(const char *identity, struct error *error) {
+        is_confined = true;
+        return setenv("CUDA_VISIBLE_DEVICES", identity, 1) < 0 ? fail_oom(error) : 0;
+}
+
 /* If one card cannot say where it is, the others' numbers are unknown too. */
 static int cuda_enumerate(const struct hal_settings *settings, unsigned ret[HAL_DEVICES_MAX],
                           struct error *error) {
@@ -93,8 +99,12 @@ static int cuda_enumerate(const struct hal_settings *settings, unsigned ret[HAL_
                 r = cuda_cards_get(&cards, error);
         if (r < 0)
                 return r;
+        if (cards->n == 0 && is_confined)
+                return fail(error, -ENODEV,
+                            "the NVIDIA driver no longer shows it; if it was replaced, run shmctl "
+                            "enable");
         if (cards->n == 0)
-                return fail(error, -ENOENT,
+                return fail(error, -ENXIO,
                             "the NVIDIA driver shows the keeper no card; if there is one, check "
                             "the keeper's CUDA_VISIBLE_DEVICES and its access to /dev/nvidia*");
 
@@ -109,6 +119,11 @@ static int cuda_enumerate(const struct hal_settings *settings, unsigned ret[HAL_
         return (int)n;
 }
 
+static void cuda_identify(struct hal_card *card) {
+        card->place = slots[card->number].pci_address;
+        text_copy(card->identity, sizeof(card->identity), slots[card->number].card->identity);
+}
+
 /* Under MPS the one process that an exclusive card allows is the MPS server. */
 static int check_compute_mode(const struct device *device, struct error *error) {
         int r, mode, has_mps;
@@ -121,8 +136,8 @@ static int check_compute_mode(const struct device *device, struct error *error) 
                 return 0;
         return fail(error, -EBUSY,
                     "the compute mode of cuda:%u does not let the keeper and a client both use it; "
-                    "run nvidia-smi -i %s -c DEFAULT, or set MPS=yes if MPS serves it, then stop "
-                    "shmd and start it again",
+                    "run nvidia-smi -i %s -c DEFAULT, or set MPS=yes if MPS serves it and "
+                    "restart the keeper",
                     device->number, device->card->identity);
 }
 
@@ -228,7 +243,7 @@ static int cuda_open(const struct hal_settings *settings, unsigned number, struc
 
         if (!device)
                 return fail_oom(error);
-        device->card = slots[number].card;
+        device->card = slots[is_confined ? 0 : number].card;
         device->number = number;
         cuda_monitor_open(&device->monitor, device->card->identity);
         /* Without NVML, each question for the free memory would make a context anew. */
@@ -373,12 +388,20 @@ static int cuda_segment_transfer(struct hal_segment *segment, const struct hal_t
         return cuda_region_transfer(&((struct segment *)segment)->region, transfer, error);
 }
 
+/* The last two ruin the context for as long as the process lives. */
+static const int64_t fatal_statuses[] = { CUDA_STATUS_NO_DEVICE, CUDA_STATUS_ECC_UNCORRECTABLE,
+                                          CUDA_STATUS_ILLEGAL_ADDRESS, CUDA_STATUS_LAUNCH_FAILED,
+                                          0 };
+
 const struct hal_owner hal_cuda_owner = {
         .keys = keys,
         .n_keys = ARRAY_SIZE(keys),
+        .fatal_statuses = fatal_statuses,
         .set_environment = cuda_set_environment,
         .enumerate = cuda_enumerate,
+        .identify = cuda_identify,
         .open = cuda_open,
+        .confine = cuda_confine,
         .get_free = cuda_get_free,
         .create = cuda_create,
         .share = cuda_share,

@@ -12,17 +12,12 @@
 
 #include "base/cgroup.h"
 #include "base/text.h"
+#include "hal/host/owner.h"
 #include "hal/host/pages.h"
 #include "hal/owner.h"
 
 #define BACKING_STEP (4 * MIB)
 #define MACHINE_SPARE_SHARE 64 /* of the RAM, which backing leaves available */
-
-struct host_segment {
-        int fd;
-        uint64_t size;
-        bool backed;
-};
 
 static struct host_segment *host_segment(struct hal_segment *segment) {
         return (struct host_segment *)segment;

@@ -150,7 +150,7 @@ TEST(failed_free_is_logged_and_service_goes_on) {
         shmc *c = daemon_connect(d);
         shmc_buffer *b = ALLOC(c, 100, .heap = "card", .flags = SHMC_DEDICATED);
 
-        SIMCTL("fail", format("cuMemAddressFree:once:pid=%d", daemon_keeper_pid(d)));
+        SIMCTL("fail", format("cuMemAddressFree:once:pid=%u", device_info(c, "cuda:1").driver_pid));
         shmc_release(b);
         ASSERT_CONTAINS(daemon_wait_for_log(d, "cuMemAddressFree"), "CUDA_ERROR_UNKNOWN");
         ASSERT_EQ(sim_used(), 0);

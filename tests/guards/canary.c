@@ -211,7 +211,10 @@ TEST(stalled_check_holds_up_nobody_else, .n_loops = 2) {
         shmc_buffer *b = allocate_frame(c), *packed = ALLOC(c, 100, .heap = "video"), *on_host;
 
         invert(b, 1001, 1);
-        ASSERT_EQ(SIMCTL("stall", format("*:pid=%d:device=6", d->keeper_pid)).status, 0);
+        ASSERT_EQ(
+                SIMCTL("stall", format("*:pid=%u:device=6", device_info(c, "ascend:6").driver_pid))
+                        .status,
+                0);
         if (checker)
                 tell(checker, EXPORT(b));
         else

@@ -7,8 +7,11 @@ tests_integration_test_integration_SOURCES = \
 	tests/integration/ascend.c \
 	tests/integration/buffer-fd.c \
 	tests/integration/builds.c \
+	tests/integration/cards.h \
 	tests/integration/connections.c \
+	tests/integration/drain.c \
 	tests/integration/driver-faults.c \
+	tests/integration/drivers.c \
 	tests/integration/fairness.c \
 	tests/integration/fork.c \
 	tests/integration/groups.c \
@@ -24,6 +27,7 @@ tests_integration_test_integration_SOURCES = \
 	tests/integration/stopping.c \
 	tests/integration/syscalls.c \
 	tests/integration/threads.c \
+	tests/integration/upgrade.c \
 	tests/integration/watches.c \
 	tests/isolation/users.c
 tests_integration_test_integration_LDADD = $(HARNESS_LIBS)

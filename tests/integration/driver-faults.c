@@ -50,8 +50,8 @@ TEST(failed_free_is_logged_and_service_goes_on) {
         shmc *c = daemon_connect(d);
         shmc_buffer *b = ALLOC(c, 100, .heap = "@ascend:6", .flags = SHMC_DEDICATED);
 
-        SIMCTL("fail",
-               format("halMemAddressFree:code=" SWEEP_CODE ":once:pid=%d", daemon_keeper_pid(d)));
+        SIMCTL("fail", format("halMemAddressFree:code=" SWEEP_CODE ":once:pid=%u",
+                              device_info(c, "ascend:6").driver_pid));
         shmc_release(b);
         ASSERT_CONTAINS(daemon_wait_for_log(d, "halMemAddressFree"), SWEEP_CODE);
         WAIT_UNTIL(heap_info(c, "@ascend:6").reserved == 0);
@@ -95,7 +95,8 @@ TEST(stalled_call_holds_up_no_other_device, .n_loops = 4) {
         struct child *child;
 
         ASSERT_EQ(device_info(c, "ascend:6").state, PROTO_DEVICE_READY);
-        SIMCTL("stall", format("%s:device=6:once:pid=%d", calls[_i], daemon_keeper_pid(d)));
+        SIMCTL("stall",
+               format("%s:device=6:once:pid=%u", calls[_i], device_info(c, "ascend:6").driver_pid));
         child = child_start(allocate_large, NULL);
         ASSERT_EQ(SIMCTL("wait-stalled", calls[_i]).status, 0);
 

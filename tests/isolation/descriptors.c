@@ -63,7 +63,13 @@ TEST(running_out_halfway_through_a_greeting_leaks_nothing, .n_loops = 2) {
         pid_t pid = _i ? d->keeper_pid : d->pid;
         size_t n_fds, spare = 1;
 
-        device_info(first, "ascend:0"); /* the search for the driver is over */
+        /* The search for drivers is over, and has left no gap below a client's descriptors. */
+        device_info(first, "ascend:0");
+        device_info(first, "cuda:0");
+        n_fds = count_fds(pid);
+        shmc_disconnect(first);
+        WAIT_UNTIL(count_fds(pid) < n_fds - 2);
+        first = daemon_connect(d);
         n_fds = count_fds(pid);
         for (;; spare++) {
                 set_limit(pid, n_fds + spare);

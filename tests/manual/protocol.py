@@ -36,12 +36,13 @@ class ThePage(unittest.TestCase):
     source = "".join(path.read_text() for path in TOP.glob("proto/*.h"))
 
     def test_has_every_record(self):
-        records = set(re.findall(r"^(?:DECLARE_)?RECORD\(msg_(\w+)", self.source, re.M))
+        records = set(re.findall(r"^(?:DECLARE_|GROWN_)?RECORD\(msg_(\w+)", self.source, re.M))
         self.assertEqual(set(LAYOUTS), records)
 
     def test_has_every_field_in_its_place(self):
         kinds = {"const char *": "string", "bool": "bool"}
-        for record, rows in re.findall(r"^RECORD\(msg_(\w+),(.*?\)\);)", self.source, re.M | re.S):
+        pattern = r"^(?:GROWN_)?RECORD\(msg_(\w+),(.*?\)\);)"
+        for record, rows in re.findall(pattern, self.source, re.M | re.S):
             fields = []
             for kind, names in re.findall(r"^ +\(([^,]+), ([^)]+)\)", rows, re.M):
                 if "struct" in kind or "[" in kind:  # these come last, and the page spells them out

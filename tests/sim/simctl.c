@@ -37,6 +37,21 @@ static int run_used(char **arguments) {
         return SIM_EXIT_YES;
 }
 
+static int run_reset(char **arguments) {
+        uint64_t device = sim_control_number(arguments[0]);
+        int status = SIM_EXIT_YES;
+
+        for (size_t i = 0; device < 64 && i < sim_state->n_processes; i++) {
+                const struct sim_process *process = &sim_state->processes[i];
+
+                if (process->id != 0 && process->open_devices & UINT64_C(1) << device) {
+                        printf("pid=%d has it open\n", process->pid);
+                        status = SIM_EXIT_NO;
+                }
+        }
+        return status;
+}
+
 static int access_process(char **arguments, void *data, size_t size, bool write) {
         uint64_t pid = sim_control_number(arguments[0]);
         uint64_t address = sim_control_number(arguments[1]);
@@ -84,6 +99,7 @@ int main(int argc, char **argv) {
         static const struct sim_command commands[] = {
                 { "leaks", "[PID]", 0, 1, run_leaks },
                 { "used", "[DEVICE]", 0, 1, run_used },
+                { "reset", "DEVICE", 1, 1, run_reset },
                 { "peek", "PID ADDRESS SIZE", 3, 3, run_peek },
                 { "poke", "PID ADDRESS TEXT", 3, 3, run_poke },
                 { 0 },

@@ -19,6 +19,7 @@ struct sim_process {
         uint64_t id;
         int32_t pid; /* in the initial namespace */
         bool dead;
+        uint64_t open_devices; /* a bit for each machine-wide number */
 };
 
 struct sim_rule {

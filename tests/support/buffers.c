@@ -44,6 +44,8 @@ static int keep_status(const struct msg_status *status, void *userdata) {
         *copy = *status;
         copy->version = format("%s", status->version);
         copy->default_device = format("%s", status->default_device);
+        copy->keeper_version = format("%s", status->keeper_version);
+        copy->keeper_problem = format("%s", status->keeper_problem);
         return 0;
 }
 

@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "daemon/keeper/protocol.h"
+#include "daemon/keeper/work.h"
 #include "tests/survival/rig.h"
 
 /* Spaces in @golden are for the reader. */
@@ -50,10 +50,10 @@ TEST(replies_and_events_keep_their_bytes) {
         ASSERT_RECORD(keeper_damage, "18000000 0100000000000000 0200000000000000 0300000000000000",
                       .n_bytes = 1, .first = 2, .last = 3);
         ASSERT_RECORD(keeper_device,
-                      "61000000 01006100 02000000 01006200 0300000000000000 0400000000000000 "
+                      "7b000000 01006100 02000000 01006200 0300000000000000 0400000000000000 "
                       "0500000000000000 0600000000000000 0700000000000000 01006300 01006400 "
                       "01006500 11000000 01 08000000 09000000 0a000000 01006600 01006700 "
-                      "0b00000000000000",
+                      "0b00000000000000 0c000000 01 00 0d00000000000000 0e00000000000000 01006800",
                       .name = "a", .state = PROTO_DEVICE_FAILED, .problem = "b",
                       .info = { .total = 3,
                                 .granularity = 4,
@@ -65,10 +65,28 @@ TEST(replies_and_events_keep_their_bytes) {
                                 .route = "e",
                                 .identity = "g",
                                 .memory_limit = 11 },
-                      .node = { .exists = true, .uid = 8, .gid = 9, .mode = 10, .path = "f" });
+                      .node = { .exists = true, .uid = 8, .gid = 9, .mode = 10, .path = "f" },
+                      .driver_pid = 12, .driver_is_old = true, .n_restarts = 13, .lost_up_to = 14,
+                      .loss = "h");
+        ASSERT_RECORD(keeper_ready, "15000000 0200000000000000 0300000000000000 01006100 01", 2, 3,
+                      "a", true);
+        ASSERT_RECORD(keeper_switch, "06000000 01006100 00 01", "a", .is_on = true);
         ASSERT_RECORD(keeper_kind, "10000000 01006100 08000000 feffffff 01006200", .name = "a",
                       .result = { .code = -2, .text = "b" });
         ASSERT_RECORD(keeper_segment, "09000000 0200000000000000 01", .segment = 2, .busy = true);
+}
+
+/* A driver process outlives upgrades too. */
+TEST(work_keeps_its_bytes) {
+        ASSERT_RECORD(work,
+                      "7a000000 0d000000 02000000 01006100 01006200 000000 000000 000000 000000 "
+                      "000000 000000 000000 0300000000000000 0400000000000000 0500000000000000 "
+                      "18000000 0600000000000000 0000000000000000 0000000000000000 "
+                      "0700000000000000 0800000000000000 0900000000000000 0a000000 01 00 01 00 01",
+                      .type = WORK_DESTROY, .number = 2, .identity = "a",
+                      .settings.values = { "b" }, .device = 3, .segment = 4, .segment_size = 5,
+                      .canary.seed = 6, .offset = 7, .size = 8, .spare = 9, .peer = { 10, true },
+                      .fabric = true, .in_use = true);
 }
 
 TEST(records_of_the_first_release_are_read_without_their_newer_fields) {
@@ -84,41 +102,28 @@ TEST(records_of_the_first_release_are_read_without_their_newer_fields) {
         ASSERT(request.canary.size == 6 && !request.backed, "the request was misread");
 
         wire_put(&device, keeper_device, .info = { .identity = "g", .memory_limit = 11 });
-        device.data[0] -= sizeof(uint64_t);
-        in = wire_reader(device.data, device.position - sizeof(uint64_t));
+        device.data[0] -= 33;
+        in = wire_reader(device.data, device.position - 33);
         ASSERT_EQ(wire_record(&in, keeper_device, &event), 0);
         ASSERT(*event.info.identity == 'g' && event.info.memory_limit == 0, "it was misread");
 }
 
 TEST(packets_and_constants_keep_their_numbers) {
         static const uint64_t pairs[][2] = {
-                { KEEPER_MAGIC, 0x6b6d6873 },
-                { KEEPER_HELLO, 0x0000 },
-                { KEEPER_STORE_STATE, 0x8000 },
-                { KEEPER_ADD_CLIENT, 0x8001 },
-                { KEEPER_REMOVE_CLIENT, 0x8002 },
-                { KEEPER_CREATE, 0x8400 },
-                { KEEPER_SHARE, 0x8401 },
-                { KEEPER_CLEAR, 0x8402 },
-                { KEEPER_CHECK, 0x8403 },
-                { KEEPER_DESTROY, 0x8404 },
-                { KEEPER_QUERY, 0x8405 },
-                { KEEPER_SEAL, 0x8406 },
-                { KEEPER_DEVICE, 0x8800 },
-                { KEEPER_KIND, 0x8801 },
-                { KEEPER_SEGMENTS, 0x8802 },
-                { KEEPER_CLIENT, 0x8803 },
-                { KEEPER_READY, 0x8804 },
-                { PROTO_DEVICE_OPENING, 0 },
-                { PROTO_DEVICE_READY, 1 },
-                { HAL_ENFORCES_READ_ONLY, 1 },
-                { HAL_GUARDS_FAULT, 2 },
-                { HAL_KEEPS_ADDRESSES, 4 },
-                { HAL_FABRIC, 8 },
-                { HAL_ADMITS_PROCESSES, 16 },
-                { HAL_MAPPINGS_PIN, 32 },
-                { HAL_CPU_ADDRESSABLE, 64 },
-                { HAL_MAPS_READ_ONLY, 128 },
+                { KEEPER_MAGIC, 0x6b6d6873 },     { KEEPER_HELLO, 0x0000 },
+                { KEEPER_STORE_STATE, 0x8000 },   { KEEPER_ADD_CLIENT, 0x8001 },
+                { KEEPER_REMOVE_CLIENT, 0x8002 }, { KEEPER_SWITCH, 0x8003 },
+                { KEEPER_CREATE, 0x8400 },        { KEEPER_SHARE, 0x8401 },
+                { KEEPER_CLEAR, 0x8402 },         { KEEPER_CHECK, 0x8403 },
+                { KEEPER_DESTROY, 0x8404 },       { KEEPER_QUERY, 0x8405 },
+                { KEEPER_SEAL, 0x8406 },          { KEEPER_DEVICE, 0x8800 },
+                { KEEPER_KIND, 0x8801 },          { KEEPER_SEGMENTS, 0x8802 },
+                { KEEPER_CLIENT, 0x8803 },        { KEEPER_READY, 0x8804 },
+                { PROTO_DEVICE_OPENING, 0 },      { PROTO_DEVICE_READY, 1 },
+                { HAL_ENFORCES_READ_ONLY, 1 },    { HAL_GUARDS_FAULT, 2 },
+                { HAL_KEEPS_ADDRESSES, 4 },       { HAL_FABRIC, 8 },
+                { HAL_ADMITS_PROCESSES, 16 },     { HAL_MAPPINGS_PIN, 32 },
+                { HAL_CPU_ADDRESSABLE, 64 },      { HAL_MAPS_READ_ONLY, 128 },
         };
 
         for (size_t i = 0; i < ARRAY_SIZE(pairs); i++)

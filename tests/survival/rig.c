@@ -132,7 +132,8 @@ void assert_nothing_is_left(const struct daemon *d, shmc *c, size_t n_clients) {
                 return;
         /* Not sim_assert_clean(): clients keep the addresses of guarded buffers reserved. */
         WAIT_UNTIL(sim_used() == 0);
-        WAIT_UNTIL(SIMCTL("leaks", format("%d", d->keeper_pid)).status == 0);
+        WAIT_UNTIL(SIMCTL("leaks", format("%u", device_info(c, device_of(d)).driver_pid)).status ==
+                   0);
         sim_assert_no_violations();
 }
 

@@ -16,6 +16,15 @@
 #define U64(n) #n "00000000000000"
 #define LETTER(code) "0100" #code "00"
 
+/* What records have gained since the release, whose peers send them without it. */
+#define STATUS_ADDED U64(10) LETTER(63) LETTER(64)
+#define DEVICE_ADDED U32(09) U8(01) U64(0a)
+
+static const char *const grown[][2] = {
+        { "msg_status", STATUS_ADDED },
+        { "msg_device", DEVICE_ADDED },
+};
+
 #define RECORDS(X)                                                                                 \
         X(msg_versions, "73686d64" U32(02) U32(03), .magic = PROTO_MAGIC, .oldest = 2,             \
           .newest = 3)                                                                             \
@@ -50,18 +59,19 @@
         X(msg_import, U64(01) LETTER(61), .flags = 1, .device = "a")                               \
         X(msg_status,                                                                              \
           LETTER(61) LETTER(62) U32(01) U32(02) U64(03) U64(04) U64(05) U64(06) U64(07) U64(08)    \
-                  U64(09) U8(01) U32(0a) U64(0b) U64(0c) U64(0d) U64(0e) U64(0f),                  \
+                  U64(09) U8(01) U32(0a) U64(0b) U64(0c) U64(0d) U64(0e) U64(0f) STATUS_ADDED,     \
           .version = "a", .default_device = "b", .pid = 1, .keeper_pid = 2, .uptime_usec = 3,      \
           .state_size = 4, .n_clients = 5, .n_heaps = 6, .n_buffers = 7, .reserved = 8, .used = 9, \
           .is_administrator = true, .caller_pid = 10, .n_restarts = 11,                            \
-          .n_refusals = { 12, 13, 14, 15 })                                                        \
+          .n_refusals = { 12, 13, 14, 15 }, .n_keeper_restarts = 16, .keeper_version = "c",        \
+          .keeper_problem = "d")                                                                   \
         X(msg_list, U64(01) LETTER(61), .cursor = 1, .heap = "a")                                  \
         X(msg_device,                                                                              \
           LETTER(61) LETTER(62) LETTER(63) LETTER(64) LETTER(65) U32(01) U64(02) U64(03) U64(04)   \
-                  U64(05) U64(06) U64(07) U64(08) LETTER(66),                                      \
+                  U64(05) U64(06) U64(07) U64(08) LETTER(66) DEVICE_ADDED,                         \
           .name = "a", .model = "b", .driver = "c", .route = "d", .problem = "e", .state = 1,      \
           .features = 2, .total = 3, .free = 4, .capacity = 5, .reserved = 6, .granularity = 7,    \
-          .dying = 8, .identity = "f")                                                             \
+          .dying = 8, .identity = "f", .driver_pid = 9, .driver_is_old = true, .n_restarts = 10)   \
         X(msg_buffer_row,                                                                          \
           U64(01) U64(02) U64(03) U64(04) U64(05) U32(06) LETTER(61) LETTER(62) LETTER(63) U32(07) \
                   U32(08) U32(09) U32(0a) LETTER(64) U64(0b) U64(0c) U64(0d),                      \
@@ -171,6 +181,13 @@ TEST(fields_of_a_newer_peer_are_skipped) {
         }
 }
 
+static int released_length(const struct record *record) {
+        for (size_t i = 0; i < ARRAY_SIZE(grown); i++)
+                if (strcmp(grown[i][0], record->name) == 0)
+                        return (int)(strlen(record->golden) - strlen(grown[i][1]));
+        return -1;
+}
+
 TEST(truncated_records_are_refused) {
         for (const struct record *r = records; r < records + ARRAY_SIZE(records); r++)
                 for (int n = 0; n < (int)strlen(r->golden); n += 2) {
@@ -178,9 +195,9 @@ TEST(truncated_records_are_refused) {
                         struct wire lying = from_hex(format("%.*s", n + 8, with_length(r->golden)));
                         CLEANUP(wire_deinit) struct wire to = WIRE_WRITER;
 
-                        ASSERT(r->copy(&honest, &to) == -EBADMSG &&
+                        ASSERT(r->copy(&honest, &to) == (n == released_length(r) ? 0 : -EBADMSG) &&
                                        r->copy(&lying, &to) == -EBADMSG,
-                               "%s is accepted with %d bytes", r->name, n / 2);
+                               "%s is misread with %d bytes", r->name, n / 2);
                 }
 }
 

@@ -6,8 +6,7 @@
 
 #include "client/shmctl/doctor/checks.h"
 
-#define MEND_AND_RESTART \
-        "mend that. The keeper opens devices only at its start, so then " RESTART_KEEPER
+#define MEND "mend that. shmd tries again within a minute, and at once after 'shmctl enable DEVICE'"
 
 struct survey {
         struct examination *exam;
@@ -18,23 +17,34 @@ static int take_device(const struct msg_device *device, void *userdata) {
         struct survey *survey = userdata;
         struct examination *exam = survey->exam;
         bool is_ready = device->state == PROTO_DEVICE_READY;
-        struct hal_name name;
-        struct error ignored;
+        int kind = hal_kind_find(device->name, strcspn(device->name, ":"));
 
         survey->has_default |= strcmp(device->name, exam->default_device) == 0;
-        if (hal_name_parse(device->name, &name, &ignored) >= 0) {
-                exam->kinds[name.kind].is_listed = true;
-                exam->kinds[name.kind].is_ready |= is_ready;
-                if (name.kind == HAL_KIND_HOST)
+        if (kind >= 0) {
+                exam->kinds[kind].is_listed = true;
+                exam->kinds[kind].is_ready |= is_ready;
+                if (kind == HAL_KIND_HOST)
                         exam->host_capacity = device->capacity;
         }
 
         if (device->state == PROTO_DEVICE_OPENING)
                 report_warning(exam, SENTENCE("%s is still being opened", device->name),
                                "wait. If it stays so, look for the driver's complaints in dmesg");
+        else if (device->state == PROTO_DEVICE_OFF)
+                report_ok(exam, "%s is off: %s", device->name, device->problem);
+        else if (device->state == PROTO_DEVICE_DRAINING)
+                report_warning(exam, SENTENCE("%s is being drained", device->name),
+                               "'shmctl drain %s' lists what is still on it", device->name);
         else if (!is_ready)
                 report_failure(exam, SENTENCE("%s: %s", device->name, device->problem),
-                               "correct the configuration, or " MEND_AND_RESTART);
+                               "correct the configuration, or " MEND);
+        else if (device->driver_is_old)
+                report_warning(
+                        exam,
+                        SENTENCE("the driver process of %s is old: it is from before an upgrade",
+                                 device->name),
+                        "it is replaced once it holds nothing, as after 'shmctl drain' and 'shmctl "
+                        "enable' of its cards");
         else if (device->capacity > align_up(device->total, device->granularity))
                 report_warning(exam,
                                SENTENCE("%s has %s, but a capacity of %s", device->name,
@@ -75,9 +85,9 @@ void check_devices(struct examination *exam) {
         if (!survey.has_default)
                 report_absent(exam, exam->default_device,
                               SENTENCE("DefaultDevice= is %s", exam->default_device),
-                              "correct DefaultDevice=, or " MEND_AND_RESTART);
+                              "correct DefaultDevice=, or " MEND);
         for (size_t kind = 0; kind < HAL_N_KINDS; kind++)
                 if (exam->kinds[kind].has_nodes && !exam->kinds[kind].is_listed)
                         report_absent(exam, format_word("%s:0", hal_kind_name(kind)).text,
-                                      "this machine has such a card", MEND_AND_RESTART);
+                                      "this machine has such a card", MEND);
 }

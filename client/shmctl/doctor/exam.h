@@ -37,6 +37,7 @@ struct examination {
         shmc *connection; /* NULL unless the daemon answers */
         uint64_t deadline;
         struct msg_status status; /* without its strings */
+        char keeper_problem[ERROR_TEXT_MAX];
         char default_device[HAL_NAME_MAX];
 
         /* Their pids are 0 if they do not run, or cannot be seen from here. */

@@ -42,6 +42,8 @@ void check_keeper(struct examination *exam) {
         if (keeper->is_stopped)
                 report_failure(exam, SENTENCE("pid %d was stopped by a signal", keeper->pid),
                                "kill -CONT %d", keeper->pid);
+        else if (*exam->keeper_problem)
+                report_warning(exam, "the keeper is old", "%s", exam->keeper_problem);
         else if (keeper->pid && *path)
                 report_ok(exam, "pid %d holds the memory, and outlives the front end", keeper->pid);
         else if (keeper->pid)

@@ -78,7 +78,9 @@ static int take_status(const struct msg_status *status, void *userdata) {
                                "after an upgrade, restart the front end: systemctl restart shmd");
         text_copy(exam->default_device, sizeof(exam->default_device), status->default_device);
         exam->status = *status;
+        text_copy(exam->keeper_problem, sizeof(exam->keeper_problem), status->keeper_problem);
         exam->status.version = exam->status.default_device = NULL;
+        exam->status.keeper_version = exam->status.keeper_problem = NULL;
         return 0;
 }
 

@@ -141,11 +141,13 @@ int device_open(uint32_t logical) {
                 return ACL_RT_DRIVER_ERROR;
         driver.ever_opened = driver.open[logical] = true;
         driver.last_opened = logical;
+        sim_self()->open_devices |= UINT64_C(1) << driver.physical[logical];
         return 0;
 }
 
 void device_close(uint32_t logical) {
         driver.open[logical] = false;
+        sim_self()->open_devices &= ~(UINT64_C(1) << driver.physical[logical]);
         driver.peers[logical] = 0;
         LIST_FOREACH (object)
                 if (is_mine(object) && object->device == driver.physical[logical] &&

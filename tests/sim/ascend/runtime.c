@@ -131,7 +131,12 @@ int aclrtGetDevice(int32_t *ret) {
 static int reset(int32_t user, bool force) {
         if (device_of_user(user) < 0)
                 return ACL_RT_INVALID_DEVICE;
-        violation(0, "reset", "user device %d was reset", user);
+        LIST_FOREACH (object)
+                if (is_mine(object) && object->device == device_of_user(user) &&
+                    object->kind != MEMORY && object->kind != RESERVATION) {
+                        violation(0, "reset", "user device %d was reset while in use", user);
+                        break;
+                }
         if (contexts[user].references == 0)
                 return ACL_RT_CONTEXT_RELEASE;
         release(&contexts[user], force ? contexts[user].references : 1);

@@ -126,7 +126,7 @@ START_TEST(leaks_are_reported_per_process) {
         EXPECT(1, simctl("abandoned"));
         ck_assert_str_eq(output, wanted);
 
-        OK(api.aclrtResetDevice(0));
+        OK(create() ?: api.aclrtResetDevice(0));
         EXPECT(1, simctl("violations finalize"));
         OK(simctl("violations finalize reset"));
 }

@@ -154,5 +154,7 @@ CUresult cuInit(unsigned flags) {
                 return CUDA_ERROR_INVALID_VALUE;
         r = driver.initialized ? 0 : find_devices() ?: driver.has_mps ? join_mps() : 0;
         driver.initialized = r == 0;
+        for (CUdevice device = 0; r == 0 && device < driver.n_devices; device++)
+                sim_self()->open_devices |= UINT64_C(1) << card_of(device);
         return r;
 }

@@ -41,6 +41,7 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *ret) {
         for (size_t card = 0; card < N_CARDS; card++) {
                 if (driver.present[card] && strcmp(cards[card].uuid, uuid) == 0) {
                         *ret = (nvmlDevice_t)&cards[card];
+                        sim_self()->open_devices |= UINT64_C(1) << card;
                         return 0;
                 }
         }
