@@ -76,14 +76,14 @@ TEST(only_finish_waits_for_the_applications_work) {
         use_device(LOCAL);
         CU_OK(cuMemsetD8Async, (uintptr_t)shmc_buffer_address(b), 42, 1, NULL);
         use_device(0);
-        ASSERT_EQ(hal_cuda_user.finish(0, &error), 0);
+        ASSERT_EQ(hal_cuda_user.finish(0, NULL, &error), 0);
         ASSERT_OK(shmc_read(b, 0, &byte, 1));
         ASSERT_EQ(byte, 0);
 
-        ASSERT_EQ(hal_cuda_user.finish(LOCAL, &error), 0);
+        ASSERT_EQ(hal_cuda_user.finish(LOCAL, NULL, &error), 0);
         ASSERT_OK(shmc_read(b, 0, &byte, 1));
         ASSERT_EQ(byte, 42);
-        ASSERT_EQ(hal_cuda_user.finish(4, &error), -ENODEV);
+        ASSERT_EQ(hal_cuda_user.finish(4, NULL, &error), -ENODEV);
         shmc_release(b);
         finish(c);
 }

@@ -139,10 +139,10 @@ TEST(finishing_waits_on_that_device_and_keeps_the_context) {
 
         sim_use("910b");
         SIMCTL("fail", "aclrtSynchronizeDevice:device=6:once");
-        ASSERT_EQ(hal_ascend_user.finish(1, &error), 0);
-        ASSERT_EQ(hal_ascend_user.finish(2, &error), -ECANCELED);
+        ASSERT_EQ(hal_ascend_user.finish(1, NULL, &error), 0);
+        ASSERT_EQ(hal_ascend_user.finish(2, NULL, &error), -ECANCELED);
         ASSERT_CONTAINS(error.text, "aclrtSynchronizeDevice");
-        ASSERT_EQ(hal_ascend_user.finish(4, &error), -ENODEV);
+        ASSERT_EQ(hal_ascend_user.finish(4, NULL, &error), -ENODEV);
         ASSERT_EQ(ascend_api()->aclrtGetCurrentContext(&context), ASCEND_ACL_ERROR_RT_CONTEXT_NULL);
         sim_assert_clean();
 }
