@@ -19,19 +19,19 @@ TEST(descriptor_is_readable_while_a_newer_version_exists) {
         draft = build_sample(OPEN_DRAFT(c, "net", .flags = SHMC_REPLACE), 2);
         ASSERT_FAILS(shmc_set_get_fd(draft), -EINVAL, "draft");
         PUBLISH(c, "other", 1);
-        ck_assert(!is_readable(fd));
+        ck_assert(!fd_is_readable(fd));
 
         ASSERT_OK(shmc_set_commit(draft));
-        ck_assert(!is_readable(ASSERT_OK(shmc_set_get_fd(draft))));
+        ck_assert(!fd_is_readable(ASSERT_OK(shmc_set_get_fd(draft))));
         wait_for_fd(fd, POLLIN);
         wait_for_fd(ASSERT_OK(shmc_set_get_fd(late)), POLLIN);
         ASSERT_OK(shmc_set_resume(s, NULL));
-        ck_assert(!is_readable(fd) && is_readable(shmc_set_get_fd(late)));
+        ck_assert(!fd_is_readable(fd) && fd_is_readable(shmc_set_get_fd(late)));
 
         ASSERT_OK(shmc_set_resume(s, SHMC_OPTIONS(set, .version = first)));
         wait_for_fd(fd, POLLIN);
         ASSERT_OK(shmc_set_unlink(c, NULL, "net"));
-        ck_assert(!is_readable(fd));
+        ck_assert(!fd_is_readable(fd));
 
         ASSERT_OK(shmc_set_suspend(s));
         PUBLISH(c, "net", 3);
@@ -54,7 +54,7 @@ TEST(build_that_a_resume_would_refuse_is_not_told) {
         ASSERT_OK(shmc_set_get_fd(s));
         BUILD(c, "net", 2, .fingerprint = "g");
         wait_for_fd(ASSERT_OK(shmc_set_get_fd(any)), POLLIN);
-        ck_assert(!is_readable(shmc_set_get_fd(s)));
+        ck_assert(!fd_is_readable(shmc_set_get_fd(s)));
         PUBLISH(c, "net", 3);
         wait_for_fd(shmc_set_get_fd(s), POLLIN);
         shmc_set_close(s);
@@ -80,13 +80,13 @@ TEST(idle_client_is_told_after_a_restart_and_of_a_stop, .n_loops = 2) {
         fd = ASSERT_OK(shmc_set_get_fd(s));
         daemon_restart(d, SIGKILL);
         daemon_restart(d, SIGTERM);
-        ck_assert(!is_readable(fd));
+        ck_assert(!fd_is_readable(fd));
         publish_apart(d, 2);
         wait_for_fd(fd, POLLIN);
         daemon_restart(d, SIGKILL);
-        ck_assert(is_readable(fd));
+        ck_assert(fd_is_readable(fd));
         ASSERT_OK(shmc_set_resume(s, NULL));
-        ck_assert(!is_readable(fd));
+        ck_assert(!fd_is_readable(fd));
 
         daemon_stop(d);
         daemon_start(d);
@@ -94,11 +94,11 @@ TEST(idle_client_is_told_after_a_restart_and_of_a_stop, .n_loops = 2) {
                 ASSERT_OK(shmc_sync(c));
         wait_for_fd(fd, POLLIN);
         ASSERT_FAILS(shmc_set_resume(s, NULL), -ENOENT, "no set");
-        ck_assert(!is_readable(fd));
+        ck_assert(!fd_is_readable(fd));
         publish_apart(d, 3);
         wait_for_fd(fd, POLLIN);
         ASSERT_OK(shmc_set_resume(s, NULL));
-        ck_assert(!is_readable(fd));
+        ck_assert(!fd_is_readable(fd));
         assert_sample(s, 3);
         shmc_set_close(s);
         shmc_disconnect(c);
@@ -115,7 +115,7 @@ TEST(forked_child_leaves_the_watch_alone) {
         int fd = ASSERT_OK(shmc_set_get_fd(s));
 
         child_join(child_start(close_inherited, s));
-        ck_assert(!is_readable(fd));
+        ck_assert(!fd_is_readable(fd));
         PUBLISH(c, "net", 2);
         wait_for_fd(fd, POLLIN);
         shmc_set_close(s);

@@ -61,6 +61,6 @@ uint64_t commit_together(shmc_set *const drafts[], size_t n) {
         return shmc_set_version(drafts[0]);
 }
 
-bool is_readable(int fd) {
+bool fd_is_readable(int fd) {
         return ASSERT_SYS(poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, 0)) > 0;
 }

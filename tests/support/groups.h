@@ -29,4 +29,4 @@ int commit_join(struct commit *commit);
 uint64_t commit_together(shmc_set *const drafts[], size_t n);
 
 /* Whether it is readable now. */
-bool is_readable(int fd);
+bool fd_is_readable(int fd);

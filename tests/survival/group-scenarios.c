@@ -129,7 +129,7 @@ static void start_watch(struct run *run) {
         risk_over(run);
         ASSERT(fd >= 0 || (fd == -ENOMEM && run->hazard->may_refuse), "%s", shmc_last_error());
         fd = ASSERT_OK(shmc_set_get_fd(s));
-        ck_assert(!is_readable(fd));
+        ck_assert(!fd_is_readable(fd));
         PUBLISH(run->ledger->sides[0], "watched", 2, .heap = SWEEP_HEAP);
         wait_for_fd(fd, POLLIN);
         end_watch(run, s);
@@ -165,7 +165,7 @@ static void resume_watched(struct run *run) {
         if (run->hazard->may_refuse)
                 r = shmc_set_resume(s, NULL);
         ASSERT_OK(r);
-        ck_assert(!is_readable(fd));
+        ck_assert(!fd_is_readable(fd));
         end_watch(run, s);
 }
 
