@@ -13,14 +13,6 @@ void link_close(struct link *link) {
         link->broken = false;
 }
 
-struct packet *packet_new_waiting(uint16_t type, uint16_t tag, size_t room) {
-        struct packet *packet = NULL;
-
-        while (!(packet = packet ?: packet_new(type, tag)) || !wire_reserve(&packet->wire, room))
-                usleep(LINK_RETRY_USEC);
-        return packet;
-}
-
 static struct packet *start_packet(struct link *link, uint16_t type, uint16_t tag) {
         if (link->stream.fd < 0 || link->phase == LINK_GREETING)
                 return NULL;

@@ -34,7 +34,13 @@ struct ticket {
 };
 
 /* Waits for memory if it must: a lost packet would cost far more than a pause. */
-struct packet *packet_new_waiting(uint16_t type, uint16_t tag, size_t room);
+static inline struct packet *packet_new_waiting(uint16_t type, uint16_t tag, size_t room) {
+        struct packet *packet = NULL;
+
+        while (!(packet = packet ?: packet_new(type, tag)) || !wire_reserve(&packet->wire, room))
+                usleep(LINK_RETRY_USEC);
+        return packet;
+}
 
 void link_close(struct link *link);
 /* Both return a packet with room for LINK_PAYLOAD_MAX, or NULL if there is nobody to tell. */
