@@ -70,6 +70,7 @@ TEST(running_out_halfway_through_a_greeting_leaks_nothing, .n_loops = 2) {
         shmc_disconnect(first);
         WAIT_UNTIL(count_fds(pid) < n_fds - 2);
         first = daemon_connect(d);
+        device_info(first, "host"); /* both roles have finished with the greeting */
         n_fds = count_fds(pid);
         for (;; spare++) {
                 set_limit(pid, n_fds + spare);

@@ -164,7 +164,7 @@ TEST(private_keeper_that_has_to_be_killed_is_reaped, .n_loops = 2) {
 
         /* What the front end leaves behind comes here, and stays a zombie. */
         ASSERT_SYS(prctl(PR_SET_CHILD_SUBREAPER, 1));
-        SIMCTL("stall", format("*:pid=%d", keeper));
+        SIMCTL("stall", format("*:pid=%u", device_info(c, "ascend:0").driver_pid));
         ASSERT_SYS(kill(_i ? keeper : d->pid, SIGTERM));
         ASSERT_EQ(SIMCTL("wait-stalled").status, 0);
         freeze(keeper);
