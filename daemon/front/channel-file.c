@@ -4,11 +4,14 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
+#include "base/clock.h"
 #include "daemon/front/channel-file.h"
 #include "daemon/front/request.h"
-#include "proto/areas.h"
+
+#define RETRY_USEC (50 * USEC_PER_MSEC)
 
 static struct channel_file *file_new(struct server *server, uint64_t id) {
         struct channel_file *file = malloc(sizeof(*file));
@@ -40,12 +43,26 @@ void channel_file_free(struct channel_file *file) {
 
 DEFINE_CLEANUP(struct channel_file *, channel_file_free)
 
-/* Without memory for this, the next front end finds that nothing claims it. */
-void channel_file_withdraw(struct channel_file *file) {
-        keeper_call_number(file->server, KEEPER_REMOVE_CLIENT, CHANNEL_FILE_ID + file->node.key,
-                           NULL, NULL);
-        requests_wake(&file->waiters);
+static void on_retry(struct model *model, struct timer *timer) {
+        channel_file_remove(CONTAINER_OF(timer, struct channel_file, timer));
+}
+
+void channel_file_remove(struct channel_file *file) {
         file->channel = NULL;
+        requests_wake(&file->waiters);
+        if (!file->is_withdrawn)
+                file->is_withdrawn =
+                        keeper_call_number(file->server, KEEPER_REMOVE_CLIENT,
+                                           CHANNEL_FILE_ID + file->node.key, NULL, NULL) >= 0;
+        if (!file->is_withdrawn)
+                channel_file_retry(file, on_retry);
+        else if (file->charges.place.amount == 0)
+                channel_file_free(file);
+}
+
+void channel_file_retry(struct channel_file *file, void (*retry)(struct model *, struct timer *)) {
+        file->timer.expire = retry;
+        timer_arm(&file->server->model, &file->timer, now_usec() + RETRY_USEC);
 }
 
 int channel_file_adopt(struct server *server, uint64_t id, struct packet_fds *fds) {

@@ -28,13 +28,13 @@ struct channel_file {
         int fds[2];
         void *area; /* the first, mapped; NULL for a mailbox */
         size_t size;
-        bool is_stored;
+        bool is_stored, is_withdrawn;
+        struct timer timer;
         int failure;         /* of storing it */
         struct list waiters; /* requests that wait for either */
 
         /* mailbox.c */
         struct watch watch;
-        struct timer timer;
         uint64_t n_unread;
         struct {
                 struct charge descriptors, memory, place;
@@ -66,6 +66,10 @@ int channel_file_provide(struct server *server, struct channel *channel, uint64_
 int channel_file_adopt(struct server *server, uint64_t id, struct packet_fds *fds);
 /* A descriptor through which its area cannot be written. */
 int channel_file_open_read_only(const struct channel_file *file);
-/* Has the keeper let go of it, and leaves the rest to channel_file_free(). */
-void channel_file_withdraw(struct channel_file *file);
+/* Calls @retry with its timer shortly, after a lack of memory or descriptors. */
+void channel_file_retry(struct channel_file *file, void (*retry)(struct model *, struct timer *));
+/* Has the keeper let go of it. It is freed then, or by another call once it takes nobody's place.
+ */
+void channel_file_remove(struct channel_file *file);
+/* Leaves it with the keeper. */
 void channel_file_free(struct channel_file *file);

@@ -6,12 +6,10 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
-#include "base/clock.h"
 #include "daemon/front/mailbox.h"
 #include "proto/areas.h"
 
 #define UNREAD_MAX 128
-#define RETRY_USEC (50 * USEC_PER_MSEC)
 
 static struct roster *roster_of(const struct channel_file *mailbox) {
         return channel_area(mailbox->server, mailbox->channel->node.key);
@@ -41,7 +39,8 @@ static void on_read(struct watch *watch, uint32_t events) {
         if (!is_empty(mailbox))
                 return;
         if (!mailbox->channel) {
-                channel_file_free(mailbox);
+                charge_drop(&mailbox->charges.place);
+                channel_file_remove(mailbox);
                 return;
         }
         set_unread(mailbox, 0);
@@ -68,7 +67,6 @@ int mailbox_provide(struct server *server, const struct end *sender) {
         if (r > 0)
                 roster_of(mailbox)->mailbox.last_seat = roster_of(mailbox)->mailbox.n_unread = 0;
         mailbox->charges.descriptors.user = user;
-        mailbox->timer.expire = on_retry;
         set_unread(mailbox, min_u64(roster_of(mailbox)->mailbox.n_unread, UNREAD_MAX));
         r = loop_watch(server->loop, &mailbox->watch, mailbox->fds[0], EPOLLOUT | EPOLLET, on_read);
         mailbox->watch.queue = &user->turns;
@@ -131,7 +129,7 @@ bool mailbox_introduce(struct server *server, const struct end *sender, size_t n
                         set_unread(mailbox, mailbox->n_unread + 1);
                         roster->mailbox.last_seat = seats[i]->seat;
                 } else if (r != -EAGAIN && r != -EPIPE) {
-                        timer_arm(&server->model, &mailbox->timer, now_usec() + RETRY_USEC);
+                        channel_file_retry(mailbox, on_retry);
                 }
         }
         return was_behind;
@@ -143,10 +141,8 @@ void mailbox_remove(struct server *server, const struct end *sender) {
 
         if (!mailbox)
                 return;
-        channel_file_withdraw(mailbox);
         closep(&mailbox->fds[1]);
-        if (!mailbox->watch.on_ready || is_empty(mailbox))
-                channel_file_free(mailbox);
-        else
+        if (mailbox->watch.on_ready && !is_empty(mailbox))
                 charge_take(&mailbox->charges.place, sender->session->user, LIMIT_CHANNELS, 1);
+        channel_file_remove(mailbox);
 }

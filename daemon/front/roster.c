@@ -200,10 +200,8 @@ void roster_examine_end(struct model *model, const struct end *end, struct end_r
 static void remove_file(struct server *server, uint64_t id) {
         struct channel_file *file = channel_file_find(server, id);
 
-        if (file) {
-                channel_file_withdraw(file);
-                channel_file_free(file);
-        }
+        if (file)
+                channel_file_remove(file);
 }
 
 /* Does what a member that has died left undone, and leaves its place fit for another. */

@@ -3,6 +3,7 @@
 /* Requests and notices, filled in from an input. */
 
 #include "daemon/front/dispatch.h"
+#include "proto/channels.h"
 #include "tests/fuzz/script.h"
 
 /*
@@ -12,6 +13,7 @@
  *   b  buffer   s  segment  t  token      h  heap      d  device          l  label
  *   g  tag      m  mode     N  set's name v  version   q  sequence number
  *   T  a draft's table      D  a draft's next buffer
+ *   e  channel's end        1  mostly 1   i  mostly a small 32-bit number
  */
 struct shape {
         uint16_t type;
@@ -46,13 +48,17 @@ static const struct shape requests[] = {
         { PACKET_LIST_SEGMENTS, "(oh)", 0 },
         { PACKET_SET_OPEN_WITH, "(hNlfov)(Nno)", PROTO_SET_FLAGS },
         { PACKET_SET_WATCH, "(ohNlnw)", 0 },
+        { PACKET_CHANNEL_OPEN, "(hNf11)", PROTO_CHANNEL_FLAGS },
+        { PACKET_CHANNEL_OPEN, "(hNf11)(b)", PROTO_SEND | PROTO_LATEST },
+        { PACKET_CHANNEL_SLOTS, "(e)*(o)", 0 },
+        { PACKET_CHANNEL_FILE, "(ei)", 0 },
+        { PACKET_LIST_CHANNELS, "(oh)", 0 },
 };
 
 static const struct shape notices[] = {
-        { PACKET_RELEASE, "*(bwsc)", 0 },
-        { PACKET_CANCEL, "(gqw)", 0 },
-        { PACKET_SET_CLOSE, "(vw)", 0 },
-        { PACKET_SET_UNWATCH, "(o)", 0 },
+        { PACKET_RELEASE, "*(bwsc)", 0 },   { PACKET_CANCEL, "(gqw)", 0 },
+        { PACKET_SET_CLOSE, "(vw)", 0 },    { PACKET_SET_UNWATCH, "(o)", 0 },
+        { PACKET_CHANNEL_CLOSE, "(e)", 0 },
 };
 
 struct writer {
@@ -177,6 +183,10 @@ static uint64_t take_wide_field(struct writer *writer, char field) {
                 return take_buffer(writer);
         case 'v':
                 return take_known(writer, &session_of(writer)->openings, &writer->model->versions);
+        case 'e':
+                return take_known(writer, &session_of(writer)->ends, &writer->model->ends);
+        case '1':
+                return take_mostly_zero(input) + 1;
         case 'T':
                 return take_drafted(writer, PROTO_DRAFT | PROTO_TABLE);
         case 'D':
@@ -213,6 +223,8 @@ static void put_field(struct writer *writer, char field) {
                 wire_u16(writer->out, &(uint16_t){ take_tag(input) });
         else if (field == 'u')
                 wire_u32(writer->out, &(uint32_t){ TAKE_ONE_OF(input, ids) });
+        else if (field == 'i')
+                wire_u32(writer->out, &(uint32_t){ take_byte(input) % 8 });
         else if (field == 'c')
                 wire_u32(writer->out, &(uint32_t){ (uint32_t)take_number(input) });
         else

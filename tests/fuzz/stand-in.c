@@ -9,7 +9,8 @@
 /* A segment or a client. */
 struct kept {
         struct tree_node node;
-        int fd; /* a host segment's memory, or a lifeline */
+        int fd;        /* a host segment's memory, or a lifeline */
+        int second_fd; /* a client's */
         struct keeper_canary canary;
 };
 
@@ -17,7 +18,7 @@ static struct kept *keep(struct tree *tree, uint64_t id, int fd) {
         struct kept *kept = malloc(sizeof(*kept));
 
         REQUIRE(kept && !tree_find(tree, id));
-        *kept = (struct kept){ .node.key = id, .fd = fd };
+        *kept = (struct kept){ .node.key = id, .fd = fd, .second_fd = -1 };
         tree_insert(tree, &kept->node);
         return kept;
 }
@@ -27,6 +28,7 @@ static void forget(struct tree *tree, struct kept *kept) {
                 return;
         tree_remove(tree, &kept->node);
         closep(&kept->fd);
+        closep(&kept->second_fd);
         free(kept);
 }
 
@@ -120,7 +122,8 @@ int stand_in_attach(struct stand_in *keeper) {
         TREE_FOREACH (struct kept, client, &keeper->clients) {
                 packet = start(KEEPER_CLIENT, 0);
                 wire_put(&packet->wire, msg_number, client->node.key);
-                queue(keeper, packet, client->fd);
+                REQUIRE(packet_add_fd(packet, client->fd) == 0);
+                queue(keeper, packet, client->second_fd);
         }
         queue(keeper, start(KEEPER_READY, 0), -1);
 
@@ -172,7 +175,8 @@ static int carry_out(struct stand_in *keeper, struct received *packet, struct wi
                 break;
         case KEEPER_ADD_CLIENT:
                 forget(&keeper->clients, TREE_FIND(&keeper->clients, id.value, struct kept));
-                keep(&keeper->clients, id.value, packet_fds_take(&packet->fds, 1));
+                keep(&keeper->clients, id.value, packet_fds_take(&packet->fds, 1))->second_fd =
+                        packet_fds_take(&packet->fds, 2);
                 break;
         case KEEPER_REMOVE_CLIENT:
                 forget(&keeper->clients, TREE_FIND(&keeper->clients, id.value, struct kept));

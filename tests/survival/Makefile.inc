@@ -11,6 +11,7 @@ EXTRA_DIST += \
 tests_survival_test_survival_SOURCES = \
 	daemon/keeper/protocol.c \
 	daemon/state/file.c \
+	tests/survival/channel-scenarios.c \
 	tests/survival/group-scenarios.c \
 	tests/survival/keeper-death.c \
 	tests/survival/keeper-protocol.c \

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <sys/prctl.h>
 
+#include "tests/support/channels.h"
 #include "tests/survival/rig.h"
 
 #define REPORT ") is gone, and with it"
@@ -175,5 +176,34 @@ TEST(private_keeper_that_has_to_be_killed_is_reaped, .n_loops = 2) {
                 ASSERT_EQ(daemon_end_front(d, 0), 0);
         ASSERT_EQ(process_state(keeper), 0);
         shmc_release(b);
+        shmc_disconnect(c);
+}
+
+/* No end's death would be noticed any more, so nobody may go on waiting. */
+TEST(a_channel_goes_stale_and_wakes_its_ends, .n_loops = N_SET_UPS) {
+        struct daemon *d = start_as(_i, 0);
+        struct child *sleeper = remote_start(NULL);
+        shmc *c = CONNECT();
+        shmc_channel *sender = open_end(c, NULL, SHMC_SEND), *poller = open_end(c, NULL, 0), *fresh;
+        struct shmc_frame *frame = fill_frame(ACQUIRE(sender), 7);
+
+        ASSERT_EQ(remote_do(sleeper, ORDER_OPEN, 0), 0);
+        remote_begin(sleeper, ORDER_RECEIVE, 0);
+        ASSERT(!is_readable(poller), "nothing was sent");
+        replace_keeper(d, _i);
+        ASSERT_EQ(remote_finish(sleeper), -ESTALE);
+        WAIT_UNTIL(is_readable(poller));
+        ASSERT_NO_FRAME(shmc_channel_receive, poller, 0, -ESTALE);
+
+        /* The name is free, and closing the old ends takes nothing from the new. */
+        fresh = open_end(c, NULL, SHMC_SEND);
+        ASSERT_FAILS(shmc_frame_send(frame), -ESTALE, "keeper");
+        shmc_channel_close(sender);
+        shmc_channel_close(poller);
+        poller = open_end(c, NULL, 0);
+        SEND(fresh, 1, 1);
+        EXPECT(poller, 1, 1);
+        shmc_channel_close(poller);
+        shmc_channel_close(fresh);
         shmc_disconnect(c);
 }

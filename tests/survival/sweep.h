@@ -55,7 +55,8 @@ struct scenario {
 };
 
 /* Each ends with an entry that has no name. */
-extern const struct scenario buffer_scenarios[], group_scenarios[], set_scenarios[];
+extern const struct scenario buffer_scenarios[], channel_scenarios[], group_scenarios[],
+        set_scenarios[];
 #define SCENARIO(function, ...) \
         { .name = #function, .play = (function), __VA_ARGS__ }
 

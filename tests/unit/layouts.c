@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "client/shmclient.h"
+#include "proto/areas.h"
 #include "proto/listings.h"
 #include "proto/messages.h"
 #include "tests/support/asserts.h"
@@ -239,6 +240,9 @@ TEST(packets_keep_their_numbers) {
                 { PACKET_FORK, 0x1403 },          { PACKET_CHILD_PID, 0x1404 },
                 { PACKET_CHILD_RELEASE, 0x1405 }, { PACKET_SET_OPEN_WITH, 0x1804 },
                 { PACKET_SET_WATCH, 0x1805 },     { PACKET_SET_UNWATCH, 0x1406 },
+                { PACKET_CHANNEL_OPEN, 0x1c00 },  { PACKET_CHANNEL_SLOTS, 0x1c01 },
+                { PACKET_CHANNEL_FILE, 0x1c02 },  { PACKET_LIST_CHANNELS, 0x1c03 },
+                { PACKET_CHANNEL_CLOSE, 0x1407 },
         };
 
         for (size_t i = 0; i < ARRAY_SIZE(pairs); i++)
@@ -252,11 +256,48 @@ TEST(flags_are_the_same_in_the_header_and_on_the_wire) {
                 PAIR(ZERO),        PAIR(POPULATE), PAIR(DEDICATED), PAIR(GUARD),
                 PAIR(GUARD_FRONT), PAIR(NO_MAP),   PAIR(READ_ONLY), PAIR(HOLD),
                 PAIR(ONCE),        PAIR(ANY_USER), PAIR(FABRIC),    PAIR(TRUST_READERS),
-                PAIR(BUILD),       PAIR(REPLACE),  PAIR(WRITABLE),
+                PAIR(BUILD),       PAIR(REPLACE),  PAIR(WRITABLE),  PAIR(NO_INHERIT),
+                PAIR(NO_SYNC),     PAIR(SEND),     PAIR(LATEST),    PAIR(SHARED),
         };
 
         for (size_t bit = 0; bit < ARRAY_SIZE(pairs); bit++) {
                 ASSERT_EQ(pairs[bit][0], UINT64_C(1) << bit);
                 ASSERT_EQ(pairs[bit][1], UINT64_C(1) << bit);
         }
+}
+
+TEST(the_areas_of_a_channel_keep_their_places) {
+#define AT(type, member, offset) ASSERT_EQ(offsetof(struct type, member), offset)
+        AT(roster, version, 0);
+        AT(roster, n_ended, 8);
+        AT(roster, died, 16);
+        AT(roster, is_stale, 24);
+        AT(roster, last_seat, 32);
+        AT(roster, seats, 40);
+        AT(roster, mailbox.last_seat, 552);
+        AT(roster, mailbox.n_unread, 560);
+        AT(introduction, is_latest, 8);
+        AT(sender_area, lacks_receiver, 8);
+        AT(sender_area, is_latest, 16);
+        AT(sender_area, started, 24);
+        AT(sender_area, closed, 32);
+        AT(sender_area, gone, 40);
+        AT(sender_area, head, 128);
+        AT(sender_area, forgotten, 256);
+        AT(sender_area, retired, 264);
+        AT(sender_area, ring[0].word, 384);
+        AT(sender_area, ring[0].size, 392);
+        AT(sender_area, ring[0].meta_size, 400);
+        AT(sender_area, ring[1].ordinal, 472);
+        AT(seat_area, active, 8);
+        AT(seat_area, members[0].left_at, 16);
+        AT(seat_area, members[0].head, 24);
+        AT(seat_area, members[1].is_gone, 56);
+        AT(seat_area, pins, 1664);
+        AT(seat_area, cursor, 1792);
+        AT(seat_area, skipped, 1800);
+        AT(seat_area, holds, 1808);
+        ASSERT_EQ(meta_offset(5, 1), 384 + 8 * 64 + 256);
+        ASSERT_EQ(ring_word(3, 5), 0xc05);
+        ASSERT_EQ(hold_word(3, 5), 0x305);
 }
