@@ -95,6 +95,8 @@ class EmptyModel:
                 "its layers take their state from the weights as they load, so use publish() and "
                 "shmclient.torch.attach()",
             )
+        if getattr(model.config, "model_type", None) == "rwkv" and model.config.rescale_every > 0:
+            raise refusal("RWKV, which rescales its weights in place", "give rescale_every=0")
         self.libraries.add(library)
         dtype = how["dtype"] or torch.get_default_dtype()
         self.parts.append(Part(model, dtype, _with_configs(files), how.get("weight_mapping") or []))

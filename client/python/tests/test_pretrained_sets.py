@@ -290,6 +290,15 @@ def test_a_quantised_checkpoint_is_refused(path):
     assert torch.get_default_dtype() == torch.float32
 
 
+def test_a_model_that_writes_to_its_weights_is_refused(folder):
+    config = transformers.RwkvConfig(vocab_size=64, hidden_size=32, num_hidden_layers=2)
+    CausalLM.from_config(config).save_pretrained(folder / "rwkv")
+    with fails_with(errno.EOPNOTSUPP, "RWKV.* rescale_every=0"):
+        shared(folder / "rwkv")
+    normal = CausalLM.from_pretrained(folder / "rwkv", rescale_every=0)
+    assert answers(shared(folder / "rwkv", rescale_every=0)) == answers(normal)
+
+
 def test_mistakes(folder, path):
     with pytest.raises(TypeError, match="not a class with from_pretrained"):
         shmclient.from_pretrained(path, CausalLM)
