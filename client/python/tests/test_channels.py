@@ -208,14 +208,15 @@ def test_the_descriptor_says_when_a_call_would_not_wait(c):
     assert ready() == [out]
 
 
-@pytest.mark.parametrize("call", ["out.acquire()", "next(c.open_channel('camera'))"])
+@pytest.mark.parametrize("call", ["out.acquire()", "next(receiver)"])
 def test_ctrl_c_ends_a_wait_and_other_signals_do_not(daemon, call):
     with script(f"""
         import signal
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(signal.SIGUSR1, lambda *_: print("handled"))
         c = shmclient.connect()
-        out = c.open_channel("camera", send=True, slot_size=1)
+        out, idle = (c.open_channel(name, send=True, slot_size=1) for name in "ab")
+        receiver = c.open_channel("b")
         try:
             print("waiting")
             {call}
