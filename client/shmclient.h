@@ -76,8 +76,8 @@ typedef struct shmc_channel shmc_channel; /* one end of a channel */
 enum {
         /* alloc: all zero. Otherwise contents are zero or what the same heap held before. */
         SHMC_ZERO = 1 << 0,
-        /* alloc, import, set: fault the pages in before returning, or give -ENOMEM if the new
-         * ones would pass this process's memory limit. */
+        /* alloc, import, set, channel: fault the pages in before returning, or give -ENOMEM if the
+         * new ones would pass this process's memory limit. */
         SHMC_POPULATE = 1 << 1,
         /* alloc: a new, zeroed segment of its own, which is never reused. */
         SHMC_DEDICATED = 1 << 2,
