@@ -210,6 +210,9 @@ upgrade_on() {
 
         replace_front_end TERM
         everything_is_intact
+        shows '.keeper_version == "0.1" and (.keeper_problem | contains("driver processes"))' status
+        run 1 shmctl drain cuda:0
+        assert_contains "$err" "cannot upgrade itself"
         start_client late new
         stock late 2000
         stock old 3000
