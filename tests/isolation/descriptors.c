@@ -153,6 +153,35 @@ TEST(users_leave_descriptors_for_administrators_and_earlier_clients, .n_loops = 
         shmc_release(IMPORT(early, EXPORT(b), .flags = SHMC_READ_ONLY));
 }
 
+/* Returns the refusal that ends it. */
+static int hoard_watches(struct raw *raw) {
+        for (uint64_t id = 1;; id++) {
+                struct packet *request = raw_request(raw, PACKET_SET_WATCH, 1);
+                int r;
+
+                wire_put(&request->wire, msg_watch, .id = id, .heap = "heap", .name = "net");
+                r = raw_call(raw, request);
+                if (r < 0)
+                        return r;
+        }
+}
+
+TEST(watches_cannot_take_all_descriptors) {
+        struct daemon *d = start_with_low_limit();
+        struct raw *raws[12];
+        const size_t last = ARRAY_SIZE(raws) - 1;
+
+        for (size_t i = 0; i <= last; i++)
+                raws[i] = raw_connect_as((struct identity){ .uid = 62000 + i });
+        ASSERT_EQ(hoard_watches(raws[0]), -EDQUOT);
+        for (size_t i = 1; i < last; i++)
+                hoard_watches(raws[i]);
+        ASSERT_EQ(hoard_watches(raws[last]), -EMFILE);
+
+        daemon_restart(d, SIGKILL);
+        kept(ALLOC(connect_as(OPERATOR), 100));
+}
+
 static int match_client(const struct msg_client *row, void *raw) {
         return row->id == ((struct raw *)raw)->welcome.session && row->connected ? -EISCONN : 0;
 }
