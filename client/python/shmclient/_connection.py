@@ -337,7 +337,6 @@ class Connection:
             wait=wait,
             writable=writable,
             replace=True,
-            populate=True,
             no_sync=True,
         ) as draft:
             draft._fill(sources)

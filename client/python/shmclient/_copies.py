@@ -24,6 +24,8 @@ from ._mistakes import is_compiling, parts_of, storage_of
 
 # These write one tensor into their first argument.
 _WRITERS = frozenset(("copy_", "__setitem__", "__set__", "set_", "index_copy_"))
+# Arguments and results that hold no tensor.
+_SCALARS = frozenset((int, float, bool, slice, torch.Size, torch.dtype, torch.device, type(None)))
 
 
 class Dependants:
@@ -161,10 +163,11 @@ def _sources(tensor: torch.Tensor) -> list[Dependants]:
 
 def _note_copy(tensor: torch.Tensor, sources: list[Dependants]) -> None:
     storage = storage_of(tensor)
+    is_copy = storage is not None and _native.buffer_at(storage.data_ptr()) is None
     for source in sources:
-        if isinstance(tensor, Parameter):
+        if issubclass(type(tensor), Parameter):
             source.parameters[tensor] = None
-        if storage is not None and is_private(tensor):
+        if is_copy:
             source.copies[storage] = None
 
 
@@ -185,9 +188,11 @@ class Traced(torch.Tensor):
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if all(kind in (Traced, torch.Tensor) for kind in types):
+        if len(types) == 1 or all(kind in (Traced, torch.Tensor) for kind in types):
             with torch._C.DisableTorchFunctionSubclass():
                 result = func(*args, **kwargs)
+                if not (kwargs or is_compiling()) and _follow_quickly(func, args, result):
+                    return result
         else:
             result = func(*untraced(args), **{k: untraced(v) for k, v in kwargs.items()})
         if is_compiling():
@@ -235,10 +240,33 @@ def _admit_to_compiled_graphs() -> None:
 vars(_admit_to_compiled_graphs)["_dynamo_marked_constant"] = True
 
 
+def _follow_quickly(func: Any, args: Any, result: Any) -> bool:
+    """As _follow(), for most calls: those that take one tensor. False for the others."""
+    tensor = args[0]
+    if type(tensor) is not Traced or not _SCALARS.issuperset(map(type, args[1:])):
+        return False
+    if type(result) is not torch.Tensor:
+        return type(result) in _SCALARS
+    try:
+        is_view = result.untyped_storage() is tensor.untyped_storage()
+    except RuntimeError:
+        return False
+    if not is_view:
+        if _ignores_values(getattr(func, "__name__", "")):
+            return True
+        _note_copy(result, _sources(tensor))
+    result.__class__ = Traced
+    return True
+
+
+def _ignores_values(name: str) -> bool:
+    return name.startswith("new") or name.endswith("_like")
+
+
 def _follow(name: str, args: Any, kwargs: dict[str, Any], result: Any) -> None:
     target = args[0] if name in _WRITERS else kwargs.get("out")
     outputs = list(tensors_in(result))
-    if (target is None and not outputs) or name.startswith("new") or name.endswith("_like"):
+    if (target is None and not outputs) or _ignores_values(name):
         return
     inputs = list(tensors_in((args, kwargs)))
     traced = [tensor for tensor in inputs if type(tensor) is Traced]

@@ -31,7 +31,8 @@ def tensor(memory: Memory) -> torch.Tensor:
     """
     import torch.utils.dlpack
 
-    layout, dtype = memory._layout(), _dtypes.torch_dtype(memory._layout(), memory)
+    layout = memory._layout()
+    dtype = _dtypes.torch_dtype(layout, memory)
     # torch_npu and older versions of PyTorch have float8, but do not take it through DLPack.
     is_small = layout.dtype.dlpack_code >= _DLPACK_FIRST_SMALL_FLOAT
     dlpack_type = _DLPACK_UINT8 if is_small else layout.dlpack_type
