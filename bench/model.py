@@ -1,13 +1,16 @@
 #!/usr/bin/env python3
 # SPDX-License-Identifier: MIT
-"""Times loading a model into shmd, and attaching to it, against the usual ways. Host memory only.
+"""Times attaching to a model, loading it and publishing tensors, each against the usual way.
 
-Needs torch, safetensors and shmclient, shmd and shmctl on PATH, and free memory for three times the
-model. It starts a daemon of its own. The file is in the page cache throughout. Each time in Python
-is taken in a new process, after its imports, and ends with a dictionary of PyTorch tensors.
+Host memory only. Needs torch, safetensors and shmclient, shmctl on PATH, a running shmd that holds
+nothing else, and free memory for three times the model. The file is in the page cache throughout.
+Each time in Python is taken in a new process, after its imports. Prints medians as JSON.
 """
 
+from __future__ import annotations
+
 import argparse
+import contextlib
 import json
 import mmap
 import multiprocessing
@@ -16,151 +19,153 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections import defaultdict
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file, save_file
 
 import shmclient
+import shmclient.torch
 
-MIB = 1 << 20
+NAME = "bench-model"
+PUBLISHED_SHARE = 16  # of the model, so 256 MiB of 4 GiB
+SPARE_SIZE = 512 << 20  # the kernel hands out the neighbours of freed pages too
 
-
-def attach(path, populate=False):
-    with shmclient.connect() as c:
-        return shmclient.torch.state_dict(c.open_set("model", populate=populate))
-
-
-def attach_populated(path):
-    return attach(path, populate=True)
+Tensors = dict[str, torch.Tensor]
 
 
-def clone(path):
-    return {key: tensor.clone() for key, tensor in load_file(path).items()}
+def make_tensors(size: int, n_tensors: int) -> Tensors:
+    torch.manual_seed(0)
+    noise = torch.randint(256, (size // n_tensors // 128 * 128,), dtype=torch.uint8)
+    return {
+        f"model.layers.{i}.weight": (noise + i % 256).view(torch.bfloat16).reshape(-1, 64)
+        for i in range(n_tensors)
+    }
 
 
-def read(path):
-    """The least that a private copy can cost: it does not even look at the header."""
-    data = torch.empty(path.stat().st_size, dtype=torch.uint8)
+def write_model(path: Path, size: int, n_tensors: int) -> None:
+    save_file(make_tensors(size, n_tensors), path)
     with path.open("rb") as file:
-        file.readinto(data.numpy())
-    return {"file": data}
+        os.fsync(file.fileno())
 
 
-# The way to get the tensors, and whether to read a byte of each page then.
-CASES = {
-    "attach": (attach, False),
-    "attach, touch every page": (attach, True),
-    "attach with populate, touch every page": (attach_populated, True),
-    "safetensors' mapped open": (load_file, False),
-    "safetensors' mapped open, touch every page": (load_file, True),
-    "private copy: mapped open and clone()": (clone, False),
-    "private copy: one read() of the file": (read, False),
-}
+def attach(path: Path) -> Tensors:
+    with shmclient.connect() as c:
+        return shmclient.torch.state_dict(c.open_set(NAME))
 
 
-def time_case(name, path):
-    function, touches = CASES[name]
+def touch(tensors: Tensors) -> Iterator[torch.Tensor]:
+    return (t.view(torch.uint8).reshape(-1)[:: mmap.PAGESIZE].sum() for t in tensors.values())
+
+
+def time_touching(get: Callable[[Path], Tensors], path: Path) -> tuple[float, int]:
+    """Also returns the sum of the bytes that it has read."""
     torch.ones(8, dtype=torch.uint8)[::2].sum()  # PyTorch sets itself up on first use
     start = time.perf_counter()
-    tensors = function(path)
-    for tensor in tensors.values() if touches else ():
-        tensor.view(torch.uint8).reshape(-1)[:: mmap.PAGESIZE].sum()
+    tensors = get(path)
+    for _ in touch(tensors):
+        pass
+    return time.perf_counter() - start, sum(map(int, touch(tensors)))
+
+
+def publish(tensors: Tensors) -> object:
+    with shmclient.connect() as c:
+        return c.publish(NAME, tensors)
+
+
+def clone(tensors: Tensors) -> object:
+    return {key: tensor.clone() for key, tensor in tensors.items()}
+
+
+def warm_up(size: int) -> None:
+    """A hypervisor takes free pages back, and whoever used them next would be timed for that."""
+    size += SPARE_SIZE
+    with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as memory:
+        with contextlib.suppress(OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE)
+        for offset in range(0, size, mmap.PAGESIZE):
+            memory[offset] = 1
+
+
+def time_copying(copy: Callable[[Tensors], object], size: int, n_tensors: int) -> float:
+    tensors = make_tensors(size, n_tensors)
+    warm_up(size)
+    start = time.perf_counter()
+    _kept = copy(tensors)  # freeing is not timed
     return time.perf_counter() - start
 
 
-def time_command(*command):
+def time_command(*command: str | Path) -> float:
     start = time.perf_counter()
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - start
 
 
-def write_model(path, size, n_tensors):
-    generator = torch.Generator().manual_seed(0)
-    n_bytes = size // n_tensors // 128 * 128
-    tensors = {}
-    for i in range(n_tensors):
-        data = torch.randint(256, (n_bytes,), dtype=torch.uint8, generator=generator)
-        tensors[f"model.layers.{i}.weight"] = data.view(torch.bfloat16).reshape(-1, 64)
-    save_file(tensors, path)
-    with path.open("rb") as file:
-        os.fsync(file.fileno())
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """This process has imported everything, and has never used PyTorch."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
-def connect_to(daemon):
-    while True:
-        try:
-            return shmclient.connect()
-        except FileNotFoundError:
-            if daemon.poll() is not None:
-                raise
-            time.sleep(0.02)
+def unlink() -> None:
+    """Waits until the memory has been given back, which would slow whatever is timed next."""
+    subprocess.run(["shmctl", "unlink", NAME], check=True, stdout=subprocess.DEVNULL)
+    while any(
+        device["reserved"] + device["dying"]
+        for device in json.loads(subprocess.check_output(["shmctl", "--json", "devices"]))
+    ):
+        time.sleep(0.05)
 
 
-def bytes_in_daemon():
-    """With what is still being given back, which would slow the next round's first case."""
-    devices = json.loads(subprocess.check_output(["shmctl", "--json", "devices"]))
-    return sum(d["reserved"] + d["dying"] for d in devices if d["name"] == "host")
+def measure_round(path: Path, size: int, n_tensors: int) -> dict[str, tuple[float, float]]:
+    """For each row, shmd's seconds and those of the usual way."""
+    warm_up(size)
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as target:
+        copied = time_command("cp", path, target)
+    warm_up(size)
+    loaded = time_command("shmctl", "load", NAME, path)
+    attached, our_total = in_new_process(time_touching, attach, path)
+    mapped, their_total = in_new_process(time_touching, load_file, path)
+    if our_total != their_total:
+        raise SystemExit("model.py: the set differs from the file")
+    unlink()
+
+    share = size // PUBLISHED_SHARE, max(n_tensors // PUBLISHED_SHARE, 1)
+    cloned = in_new_process(time_copying, clone, *share)
+    published = in_new_process(time_copying, publish, *share)
+    unlink()
+    return {"attach": (attached, mapped), "load": (loaded, copied), "publish": (published, cloned)}
 
 
-def measure(c, path, n_rounds):
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch", "safetensors.torch", "shmclient"])
-    times = defaultdict(list)
-    for _ in range(n_rounds):
-        with tempfile.TemporaryDirectory(dir="/dev/shm") as target:
-            times["cp to /dev/shm"].append(time_command("cp", path, target))
-        times["shmctl load"].append(time_command("shmctl", "load", "model", path))
-        for name in CASES:
-            with ProcessPoolExecutor(1, context) as pool:
-                times[name].append(pool.submit(time_case, name, path).result())
-        c.unlink_set("model")
-        while bytes_in_daemon() > 0:
-            time.sleep(0.05)
-    return times
-
-
-def report(times):
-    """One JSON object a line, in milliseconds, which `./run bench` makes a table of."""
-    median = {name: statistics.median(values) for name, values in times.items()}
-    private = min(value for name, value in median.items() if name.startswith("private copy"))
-    for name, values in times.items():
-        against = speed = None
-        if name == "shmctl load":
-            against, speed = "cp", median["cp to /dev/shm"] / median[name]
-        elif name.startswith("attach"):
-            against, speed = "the faster private copy", private / median[name]
-        figures = {"median": median[name], "least": min(values), "most": max(values)}
-        line = {key: seconds * 1000 for key, seconds in figures.items()}
-        print(json.dumps({"work": name, **line, "speed": speed, "against": against}))
-
-
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--mib", type=int, default=4096, help="the model's size (4096)")
-    parser.add_argument("--tensors", type=int, default=1000, help="how many it has (1000)")
-    parser.add_argument("--rounds", type=int, default=5, help="how often to measure (5)")
+    parser.add_argument("--size", type=int, default=4 << 30, help="of the weights, in bytes")
+    parser.add_argument("--tensors", type=int, default=1000, help="how many the model has")
+    parser.add_argument("--folder", help="for the model's file")
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    if min(options.tensors, options.rounds) < 1 or options.mib * MIB < options.tensors * 128:
-        parser.error("give at least one round, one tensor, and 128 bytes for each tensor")
+    size, n_tensors = options.size, options.tensors
+    if min(n_tensors, options.rounds) < 1 or size < n_tensors * 128 * PUBLISHED_SHARE:
+        parser.error("give at least one round, one tensor, and 2 KiB for each tensor")
 
-    with tempfile.TemporaryDirectory() as name:
-        path, config = Path(name, "model.safetensors"), Path(name, "shmd.conf")
-        write_model(path, options.mib * MIB, options.tensors)
-        config.write_text("[Device host]\nCapacity=100%\nUserQuota=100%\n")
-        os.environ["SHMD_SOCKET"] = socket = f"{name}/shmd.sock"
-        daemon = subprocess.Popen(
-            ["shmd", f"--socket={socket}", f"--config={config}", "--log-level=warning"]
-        )
-        try:
-            times = measure(connect_to(daemon), path, options.rounds)
-        finally:
-            daemon.terminate()
-            daemon.wait()
+    with tempfile.TemporaryDirectory(dir=options.folder) as folder:
+        path = Path(folder, "model.safetensors")
+        in_new_process(write_model, path, size, n_tensors)
+        rounds = [measure_round(path, size, n_tensors) for _ in range(options.rounds)]
 
-    report(times)
+    figures = {}
+    for row in rounds[0]:
+        ours, theirs = zip(*(times[row] for times in rounds))
+        figures[row] = {
+            "size": size // PUBLISHED_SHARE if row == "publish" else size,
+            "ours": statistics.median(ours),
+            "theirs": statistics.median(theirs),
+            "rounds": [times[row] for times in rounds],
+        }
+    print(json.dumps(figures))
 
 
 if __name__ == "__main__":

@@ -190,11 +190,11 @@ class Stage(ExitStack):
         has_started = True
         return family(process.pid)[-1]  # a wrapper such as strace is its parent
 
-    def _shmd(self) -> Server:
+    def shmd(self, settings: str = "") -> Server:
         """Both roles by themselves, as the units start them."""
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         front, keeper, config = folder / "shmd.sock", folder / "keeper.sock", folder / "shmd.conf"
-        config.touch()
+        config.write_text(settings)
         shmd = [str(self.tools.tree / "daemon/shmd"), f"--config={config}"]
         keep = [*shmd, "--keeper", f"--socket={keeper}"]
         attach = [*self.tools.wrap_daemon, *shmd, f"--attach={keeper}", f"--socket={front}"]
@@ -229,8 +229,8 @@ class Stage(ExitStack):
     def server(self, system: str) -> Server:
         self.tools.worker(system)  # or else it is unavailable
         start = {
-            "shmd": self._shmd,
-            "shmclient": self._shmd,
+            "shmd": self.shmd,
+            "shmclient": self.shmd,
             "plasma": self._plasma,
             "iceoryx": self._iceoryx,
         }.get(system)

@@ -4,21 +4,41 @@
 from __future__ import annotations
 
 import json
+import shlex
 import subprocess
 from collections.abc import Callable
 
+from .processes import Stage
 from .results import Document, verdict
+from .rows import MIB
 from .tools import BENCH, TOP, BenchError, Tools
 
 RESTART_MAX = 200  # ms
 SAMPLING_MAX = 1.05
 
+# By its key in a program's figures: the work, what it is set against, and the target.
+MODEL_ROWS = {
+    "attach": ("attach and touch every page", "safetensors' mapping of a cached file", 0.5),
+    "load": ("`shmctl load`", "`cp` to `/dev/shm`", 0.33),
+    "publish": ("`publish()`", "a private `clone()`", 0.6),
+    "pretrained": (
+        "a second `from_pretrained()` and its first token",
+        "a normal load with a cast, and its first token",
+        0.2,
+    ),
+    "restart": ("vLLM's weight loading, on a restart", "its default loader", 0.2),
+    "memory": ("memory of four engines' weights", "one engine's", 1.05),
+}
 
-def figures(*command: object) -> list[Document]:
-    done = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, text=True, check=False)
+
+def figures(*command: object, environment: dict[str, str] | None = None) -> list[Document]:
+    arguments = list(map(str, command))
+    done = subprocess.run(
+        arguments, env=environment, stdout=subprocess.PIPE, text=True, check=False
+    )
     lines = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
     if done.returncode != 0 or not lines:
-        raise BenchError(f"{command[0]} failed, or gave no figures\n{done.stdout}")
+        raise BenchError(f"{shlex.join(arguments)} failed, or gave no figures\n{done.stdout}")
     return lines
 
 
@@ -40,9 +60,29 @@ def restart(tools: Tools, quick: bool) -> list[Document]:
     return [line | {"verdict": verdict(line["median"], RESTART_MAX, None)} for line in lines]
 
 
+def beside_daemon(tools: Tools, script: str, size: int) -> Document:
+    """Each has a daemon of its own, so that none meets another's memory."""
+    python = [TOP / "tools/with-python.sh", *["--engines"] * (script == "engines.py"), tools.tree]
+    with Stage(tools) as stage:
+        address = stage.shmd("[Device host]\nCapacity=100%\nUserQuota=100%\n").address
+        environment = stage.environment | {"SHMD_SOCKET": address}
+        command = [*python, "python", BENCH / script, f"--folder={stage.folder}", f"--size={size}"]
+        return figures(*command, environment=environment)[-1]
+
+
 def model(tools: Tools, quick: bool) -> list[Document]:
-    size = ["--mib=16", "--tensors=10", "--rounds=1"] if quick else []
-    return figures(TOP / "tools/with-python.sh", tools.tree, BENCH / "model.py", *size)
+    size = (16 if quick else 4096) * MIB
+    found = beside_daemon(tools, "model.py", size)
+    found["pretrained"] = beside_daemon(tools, "pretrained.py", size)
+    engines = beside_daemon(tools, "engines.py", size // 4)
+    found |= {key: engines[key] | {"size": engines["size"]} for key in ("restart", "memory")}
+
+    lines = []
+    for key, (work, against, at_most) in MODEL_ROWS.items():
+        ratio = found[key]["ours"] / found[key]["theirs"]
+        judged = {"ratio": ratio, "at_most": at_most, "verdict": verdict(ratio, at_most, None)}
+        lines.append({"row": key, "work": work, "against": against, **found[key], **judged})
+    return lines
 
 
 GROUPS: dict[str, Callable[[Tools, bool], list[Document]]] = {

@@ -181,11 +181,25 @@ def flagged(value: float, outcome: str | None) -> str:
 
 
 def model(lines: list[Document]) -> str:
+    def amount(line: Document, side: str) -> str:
+        scale, unit = (1 / MIB, "MiB") if line["row"] == "memory" else (1000, "ms")
+        return f"{number(line[side] * scale)} {unit}"
+
     cells = [
-        [line["work"], number(line["median"]), number(line["speed"]), line["against"] or ""]
+        [
+            line["work"],
+            number(line["size"] / MIB),
+            amount(line, "ours"),
+            line["against"],
+            amount(line, "theirs"),
+            number(line["ratio"]),
+            goal(line),
+            verdict(line),
+        ]
         for line in lines
     ]
-    return table(["Work", "Median, ms:", "Times as fast:", "As"], cells)
+    header = ["Work", "MiB:", "shmd:", "Against", "That:", "Ratio:", "Target:", "Verdict"]
+    return table(header, cells)
 
 
 def restart(lines: list[Document]) -> str:
