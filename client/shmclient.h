@@ -377,9 +377,10 @@ const struct shmc_entry *shmc_set_find(shmc_set *s, const char *key);
 int shmc_set_suspend(shmc_set *s);
 /* Maps the newest or the given version of the same heap and name at the same addresses, whether
  * suspended or not. Takes the options of an open, except heap, group, SHMC_BUILD and SHMC_REPLACE.
- * -EXDEV unless the buffers' sizes and all entries are the same. A refused resume changes nothing;
- * one that fails while mapping leaves the set suspended. A set that was opened with SHMC_NO_MAP
- * stays unmapped. */
+ * -EXDEV unless the buffers' sizes and all entries are the same, in any order. The entry
+ * "__metadata__" and a last buffer of its own may differ, and change with it. A refused resume
+ * changes nothing; one that fails while mapping leaves the set suspended. A set that was opened
+ * with SHMC_NO_MAP stays unmapped. */
 int shmc_set_resume(shmc_set *s, const struct shmc_set_options *options);
 /* A descriptor to poll, never to read or close: the set's own. It is readable while there is a
  * newer version that a resume would take, and from a stop of shmd until the next resume. */
