@@ -43,6 +43,7 @@ client_libclient_la_SOURCES = \
 	client/lib/set/watch.c client/lib/set/watch.h \
 	client/lib/channel/end.h \
 	client/lib/channel/frame.c client/lib/channel/frame.h \
+	client/lib/channel/life.c client/lib/channel/life.h \
 	client/lib/channel/open.c \
 	client/lib/channel/peers.c client/lib/channel/peers.h \
 	client/lib/channel/receiver.c client/lib/channel/receiver.h \
