@@ -46,6 +46,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/front/tokens.c \
 	daemon/front/watches.c daemon/front/watches.h \
 	daemon/keeper/canary.c daemon/keeper/canary.h \
+	daemon/keeper/cards.c daemon/keeper/cards.h \
 	daemon/keeper/devices.c daemon/keeper/devices.h \
 	daemon/keeper/driver-main.c \
 	daemon/keeper/drivers.c daemon/keeper/drivers.h \

@@ -120,6 +120,7 @@ static void take_record(struct device *device, const struct keeper_device *recor
         device->state = record->state;
         device->info = record->info;
         text_copy(device->problem, sizeof(device->problem), reason_for(record));
+        device->free = record->free ?: device->free;
         device->is_disabled = record->is_disabled;
         device->driver.pid = record->driver_pid;
         device->driver.is_old = record->driver_is_old;

@@ -37,6 +37,7 @@ struct kept_device {
         struct device_config config;
         struct lasting_card *card;
         struct hal_device_info info; /* has only the identity until it has been open once */
+        uint64_t free;               /* as the driver last told */
         bool is_disabled;            /* by the configuration */
 
         enum {
@@ -82,6 +83,10 @@ struct kept_device *kept_device_new(struct keeper *keeper, size_t kind, struct l
 struct kept_device *kept_device_find(struct keeper *keeper, const char *name);
 int kept_device_open_host(struct keeper *keeper, struct error *error);
 
+static inline bool kept_device_is_host(const struct kept_device *device) {
+        return device->config.name.kind == HAL_KIND_HOST;
+}
+
 static inline bool kept_device_is_enabled(const struct kept_device *device) {
         return !device->is_disabled && !device->card->is_drained;
 }
@@ -98,7 +103,11 @@ void kept_device_announce(struct kept_device *device);
 
 /* Opens the device first if need be. @job's done() follows, perhaps from within this call. */
 void kept_device_submit(struct device_job *job);
-/* Opens and closes cards as they are needed. Returns when it is next due. */
-uint64_t kept_devices_work(struct keeper *keeper);
-/* Whether no call is under way on any. */
-bool kept_devices_are_quiet(struct keeper *keeper);
+/* Runs it now, as for one that opens or closes the device. */
+void kept_device_dispatch(struct device_job *job);
+
+/* These are for cards.c. The first announces only a change. */
+void kept_device_announce_news(struct kept_device *device);
+void kept_device_set_failed(struct kept_device *device, const struct error *problem);
+/* For all cards of its driver process at once, while it is still known which were being opened. */
+void kept_device_set_dying(struct kept_device *device);

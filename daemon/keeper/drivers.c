@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 
 #include "base/text.h"
+#include "daemon/common/log.h"
 #include "daemon/common/process.h"
 #include "daemon/keeper/drivers.h"
 
@@ -18,6 +19,11 @@ static int on_exit_of(sd_event_source *source, const siginfo_t *info, void *user
 
         process_describe_exit(info, driver->fate, sizeof(driver->fate));
         driver->has_ended = true;
+        /* Otherwise its cards tell of it. */
+        if (driver->n_users == 0 && !driver->is_ending)
+                log_message(LOG_WARNING, MESSAGE_DEVICE_FAILED,
+                            "The idle %s driver's process %s. It starts again when it is needed.",
+                            hal_kind_name(driver->kind), driver->fate);
         return 0;
 }
 

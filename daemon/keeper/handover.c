@@ -65,9 +65,8 @@ RECORD(handed_client,
 
 /* NULL on a card. */
 static struct host_segment *host_part(const struct kept_segment *segment) {
-        return segment->device->config.name.kind == HAL_KIND_HOST
-                       ? (struct host_segment *)(uintptr_t)segment->hal
-                       : NULL;
+        return kept_device_is_host(segment->device) ? (struct host_segment *)(uintptr_t)segment->hal
+                                                    : NULL;
 }
 
 static void put_all(struct keeper *keeper, struct wire *out) {
@@ -85,7 +84,7 @@ static void put_all(struct keeper *keeper, struct wire *out) {
         LIST_FOREACH (struct kept_device, device, &keeper->devices, link) {
                 struct keeper_device description = kept_device_describe(device);
 
-                if (device->config.name.kind == HAL_KIND_HOST)
+                if (kept_device_is_host(device))
                         continue;
                 PUT(out, HANDED_DEVICE, handed_device, device->card->place, device->hal,
                     device->newest_segment, device->needs_probe, device->info.node);
@@ -213,6 +212,7 @@ static int take_device(struct keeper *keeper, struct wire *in) {
         device->info = description.info;
         text_copy(device->info.node, sizeof(device->info.node), record.node);
         device->is_untried = description.state == PROTO_DEVICE_OPENING;
+        device->free = description.free;
         device->is_disabled = description.is_disabled;
         device->needs_probe = record.needs_probe;
         device->newest_segment = record.newest_segment;

@@ -7,8 +7,8 @@
  * It lives as long as its process. Threads may be stuck in a call when that ends, so nothing here
  * is ever freed as a whole.
  *
- * Each module uses only those before it: link, work, drivers, devices, kinds, task, segments,
- * handover, upgrade, requests.
+ * Each module uses only those before it: link, work, drivers, devices, cards, kinds, task,
+ * segments, handover, upgrade, requests.
  */
 
 #pragma once

@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #include "daemon/keeper/lasting.h"
 
@@ -14,11 +15,14 @@
 int lasting_open(const char *socket_path, struct lasting **ret, struct error *error) {
         char path[PATH_MAX] = "the keeper's counters";
         CLEANUP_CLOSE int fd = -1;
+        struct stat status;
         void *mapping;
 
         if (socket_path) {
                 snprintf(path, sizeof(path), PATH_FORMAT, socket_path);
                 fd = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+                if (fd >= 0 && (fstat(fd, &status) < 0 || status.st_uid != geteuid()))
+                        return fail(error, -EACCES, "%s is another user's: remove it", path);
                 if (fd < 0 || (errno = posix_fallocate(fd, 0, sizeof(**ret))) != 0)
                         return fail_errno(error, "cannot make %s: %m", path);
         }

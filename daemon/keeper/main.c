@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "daemon/common/log.h"
 #include "daemon/common/process.h"
+#include "daemon/keeper/cards.h"
 #include "daemon/keeper/handover.h"
 #include "daemon/keeper/kinds.h"
 #include "daemon/keeper/main.h"

@@ -56,6 +56,7 @@ void keeper_device_fields(struct wire *wire, struct keeper_device *record) {
         wire_u64(wire, &record->n_restarts);
         wire_u64(wire, &record->lost_up_to);
         wire_string(wire, &record->loss);
+        wire_u64(wire, &record->free);
 }
 
 void keeper_kind_fields(struct wire *wire, struct keeper_kind *record) {

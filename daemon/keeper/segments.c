@@ -195,6 +195,8 @@ static int prepare_query(struct task *task, struct wire *payload, struct error *
 }
 
 static void put_free(struct task *task, struct wire *out) {
+        if (task->job.outcome.error.code == 0)
+                task->job.device->free = task->job.outcome.size;
         kept_device_announce(task->job.device); /* its node's permissions may have changed */
         wire_put(out, msg_number, task->job.outcome.size);
 }

@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 
 #include "daemon/common/process.h"
+#include "daemon/keeper/cards.h"
 #include "daemon/keeper/handover.h"
 #include "daemon/keeper/kinds.h"
 #include "daemon/keeper/upgrade.h"

@@ -30,10 +30,14 @@ static int enumerate(struct call *call, struct error *error) {
 }
 
 static int open_device(struct call *call, struct error *error) {
+        struct error ignored;
         int r = call->owner->open(&call->work->settings, call->work->number, &call->device,
                                   &call->outcome->info, error);
 
         call->outcome->made = (uintptr_t)call->device;
+        /* For listings, which wait only briefly for a card that has to be opened again. */
+        if (r >= 0)
+                call->owner->get_free(call->device, &call->outcome->size, &ignored);
         return r;
 }
 

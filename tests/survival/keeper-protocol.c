@@ -50,10 +50,11 @@ TEST(replies_and_events_keep_their_bytes) {
         ASSERT_RECORD(keeper_damage, "18000000 0100000000000000 0200000000000000 0300000000000000",
                       .n_bytes = 1, .first = 2, .last = 3);
         ASSERT_RECORD(keeper_device,
-                      "7b000000 01006100 02000000 01006200 0300000000000000 0400000000000000 "
+                      "83000000 01006100 02000000 01006200 0300000000000000 0400000000000000 "
                       "0500000000000000 0600000000000000 0700000000000000 01006300 01006400 "
                       "01006500 11000000 01 08000000 09000000 0a000000 01006600 01006700 "
-                      "0b00000000000000 0c000000 01 00 0d00000000000000 0e00000000000000 01006800",
+                      "0b00000000000000 0c000000 01 00 0d00000000000000 0e00000000000000 01006800 "
+                      "0f00000000000000",
                       .name = "a", .state = PROTO_DEVICE_FAILED, .problem = "b",
                       .info = { .total = 3,
                                 .granularity = 4,
@@ -67,7 +68,7 @@ TEST(replies_and_events_keep_their_bytes) {
                                 .memory_limit = 11 },
                       .node = { .exists = true, .uid = 8, .gid = 9, .mode = 10, .path = "f" },
                       .driver_pid = 12, .driver_is_old = true, .n_restarts = 13, .lost_up_to = 14,
-                      .loss = "h");
+                      .loss = "h", .free = 15);
         ASSERT_RECORD(keeper_ready, "15000000 0200000000000000 0300000000000000 01006100 01", 2, 3,
                       "a", true);
         ASSERT_RECORD(keeper_switch, "06000000 01006100 00 01", "a", .is_on = true);
@@ -102,8 +103,8 @@ TEST(records_of_the_first_release_are_read_without_their_newer_fields) {
         ASSERT(request.canary.size == 6 && !request.backed, "the request was misread");
 
         wire_put(&device, keeper_device, .info = { .identity = "g", .memory_limit = 11 });
-        device.data[0] -= 33;
-        in = wire_reader(device.data, device.position - 33);
+        device.data[0] -= 41;
+        in = wire_reader(device.data, device.position - 41);
         ASSERT_EQ(wire_record(&in, keeper_device, &event), 0);
         ASSERT(*event.info.identity == 'g' && event.info.memory_limit == 0, "it was misread");
 }
