@@ -235,6 +235,7 @@ class Connection:
         n_slots: int = 0,
         heap: str | None = None,
         wait: float = 0,
+        populate: bool = False,
         no_sync: bool = False,
     ) -> Channel:
         """A receiver of every frame, of the latest only, or of its share in a pool; or the sender.
@@ -242,7 +243,7 @@ class Connection:
         The sender gives slot_size, and has 8 slots by default. wait is how long a receiver waits
         for the channel to exist, and a sender for room.
         """
-        bits = flags(send=send, latest=latest, shared=shared, no_sync=no_sync)
+        bits = flags(send=send, latest=latest, shared=shared, populate=populate, no_sync=no_sync)
         self._start_npu_for(heap, bits)
         return Channel(
             _native.channel_open(self._handle, name, bits, slot_size, n_slots, usec(wait), heap),

@@ -8,9 +8,9 @@ import operator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import _native, _payloads, _streams
-from ._dtypes import Layout, plain_bytes, tensor_in
+from ._dtypes import Layout, format_meta, tensor_in
 from ._errors import from_errno
-from ._memory import NO_ORDER, Memory
+from ._memory import NO_ORDER, Described
 
 if TYPE_CHECKING:
     from ._channels import Channel
@@ -25,7 +25,7 @@ _PASSED = _native.failed_buffer(
 )
 
 
-class Frame(Memory):
+class Frame(Described):
     """An array if its meta has a dtype and shape, else bytes.
 
     It ends with release(), a with block or garbage collection, and its slot is free once its views
@@ -76,7 +76,7 @@ class Frame(Memory):
     @meta.setter
     def meta(self, meta: _payloads.Meta) -> None:
         self._check_acquired()
-        self._meta = _payloads.encode_meta(meta, self._meta if self._is_tensor() else b"")
+        self._meta = _payloads.encode_meta(meta, self._array_meta())
 
     @property
     def sequence(self) -> int:
@@ -87,17 +87,6 @@ class Frame(Memory):
     def n_skipped(self) -> int:
         """The frames that a receiver with latest=True passed over just before."""
         return self._n_skipped
-
-    @property
-    def dtype(self) -> str | None:
-        """safetensors' name, such as "F32"; None if this is no array."""
-        tensor = self._tensor()
-        return tensor.dtype.name if tensor else None
-
-    @property
-    def shape(self) -> tuple[int, ...] | None:
-        tensor = self._tensor()
-        return tensor.shape if tensor else None
 
     @property
     def stream(self) -> int | None:
@@ -177,19 +166,18 @@ class Frame(Memory):
             raise from_errno(*self._handle.failure)
         raise from_errno(errno.EACCES, "a frame that was received is read-only")
 
-    def _is_tensor(self) -> bool:
+    def _array_meta(self) -> bytes:
+        """The part of the meta that has the dtype and shape, if they fit."""
         try:
-            return self._tensor() is not None
+            found = self._tensor()
         except ValueError:
-            return False
+            return b""
+        return format_meta(found.dtype.name, found.shape, found.strides).encode() if found else b""
 
     def _tensor(self) -> Layout | None:
         if not self._meta:
             return None
         return tensor_in(self._meta.decode(errors="replace"), self._size, f"frame {self._sequence}")
-
-    def _layout(self) -> Layout:
-        return self._tensor() or plain_bytes(self._size)
 
     def _local_device(self) -> int:
         return self._local

@@ -286,7 +286,36 @@ class Buffer(Memory):
         return f"<shmclient.Buffer {self.id} of {self._size} bytes on {self.device}>"
 
 
-class Entry(Memory):
+class Described(Memory):
+    """Memory with a meta, which may say that it is a tensor."""
+
+    __slots__ = ()
+
+    @property
+    def dtype(self) -> str | None:
+        """safetensors' name, such as "BF16"; None if this is no tensor."""
+        tensor = self._tensor()
+        return tensor.dtype.name if tensor else None
+
+    @property
+    def shape(self) -> tuple[int, ...] | None:
+        tensor = self._tensor()
+        return tensor.shape if tensor else None
+
+    @property
+    def strides(self) -> tuple[int, ...] | None:
+        """In elements; None unless this is a tensor that is not contiguous."""
+        tensor = self._tensor()
+        return tensor.strides if tensor else None
+
+    def _tensor(self) -> Layout | None:
+        raise NotImplementedError
+
+    def _layout(self) -> Layout:
+        return self._tensor() or plain_bytes(self._size)
+
+
+class Entry(Described):
     """A range in a set: a tensor if its meta says so, else bytes. It keeps its version open."""
 
     __slots__ = ("_key", "_meta")
@@ -321,28 +350,8 @@ class Entry(Memory):
         assert self._handle is not None
         return Buffer(self._handle)
 
-    @property
-    def dtype(self) -> str | None:
-        """safetensors' name, such as "BF16"; None if this is no tensor."""
-        tensor = self._tensor()
-        return tensor.dtype.name if tensor else None
-
-    @property
-    def shape(self) -> tuple[int, ...] | None:
-        tensor = self._tensor()
-        return tensor.shape if tensor else None
-
-    @property
-    def strides(self) -> tuple[int, ...] | None:
-        """In elements; None unless this is a tensor that is not contiguous."""
-        tensor = self._tensor()
-        return tensor.strides if tensor else None
-
     def _tensor(self) -> Layout | None:
         return tensor_in(self._meta, self._size, f"entry {self._key!r}")
-
-    def _layout(self) -> Layout:
-        return self._tensor() or plain_bytes(self._size)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return entry_in, (self.buffer, self._key, self._offset, self._size, self._meta)

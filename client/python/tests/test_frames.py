@@ -3,6 +3,7 @@
 
 import errno
 import json
+import resource
 import signal
 from pathlib import Path
 
@@ -62,7 +63,9 @@ def test_tensors_arrive_with_dtype_and_shape(out, receiver):
 @pytest.mark.parametrize("dtype", ["F32", "float32", numpy.float32, GRID.dtype])
 def test_an_array_is_filled_in_place(out, receiver, dtype):
     with out.acquire(dtype=dtype, shape=GRID.shape) as frame:
+        frame.meta = {"earlier": 4}
         frame.meta = {"time": 5}
+        assert json.loads(frame.meta) == {"dtype": "F32", "shape": [2, 3, 4], "time": 5}
         array = numpy.asarray(frame)
         array[...] = GRID
     assert numpy.array_equal(array, GRID)
@@ -98,6 +101,24 @@ def test_frames_buffers_and_entries_are_forwarded(c, out, receiver):
     assert numpy.array_equal(frame, GRID.T) and json.loads(frame.meta)["time"] == 5
     onward.send(c.alloc(3, zero=True))
     assert bytes(last.receive()) == bytes(3)
+
+
+def test_a_frame_is_published_as_what_it_is(c, out, receiver):
+    out.send(GRID)
+    c.publish("net", {"grid": receiver.receive()})
+    assert numpy.array_equal(c.open_set("net")["grid"], GRID)
+
+
+def test_populated_slots_have_their_pages(c):
+    def n_faults(name, populate):
+        out = c.open_channel(name, send=True, latest=True, slot_size=MIB, populate=populate)
+        with out.acquire() as frame:
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            frame.read_into(0, data)
+            return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+    data = bytearray(b"x") * MIB
+    assert n_faults("a", True) < n_faults("b", False)
 
 
 def with_meta(out, receiver, meta):
