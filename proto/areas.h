@@ -132,8 +132,8 @@ static inline uint64_t ring_head(const struct sender_area *area, uint32_t n_slot
                                  uint64_t at_least) {
         uint64_t head = max_u64(area->head, at_least) % AREA_SEQUENCE_LIMIT;
 
-        return head +
-               (ring_word_sequence(area->ring[ring_index(n_slots, head + 1)].word) == head + 1);
+        /* The next entry may have been written more than once since. */
+        return head + (ring_word_sequence(area->ring[ring_index(n_slots, head + 1)].word) > head);
 }
 
 /* A bell is a socket whose peer has been closed. It is always ready, and each shutdown() is a new

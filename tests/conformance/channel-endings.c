@@ -178,6 +178,22 @@ CONFORMANCE(a_latest_receiver_sees_an_ending_before_the_frames_of_a_successor) {
         shmc_channel_close(sender);
 }
 
+CONFORMANCE(the_successor_of_a_sender_that_sent_nothing_has_every_slot) {
+        for (size_t i = 0; i < N_KINDS; i++) {
+                shmc_channel *sender = open_end(t->c, t->heap, SHMC_SEND);
+                shmc_channel *receiver = open_end(t->c, t->heap, kinds[i]);
+
+                shmc_channel_close(sender);
+                sender = open_end(t->c, t->heap, SHMC_SEND);
+                assert_free_slots(sender, N_SLOTS);
+                SEND(sender, 1, 1);
+                ASSERT_ENDS(receiver, -EPIPE);
+                ASSERT_EQ(RECEIVE(receiver)->sequence, 1);
+                shmc_channel_close(receiver);
+                shmc_channel_close(sender);
+        }
+}
+
 CONFORMANCE(a_receiver_that_opens_after_the_close_gets_the_ending_too) {
         shmc_channel *sender = open_end(t->c, t->heap, SHMC_SEND);
         shmc_channel *first = open_end(t->c, t->heap, 0);

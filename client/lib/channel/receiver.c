@@ -136,6 +136,12 @@ static bool makes_sense(const struct receiver *receiver, const struct offer *off
                offer->size <= receiver->slot_size && offer->meta_size <= PROTO_META_MAX;
 }
 
+/* Another member's hold on a skipped frame, whose slot has a new one. It is about to find out. */
+static bool came_too_late(const struct receiver *receiver, uint64_t hold) {
+        return hold_word_holder(hold) != receiver->member + 1 &&
+               hold_word_sequence(hold) <= receiver->seat->skipped;
+}
+
 /* One store makes the frame a member's, and any member then moves the cursor past it. So one that
  * stops or dies in between holds up nothing but that frame. */
 static int claim(struct receiver *receiver, const struct offer *offer) {
@@ -144,18 +150,19 @@ static int claim(struct receiver *receiver, const struct offer *offer) {
 
         if (makes_sense(receiver, offer)) {
                 _Atomic uint64_t *hold = &receiver->seat->holds[ring_word_slot(offer->word)];
-                uint64_t old = *hold;
+                uint64_t old = *hold, own = hold_word(sequence, receiver->member + 1);
 
-                if (hold_word_sequence(old) >= sequence)
+                if (hold_word_sequence(old) >= sequence) {
                         r = -ERESTART;
-                else if (hold_word_holder(old) == 0)
-                        r = atomic_compare_exchange_strong(
-                                    hold, &old, hold_word(sequence, receiver->member + 1))
-                                    ? 0
-                                    : -ERESTART;
+                } else if (hold_word_holder(old) == 0 || came_too_late(receiver, old)) {
+                        /* A late member may be the cause, and the frame still nobody's. */
+                        if (!atomic_compare_exchange_strong(hold, &old, own))
+                                return -ERESTART;
+                        r = 0;
+                }
                 /* The sender may have seen the cursor pass before the hold was there. */
                 if (r == 0 && receiver->seat->skipped >= sequence) {
-                        *hold = hold_word(sequence, 0);
+                        atomic_compare_exchange_strong(hold, &own, hold_word(sequence, 0));
                         r = -ERESTART;
                 }
         }
