@@ -121,11 +121,16 @@ size_t find_kept(const struct daemon *d, const char *part, const char **ret_path
         return n;
 }
 
+/* The keeper watches each driver's process through a pidfd. */
+static size_t count_children(pid_t pid) {
+        return count_occurrences(read_file(format("/proc/%d/task/%d/children", pid, pid)), " ");
+}
+
 void assert_nothing_is_left(const struct daemon *d, shmc *c, size_t n_clients) {
         WAIT_UNTIL(daemon_status(c).n_clients == n_clients);
         WAIT_UNTIL(device_info(c, device_of(d)).reserved == 0);
         ASSERT_EQ(daemon_status(c).n_buffers, 0);
-        WAIT_UNTIL(find_kept(d, "pidfd", NULL) <= n_clients);
+        WAIT_UNTIL(find_kept(d, "pidfd", NULL) <= n_clients + count_children(d->keeper_pid));
         WAIT_UNTIL(find_kept(d, "memfd:shmd-locks", NULL) == 1); /* of the clients' user */
         WAIT_UNTIL(find_kept(d, "memfd:", NULL) == 2);           /* that, and the saved state */
         if (!d->options.model)
