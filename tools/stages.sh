@@ -129,6 +129,8 @@ stage_lint() {
         step cycles tools/cycles.sh
         step openings tools/openings.sh
         step peers bench/lint.sh
+        in_background record spin tests/channels/model/check.sh
+        late_steps+=(spin)
         build plain config.h || return
         in_background record clang-tidy each_c_file plain tools/tidy.sh {}
         in_background record clang-tidy-c++ check_cxx

@@ -5,6 +5,9 @@ tests_channels_test_channels_SOURCES = \
 	tests/channels/access.c \
 	tests/channels/costs.c \
 	tests/channels/front-end.c \
+	tests/channels/junk.c \
+	tests/channels/ordering.c \
+	tests/channels/queues.c tests/channels/queues.h \
 	tests/channels/threads.c \
 	tests/isolation/users.c \
 	tests/survival/rig.c
@@ -22,3 +25,11 @@ tests_channels_test_storm_SOURCES = \
 	tests/channels/storm-ends.c \
 	tests/survival/rig.c
 tests_channels_test_storm_LDADD = $(HARNESS_LIBS)
+
+# The lint stage runs this, once for all builds.
+EXTRA_DIST += \
+	tests/channels/model/channel.pml \
+	tests/channels/model/check.sh \
+	tests/channels/model/memory.pml \
+	tests/channels/model/receiver.pml \
+	tests/channels/model/sender.pml

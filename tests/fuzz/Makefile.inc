@@ -4,6 +4,7 @@
 FUZZ_TARGETS = \
 	tests/fuzz/fuzz-config \
 	tests/fuzz/fuzz-model \
+	tests/fuzz/fuzz-queues \
 	tests/fuzz/fuzz-replies \
 	tests/fuzz/fuzz-requests \
 	tests/fuzz/fuzz-state \
@@ -38,6 +39,9 @@ tests_fuzz_fuzz_model_SOURCES = tests/fuzz/model.c
 tests_fuzz_fuzz_model_CFLAGS = $(AM_CFLAGS) $(JANSSON_CFLAGS)
 tests_fuzz_fuzz_model_LDADD = tests/fuzz/libreplay.la client/shmctl/model/libreader.la \
 	base/libbase.la $(JANSSON_LIBS)
+
+tests_fuzz_fuzz_queues_SOURCES = tests/fuzz/queues.c tests/channels/queues.c
+tests_fuzz_fuzz_queues_LDADD = tests/fuzz/libreplay.la client/libclient.la
 
 tests_fuzz_fuzz_replies_SOURCES = tests/fuzz/replies.c
 tests_fuzz_fuzz_replies_LDADD = client/libclient.la $(RIG_LIBS)
