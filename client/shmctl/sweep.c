@@ -10,6 +10,7 @@
 #include "base/cgroup.h"
 #include "base/clock.h"
 #include "client/lib/inspect.h"
+#include "client/shmctl/memory.h"
 #include "client/shmctl/progress.h"
 #include "client/shmctl/sweep.h"
 #include "hal/host/pages.h"
@@ -99,12 +100,11 @@ static bool take_piece(struct sweep *sweep, struct piece *piece, int r, const st
 static void *work(void *argument) {
         struct sweep *sweep = argument;
         size_t size = min_u64(sweep->piece_size, sweep->model->tensors_size) << sweep->compares;
-        bool needs_scratch = !sweep->address || sweep->compares;
         uint8_t *pinned = sweep->address ? NULL : inspect_alloc_pinned(sweep->buffer, size);
-        CLEANUP_FREE uint8_t *pageable = needs_scratch && !pinned ? malloc(size) : NULL;
+        CLEANUP_FREE uint8_t *pageable = pinned ? NULL : or_exit(malloc(size));
         struct piece piece = { .scratch = pinned ?: pageable };
         struct error error = {};
-        int r = needs_scratch && !piece.scratch ? fail_oom(&error) : 0;
+        int r = 0;
 
         while (take_piece(sweep, &piece, r, &error)) {
                 r = (sweep->compares ? compare_piece : copy_piece)(sweep, &piece, &error);

@@ -39,7 +39,8 @@ size_t pinned_size(const void *address) {
 void pinned_free(void *address) {
         struct block **link = find(address), *block = *link;
 
-        *link = block->next;
+        if (block)
+                *link = block->next;
         free(block);
 }
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import errno
 import os
 import threading
 from collections import defaultdict, deque
 from collections.abc import Iterable
 
+from ._errors import Error, from_errno
 from ._memory import Buffer
 from ._publish import Source
 
@@ -41,6 +43,10 @@ def _drain(buffer: Buffer, pieces: deque[list[_Part]], errors: list[BaseExceptio
                 return
             for offset, source, start, size in piece:
                 buffer.write(offset, (ctypes.c_char * size).from_address(source.start + start))
+    except Error as error:
+        # A refusal for room tells only of one piece.
+        sentence = f"cannot fill a buffer of {buffer.size} bytes: {error.strerror}"
+        errors.append(from_errno(error.errno or errno.EIO, sentence))
     except BaseException as error:
         errors.append(error)
 

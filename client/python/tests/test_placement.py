@@ -132,7 +132,7 @@ def test_publish_does_without_threads(daemon, monkeypatch):
 
 def test_a_failed_copy_publishes_nothing(c, cuda):
     output_of("cuda-simctl", "fail", "cuMemcpyHtoDAsync_v2:nth=2")
-    with fails_with(errno.EIO, "cuMemcpyHtoDAsync"):
+    with fails_with(errno.EIO, r"buffer of \d{8} bytes: cuMemcpyHtoDAsync"):
         in_new_process(publish_large_arrays, cuda)
     with fails_with(errno.ENOENT):
         c.open_set("net", heap=cuda, no_map=True)
