@@ -182,12 +182,27 @@ def records_in(metadata: Mapping[str, str]) -> dict[str, dict[str, Any]]:
     return dict(json.loads(metadata.get(_publish.RECORDS_KEY, "{}")))
 
 
+def _before_any_input(slot: Slot) -> Slot:
+    """In transformers, dynamic RoPE's tensors and their ties depend on the last input's length.
+
+    That must change neither the layout nor the results of those who attach.
+    """
+    if not re.search("dynamic|longrope", str(vars(slot.module).get("rope_type"))):
+        return slot
+    if slot.name.endswith(("long_inv_freq", "max_seq_len_cached")):
+        return slot._replace(value=None)
+    original = slot.name.replace("inv_freq", "original_inv_freq")
+    if original != slot.name and hasattr(slot.module, original):
+        return slot._replace(value=getattr(slot.module, original).clone())
+    return slot
+
+
 def describe(
     module: Module, metadata: Mapping[str, str] | None, private: Iterable[str]
 ) -> dict[str, _publish.Source]:
     found = _Collector()
     for slot in slots_of(module):
-        found.add_slot(slot)
+        found.add_slot(_before_any_input(slot))
     on_host = set(found.on_host)
     if any(source.size and key not in on_host for key, source in found.sources.items()):
         for key in found.on_host:

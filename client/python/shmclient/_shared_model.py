@@ -237,14 +237,6 @@ def _finish(empty: EmptyModel, module: Module, record: dict[str, Any]) -> None:
             if model.get_parameter_or_buffer(target) is not model.get_parameter_or_buffer(source):
                 del ties[target]
 
-    # Dynamic RoPE's table depends on the last input of whoever published it. The original does not.
-    for layer in module.modules():
-        for key in [key for key in layer._buffers if key.endswith("inv_freq")]:
-            original = getattr(layer, key.replace("inv_freq", "original_inv_freq"), None)
-            kind = str(getattr(layer, "rope_type", ""))
-            if original is not None and ("dynamic" in kind or "longrope" in kind):
-                layer._buffers[key] = original
-
     report = empty.result[1] if isinstance(empty.result, tuple) else {}
     for key, items in record.get("report", {}).items():
         if isinstance(report.get(key), (list, set)):

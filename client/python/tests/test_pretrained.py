@@ -149,24 +149,31 @@ def test_a_trainers_version_in_another_dtype_is_refused(c, folder):
         shmclient.from_pretrained(CausalLM, path, name="net", dtype="bfloat16")
 
 
-def test_dynamic_rope(c, folder):
-    rope = {"rope_type": "dynamic", "factor": 4.0}
-    path = save(folder / "model", rope_scaling=rope, max_position_embeddings=16)
+@pytest.mark.parametrize(
+    "rope",
+    [
+        {"rope_type": "dynamic"},
+        {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [3.0] * 4},
+    ],
+    ids=lambda rope: rope["rope_type"],
+)
+def test_rotary_tables_that_follow_the_input(c, folder, rope):
+    path = save(folder / "model", rope_scaling={**rope, "factor": 4.0}, max_position_embeddings=16)
     long = torch.arange(3, 40)[None]
     normal = CausalLM.from_pretrained(path)
-    worker = shmclient.from_pretrained(CausalLM, path, name="net")
+    idle, busy = (shmclient.from_pretrained(CausalLM, path, name="net") for _ in range(2))
     for prompt in PROMPT, long, PROMPT, long:
-        assert answers(worker, prompt) == answers(normal, prompt)
+        assert answers(busy, prompt) == answers(normal, prompt)
 
-    # The tables of both have grown by now. Only the weights may move.
-    train(normal, long)
-    if transformers.__version__.startswith("4."):
-        normal(PROMPT)  # there the growth unties two tables, and a short input ties them again
-    c.publish("net", normal)
-    expected = answers(normal.eval())
-    assert answers(shmclient.from_pretrained(CausalLM, path, name="net")) == expected
-    shmclient.torch.weights(worker).resume()
-    assert answers(worker) == expected
+    # Only the weights may move, whatever the trainer's tables are.
+    for prompt in long, PROMPT:
+        c.publish("net", train(normal, prompt))
+        normal.save_pretrained(trained := folder / f"trained-{prompt.numel()}")
+        expected = answers(CausalLM.from_pretrained(trained))
+        for worker in idle, busy:
+            shmclient.torch.weights(worker).resume()
+        for worker in idle, busy, shmclient.from_pretrained(CausalLM, path, name="net"):
+            assert answers(worker) == expected
 
 
 def test_an_adapter_trains_on_top(folder):

@@ -2,15 +2,17 @@
 """Which set from_pretrained() takes, when it builds one, and what it refuses."""
 
 import errno
+import gc
 import os
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import MIB, PATIENCE, fails_with, script, shmctl
+from support import MIB, PATIENCE, fails_with, n_buffers, script, shmctl, wait_until
 from tiny_models import (
     answers,
+    as_bytes,
     assert_is_like,
     both_callers,
     erase_weights,
@@ -231,6 +233,26 @@ def test_a_full_heap_is_not_waited_for_without_end(c, path, monkeypatch):
     c.create_heap("small", device="host", max_size=16 * MIB)
     with c.alloc(16 * MIB, heap="small"), fails_with(errno.EDQUOT):
         shared(path, heap="small")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_has_the_first_callers_weights(path):
+    weight, expected = shared(path).lm_head.weight, as_bytes(make().lm_head.weight)
+    if (child := os.fork()) == 0:
+        try:
+            os._exit(as_bytes(weight) != expected)
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_the_memory_goes_with_the_last_model(c, path):
+    models = both_callers(CausalLM, path, name="net")
+    c.unlink_set("net")
+    assert n_buffers(c) > 0
+    del models
+    gc.collect()
+    wait_until(lambda: n_buffers(c) == 0)
 
 
 def test_heaps_and_devices(c, path):
