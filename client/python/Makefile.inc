@@ -72,7 +72,6 @@ EXTRA_DIST += \
 	client/python/tests/test_channels.py \
 	client/python/tests/test_channels_async.py \
 	client/python/tests/test_copies.py \
-	client/python/tests/test_diffusers.py \
 	client/python/tests/test_errors.py \
 	client/python/tests/test_fork.py \
 	client/python/tests/test_frames.py \
@@ -84,6 +83,7 @@ EXTRA_DIST += \
 	client/python/tests/test_pickles.py \
 	client/python/tests/test_placement.py \
 	client/python/tests/test_pretrained.py \
+	client/python/tests/test_pretrained_diffusers.py \
 	client/python/tests/test_pretrained_sets.py \
 	client/python/tests/test_processes.py \
 	client/python/tests/test_programs.py \
