@@ -37,6 +37,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/front/lock-file.c daemon/front/lock-file.h \
 	daemon/front/loop.c daemon/front/loop.h \
 	daemon/front/mailbox.c daemon/front/mailbox.h \
+	daemon/front/parking.c \
 	daemon/front/reload.c daemon/front/reload.h \
 	daemon/front/request.c daemon/front/request.h \
 	daemon/front/roster.c daemon/front/roster.h \
@@ -59,6 +60,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/keeper/protocol.c daemon/keeper/protocol.h \
 	daemon/keeper/requests.c daemon/keeper/requests.h \
 	daemon/keeper/segments.c daemon/keeper/segments.h \
+	daemon/keeper/staging.c daemon/keeper/staging.h \
 	daemon/keeper/task.c daemon/keeper/task.h \
 	daemon/keeper/upgrade.c daemon/keeper/upgrade.h \
 	daemon/keeper/work.c daemon/keeper/work.h \
@@ -79,6 +81,8 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/model/lifecycle.c daemon/model/lifecycle.h \
 	daemon/model/loss.c daemon/model/loss.h \
 	daemon/model/model.c daemon/model/model.h \
+	daemon/model/move.c daemon/model/move.h \
+	daemon/model/parking.c daemon/model/parking.h \
 	daemon/model/placement.c \
 	daemon/model/pool.c daemon/model/pool.h \
 	daemon/model/receipt.c daemon/model/receipt.h \

@@ -124,6 +124,11 @@ struct hal_owner {
         /* It has finished when this returns. */
         int (*transfer)(struct hal_segment *segment, const struct hal_transfer *transfer,
                         struct error *error);
+        /* Host memory that the card reaches by itself, for as long as it has a segment. Both calls
+         * are slow. NULL for the host. */
+        int (*alloc_pinned)(struct hal_device *device, size_t size, void **ret,
+                            struct error *error);
+        void (*free_pinned)(struct hal_device *device, void *address);
 };
 
 #define HAL_DECLARE_OWNER(name) extern const struct hal_owner hal_##name##_owner;

@@ -93,8 +93,15 @@ enum {
         PROTO_VERSION_OLD, /* replaced or unlinked, and still open */
 };
 
+enum {
+        PROTO_SET_IN_PLACE,
+        PROTO_SET_PARKING,
+        PROTO_SET_PARKED,
+        PROTO_SET_RETURNING, /* it is still parked */
+};
+
 /* One version of a set. A holder's counts are of its openings. */
-RECORD(msg_set_row,
+GROWN_RECORD(msg_set_row,
        (const char *, name, heap, device, fingerprint)
        (uint64_t, version) /* 0 for a draft, as are the next three */
        (uint64_t, size)    /* the sum of its buffers' */
@@ -102,7 +109,9 @@ RECORD(msg_set_row,
        (uint32_t, state) /* PROTO_VERSION_* */
        (bool, writable)
        (uint32_t, n_holders, n_listed)
-       (uint64_t, id));
+       (uint64_t, id),
+       (uint32_t, place)         /* PROTO_SET_* */
+       (const char *, refusal)); /* why it could not be parked the last time, or "" */
 
 enum {
         PROTO_SEGMENT_CREATING,
@@ -122,3 +131,7 @@ RECORD(msg_segment_row,
        (bool, heap_removed) /* so another may have its name by now */
        (uint32_t, n_holders, n_listed));
 /* clang-format on */
+
+static inline bool set_row_is_parked(const struct msg_set_row *row) {
+        return row->place == PROTO_SET_PARKED || row->place == PROTO_SET_RETURNING;
+}

@@ -65,7 +65,7 @@ enum {
         /* Notices go on the lifeline and get no reply. Each starts with a msg_number: 1, 2, 3... */
         PACKET_RELEASE = PACKET_TYPE(5, 0),       /* msg_release* */
         PACKET_CANCEL = PACKET_TYPE(5, 1),        /* msg_cancel */
-        PACKET_SET_CLOSE = PACKET_TYPE(5, 2),     /* msg_reference, to a version */
+        PACKET_SET_CLOSE = PACKET_TYPE(5, 2),     /* msg_reference, perhaps its flags */
         PACKET_FORK = PACKET_TYPE(5, 3),          /* msg_fork, msg_inherited* */
         PACKET_CHILD_PID = PACKET_TYPE(5, 4),     /* numbered 0; a msg_number: the child's key */
         PACKET_CHILD_RELEASE = PACKET_TYPE(5, 5), /* that key, msg_inherited* */
@@ -81,6 +81,7 @@ enum {
         /* An open with a msg_set_terms second. Older daemons would ignore that in a plain one. */
         PACKET_SET_OPEN_WITH = PACKET_TYPE(6, 4),
         PACKET_SET_WATCH = PACKET_TYPE(6, 5), /* msg_watch -> its descriptor, if that is wanted */
+        PACKET_SET_PARK = PACKET_TYPE(6, 6),  /* msg_set_name -> msg_number, the version */
 };
 
 /* The lower half has the values of the SHMC_* flags in shmclient.h. */
@@ -113,6 +114,7 @@ enum {
 #define PROTO_TABLE (UINT64_C(1) << 37)     /* buffer: a set's entries, in host memory */
 #define PROTO_SEALABLE (UINT64_C(1) << 38)  /* buffer: its commit makes it read-only for good */
 #define PROTO_SLOTS (UINT64_C(1) << 39)     /* a buffer's row: a channel keeps it */
+#define PROTO_PARK (UINT64_C(1) << 40)      /* a saved heap: Park=yes */
 
 /* The library acts on these by itself, and never sends them. */
 #define PROTO_LIBRARY_FLAGS (PROTO_NO_INHERIT | PROTO_NO_SYNC)

@@ -181,7 +181,8 @@ int inspect_sets(shmc *c, const char *heap,
 
         while (NEXT_ROW(&listing, msg_set_row, &row) &&
                read_holders(&listing, row.id, &row.n_holders, &row.n_listed)) {
-                SANITIZE(row.name, row.heap, row.device, row.fingerprint);
+                row.refusal = row.refusal ?: "";
+                SANITIZE(row.name, row.heap, row.device, row.fingerprint, row.refusal);
                 listing.result = each(&row, listing.holders, userdata);
         }
         return listing.result;
@@ -273,6 +274,27 @@ static int switch_card(shmc *c, const char *device, bool is_on, char *name, size
 
 int inspect_switch_card(shmc *c, const char *device, bool is_on, char *name, size_t size) {
         return LIBRARY_CALL(switch_card, c, device, is_on, name, size);
+}
+
+static int park(shmc *c, const char *heap, const char *name, uint64_t *ret_version,
+                struct error *error) {
+        CALL(call, c, PACKET_SET_PARK);
+        char resolved[NAME_ARGUMENT_MAX];
+        struct msg_number version;
+        int r = proto_check_set_text(name, "set's name", error)
+                        ?: library_resolve_name(heap, "heap", resolved, error);
+
+        if (r < 0)
+                return r;
+        wire_put(&call.out, msg_set_name, resolved, name);
+        r = call_fetch(&call, msg_number, &version, error);
+        if (r >= 0)
+                *ret_version = version.value;
+        return r;
+}
+
+int inspect_park(shmc *c, const char *heap, const char *name, uint64_t *ret_version) {
+        return LIBRARY_CALL(park, c, heap, name, ret_version);
 }
 
 int inspect_check(shmc *c, uint64_t id, int (*each)(const struct msg_damage *, void *),

@@ -45,6 +45,8 @@ int inspect_channels(shmc *c, const char *heap,
 /* Returns when the daemon has read its configuration again, and fails unless that is in force. */
 int inspect_reload(shmc *c);
 
+/* Returns once the newest version is in host memory. */
+int inspect_park(shmc *c, const char *heap, const char *name, uint64_t *ret_version);
 /* Drains or enables a card, and gives its name as the listings have it. */
 int inspect_switch_card(shmc *c, const char *device, bool is_on, char *name, size_t size);
 

@@ -27,11 +27,23 @@ static bool is_in_passing(const struct msg_device *card) {
                (card->state == PROTO_DEVICE_DRAINING && card->reserved == 0);
 }
 
+static bool belongs_to(const struct version_copy *version, const char *card) {
+        return strcmp(version->row.device, card) == 0;
+}
+
+static bool is_parking(const struct snapshot *snapshot, const char *card) {
+        ARRAY_FOREACH (version, &snapshot->versions)
+                if (belongs_to(version, card) && version->row.place == PROTO_SET_PARKING)
+                        return true;
+        return false;
+}
+
 /* Returns the card as @shares has it, or NULL with ctl->error set. */
 static const struct msg_device *switch_card(struct shmctl *ctl, bool is_on, struct shares *shares) {
         uint64_t deadline = now_usec() + PATIENCE_USEC;
         const struct msg_device *card;
         char name[HAL_NAME_MAX];
+        bool was_parking = !is_on;
 
         if (from_library(ctl, inspect_switch_card(ctl->connection, ctl->operands[0], is_on, name,
                                                   sizeof(name))) < 0)
@@ -41,8 +53,15 @@ static const struct msg_device *switch_card(struct shmctl *ctl, bool is_on, stru
                 if (shares_find(shares, ctl) < 0)
                         return NULL;
                 card = find_card(&shares->snapshot, name);
-                if (!is_in_passing(card) || now_usec() >= deadline)
+                if (!is_on && is_parking(&shares->snapshot, name)) {
+                        deadline = now_usec() + PATIENCE_USEC;
+                        was_parking = true;
+                } else if (was_parking) {
+                        /* The card's row may be from before the last set left. */
+                        was_parking = false;
+                } else if (!is_in_passing(card) || now_usec() >= deadline) {
                         break;
+                }
         }
         if (!card)
                 fail(&ctl->error, -ENODEV, "%s has disappeared: see 'shmctl doctor'", name);
@@ -91,7 +110,14 @@ int verb_drain(struct shmctl *ctl) {
         ARRAY_FOREACH (share, &shares.list)
                 if (r >= 0 && holds_up(*share, card))
                         r = share_add_to_listing(*share, &listing);
-        return r < 0 ? r : listing_finish(&listing, NULL);
+        if (r >= 0)
+                r = listing_finish(&listing, NULL);
+        ARRAY_FOREACH (version, &shares.snapshot.versions)
+                if (belongs_to(version, card->name) && *version->row.refusal)
+                        print_wrapped(0, 0,
+                                      SENTENCE("Set %s cannot be parked: %s.", version->row.name,
+                                               version->row.refusal));
+        return r;
 }
 
 int verb_enable(struct shmctl *ctl) {

@@ -19,6 +19,7 @@
 /* What other listings tell about a heap. */
 struct tally {
         uint64_t segment_bytes[PROTO_N_SEGMENT_STATES], version_bytes[N_VERSION_STATES];
+        uint64_t parked_bytes;
 };
 
 struct metrics {
@@ -167,9 +168,12 @@ static void print_tallies(struct metrics *metrics, const struct snapshot *snapsh
                                 segment->row.size;
         ARRAY_FOREACH (version, &snapshot->versions)
                 if (version->row.state < N_VERSION_STATES &&
-                    (heap = snapshot_find_heap(snapshot, version->row.heap)))
+                    (heap = snapshot_find_heap(snapshot, version->row.heap))) {
                         tallies[heap - heaps].version_bytes[version->row.state] +=
                                 version->row.size;
+                        if (set_row_is_parked(&version->row))
+                                tallies[heap - heaps].parked_bytes += version->row.size;
+                }
 
         begin_family(metrics, "heap_segment_bytes", "Memory in segments, by their state.");
         for (size_t i = 0; i < snapshot->heaps.n; i++)
@@ -181,6 +185,9 @@ static void print_tallies(struct metrics *metrics, const struct snapshot *snapsh
                 for (uint32_t state = PROTO_VERSION_NEWEST; state <= PROTO_VERSION_OLD; state++)
                         SAMPLE(metrics, tallies[i].version_bytes[state], HEAP_LABELS(&heaps[i]),
                                "state", version_state_name(state));
+        begin_family(metrics, "heap_parked_bytes", "The sizes of those that are parked.");
+        for (size_t i = 0; i < snapshot->heaps.n; i++)
+                SAMPLE(metrics, tallies[i].parked_bytes, HEAP_LABELS(&heaps[i]));
 }
 
 #define CHANNEL_LABELS(channel) \

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 
-/* The verbs that look at sets and remove them: sets, show, cat and unlink. */
+/* The verbs that look at sets, park and remove them: sets, show, cat, park and unlink. */
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -32,13 +32,16 @@ static int add_version(const struct msg_set_row *row, const struct msg_holder li
                                NUMBER("n_entries", row->n_entries),
                                NUMBER("n_buffers", row->n_buffers),
                                BOOLEAN("writable", row->writable),
+                               BOOLEAN("parked", set_row_is_parked(row)),
                                TEXT("fingerprint", row->fingerprint),
                                { "holders", holders_to_json(listing->ctl, holders) }));
         return listing_add_row(
                 listing, row->state == PROTO_VERSION_OLD ? COLOR_WARNING : NULL,
                 ROW(NAME_CELL("NAME", row->name), NAME_CELL("HEAP", row->heap),
                     NUMBER_CELL("VERSION", is_draft ? "" : format_number(row->version).text),
-                    WORD_CELL("STATE", format_word("%s%s", state, row->writable ? ",rw" : "").text),
+                    WORD_CELL("STATE", format_word("%s%s%s", state, row->writable ? ",rw" : "",
+                                                   set_row_is_parked(row) ? ",parked" : "")
+                                               .text),
                     NUMBER_CELL("SIZE", is_draft ? "" : format_bytes(row->size).text),
                     NAME_CELL("HELD BY", held_by)));
 }
@@ -136,6 +139,15 @@ int verb_cat(struct shmctl *ctl) {
                 return r;
         return print_object(ctl, OBJECT(TEXT("key", entry->key), NUMBER("size", entry->size),
                                         NUMBER("version", shmc_set_version(set))));
+}
+
+int verb_park(struct shmctl *ctl) {
+        uint64_t version;
+        int r = inspect_park(ctl->connection, ctl->heap, ctl->operands[0], &version);
+
+        return r < 0 ? from_library(ctl, r)
+                     : print_object(ctl, OBJECT(TEXT("name", ctl->operands[0]),
+                                                NUMBER("version", version)));
 }
 
 int verb_unlink(struct shmctl *ctl) {

@@ -203,7 +203,8 @@ json_t *share_to_json(const struct share *share, struct shmctl *ctl) {
                 BOOLEAN("heap_removed", share->heap_removed), TEXT("kind", kinds[share->kind].name),
                 NUMBER("size", share->size), NUMBER("n_buffers", share->n_buffers),
                 { "set", set ? OBJECT(TEXT("name", set->name), NUMBER("version", set->version),
-                                      TEXT("state", version_state_name(set->state)))
+                                      TEXT("state", version_state_name(set->state)),
+                                      BOOLEAN("parked", set_row_is_parked(set)))
                              : json_null() },
                 { "channel",
                   share->channel ? OBJECT(TEXT("name", share->channel->row.name)) : json_null() },
@@ -218,9 +219,10 @@ static char *describe(const struct share *share) {
                 return xasprintf("%s, open in %s", share->channel->row.name, holders ?: "nothing");
         if (!set)
                 return xasprintf("%s%s", kinds[share->kind].explanation, holders ?: "");
-        return xasprintf("%s v%" PRIu64 "%s%s%s", set->name, set->version,
+        return xasprintf("%s v%" PRIu64 "%s%s%s%s", set->name, set->version,
                          set->state == PROTO_VERSION_OLD ? " (old)" : "",
-                         holders ? ", open in " : "", holders ?: "");
+                         set_row_is_parked(set) ? " (parked)" : "", holders ? ", open in " : "",
+                         holders ?: "");
 }
 
 int share_add_to_listing(const struct share *share, struct listing *listing) {

@@ -76,7 +76,7 @@ static int keep_version(const struct msg_set_row *row, const struct msg_holder h
                                      snapshot_keep_holders(snapshot, holders, row->n_listed) };
 
         KEEP_TEXTS(snapshot, &copy.row.name, &copy.row.heap, &copy.row.device,
-                   &copy.row.fingerprint);
+                   &copy.row.fingerprint, &copy.row.refusal);
         ARRAY_APPEND(&snapshot->versions, copy);
         return 0;
 }
@@ -116,8 +116,9 @@ int snapshot_take(struct snapshot *snapshot, struct shmctl *ctl, unsigned parts)
                 r = inspect_heap(c, ctl->heap, keep_heap, snapshot);
         if (r >= 0 && parts & SNAPSHOT_SEGMENTS)
                 r = inspect_segments(c, ctl->heap, keep_segment, snapshot);
+        /* Of all heaps, since a parked set's memory is in another than its own. */
         if (r >= 0 && parts & SNAPSHOT_VERSIONS)
-                r = inspect_sets(c, ctl->heap, keep_version, snapshot);
+                r = inspect_sets(c, NULL, keep_version, snapshot);
         if (r >= 0 && parts & SNAPSHOT_CHANNELS) {
                 r = inspect_channels(c, ctl->heap, keep_channel, snapshot);
                 /* A daemon that does not know them has none. */

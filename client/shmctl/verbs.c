@@ -132,6 +132,8 @@ const struct verb verbs[] = {
         { "show", verb_show, "List a set's entries", .operands = { "NAME" }, .options = "heap" },
         { "cat", verb_cat, "Write out one entry of a set", .operands = { "NAME", "KEY" },
           .options = "heap, output" },
+        { "park", verb_park, "Move an idle set to host memory, until it is opened",
+          .operands = { "NAME" }, .options = "heap" },
         { "unlink", verb_unlink, "Remove a set; its readers keep their version",
           .operands = { "NAME" }, .options = "heap" },
         {},

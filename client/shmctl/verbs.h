@@ -30,7 +30,7 @@ verb_fn verb_heaps, verb_heap, verb_create_heap, verb_remove_heap, verb_reload;
 verb_fn verb_drain, verb_enable;
 verb_fn verb_buffers, verb_check, verb_put, verb_get, verb_revoke, verb_drop;
 verb_fn verb_channels;
-verb_fn verb_load, verb_sets, verb_show, verb_cat, verb_unlink;
+verb_fn verb_load, verb_sets, verb_show, verb_cat, verb_park, verb_unlink;
 
 struct verb {
         const char *name;

@@ -27,10 +27,11 @@
                 return word;                                      \
         }
 
-#define HEAP_FLAGS(X)           \
-        X(guard, PROTO_GUARD)   \
-        X(fabric, PROTO_FABRIC) \
-        X(trust_readers, PROTO_TRUST_READERS)
+#define HEAP_FLAGS(X)                         \
+        X(guard, PROTO_GUARD)                 \
+        X(fabric, PROTO_FABRIC)               \
+        X(trust_readers, PROTO_TRUST_READERS) \
+        X(park, PROTO_PARK)
 DEFINE_FLAGS(heap_flags, HEAP_FLAGS)
 
 #define ALLOCATION_FLAGS(X)               \
@@ -69,6 +70,7 @@ DEFINE_FLAGS(token_flags, TOKEN_FLAGS)
 #define SET_FLAGS(X)              \
         X(build, PROTO_BUILD)     \
         X(replace, PROTO_REPLACE) \
+        X(no_map, PROTO_NO_MAP)   \
         X(writable, PROTO_WRITABLE)
 DEFINE_FLAGS(set_flags, SET_FLAGS)
 

@@ -62,6 +62,9 @@ int heap_settings_check(const struct heap_settings *settings, struct hal_name de
         if (settings->flags.fabric && !has_fabric)
                 return fail(error, -EOPNOTSUPP,
                             "Fabric=: %s cannot share memory with other servers", name);
+        if (settings->flags.park && device.kind == HAL_KIND_HOST)
+                return fail(error, -EINVAL,
+                            "Park=: sets are parked in host memory, where this heap is already");
         if (has_mere_readers && device.kind != HAL_KIND_HOST && !settings->flags.trust_readers)
                 return fail(error, -EOPNOTSUPP,
                             "Mode=: %04o gives r without w, and %s cannot keep a reader from "

@@ -188,6 +188,10 @@ static int set_heap_sample(struct parser *parser, const char *value) {
         return config_parse_count(value, 0, &parser->heap->settings.guard_sample, parser->error);
 }
 
+static int set_park(struct parser *parser, const char *value) {
+        return set_flag(parser, &parser->heap->settings.flags.park, value);
+}
+
 static int set_trust_readers(struct parser *parser, const char *value) {
         return set_flag(parser, &parser->heap->settings.flags.trust_readers, value);
 }
@@ -221,6 +225,7 @@ static const struct key {
                            { "Guard", set_guard },
                            { "GuardSample", set_heap_sample },
                            { "TrustReaders", set_trust_readers },
+                           { "Park", set_park },
                            { "Fabric", set_fabric } },
 };
 

@@ -17,6 +17,7 @@
 #include "daemon/front/watches.h"
 #include "daemon/model/lifecycle.h"
 #include "daemon/model/loss.h"
+#include "daemon/model/parking.h"
 
 #define ANSWER_TIMEOUT_MSEC 20000 /* the keeper may upgrade itself first */
 
@@ -122,7 +123,7 @@ static void take_ready(struct server *server, struct wire *payload) {
         wire_record(payload, keeper_ready, &ready);
         server->n_restarts = ready.n_restarts;
         server->keeper.n_restarts = ready.n_keeper_restarts;
-        server->keeper.has_drivers = ready.version;
+        server->keeper.has_drivers = server->model.can_park = ready.version;
         text_copy(server->keeper.version, sizeof(server->keeper.version), ready.version ?: "0.1");
         if (ready.is_old)
                 server->keeper.problem = "the keeper could not change to the installed program, as "
@@ -132,7 +133,8 @@ static void take_ready(struct server *server, struct wire *payload) {
         server->keeper.problem =
                 "the keeper is of version 0.1, which cannot upgrade itself. These wait until shmd "
                 "is stopped and started, which gives up every buffer: driver processes and their "
-                "restarts, drain and Enable=no, finding dead cards, and charging named heaps' "
+                "restarts, drain and Enable=no, parking, finding dead cards, and charging named "
+                "heaps' "
                 "pages to shmd";
         log_message(LOG_WARNING, MESSAGE_KEEPER_OLD, "Carrying on, but %s.",
                     server->keeper.problem);
@@ -278,8 +280,10 @@ int server_attach(struct server *server, const struct config *config, struct err
         r = model_configure(&server->model, config, true, error);
         if (r < 0)
                 return r;
-        TREE_FOREACH (struct device, device, &server->model.devices)
+        TREE_FOREACH (struct device, device, &server->model.devices) {
                 device_lose_memory(&server->model, device);
+                parking_follow_card(&server->model, device);
+        }
         devices_tell_configuration(server);
         r = keeper_link_watch(server, devices_handle_event);
         return r < 0 ? fail(error, r, "cannot watch the keeper: %m") : 0;

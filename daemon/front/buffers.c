@@ -9,6 +9,7 @@
 #include "daemon/front/handlers.h"
 #include "daemon/model/allocation.h"
 #include "daemon/model/guard.h"
+#include "daemon/model/parking.h"
 
 DEFINE_DECODER(msg_alloc);
 DEFINE_DECODER(msg_number);
@@ -140,15 +141,30 @@ static int reply_alloc(struct request *request, struct error *error) {
         return put_allocated(request, options->flags, error);
 }
 
-static int put_shared(struct request *request, struct received *packet, struct error *error) {
+/* Only one who has opened a set with SHMC_NO_MAP can find it parked, or see it move. */
+static int find_to_map(struct request *request, uint64_t segment, struct buffer **ret,
+                       struct error *error) {
+        int r = reference_find(request->model, request->session, request->arguments, ret, error);
+
+        if (r < 0 || !(*ret)->segment->member.version)
+                return r;
+        if ((*ret)->segment->parked_in || (segment != 0 && segment != (*ret)->segment->node.key))
+                return fail(error, -ESTALE, "the set has been parked: open it without SHMC_NO_MAP");
+        if (!(*ret)->segment->flags.table)
+                parking_keep(request->model, (*ret)->segment->member.version);
+        return 0;
+}
+
+static int put_shared(struct request *request, const struct keeper_reply *reply,
+                      struct error *error) {
         const struct msg_reference *reference = request->arguments;
         struct hal_handle handle;
         struct buffer *buffer;
         int r;
 
-        r = reference_find(request->model, request->session, reference, &buffer, error);
+        r = find_to_map(request, reply->id, &buffer, error);
         if (r >= 0)
-                r = keeper_read_handle(packet, &handle, error);
+                r = keeper_read_handle(reply->packet, &handle, error);
         if (r < 0)
                 return r;
         r = grant_put(request, buffer->segment, reference->writable, &handle, error);
@@ -162,8 +178,7 @@ static void on_shared(struct server *server, struct keeper_reply *reply) {
 
         grants_note_answer(server);
         if (request)
-                request_continue(request,
-                                 put_shared(request, reply->packet, &error) < 0 ? &error : NULL);
+                request_continue(request, put_shared(request, reply, &error) < 0 ? &error : NULL);
 }
 
 /* A grant lasts only if its reply arrives, so this request is all reply. */
@@ -174,7 +189,7 @@ static int reply_map(struct request *request, struct error *error) {
         struct buffer *buffer;
         int r;
 
-        r = reference_find(request->model, request->session, reference, &buffer, error);
+        r = find_to_map(request, 0, &buffer, error);
         if (r < 0)
                 return r;
         request_note_buffer(request, buffer);
@@ -186,7 +201,7 @@ static int reply_map(struct request *request, struct error *error) {
                 return request_wait(request, &server->handle_waiters, NEVER);
         packet = KEEPER_PACKET(server, KEEPER_SHARE, keeper_share, buffer->segment->node.key,
                                request->session->node.key, reference->writable);
-        r = request_ask_keeper(request, packet, on_shared, 0, error);
+        r = request_ask_keeper(request, packet, on_shared, buffer->segment->node.key, error);
         server->n_handles_asked += r >= 0;
         return r;
 }

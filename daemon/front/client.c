@@ -59,6 +59,14 @@ static void client_end(struct client *client) {
         client_free(client);
 }
 
+/* The first libraries do not tell how a set was opened. */
+static bool tells_mapped(struct wire *payload) {
+        struct msg_number flags;
+
+        return wire_has_more(payload) && wire_record(payload, msg_number, &flags) >= 0 &&
+               !(flags.value & PROTO_NO_MAP);
+}
+
 static int apply_notice(struct client *client, uint16_t type, struct wire *payload) {
         struct model *model = &client->server->model;
         struct msg_release release;
@@ -75,7 +83,8 @@ static int apply_notice(struct client *client, uint16_t type, struct wire *paylo
         if (type == PACKET_CHILD_RELEASE)
                 forks_apply_release(client, payload);
         if (type == PACKET_SET_CLOSE && wire_record(payload, msg_reference, &version) >= 0)
-                opening_close(model, client->session, version.buffer, version.writable);
+                (tells_mapped(payload) ? opening_close_mapped : opening_close)(
+                        model, client->session, version.buffer, version.writable);
 
         if (type == PACKET_CANCEL && wire_record(payload, msg_cancel, &cancel) >= 0 &&
             proto_tag_is_valid(cancel.tag))

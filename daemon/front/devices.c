@@ -9,6 +9,7 @@
 #include "daemon/front/devices.h"
 #include "daemon/front/grants.h"
 #include "daemon/model/loss.h"
+#include "daemon/model/parking.h"
 #include "daemon/model/waitlist.h"
 
 /* How long a listing waits for the drivers before it shows what they said last. */
@@ -139,6 +140,7 @@ static void follow_state(struct server *server, struct device *device) {
 
         if (device->state != PROTO_DEVICE_READY)
                 segments_reclaim(model, device, NULL);
+        parking_follow_card(model, device);
         TREE_FOREACH (struct heap, heap, &model->heaps)
                 if (heap->device == device)
                         waitlist_retry_all(model, heap);

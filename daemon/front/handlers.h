@@ -7,8 +7,8 @@
 #include "daemon/front/request.h"
 
 extern const struct request_type buffer_requests[], card_requests[], channel_requests[],
-        commit_requests[], fork_requests[], heap_requests[], listing_requests[], reload_requests[],
-        set_requests[], token_requests[], watch_requests[];
+        commit_requests[], fork_requests[], heap_requests[], listing_requests[], parking_requests[],
+        reload_requests[], set_requests[], token_requests[], watch_requests[];
 
 /* buffers.c */
 
@@ -36,6 +36,10 @@ void forks_apply_pid(struct client *client, struct wire *payload);
 
 /* heaps.c */
 void put_heap(struct wire *out, const struct heap *heap);
+
+/* parking.c: for an apply() that is about to use @version, which may be NULL. If that is parked,
+ * this has it brought back, undoes the receipt so far, and returns REQUEST_AGAIN. */
+int wait_until_on_card(struct request *request, struct version *version, struct error *error);
 
 /* sets.c */
 void wake_for_name(struct server *server, const struct heap *heap, const char *name);

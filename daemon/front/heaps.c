@@ -30,10 +30,10 @@ static int apply_remove(struct request *request, struct error *error) {
 
 void put_heap(struct wire *out, const struct heap *heap) {
         wire_put(out, msg_heap, .name = heap->name, .device = heap->device->name,
-                 .flags = heap_flags_encode(heap->settings.flags), .max_size = heap_max_size(heap),
-                 .reserved = heap->reserved, .used = heap->used, .n_buffers = heap->n_buffers,
-                 .n_segments = heap->n_segments, .uid = heap->settings.uid,
-                 .gid = heap->settings.gid, .mode = heap->settings.mode,
+                 .flags = heap_flags_encode(heap->settings.flags) & PROTO_PUBLIC_FLAGS,
+                 .max_size = heap_max_size(heap), .reserved = heap->reserved, .used = heap->used,
+                 .n_buffers = heap->n_buffers, .n_segments = heap->n_segments,
+                 .uid = heap->settings.uid, .gid = heap->settings.gid, .mode = heap->settings.mode,
                  .counters = heap->counters);
 }
 

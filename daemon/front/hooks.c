@@ -12,6 +12,7 @@
 #include "daemon/front/watches.h"
 #include "daemon/model/allocation.h"
 #include "daemon/model/guard.h"
+#include "daemon/model/move.h"
 
 #define ORPHAN_TRIES_MAX 100
 
@@ -69,7 +70,7 @@ static int create_segment(struct model *model, struct segment *segment) {
         struct packet *packet = keeper_packet(server, KEEPER_CREATE);
         struct keeper_create request = { .segment = segment->node.key,
                                          .size = segment->size,
-                                         .device = segment->heap->device->name,
+                                         .device = segment_home(segment)->device->name,
                                          .wants_handle = segment->wants_handle &&
                                                          grants_may_ask_early(server),
                                          .sealable = segment->flags.sealable,
@@ -135,6 +136,24 @@ static int clear_range(struct model *model, struct allocation *allocation,
         return keeper_call(server_of(model), packet, on_cleared, 0, allocation);
 }
 
+static void on_copied(struct server *server, struct keeper_reply *reply) {
+        struct segment *segment = TREE_FIND(&server->model.segments, reply->id, struct segment);
+
+        if (reply->packet && segment && segment->move)
+                move_segment_filled(&server->model, segment, reply->error);
+}
+
+static int copy_buffer(struct model *model, const struct buffer *buffer,
+                       const struct segment *segment) {
+        uint64_t from = buffer->segment->node.key, to = segment->node.key;
+        bool to_card = !segment->parked_in;
+        struct packet *packet = KEEPER_PACKET(
+                server_of(model), KEEPER_COPY, keeper_copy, .card = to_card ? to : from,
+                .host = to_card ? from : to, .size = buffer->size, .to_card = to_card);
+
+        return keeper_call(server_of(model), packet, on_copied, to, NULL);
+}
+
 static int forget_session(struct model *model, struct session *session) {
         const struct user *user = session->user;
         int r = watches_end(server_of(model), session);
@@ -158,6 +177,7 @@ const struct model_hooks keeper_hooks = {
         .create = create_segment,
         .destroy = destroy_segment,
         .clear = clear_range,
+        .copy = copy_buffer,
         .forget = forget_session,
         .set_changed = on_set_changed,
         .examine_end = roster_examine_end,

@@ -6,6 +6,7 @@
 #include "daemon/front/devices.h"
 #include "daemon/front/handlers.h"
 #include "daemon/model/channel.h"
+#include "daemon/model/parking.h"
 
 #define PAGE_BYTES (32 * KIB)
 #define PAGE_SCANNED_MAX 1024
@@ -121,7 +122,7 @@ static void put_mapper(struct request *request, const struct attachment *attachm
 
 static void put_buffer_row(struct request *request, struct tree_node *node, const void *only_heap) {
         const struct buffer *buffer = CONTAINER_OF(node, struct buffer, node);
-        const struct heap *heap = buffer->segment->heap;
+        const struct heap *heap = segment_home(buffer->segment);
         const struct version *version = buffer->segment->member.version;
         uint32_t n_holders = 0, n_listed = 0;
 
@@ -168,7 +169,9 @@ static void put_set_row(struct request *request, struct tree_node *node, const v
                  .state = version == set->draft    ? PROTO_VERSION_DRAFT
                           : version == set->newest ? PROTO_VERSION_NEWEST
                                                    : PROTO_VERSION_OLD,
-                 .writable = version->writable, .n_holders = n_holders,
+                 .writable = version->writable, .place = parking_place(version),
+                 .refusal = version->refusal ? version->refusal->text : NULL,
+                 .n_holders = n_holders,
                  .n_listed = (uint32_t)min_u64(n_holders, PROTO_HOLDERS_LISTED_MAX));
         LIST_FOREACH (struct opening, opening, &version->openings, version_link)
                 if (n_listed++ < PROTO_HOLDERS_LISTED_MAX)
@@ -190,7 +193,7 @@ static uint32_t segment_row_state(const struct segment *segment) {
 static void put_segment_row(struct request *request, struct tree_node *node,
                             const void *only_heap) {
         const struct segment *segment = CONTAINER_OF(node, struct segment, node);
-        const struct heap *heap = segment->heap;
+        const struct heap *heap = segment_home(segment);
         uint32_t state = segment_row_state(segment), n_holders = 0, n_listed = 0;
 
         if ((only_heap && heap != only_heap) || !may_read_heap(request, heap) || segment->is_lost)

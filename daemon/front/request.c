@@ -5,6 +5,7 @@
 #include "daemon/front/request.h"
 #include "base/text.h"
 #include "daemon/model/heap-rules.h"
+#include "daemon/model/parking.h"
 
 #define BYTES_PER_ITEM 256 /* what a payload that has to be kept counts as */
 
@@ -29,6 +30,7 @@ struct request *request_new(struct connection *connection, const struct request_
                                      .node.key = tag,
                                      .type = type };
         list_init(&request->link);
+        list_init(&request->claims);
         tree_insert(&connection->requests, &request->node);
         charge_take(&request->charges.count, request->user, LIMIT_REQUESTS, 1);
         return request;
@@ -38,6 +40,11 @@ void request_free(struct request *request) {
         if (request->connection)
                 tree_remove(&TAKE(request->connection)->requests, &request->node);
         request->session = NULL;
+        LIST_FOREACH (struct claim, claim, &request->claims, link) {
+                list_remove(&claim->link);
+                claim_drop(request->model, claim);
+                free(claim);
+        }
         /* It goes on counting against its user, so that cancelling cannot flood the keeper. */
         if (request->awaits_keeper)
                 return;

@@ -67,6 +67,7 @@ struct request {
 
         /* What it waits for, if anything. */
         struct allocation *allocation;
+        struct list claims;
         bool awaits_keeper, keeper_has_answered;
         struct list link;
         struct timer timer;

@@ -14,6 +14,7 @@
 #include "daemon/front/watches.h"
 #include "daemon/model/allocation.h"
 #include "daemon/model/lifecycle.h"
+#include "daemon/model/parking.h"
 
 #define HANDLES_MAX 1024
 
@@ -66,6 +67,7 @@ struct server *server_free(struct server *server) {
         LIST_FOREACH (struct connection, connection, &server->connections, link)
                 connection_free(connection);
         allocations_abandon(&server->model);
+        parking_abandon(&server->model);
         keeper_link_close(server);
         TREE_FOREACH (struct session, session, &server->model.sessions)
                 client_free(session->front);

@@ -62,6 +62,12 @@ static int apply_open(struct request *request, struct error *error) {
         if (r < 0)
                 return r;
         r = set_open(request->model, request->receipt, heap, open, &terms, &resume, error);
+        if (r >= 0 && request->receipt->opened_to_map)
+                return wait_until_on_card(request,
+                                          TREE_FIND(&request->model->versions,
+                                                    request->receipt->opened.buffer,
+                                                    struct version),
+                                          error);
         if (!set_refusal_may_pass(open, &terms, r) || now_usec() >= request->deadline)
                 return r;
         return wait_for_name(request, heap, open->name, request->deadline);

@@ -19,13 +19,19 @@ static int fail_item(const struct request *request, size_t index, int r, struct 
 }
 
 static int export_one(struct request *request, struct error *error) {
+        const struct msg_export *options = request->arguments;
         struct msg_reference reference;
         struct buffer *buffer;
-        int r;
+        int r = 0;
 
         if (wire_record(&request->in, msg_reference, &reference) < 0)
                 return request_fail_malformed(error);
-        r = token_export(request->model, request->receipt, request->arguments, &reference, error);
+        /* Such a token has the card's handle in it. */
+        if (options->flags & PROTO_FABRIC &&
+            reference_find(request->model, request->session, &reference, &buffer, error) >= 0 &&
+            buffer->segment->heap->settings.flags.fabric)
+                r = wait_until_on_card(request, buffer->segment->member.version, error);
+        r = r ?: token_export(request->model, request->receipt, options, &reference, error);
         if (r < 0)
                 find_buffer(request, reference.buffer, &buffer,
                             &(struct error){}); /* for the log */
@@ -36,7 +42,7 @@ static int apply_export(struct request *request, struct error *error) {
         const struct msg_export *options = request->arguments;
         int r = proto_check_flags(options->flags, PROTO_EXPORT_FLAGS, "an export", error);
 
-        for (size_t i = 0; r >= 0 && i < request->n_items; i++)
+        for (size_t i = 0; r == 0 && i < request->n_items; i++)
                 if ((r = export_one(request, error)) < 0)
                         return fail_item(request, i, r, error);
         return r;
@@ -129,7 +135,7 @@ static int import_one(struct request *request, struct wire *in, struct device *t
         if (r > 0)
                 receipt->items[receipt->n_items++] = (struct receipt_item){};
         if (r != 0)
-                return r;
+                return r < 0 ? r : 0;
 
         r = token_find_valid(model, &token, &found, error);
         if (r < 0)
@@ -138,6 +144,8 @@ static int import_one(struct request *request, struct wire *in, struct device *t
         r = target && target->hal_name.kind != home->hal_name.kind
                     ? fail_other_kind(target, hal_kind_name(home->hal_name.kind), error)
                     : token_import(model, receipt, found, options->flags & PROTO_READ_ONLY, error);
+        if (r >= 0)
+                r = wait_until_on_card(request, found->buffer->segment->member.version, error);
         if (r < 0)
                 request_note_buffer(request, found->buffer);
         return r;
@@ -182,10 +190,10 @@ static int apply_import(struct request *request, struct error *error) {
         r = proto_check_flags(options->flags, PROTO_IMPORT_FLAGS, "an import", error);
         if (r >= 0)
                 r = find_target(request, &target, error);
-        for (size_t i = 0; r >= 0 && i < request->n_items; i++)
+        for (size_t i = 0; r == 0 && i < request->n_items; i++)
                 if ((r = import_one(request, &tokens, target, error)) < 0)
                         return fail_item(request, i, r, error);
-        return r < 0 ? r : 0;
+        return r;
 }
 
 static int reply_import(struct request *request, struct error *error) {

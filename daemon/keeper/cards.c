@@ -12,7 +12,7 @@
 static void start_own(struct kept_device *device, enum lane lane, struct work work,
                       void (*done)(struct device_job *job)) {
         device->own = (struct device_job){
-                .device = device, .lane = lane, .pidfd = -1, .work = work, .done = done
+                .device = device, .lane = lane, .pidfd = -1, .fd = -1, .work = work, .done = done
         };
         kept_device_dispatch(&device->own);
 }

@@ -144,8 +144,8 @@ static void run_job(struct job *base) {
         else if (kept_device_is_host(device))
                 work_perform(device->owner, &job->work, &job->outcome);
         else
-                job->is_unanswered =
-                        !driver_call(&device->streams[job->lane], &job->work, &job->outcome);
+                job->is_unanswered = !driver_call(&device->streams[job->lane], &job->work,
+                                                  take_fd(&job->fd), &job->outcome);
 }
 
 void kept_device_set_dying(struct kept_device *device) {

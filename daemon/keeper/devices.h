@@ -14,6 +14,7 @@ enum lane {
         LANE_LARGE,
         LANE_QUERY,
         LANE_BACK,
+        LANE_COPY,
         N_LANES
 };
 
@@ -22,6 +23,7 @@ struct device_job {
         struct kept_device *device;
         enum lane lane;
         int pidfd; /* unless -1, the work is not done once that process has exited */
+        int fd;    /* unless -1, it goes to the driver process with the work */
         struct work work;
         struct work_outcome outcome;
         bool has_run;       /* it has reached a worker */

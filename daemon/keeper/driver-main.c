@@ -34,8 +34,8 @@ static void *serve(void *fd) {
         struct stream stream;
         struct work work;
 
-        stream_init(&stream, (int)(intptr_t)fd, false);
-        while (work_receive(&stream, &work, NULL) >= 0) {
+        stream_init(&stream, (int)(intptr_t)fd, true);
+        while (work_receive(&stream, &work) >= 0) {
                 struct work_outcome outcome = { .cards = cards };
 
                 if (work.type == WORK_ENUMERATE || work.type == WORK_OPEN)
@@ -45,6 +45,7 @@ static void *serve(void *fd) {
                         if (outcome.error.code == 0)
                                 work_perform(owner, &work, &outcome);
                 }
+                closep(&work.fd);
                 if (work_outcome_send(&stream, &outcome) < 0)
                         break;
         }
@@ -68,7 +69,7 @@ static void start_thread(int fd) {
 }
 
 int driver_main(const char *name) {
-        int fd, kind = hal_kind_find(name, strcspn(name, ":"));
+        int kind = hal_kind_find(name, strcspn(name, ":"));
         struct stream control;
         struct error error;
         struct work work;
@@ -87,13 +88,13 @@ int driver_main(const char *name) {
         sigprocmask(SIG_UNBLOCK, &signals, NULL);
 
         stream_init(&control, DRIVER_CONTROL_FD, true);
-        while (work_receive(&control, &work, &fd) >= 0) {
+        while (work_receive(&control, &work) >= 0) {
                 if (work.type == WORK_START && start(&work, &error) < 0) {
                         log_message(LOG_ERR, MESSAGE_START_FAILED, "Cannot start: %s.", error.text);
                         break;
                 }
-                if (fd >= 0)
-                        start_thread(fd);
+                if (work.fd >= 0)
+                        start_thread(work.fd);
         }
         /* A vendor's exit handlers may wait for threads that are stuck. */
         _exit(EXIT_FAILURE);

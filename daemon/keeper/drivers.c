@@ -149,8 +149,9 @@ int driver_connect(struct driver *driver, struct stream *stream, struct error *e
         return 0;
 }
 
-bool driver_call(struct stream *stream, const struct work *work, struct work_outcome *outcome) {
-        return work_send(stream, work, -1) >= 0 && work_outcome_receive(stream, outcome) >= 0;
+bool driver_call(struct stream *stream, const struct work *work, int fd,
+                 struct work_outcome *outcome) {
+        return work_send(stream, work, fd) >= 0 && work_outcome_receive(stream, outcome) >= 0;
 }
 
 void drivers_work(struct keeper *keeper) {

@@ -46,7 +46,8 @@ void driver_kill(struct driver *driver);
 /* Opens @stream, unless it is open, for one thread's calls. */
 int driver_connect(struct driver *driver, struct stream *stream, struct error *error);
 /* Blocks. Returns false if the process has gone, or is no use any more. */
-bool driver_call(struct stream *stream, const struct work *work, struct work_outcome *outcome);
+bool driver_call(struct stream *stream, const struct work *work, int fd,
+                 struct work_outcome *outcome);
 
 /* Frees those that have ended, and ends old ones, once they have no users. */
 void drivers_work(struct keeper *keeper);

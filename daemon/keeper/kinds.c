@@ -29,7 +29,7 @@ static void run(struct job *job) {
         struct kept_kind *kind = CONTAINER_OF(job, struct kept_kind, job);
         struct work work = { .type = WORK_ENUMERATE, .settings = kind->config.settings };
 
-        kind->is_unanswered = !driver_call(&kind->stream, &work, &kind->outcome);
+        kind->is_unanswered = !driver_call(&kind->stream, &work, -1, &kind->outcome);
 }
 
 /* A process that sees every card stays only if it is to serve them. */

@@ -38,6 +38,7 @@ enum {
         KEEPER_DESTROY = PACKET_TYPE(33, 4), /* msg_number -> keeper_damage, even on failure */
         KEEPER_QUERY = PACKET_TYPE(33, 5),   /* msg_text (a device) -> msg_number (free bytes) */
         KEEPER_SEAL = PACKET_TYPE(33, 6), /* msg_number*: makes segments read-only, in that order */
+        KEEPER_COPY = PACKET_TYPE(33, 7), /* keeper_copy; unknown to the first keepers */
 
         KEEPER_DEVICE = PACKET_TYPE(34, 0),   /* keeper_device */
         KEEPER_KIND = PACKET_TYPE(34, 1),     /* keeper_kind: all its devices have been announced */
@@ -86,6 +87,11 @@ RECORD(keeper_share,
 
 RECORD(keeper_range,
        (uint64_t, segment, offset, size));
+
+/* The first bytes of a segment on a card, and of one on the host that is backed. */
+RECORD(keeper_copy,
+       (uint64_t, card, host, size)
+       (bool, to_card));
 
 RECORD(keeper_damage,
        (uint64_t, n_bytes)

@@ -129,6 +129,21 @@ static int prepare_clear(struct task *task, struct wire *payload, struct error *
         return 0;
 }
 
+static int prepare_copy(struct task *task, struct wire *payload, struct error *error) {
+        struct keeper_copy *copy = &task->copy;
+
+        if (wire_record(payload, keeper_copy, copy) < 0)
+                return fail_malformed(error);
+        if (task_set_segment(task, copy->card, true, error) < 0)
+                return error->code;
+        if (!task->job.device->owner->alloc_pinned || copy->size > task->segment->size ||
+            kept_segment_host_fd(task->keeper, copy->host, copy->size) < 0)
+                return fail_malformed(error);
+        task->job.work.to_card = copy->to_card;
+        task->job.lane = LANE_COPY;
+        return 0;
+}
+
 static uint64_t read_id(struct wire *payload) {
         struct msg_number id;
 
@@ -209,6 +224,7 @@ static const struct operation operations[] = {
         { KEEPER_DESTROY, WORK_DESTROY, prepare_destroy, put_damage },
         { KEEPER_SEAL, WORK_SEAL, prepare_seal, NULL },
         { KEEPER_QUERY, WORK_QUERY, prepare_query, put_free },
+        { KEEPER_COPY, WORK_COPY, prepare_copy, NULL },
 };
 
 static const struct operation *find_operation(uint16_t packet) {

@@ -2,9 +2,12 @@
 
 /* Takes a task through its device, in as many jobs as it needs, and answers it. */
 
+#include <fcntl.h>
 #include <inttypes.h>
 
+#include "daemon/keeper/staging.h"
 #include "daemon/keeper/task.h"
+#include "hal/host/owner.h"
 
 static void answer(struct task *task) {
         struct work_outcome *outcome = &task->job.outcome;
@@ -108,10 +111,49 @@ static bool back_next(struct task *task) {
         return true;
 }
 
+int kept_segment_host_fd(const struct keeper *keeper, uint64_t id, uint64_t size) {
+        const struct kept_segment *segment = TREE_FIND(&keeper->segments, id, struct kept_segment);
+
+        if (!segment || segment->device->config.name.kind != HAL_KIND_HOST || !segment->hal ||
+            segment->destroying || size > segment->size)
+                return -1;
+        return ((const struct host_segment *)(uintptr_t)segment->hal)->fd;
+}
+
+/* A copy that nobody wants any more gets an empty last step, which frees its pinned memory. */
+static void plan_copy_step(struct task *task) {
+        const struct link *link = &task->keeper->link;
+        int fd = kept_segment_host_fd(task->keeper, task->copy.host, task->copy.size);
+        bool is_wanted = fd >= 0 && !task->segment->destroying && link->stream.fd >= 0 &&
+                         link->generation == task->ticket.generation;
+        struct work *work = &task->job.work;
+
+        work->offset += work->size;
+        work->size = is_wanted ? min_u64(task->copy.size - work->offset, STAGING_STEP) : 0;
+        work->is_last = !is_wanted || work->offset + work->size == task->copy.size;
+        work->staging = task->job.outcome.staging;
+        task->job.fd = is_wanted ? fcntl(fd, F_DUPFD_CLOEXEC, 3) : -1;
+}
+
+static bool copy_next(struct task *task) {
+        struct device_job *job = &task->job;
+
+        if (job->work.type != WORK_COPY || job->outcome.error.code < 0)
+                return false;
+        if (job->work.is_last) {
+                if (job->work.offset + job->work.size < task->copy.size)
+                        fail(&job->outcome.error, -ECANCELED, "the copy was given up");
+                return false;
+        }
+        plan_copy_step(task);
+        kept_device_submit(job);
+        return true;
+}
+
 static void on_done(struct device_job *job) {
         struct task *task = CONTAINER_OF(job, struct task, job);
 
-        if (back_next(task))
+        if (back_next(task) || copy_next(task))
                 return;
         if (task->segment)
                 leave_segment(task);
@@ -128,6 +170,7 @@ struct task *task_new(struct keeper *keeper, const struct operation *operation,
         if (task)
                 *task = (struct task){ .job = { .job.uid = ticket->uid,
                                                 .pidfd = -1,
+                                                .fd = -1,
                                                 .work.type = operation->work,
                                                 .done = on_done },
                                        .keeper = keeper,
@@ -140,6 +183,7 @@ void task_free(struct task *task) {
         if (task->job.outcome.handle.has_fd)
                 closep(&task->job.outcome.handle.handle.fd);
         closep(&task->job.pidfd);
+        closep(&task->job.fd);
         free(task->to_seal);
         free(task);
 }
@@ -147,6 +191,8 @@ void task_free(struct task *task) {
 void task_start(struct task *task) {
         bool destroys = task->job.work.type == WORK_DESTROY;
 
+        if (task->job.work.type == WORK_COPY)
+                plan_copy_step(task);
         if (destroys)
                 task->segment->destroying = task;
         if (!destroys || task->segment->n_tasks == 0)

@@ -43,6 +43,7 @@ struct task {
         bool is_backed;    /* a new segment gets all its pages before the answer */
         uint64_t *to_seal; /* segments, up to a 0 */
         size_t n_sealed;
+        struct keeper_copy copy;
 };
 
 /* NULL without memory. */
@@ -52,5 +53,7 @@ void task_free(struct task *task);
 /* Sets its segment and device. -ESTALE if that is being destroyed, or if it is to be @usable and is
  * still being made or is lost. */
 int task_set_segment(struct task *task, uint64_t id, bool usable, struct error *error);
+/* The file of a host segment, or -1 unless there is one of at least @size bytes. */
+int kept_segment_host_fd(const struct keeper *keeper, uint64_t id, uint64_t size);
 /* For a prepared one, which answers its ticket in the end and frees itself. */
 void task_start(struct task *task);

@@ -34,6 +34,9 @@ void work_fields(struct wire *wire, struct work *work) {
         wire_bool(wire, &work->fabric);
         wire_bool(wire, &work->sealable);
         wire_bool(wire, &work->in_use);
+        wire_u64(wire, &work->staging);
+        wire_bool(wire, &work->to_card);
+        wire_bool(wire, &work->is_last);
 }
 
 void work_outcome_fields(struct wire *wire, struct work_outcome *outcome) {
@@ -44,6 +47,7 @@ void work_outcome_fields(struct wire *wire, struct work_outcome *outcome) {
         wire_bool(wire, &outcome->is_fatal);
         wire_u64(wire, &outcome->made);
         wire_u64(wire, &outcome->size);
+        wire_u64(wire, &outcome->staging);
         wire_record(wire, keeper_handle, &outcome->handle);
         wire_record(wire, keeper_handle, &outcome->fabric_handle);
         wire_record(wire, keeper_damage, &outcome->damage);
@@ -108,13 +112,11 @@ int work_send(struct stream *stream, const struct work *work, int fd) {
         return send_packet(stream, packet, fd);
 }
 
-int work_receive(struct stream *stream, struct work *ret, int *ret_fd) {
+int work_receive(struct stream *stream, struct work *ret) {
         CLEANUP(received_deinit) struct received packet = {};
         int r = receive_packet(stream, &packet);
 
-        *ret = (struct work){};
-        if (ret_fd)
-                *ret_fd = packet_fds_take(&packet.fds, 0);
+        *ret = (struct work){ .fd = packet_fds_take(&packet.fds, 0) };
         return r < 0 ? r : wire_record(&packet.payload, work, ret);
 }
 

@@ -4,6 +4,7 @@
 
 #include "daemon/keeper/work.h"
 #include "daemon/keeper/canary.h"
+#include "daemon/keeper/staging.h"
 #include "hal/status.h"
 
 /* A piece of work, with its addresses as pointers. */
@@ -123,6 +124,11 @@ static int clear(struct call *call, struct error *error) {
                 HAL_TRANSFER(HAL_CLEAR, call->work->offset, call->work->size, NULL), error);
 }
 
+static int copy(struct call *call, struct error *error) {
+        call->outcome->staging = call->work->staging;
+        return staging_copy(call->owner, call->work, &call->outcome->staging, error);
+}
+
 static int check(struct call *call, struct error *error) {
         return canary_check(&call->target, &call->outcome->damage, error);
 }
@@ -163,6 +169,7 @@ void work_perform(const struct hal_owner *owner, const struct work *work,
                 [WORK_BACK] = back,           [WORK_SHARE] = share,
                 [WORK_CLEAR] = clear,         [WORK_CHECK] = check,
                 [WORK_SEAL] = seal,           [WORK_DESTROY] = destroy,
+                [WORK_COPY] = copy,
         };
         struct call call = { owner, work, outcome, (struct hal_device *)(uintptr_t)work->device,
                              .target = { owner, (struct hal_segment *)(uintptr_t)work->segment,

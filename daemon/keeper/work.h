@@ -28,6 +28,7 @@ enum {
         WORK_CHECK,
         WORK_SEAL,
         WORK_DESTROY,
+        WORK_COPY,
 };
 
 /* Each type reads the few fields that concern it. */
@@ -44,6 +45,10 @@ struct work {
         struct hal_peer peer;
         bool wants_handle, fabric, sealable;
         bool in_use; /* clients may still have the segment mapped, since the keeper is stopping */
+
+        uint64_t staging; /* as the copy's step before has left it */
+        bool to_card, is_last;
+        int fd; /* of the host's end of a copy, in a driver process; it travels beside the packet */
 };
 DECLARE_RECORD(work);
 
@@ -52,6 +57,7 @@ struct work_outcome {
         bool is_fatal;      /* the card failed as a dead one does */
         uint64_t made;      /* the device that was opened, or the segment that was created */
         uint64_t size;      /* that is free, or that is backed so far */
+        uint64_t staging;   /* the pinned memory of a copy that goes on */
         struct keeper_handle handle, fabric_handle;
         struct keeper_damage damage;
         struct hal_device_info info;
@@ -66,7 +72,7 @@ void work_perform(const struct hal_owner *owner, const struct work *work,
 
 /* These block too, and wait for memory if they must. They fail only if the other end has gone. */
 int work_send(struct stream *stream, const struct work *work, int fd);
-int work_receive(struct stream *stream, struct work *ret, int *ret_fd);
+int work_receive(struct stream *stream, struct work *ret);
 /* Takes over the handle's descriptor. */
 int work_outcome_send(struct stream *stream, struct work_outcome *outcome);
 int work_outcome_receive(struct stream *stream, struct work_outcome *ret);

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "daemon/model/allocation.h"
 #include "daemon/model/guard.h"
+#include "daemon/model/parking.h"
 
 /* Nothing tells when memory that others took from the driver comes back. */
 #define DRIVER_FULL_RETRY_USEC (100 * USEC_PER_MSEC)
@@ -207,6 +208,17 @@ static int create_segments(struct model *model, struct allocation *allocation,
         return 0;
 }
 
+static int place(struct model *model, struct allocation *allocation, bool *ret_hopeless,
+                 struct error *error) {
+        int r = placement_try(model, allocation, ret_hopeless, error);
+        struct needs needs;
+
+        if (r >= 0 || r == -EAGAIN || *ret_hopeless)
+                return r;
+        needs = placement_needs(allocation);
+        return parking_make_room(model, allocation->heap, needs.segments, error) ? -EAGAIN : r;
+}
+
 /* This may free the allocation. */
 static void try(struct model *model, struct waiter *waiter) {
         struct allocation *allocation = CONTAINER_OF(waiter, struct allocation, waiter);
@@ -218,7 +230,7 @@ static void try(struct model *model, struct waiter *waiter) {
         timer_disarm(model, &allocation->timer);
         turn_cancel(&allocation->waiter.turn);
         turns_add_effort(&model->turns, allocation->n_items * EFFORT_ITEM);
-        if (allocation->awaits_dying && heap->device->dying > 0) {
+        if (allocation->awaits_dying && heap->device->dying + heap->leaving > 0) {
                 waitlist_add(heap, waiter, (struct needs){});
                 return;
         }
@@ -228,7 +240,7 @@ static void try(struct model *model, struct waiter *waiter) {
         if (r >= 0 && (r = device_check_in_use(heap->device, &error)) < 0)
                 hopeless = false;
         if (r >= 0)
-                r = placement_try(model, allocation, &hopeless, &error);
+                r = place(model, allocation, &hopeless, &error);
 
         if (r >= 0 && create_segments(model, allocation, &error) >= 0) {
                 list_append(&heap->device->preparing, &allocation->waiter.link);
@@ -271,9 +283,12 @@ static void recover(struct model *model, struct allocation *allocation, bool onl
         struct device *device = allocation->heap->device;
         bool full = error->code == -ENOMEM, was_minimal = allocation->minimal,
              had_idle = device->idle > 0;
+        struct error refusal = *error;
 
+        if (full && was_minimal && parking_make_room(model, allocation->heap, 0, &refusal))
+                was_minimal = false;
         if (!only_sampled && !(full && (!was_minimal || now_usec() < allocation->deadline))) {
-                finish(model, allocation, error);
+                finish(model, allocation, &refusal);
                 return;
         }
 
@@ -333,6 +348,8 @@ void allocations_segment_created(struct model *model, struct segment *segment,
         if (segment->flags.packed)
                 LIST_FOREACH (struct allocation, allocation, &device->preparing, waiter.link)
                         take_answer(model, allocation, segment, error);
+        else if (segment->move)
+                move_segment_created(model, segment, error);
         else if (segment->n_buffers > 0)
                 take_answer(model, segment->allocation, segment, error);
         if (error)

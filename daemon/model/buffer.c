@@ -74,7 +74,7 @@ void hold_free(struct model *model, struct hold *hold) {
 
 void buffer_publish(struct model *model, struct buffer *buffer, uint64_t id,
                     struct session *holder) {
-        struct heap *heap = buffer->segment->heap;
+        struct heap *heap = segment_home(buffer->segment);
 
         buffer->node.key = id;
         model_add(model, OBJECT_BUFFER, &model->buffers, &buffer->node);
@@ -88,8 +88,21 @@ void buffer_publish(struct model *model, struct buffer *buffer, uint64_t id,
         }
 }
 
+void buffer_move(struct model *model, struct buffer *buffer, struct segment *segment) {
+        struct heap *from = segment_home(buffer->segment), *to = segment_home(segment);
+
+        from->used -= buffer->size;
+        from->n_buffers--;
+        buffer->segment->n_buffers--;
+        buffer->segment = segment;
+        to->used += buffer->size;
+        to->n_buffers++;
+        segment->n_buffers++;
+        model_mark(model, OBJECT_BUFFER, &buffer->node);
+}
+
 void buffer_free(struct model *model, struct buffer *buffer) {
-        struct heap *heap = buffer->segment->heap;
+        struct heap *heap = segment_home(buffer->segment);
 
         LIST_FOREACH (struct hold, hold, &buffer->first_hold.buffer_link, buffer_link)
                 hold_free(model, hold);
@@ -195,6 +208,8 @@ void buffer_free_if_unused(struct model *model, struct buffer *buffer) {
         struct segment *segment = buffer->segment;
         struct heap *heap = segment->heap;
 
+        if (segment->member.version)
+                device_note_idle_set(model, heap->device);
         if (buffer_is_kept(buffer) || !free_tokens(model, buffer))
                 return;
         buffer_free(model, buffer);

@@ -87,6 +87,8 @@ struct buffer *buffer_new(struct segment *segment, uint32_t offset, uint64_t siz
 /* Gives it its id, and so makes it visible. @holder, unless NULL, gets a writable reference. */
 void buffer_publish(struct model *model, struct buffer *buffer, uint64_t id,
                     struct session *holder);
+/* Into another @segment of its own, with the same heap. Neither is lost. */
+void buffer_move(struct model *model, struct buffer *buffer, struct segment *segment);
 /* Frees its holds too. It must have no tokens. */
 void buffer_free(struct model *model, struct buffer *buffer);
 /* For a published one. With many tokens, that takes several turns. */

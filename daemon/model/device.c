@@ -51,6 +51,8 @@ struct device *device_get(struct model *model, struct hal_name name) {
         list_init(&device->idle_segments);
         list_init(&device->waiting_heaps);
         list_init(&device->preparing);
+        list_init(&device->transits);
+        list_init(&device->moves);
         if (model->kinds[name.kind].enumerated)
                 mark_absent(model, device);
         tree_insert(&model->devices, &device->node);
@@ -58,6 +60,7 @@ struct device *device_get(struct model *model, struct hal_name name) {
 }
 
 void device_free(struct model *model, struct device *device) {
+        timer_disarm(model, &device->idle_set_timer);
         tree_remove(&model->devices, &device->node);
         free(device);
 }

@@ -45,6 +45,8 @@ struct device {
         struct list idle_segments; /* empty, and kept for a moment */
         struct list waiting_heaps; /* with allocations that wait for room */
         struct list preparing;     /* allocations that wait for the keeper */
+        struct list transits, moves;
+        struct timer idle_set_timer; /* has an expire() while somebody waits for an idle set */
 };
 
 /* Finds the device or adds it. NULL without memory. */
@@ -73,6 +75,12 @@ int device_check_node(const struct model *model, const struct device *device,
 /* -EACCES unless @session may have an own heap there. */
 int device_check_user(const struct model *model, const struct device *device,
                       const struct session *session, struct error *error);
+
+/* One of its sets may have fallen idle. */
+static inline void device_note_idle_set(struct model *model, struct device *device) {
+        if (device->idle_set_timer.expire)
+                timer_arm(model, &device->idle_set_timer, 0);
+}
 
 /* Whether @problem is more than that a machine lacks the kind's driver or its cards. */
 static inline bool kind_is_broken(const struct error *problem) {

@@ -77,6 +77,23 @@ static int prepare_own(struct model *model, const struct session *session, const
                         error);
 }
 
+struct heap *heap_own_on_host(struct model *model, const struct user *user,
+                              const struct heap *like) {
+        struct device *host = device_get(model, (struct hal_name){ .kind = HAL_KIND_HOST });
+        struct heap_settings settings = { .guard_sample = GUARD_SAMPLE_DEFAULT,
+                                          .uid = (uint32_t)user->node.key,
+                                          .gid = like->settings.gid,
+                                          .mode = 0600 };
+        char name[HEAP_NAME_SIZE];
+
+        if (!host)
+                return NULL;
+        snprintf(name, sizeof(name), "%" PRIu32 "@%s", settings.uid, host->name);
+        if (!heap_find(model, name))
+                add_heap(model, NULL, name, host, HEAP_OWN, &settings, &(struct error){});
+        return heap_find(model, name);
+}
+
 static int find_existing(struct model *model, const char *name, struct heap **ret,
                          struct error *error) {
         *ret = heap_find(model, name);

@@ -22,3 +22,6 @@ void heap_announce(struct model *model, const struct heap *heap, const struct se
 void heap_retire_segments(struct model *model, struct heap *heap);
 /* Frees its name now, and the heap with its last segment. */
 void heap_discard(struct model *model, struct heap *heap, const struct session *by);
+/* Finds @user's own heap on the host, or adds it with the group of @like. NULL without memory. */
+struct heap *heap_own_on_host(struct model *model, const struct user *user,
+                              const struct heap *like);

@@ -38,6 +38,7 @@ struct heap *heap_new(struct model *model, uint64_t id, const char *name, struct
         heap->removed = removed;
         pool_init(&heap->pool);
         list_init(&heap->segments);
+        list_init(&heap->versions);
         list_init(&heap->waitlist.waiting);
         list_init(&heap->waitlist.cursor);
         list_init(&heap->waitlist.yielding);

@@ -49,6 +49,7 @@ struct heap {
         struct pool pool;
         uint64_t reserved, dying; /* bytes in segments, as for a device */
         uint64_t packed, idle;    /* parts of what is reserved */
+        uint64_t leaving;         /* another: the sets that are being parked */
         uint64_t used, n_buffers, n_segments;
         uint64_t n_unclaimed, unclaimed; /* one-time tokens that can be imported; their sizes */
         struct heap_counters counters;
@@ -57,8 +58,9 @@ struct heap {
         uint64_t sample_position, sample_choice;
 
         void *sets, *channels; /* for tsearch() */
+        struct list versions;  /* the one that was in use last is the last */
 
-        size_t n_allocations;
+        size_t n_allocations; /* and moves of its sets */
         struct waitlist waitlist;
 };
 
@@ -88,4 +90,17 @@ int heap_check_access(const struct model *model, const struct heap *heap,
 /* The bytes of new segments that its max_size allows now. */
 static inline uint64_t heap_room(const struct heap *heap) {
         return sub_saturating(heap_max_size(heap), heap->reserved + heap->dying);
+}
+
+/* Those that its device's capacity allows too. */
+static inline uint64_t heap_room_now(const struct heap *heap) {
+        return min_u64(heap_room(heap), device_room(heap->device));
+}
+
+/* The same once idle and dying segments are gone. */
+static inline uint64_t heap_room_soon(const struct heap *heap) {
+        const struct device *device = heap->device;
+
+        return min_u64(sub_saturating(heap_max_size(heap), heap->reserved - heap->idle),
+                       sub_saturating(device->capacity, device->reserved - device->idle));
 }

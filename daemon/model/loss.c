@@ -7,13 +7,14 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "daemon/model/loss.h"
+#include "daemon/model/parking.h"
 #include "daemon/model/set-rules.h"
 
 /* For so long, an import is told why it fails. */
 #define LOST_TOKEN_USEC (3600 * USEC_PER_SEC)
 
 static bool is_newly_lost(const struct segment *segment, const struct device *device) {
-        return segment->heap->device == device && segment->node.key <= device->lost_up_to &&
+        return segment_home(segment)->device == device && segment->node.key <= device->lost_up_to &&
                segment->state == SEGMENT_READY && !segment->is_lost;
 }
 
@@ -68,6 +69,7 @@ static void lose_set(struct model *model, struct version *version) {
 void device_lose_memory(struct model *model, struct device *device) {
         if (device->lost_up_to == 0)
                 return;
+        parking_lose_card(model, device);
         TREE_FOREACH (struct buffer, buffer, &model->buffers)
                 if (is_newly_lost(buffer->segment, device))
                         lose_buffer(model, buffer);

@@ -8,7 +8,7 @@
  * Each module uses only those before it:
  *   objects   model, user, charge, session, device, heap, waitlist, segment, guard, buffer, group,
  *             set, set-watch, channel, receipt
- *   rules     token, set-rules, channel-rules, heap-rules, children, allocation
+ *   rules     token, set-rules, channel-rules, heap-rules, children, move, parking, allocation
  *   on top    lifecycle
  *
  * An object's *_new() and *_free() only link it and keep the accounts, which is all that restoring
@@ -23,6 +23,7 @@
 #include "daemon/model/turn.h"
 
 struct allocation;
+struct buffer;
 struct channel;
 struct end;
 struct end_report;
@@ -38,6 +39,10 @@ struct model_hooks {
         int (*destroy)(struct model *model, struct segment *segment);
         int (*clear)(struct model *model, struct allocation *allocation,
                      const struct segment *segment, uint64_t offset, uint64_t size);
+        /* Copies @buffer into a move's @segment. Answered by move_segment_filled(), unless the move
+         * has stopped. */
+        int (*copy)(struct model *model, const struct buffer *buffer,
+                    const struct segment *segment);
         /* The session holds nothing any more, and is freed unless this fails. */
         int (*forget)(struct model *model, struct session *session);
         /* Requests that wait for @set should be tried again after this turn. */
@@ -84,6 +89,7 @@ struct model {
                         bool gone);
         void *observer;
         const struct config *config;
+        bool can_park; /* the keeper knows how to copy */
 
         struct tree users, devices, heaps, sessions, versions, segments, buffers, tokens, receipts,
                 timers;

@@ -27,6 +27,7 @@ struct receipt {
         bool cancelled;
         uint64_t granted;            /* the segment whose grant was in the reply, or 0 */
         struct msg_reference opened; /* to a version or a channel's end, or 0 */
+        bool opened_to_map;          /* not saved, so false if in doubt */
         uint64_t value;              /* a result that is no more than a number */
         size_t n_items, capacity;
         struct receipt_item items[];

@@ -26,7 +26,7 @@ static uint64_t cost_of_canary(const struct segment *segment) {
 
 /* Adds it to the sums of its heap and its device, or with a @sign of -1 takes it off. */
 static void account(struct segment *segment, int sign) {
-        struct heap *heap = segment->heap;
+        struct heap *heap = segment_home(segment);
         uint64_t size = (uint64_t)sign * segment->size, one = (uint64_t)sign;
 
         /* A table is bookkeeping: it has a limit of its own, and takes no device's room. */
@@ -106,6 +106,12 @@ void segment_free(struct model *model, struct segment *segment) {
         free(segment);
 }
 
+void segment_set_parked_in(struct segment *segment, struct heap *host) {
+        account(segment, -1);
+        segment->parked_in = host;
+        account(segment, 1);
+}
+
 int segment_set_fabric_handle(struct segment *segment, const struct hal_handle *handle) {
         if (!segment->fabric_handle && !(segment->fabric_handle = malloc(sizeof(*handle))))
                 return -ENOMEM;
@@ -130,9 +136,10 @@ static void destroy(struct model *model, struct segment *segment) {
 
 void segment_destroyed(struct model *model, struct segment *segment) {
         struct heap *heap = segment->heap;
+        struct device *device = segment_home(segment)->device;
 
         segment_free(model, segment);
-        waitlists_wake(model, heap->device);
+        waitlists_wake(model, device);
         if (heap->removed && list_is_empty(&heap->segments))
                 heap_free(model, heap);
 }
@@ -258,6 +265,8 @@ void attachment_drop(struct model *model, struct session *session, uint64_t id, 
 
         segment = attachment->segment;
         attachment_free(model, attachment);
+        if (segment->member.version)
+                device_note_idle_set(model, segment->heap->device);
         if (segment_is_pinned_by_mappings(segment) && segment_release_if_unused(model, segment))
                 waitlists_wake(model, segment->heap->device);
 }

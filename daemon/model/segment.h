@@ -42,6 +42,9 @@ struct segment {
         struct tree_node node;
         struct heap *heap;
         struct list heap_link;
+        /* If its set is parked: the heap on the host that has its memory. Who may reach it still
+         * goes by the set's. */
+        struct heap *parked_in;
         struct user *user; /* whose allocation caused it */
         struct {
                 struct charge count, table, canary;
@@ -69,6 +72,7 @@ struct segment {
         uint64_t idle_since;
         struct allocation
                 *allocation; /* that caused it; valid while it is being made for that alone */
+        struct move *move;   /* that is filling it */
         struct timer timer;
 };
 
@@ -89,6 +93,8 @@ struct segment *segment_new(struct model *model, uint64_t id, struct heap *heap,
                             const struct guard *guard);
 /* It must have no buffers. */
 void segment_free(struct model *model, struct segment *segment);
+/* For a new one. @host may be NULL. */
+void segment_set_parked_in(struct segment *segment, struct heap *host);
 int segment_set_fabric_handle(struct segment *segment, const struct hal_handle *handle);
 
 /* The keeper has given it back, or could not make it. */
@@ -115,6 +121,11 @@ int attachment_grant(struct model *model, struct session *session, struct segmen
 /* Takes back up to @n_grants. An unknown segment is fine: on the host, a mapping outlives it. */
 void attachment_drop(struct model *model, struct session *session, uint64_t id, uint32_t n_grants);
 
+/* The heap on whose device and accounts its memory is. */
+static inline struct heap *segment_home(const struct segment *segment) {
+        return segment->parked_in ?: segment->heap;
+}
+
 /* -ESTALE if it is lost. */
 static inline int segment_check(const struct segment *segment, struct error *error) {
         return segment->is_lost ? fail(error, -ESTALE, "%s", segment->heap->device->loss) : 0;
@@ -128,10 +139,11 @@ static inline bool segment_is_pinned_by_mappings(const struct segment *segment) 
 /* Whether the keeper makes its pages. Otherwise each counts for the process that first touches it.
  */
 static inline bool segment_is_backed(const struct segment *segment) {
-        return segment->heap->origin == HEAP_CONFIGURED || segment->heap->origin == HEAP_REQUESTED;
+        return segment->parked_in || segment->heap->origin == HEAP_CONFIGURED ||
+               segment->heap->origin == HEAP_REQUESTED;
 }
 
 static inline bool segment_wants_fabric(const struct segment *segment) {
         return segment->flags.dedicated && segment->heap->settings.flags.fabric &&
-               device_has(segment->heap->device, HAL_FABRIC);
+               device_has(segment_home(segment)->device, HAL_FABRIC);
 }

@@ -19,8 +19,9 @@ struct heap *sets_table_heap(struct model *model) {
 }
 
 static int take_reference(struct model *model, struct receipt *receipt, struct version *version,
-                          bool writable, struct error *error) {
+                          struct set_flags flags, struct error *error) {
         struct session *session = receipt->session;
+        bool writable = flags.writable;
         const struct opening *opening =
                 TREE_FIND(&session->openings, version->node.key, struct opening);
         uint32_t n[2] = { opening ? opening->n_references[false] : 0,
@@ -35,6 +36,9 @@ static int take_reference(struct model *model, struct receipt *receipt, struct v
         if (opening_set(model, session, version, n[false], n[true]) < 0)
                 return fail_oom(error);
         receipt->opened = (struct msg_reference){ version->node.key, writable };
+        receipt->opened_to_map = !flags.no_map;
+        TREE_FIND(&session->openings, version->node.key, struct opening)->n_unmapped +=
+                flags.no_map;
         return 0;
 }
 
@@ -88,7 +92,7 @@ static int open_draft(struct model *model, struct receipt *receipt, struct heap 
                 return fail_oom(error);
         draft->writable = flags.writable;
         draft->set->draft = draft;
-        r = take_reference(model, receipt, draft, draft->writable, error);
+        r = take_reference(model, receipt, draft, flags, error);
         if (r >= 0 && *terms->group) {
                 /* The dispatcher closes it. */
                 if (group_join(&draft->member, session->user, terms->group, terms->group_size) < 0)
@@ -203,7 +207,7 @@ int set_open(struct model *model, struct receipt *receipt, struct heap *heap,
                 return open_draft(model, receipt, heap, request, terms, error);
         if (r >= 0 && flags.writable)
                 r = check_writable(model, receipt->session, found, request, error);
-        return r < 0 ? r : take_reference(model, receipt, found, flags.writable, error);
+        return r < 0 ? r : take_reference(model, receipt, found, flags, error);
 }
 
 bool set_refusal_may_pass(const struct msg_set_open *request, const struct msg_set_terms *terms,
@@ -240,18 +244,29 @@ void set_drop_newest(struct model *model, struct set *set) {
         }
 }
 
-int set_unlink(struct model *model, const struct session *session, struct heap *heap,
-               const char *name, struct error *error) {
-        struct set *set = set_find(heap, name);
-        int r = heap_check_access(model, heap, session, MAY_WRITE, "unlink sets in", error);
+int set_find_newest(const struct model *model, const struct session *session,
+                    const struct heap *heap, const char *name, const char *action,
+                    struct version **ret, struct error *error) {
+        const struct set *set = set_find(heap, name);
+        int r = heap_check_access(model, heap, session, MAY_WRITE, action, error);
 
         if (r < 0)
                 return r;
         if (!set || !set->newest)
                 return fail(error, -ENOENT, "heap %s has no set \"%.256s\": shmctl sets lists them",
                             heap->name, name);
-        set_drop_newest(model, set);
+        *ret = set->newest;
         return 0;
+}
+
+int set_unlink(struct model *model, const struct session *session, struct heap *heap,
+               const char *name, struct error *error) {
+        struct version *newest;
+        int r = set_find_newest(model, session, heap, name, "unlink sets in", &newest, error);
+
+        if (r >= 0)
+                set_drop_newest(model, newest->set);
+        return r;
 }
 
 int commit_add(const struct model *model, struct commit *commit, const struct session *session,

@@ -19,6 +19,10 @@ bool set_refusal_may_pass(const struct msg_set_open *request, const struct msg_s
 bool set_has_newer(const struct model *model, const struct set_watch *watch);
 /* Its holders keep it. @set may be gone on return. */
 void set_drop_newest(struct model *model, struct set *set);
+/* For a @session that may write to @heap. @action completes "may not ...". */
+int set_find_newest(const struct model *model, const struct session *session,
+                    const struct heap *heap, const char *name, const char *action,
+                    struct version **ret, struct error *error);
 int set_unlink(struct model *model, const struct session *session, struct heap *heap,
                const char *name, struct error *error);
 

@@ -51,6 +51,8 @@ struct version *version_new(struct model *model, uint64_t id, struct heap *heap,
         model_add(model, OBJECT_VERSION, &model->versions, &version->node);
         list_init(&version->set_link);
         list_append(&set->versions, &version->set_link);
+        list_init(&version->heap_link);
+        list_append(&heap->versions, &version->heap_link);
         charge_take(&version->charge, user, LIMIT_SETS, 1);
         return TAKE(version);
 }
@@ -76,11 +78,13 @@ void version_free(struct model *model, struct version *version) {
                 set->newest = NULL;
         group_leave(&version->member);
         list_remove(&version->set_link);
+        list_remove(&version->heap_link);
         if (list_is_empty(&set->versions)) {
                 tdelete(set, &set->heap->sets, model_compare_names);
                 free(set);
         }
         charge_drop(&version->charge);
+        free(version->refusal);
         free(version);
 }
 
@@ -112,6 +116,18 @@ void version_remove_member(struct model *model, struct version *version, struct 
         *member = (struct member){};
 }
 
+void version_move_member(struct model *model, struct buffer *buffer, struct segment *segment) {
+        struct member *old = &buffer->segment->member;
+
+        tree_remove(&old->version->members, &old->node);
+        segment->member = (struct member){ .node.key = buffer->node.key,
+                                           .version = old->version,
+                                           .buffer = buffer };
+        tree_insert(&old->version->members, &segment->member.node);
+        *old = (struct member){};
+        buffer_move(model, buffer, segment);
+}
+
 void version_free_if_unused(struct model *model, struct version *version) {
         if (version == version->set->newest || !list_is_empty(&version->openings))
                 return;
@@ -141,9 +157,12 @@ int opening_set(struct model *model, struct session *session, struct version *ve
                 charge_take(&opening->charge, session->user, LIMIT_BUFFERS, 1);
         }
 
+        if (opening_maps(opening))
+                list_append(&version->set->heap->versions, &version->heap_link);
         version->n_writers += (uint64_t)n_writable - opening->n_references[true];
         opening->n_references[false] = n_read_only;
         opening->n_references[true] = n_writable;
+        opening->n_unmapped = min_u64(opening->n_unmapped, (uint64_t)n_read_only + n_writable);
         if (n_read_only > 0 || n_writable > 0) {
                 model_mark(model, OBJECT_OPENING, &opening->node);
                 return 0;
@@ -162,16 +181,31 @@ static void reduce(struct model *model, struct opening *opening, uint32_t n_read
 
         if (version == version->set->draft || n_writable < opening->n_references[true])
                 model->hooks->set_changed(model, version->set);
+        device_note_idle_set(model, version->set->heap->device);
         opening_set(model, opening->session, version, n_read_only, n_writable);
         version_free_if_unused(model, version);
 }
 
-void opening_close(struct model *model, struct session *session, uint64_t version, bool writable) {
+static void close_one(struct model *model, struct session *session, uint64_t version, bool writable,
+                      bool is_mapped) {
         struct opening *opening = TREE_FIND(&session->openings, version, struct opening);
 
-        if (opening && opening->n_references[writable] > 0)
-                reduce(model, opening, opening->n_references[false] - !writable,
-                       opening->n_references[true] - writable);
+        if (!opening || opening->n_references[writable] == 0)
+                return;
+        /* Where all are unmapped, opening_set() lowers the count and sees no use. */
+        if (!is_mapped && opening->n_unmapped > 0 && opening_maps(opening))
+                opening->n_unmapped--;
+        reduce(model, opening, opening->n_references[false] - !writable,
+               opening->n_references[true] - writable);
+}
+
+void opening_close(struct model *model, struct session *session, uint64_t version, bool writable) {
+        close_one(model, session, version, writable, false);
+}
+
+void opening_close_mapped(struct model *model, struct session *session, uint64_t version,
+                          bool writable) {
+        close_one(model, session, version, writable, true);
 }
 
 void opening_drop(struct model *model, struct opening *opening) {

@@ -38,6 +38,13 @@ struct version {
         struct buffer *table;
         struct list openings;
         uint64_t n_writers;
+
+        struct list heap_link;
+        struct transit *transit; /* while it is being parked or brought back */
+        size_t n_claims;         /* that want it on its card */
+        struct error *refusal;   /* why it could not be parked the last time, or NULL */
+        uint64_t next_parking;   /* until then, only a request tries that again */
+
         char fingerprint[];
 };
 
@@ -49,6 +56,7 @@ struct opening {
         struct list version_link;
         struct charge charge;
         uint32_t n_references[2]; /* read-only, writable */
+        uint64_t n_unmapped;      /* of those, how many surely have SHMC_NO_MAP */
 };
 
 struct set *set_find(const struct heap *heap, const char *name);
@@ -62,6 +70,20 @@ void version_free(struct model *model, struct version *version);
 void version_free_if_unused(struct model *model, struct version *version);
 void version_add_member(struct model *model, struct version *version, struct buffer *buffer);
 void version_remove_member(struct model *model, struct version *version, struct buffer *buffer);
+/* As buffer_move(). */
+void version_move_member(struct model *model, struct buffer *buffer, struct segment *segment);
+
+static inline bool version_is_parked(const struct version *version) {
+        const struct member *member = TREE_FROM(&version->members, 0, struct member);
+
+        return member && member->buffer->segment->parked_in;
+}
+
+/* Whether its session has the version mapped, or may be about to. */
+static inline bool opening_maps(const struct opening *opening) {
+        return (uint64_t)opening->n_references[false] + opening->n_references[true] >
+               opening->n_unmapped;
+}
 
 static inline bool version_gets_sealed(const struct version *version) {
         return !version->writable && device_has(version->set->heap->device, HAL_ENFORCES_READ_ONLY);
@@ -72,6 +94,9 @@ int opening_set(struct model *model, struct session *session, struct version *ve
                 uint32_t n_read_only, uint32_t n_writable);
 /* Ends one reference, and ignores an unknown one. */
 void opening_close(struct model *model, struct session *session, uint64_t version, bool writable);
+/* The same for one that is known to lack SHMC_NO_MAP. */
+void opening_close_mapped(struct model *model, struct session *session, uint64_t version,
+                          bool writable);
 /* Ends all its references. */
 void opening_drop(struct model *model, struct opening *opening);
 /* -ESTALE unless @session has that version open. */

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "daemon/model/buffer.h"
+#include "daemon/model/set.h"
 #include "daemon/state/entries.h"
 
 struct saved_buffer {
@@ -48,13 +48,27 @@ static int add_buffer(struct model *model, uint64_t id, const struct saved_buffe
         return 0;
 }
 
+/* A buffer is saved again only when its set has been parked or brought back. */
+static int move_buffer(struct model *model, struct buffer *buffer,
+                       const struct saved_buffer *record) {
+        struct segment *segment = TREE_FIND(&model->segments, record->segment, struct segment);
+        const struct segment *old = buffer->segment;
+
+        if (!segment || !old->member.version || old->flags.table || segment->heap != old->heap ||
+            segment_flags_encode(segment->flags) != segment_flags_encode(old->flags) ||
+            segment->n_buffers > 0 ||
+            !range_within(buffer_offset(buffer), buffer->size, segment->size))
+                return -EUCLEAN;
+        version_move_member(model, buffer, segment);
+        return 0;
+}
+
 static int restore_buffer(struct model *model, const struct entry *entry) {
+        struct buffer *buffer = CONTAINER_OF(entry->node, struct buffer, node);
         struct saved_buffer record = {};
         struct error ignored;
 
         if (entry->gone) {
-                struct buffer *buffer = CONTAINER_OF(entry->node, struct buffer, node);
-
                 if (buffer->first_token || buffer->segment->member.version ||
                     buffer->segment->has_slots)
                         return -EUCLEAN;
@@ -65,7 +79,8 @@ static int restore_buffer(struct model *model, const struct entry *entry) {
         if (wire_record(entry->wire, saved_buffer, &record) < 0 ||
             proto_check_label(record.label, "label", &ignored) < 0)
                 return -EUCLEAN;
-        return add_buffer(model, entry->id, &record, NULL);
+        return buffer ? move_buffer(model, buffer, &record)
+                      : add_buffer(model, entry->id, &record, NULL);
 }
 
 const struct saved_kind saved_kind_buffer = {

@@ -38,6 +38,11 @@ static void write_heap(struct wire *wire, const struct tree_node *node) {
                  .origin = heap->origin, .removed = heap->removed, .settings = heap->settings);
 }
 
+/* With those that are parked in it. */
+static bool has_segments(const struct heap *heap) {
+        return !list_is_empty(&heap->segments) || heap->n_segments > 0;
+}
+
 static int restore_heap(struct model *model, const struct entry *entry) {
         struct heap *heap = CONTAINER_OF(entry->node, struct heap, node);
         struct hal_name device_name;
@@ -46,7 +51,7 @@ static int restore_heap(struct model *model, const struct entry *entry) {
         struct error ignored;
 
         if (entry->gone) {
-                if (heap->sets || !list_is_empty(&heap->segments))
+                if (heap->sets || has_segments(heap))
                         return -EUCLEAN;
                 heap_free(model, heap);
                 return 0;
@@ -62,8 +67,7 @@ static int restore_heap(struct model *model, const struct entry *entry) {
                 heap = heap_new(model, entry->id, record.name, device, record.removed);
         if (!device || !heap)
                 return -ENOMEM;
-        if ((heap->device != device && !list_is_empty(&heap->segments)) ||
-            (record.removed && heap->sets))
+        if ((heap->device != device && has_segments(heap)) || (record.removed && heap->sets))
                 return -EUCLEAN;
 
         heap->device = device;
@@ -89,6 +93,7 @@ struct saved_segment {
         struct guard guard; /* with PROTO_GUARD */
         bool has_fabric_handle;
         struct hal_handle fabric_handle;
+        uint64_t parked_in; /* left out if 0 */
 };
 
 static void guard_fields(struct wire *restrict wire, struct guard *guard) {
@@ -120,6 +125,8 @@ static void saved_segment_fields(struct wire *restrict wire, struct saved_segmen
         wire_bool(wire, &record->has_fabric_handle);
         if (record->has_fabric_handle)
                 hal_handle_fields(wire, &record->fabric_handle);
+        if (wire->writing ? record->parked_in != 0 : wire_has_more(wire))
+                wire_u64(wire, &record->parked_in);
 }
 
 static bool segment_is_saved(const struct tree_node *node) {
@@ -140,6 +147,8 @@ static void write_segment(struct wire *wire, const struct tree_node *node) {
                 record.guard = *segment->guard;
         if (segment->fabric_handle)
                 record.fabric_handle = *segment->fabric_handle;
+        if (segment->parked_in)
+                record.parked_in = segment->parked_in->node.key;
         wire_record(wire, saved_segment, &record);
 }
 
@@ -162,7 +171,7 @@ static bool segment_makes_sense(const struct saved_segment *record) {
 static int restore_segment(struct model *model, const struct entry *entry) {
         struct segment *segment = CONTAINER_OF(entry->node, struct segment, node);
         struct saved_segment record = {};
-        struct heap *heap;
+        struct heap *heap, *host;
         struct user *user;
 
         if (entry->gone) {
@@ -177,8 +186,12 @@ static int restore_segment(struct model *model, const struct entry *entry) {
         if (entry->wire->error || !segment_makes_sense(&record) || !heap ||
             !device_is_known(heap->device))
                 return -EUCLEAN;
+        host = TREE_FIND(&model->heaps, record.parked_in, struct heap);
+        if (record.parked_in != 0 &&
+            (!host || host->origin != HEAP_OWN || host->removed || record.flags != PROTO_DEDICATED))
+                return -EUCLEAN;
         if (segment && ((segment_flags_encode(segment->flags) ^ record.flags) & ~PROTO_DRAFT ||
-                        segment->size != record.size ||
+                        segment->size != record.size || segment->parked_in != host ||
                         (segment->guard && segment->guard->size != record.guard.size)))
                 return -EUCLEAN;
 
@@ -188,6 +201,7 @@ static int restore_segment(struct model *model, const struct entry *entry) {
                                       segment_flags_decode(record.flags), &record.guard);
         if (!user || !segment)
                 return -ENOMEM;
+        segment_set_parked_in(segment, host);
         segment->state = SEGMENT_READY;
         segment->flags.draft = record.flags & PROTO_DRAFT;
         if (segment->guard)

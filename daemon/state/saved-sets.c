@@ -159,15 +159,26 @@ static void write_opening(struct wire *wire, const struct tree_node *node) {
         const struct opening *opening = CONTAINER_OF(node, struct opening, node);
 
         wire_put(wire, saved_hold, opening->n_references[false], opening->n_references[true]);
+        if (opening->n_unmapped > 0)
+                wire_put(wire, msg_number, opening->n_unmapped);
 }
 
 static int restore_opening(struct model *model, const struct entry *entry) {
         struct version *version = CONTAINER_OF(entry->node, struct version, node);
+        struct msg_number n_unmapped = {};
         struct saved_hold record = {};
+        struct opening *opening;
+        int r;
 
-        if (!entry->gone && wire_record(entry->wire, saved_hold, &record) < 0)
+        if (!entry->gone &&
+            (wire_record(entry->wire, saved_hold, &record) < 0 ||
+             (wire_has_more(entry->wire) && wire_record(entry->wire, msg_number, &n_unmapped) < 0)))
                 return -EUCLEAN;
-        return opening_set(model, entry->session, version, record.n_read_only, record.n_writable);
+        r = opening_set(model, entry->session, version, record.n_read_only, record.n_writable);
+        opening = TREE_FIND(&entry->session->openings, version->node.key, struct opening);
+        if (opening)
+                opening->n_unmapped = n_unmapped.value;
+        return r;
 }
 
 const struct saved_kind saved_kind_opening = {

@@ -394,6 +394,17 @@ static int ascend_segment_transfer(struct hal_segment *segment, const struct hal
         return ascend_transfer(((struct ascend_segment *)segment)->address, transfer, error);
 }
 
+static int ascend_device_alloc_pinned(struct hal_device *device, size_t size, void **ret,
+                                      struct error *error) {
+        return ascend_device_enter(&((struct ascend_device *)device)->ids, error)
+                       ?: ASCEND_CALL(error, aclrtMallocHost, ret, size);
+}
+
+static void ascend_device_free_pinned(struct hal_device *device, void *address) {
+        if (ascend_device_enter(&((struct ascend_device *)device)->ids, &(struct error){}) >= 0)
+                ascend_api()->aclrtFreeHost(address);
+}
+
 static const int64_t fatal_statuses[] = { ASCEND_DRV_ERROR_NO_DEVICE,
                                           ASCEND_DRV_ERROR_PROCESS_EXIT,
                                           ASCEND_ACL_ERROR_RT_NO_DEVICE,
@@ -414,4 +425,6 @@ const struct hal_owner hal_ascend_owner = {
         .share = ascend_share,
         .destroy = ascend_destroy,
         .transfer = ascend_segment_transfer,
+        .alloc_pinned = ascend_device_alloc_pinned,
+        .free_pinned = ascend_device_free_pinned,
 };

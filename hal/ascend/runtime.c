@@ -21,6 +21,7 @@ static atomic_bool started, started_by_application;
 /* By logical id. A lock each, so that a device that hangs in opening holds up no other. */
 static struct device {
         pthread_mutex_t lock;
+        void *context; /* its default one, as it was when it was opened */
         atomic_bool open;
         uint64_t peers; /* one bit for each logical id that it can reach */
 } devices[ASCEND_LOGICAL_IDS_MAX] = { [0 ... ASCEND_LOGICAL_IDS_MAX - 1].lock =
@@ -198,8 +199,10 @@ static int device_prepare_locked(struct device *device, const struct ascend_ids 
         r = ASCEND_CALL(error, aclrtSetDevice, ids->user);
         if (r < 0)
                 return fail(error, r, "cannot open ascend:%u: %s", ids->physical, error->text);
-        if (!device->open)
+        if (!device->open) {
                 opened_last = ids->logical;
+                ascend_api()->aclrtGetCurrentContext(&device->context);
+        }
         device->open = true;
 
         if (peer) {
@@ -230,6 +233,10 @@ static int device_prepare(const struct ascend_ids *ids, const struct ascend_ids 
 
 int ascend_device_open(const struct ascend_ids *device, struct error *error) {
         return device_prepare(device, NULL, error);
+}
+
+int ascend_device_enter(const struct ascend_ids *ids, struct error *error) {
+        return ASCEND_CALL(error, aclrtSetCurrentContext, devices[ids->logical].context);
 }
 
 /* The runtime counts aclrtSetDevice(), which an owner calls once for each open. */

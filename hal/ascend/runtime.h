@@ -40,6 +40,8 @@ int ascend_device_connect(const struct ascend_ids *target, const struct ascend_i
 /* As hal_user's finish(), for the device's default context, which is the one that torch_npu uses,
  * and for the calling thread's own if that is on the device. */
 int ascend_device_finish(const struct ascend_ids *device, void *stream, struct error *error);
+/* For an owner's thread: makes an open device its current one, without opening it once more. */
+int ascend_device_enter(const struct ascend_ids *ids, struct error *error);
 /* Pinned host memory, for a device that is open. */
 int ascend_alloc_pinned(const struct ascend_ids *device, size_t size, void **ret,
                         struct error *error);

@@ -388,6 +388,21 @@ static int cuda_segment_transfer(struct hal_segment *segment, const struct hal_t
         return cuda_region_transfer(&((struct segment *)segment)->region, transfer, error);
 }
 
+static int cuda_alloc_pinned(struct hal_device *device, size_t size, void **ret,
+                             struct error *error) {
+        CUDA_SCOPE(scope);
+
+        return cuda_scope_enter(&scope, ((struct device *)device)->card, error)
+                       ?: CUDA_CALL(error, cuMemHostAlloc, ret, size, 0);
+}
+
+static void cuda_free_pinned(struct hal_device *device, void *address) {
+        CUDA_SCOPE(scope);
+
+        if (cuda_scope_enter(&scope, ((struct device *)device)->card, &(struct error){}) >= 0)
+                cuda_api()->cuMemFreeHost(address);
+}
+
 /* The last two ruin the context for as long as the process lives. */
 static const int64_t fatal_statuses[] = { CUDA_STATUS_NO_DEVICE, CUDA_STATUS_ECC_UNCORRECTABLE,
                                           CUDA_STATUS_ILLEGAL_ADDRESS, CUDA_STATUS_LAUNCH_FAILED,
@@ -407,4 +422,6 @@ const struct hal_owner hal_cuda_owner = {
         .share = cuda_share,
         .destroy = cuda_destroy,
         .transfer = cuda_segment_transfer,
+        .alloc_pinned = cuda_alloc_pinned,
+        .free_pinned = cuda_free_pinned,
 };

@@ -43,6 +43,7 @@ static const struct shape requests[] = {
         { PACKET_SET_ALLOC, "(vnf)", PROTO_NO_MAP | PROTO_TABLE },
         { PACKET_SET_COMMIT, "(vTn)*(D)", 0 },
         { PACKET_SET_UNLINK, "(hN)", 0 },
+        { PACKET_SET_PARK, "(hN)", 0 },
         { PACKET_SYNC, "", 0 },
         { PACKET_PING, "", 0 },
         { PACKET_LIST_SEGMENTS, "(oh)", 0 },

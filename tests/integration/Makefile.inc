@@ -17,6 +17,8 @@ tests_integration_test_integration_SOURCES = \
 	tests/integration/groups.c \
 	tests/integration/inheritance.c \
 	tests/integration/model.c \
+	tests/integration/parking.c tests/integration/parking.h \
+	tests/integration/parking-faults.c \
 	tests/integration/patience.c \
 	tests/integration/protocol.c \
 	tests/integration/set-layouts.c \

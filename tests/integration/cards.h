@@ -11,10 +11,12 @@ static const struct vendor {
         const char *card, *number, *sibling;
         const char *init, *create, *dead_code; /* two of its calls, and a status */
         bool shares_process;
+        const char *read, *write, *full_code; /* the calls that copy; no memory */
 } vendors[] = {
-        { "910b", "ascend", "ascend:6", "6", "ascend:3", "drvGetDevNum", "halMemCreate", "1",
-          true },
-        { SIM_CUDA, "cuda", "cuda:1", "1", "cuda:2", "cuInit", "cuMemCreate", "214", false },
+        { "910b", "ascend", "ascend:6", "6", "ascend:3", "drvGetDevNum", "halMemCreate", "1", true,
+          "drvMemcpy", "drvMemcpy", "6" },
+        { SIM_CUDA, "cuda", "cuda:1", "1", "cuda:2", "cuInit", "cuMemCreate", "214", false,
+          "cuMemcpyDtoHAsync_v2", "cuMemcpyHtoDAsync_v2", "2" },
 };
 
 #define N_VENDORS ARRAY_SIZE(vendors)

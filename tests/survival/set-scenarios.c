@@ -101,6 +101,47 @@ static void open_writable(struct run *run) {
         ASSERT_OK(shmc_set_unlink(sides[1], SWEEP_HEAP, "cache"));
 }
 
+static bool is_on_card(const struct run *run) {
+        return run->daemon->options.model;
+}
+
+static int park_model(const struct run *run) {
+        return inspect_park(run->ledger->sides[0], SWEEP_HEAP, "model", &(uint64_t){ 0 });
+}
+
+static void park(struct run *run) {
+        shmc *c = run->ledger->sides[0];
+        uint64_t version;
+
+        run->was_hit = false;
+        if (!is_on_card(run))
+                return;
+        version = BUILD(c, "model", run->step + 1, .heap = SWEEP_HEAP);
+        ASSERT_OK(shmc_sync(c));
+        RISK(run, park_model(run));
+        ASSERT_EQ(heap_info(c, "@host").n_buffers, SAMPLE_BUFFERS);
+        ASSERT_EQ(assert_newest(c, SWEEP_HEAP, "model", run->step + 1), version);
+        ASSERT_OK(shmc_set_unlink(c, SWEEP_HEAP, "model"));
+}
+
+static void bring_back(struct run *run) {
+        shmc *c = run->ledger->sides[0];
+        shmc_set *s = NULL;
+        uint64_t version;
+
+        run->was_hit = false;
+        if (!is_on_card(run))
+                return;
+        version = BUILD(c, "model", run->step + 1, .heap = SWEEP_HEAP);
+        ASSERT_OK(park_model(run));
+        RISK(run, shmc_set_open(c, "model", SHMC_OPTIONS(set, .heap = SWEEP_HEAP), &s));
+        ASSERT_EQ(shmc_set_version(s), version);
+        assert_sample(s, run->step + 1);
+        ASSERT_EQ(heap_info(c, "@host").reserved, 0);
+        shmc_set_close(s);
+        ASSERT_OK(shmc_set_unlink(c, SWEEP_HEAP, "model"));
+}
+
 const struct scenario set_scenarios[] = {
         SCENARIO(begin_draft),
         SCENARIO(alloc_in_draft),
@@ -112,5 +153,7 @@ const struct scenario set_scenarios[] = {
         SCENARIO(suspend),
         SCENARIO(resume),
         SCENARIO(unlink_set),
+        SCENARIO(park),
+        SCENARIO(bring_back),
         {},
 };

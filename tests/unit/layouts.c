@@ -240,9 +240,9 @@ TEST(packets_keep_their_numbers) {
                 { PACKET_FORK, 0x1403 },          { PACKET_CHILD_PID, 0x1404 },
                 { PACKET_CHILD_RELEASE, 0x1405 }, { PACKET_SET_OPEN_WITH, 0x1804 },
                 { PACKET_SET_WATCH, 0x1805 },     { PACKET_SET_UNWATCH, 0x1406 },
-                { PACKET_CHANNEL_OPEN, 0x1c00 },  { PACKET_CHANNEL_SLOTS, 0x1c01 },
-                { PACKET_CHANNEL_FILE, 0x1c02 },  { PACKET_LIST_CHANNELS, 0x1c03 },
-                { PACKET_CHANNEL_CLOSE, 0x1407 },
+                { PACKET_SET_PARK, 0x1806 },      { PACKET_CHANNEL_OPEN, 0x1c00 },
+                { PACKET_CHANNEL_SLOTS, 0x1c01 }, { PACKET_CHANNEL_FILE, 0x1c02 },
+                { PACKET_LIST_CHANNELS, 0x1c03 }, { PACKET_CHANNEL_CLOSE, 0x1407 },
         };
 
         for (size_t i = 0; i < ARRAY_SIZE(pairs); i++)

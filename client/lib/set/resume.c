@@ -110,7 +110,7 @@ static int resume_locked(shmc_set *s, const struct shmc_set_options *options, st
                                             .heap = s->heap,
                                             .name = s->name,
                                             .fingerprint = options->fingerprint,
-                                            .flags = options->flags,
+                                            .flags = options->flags | (s->flags & PROTO_NO_MAP),
                                             .newer_than = options->newer_than,
                                             .writer_of = s->flags & PROTO_WRITABLE ? s->id : 0 },
                                     &(struct msg_resume){ s->opened_with, s->number }, options,

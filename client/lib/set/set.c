@@ -32,9 +32,14 @@ int set_add_entry(shmc_set *s, const struct msg_entry *entry, shmc_buffer *b, st
 }
 
 void set_close_version(shmc_set *s) {
-        if (s->id != 0)
-                NOTICE(s->c, s->epoch, PACKET_SET_CLOSE, msg_reference, s->id,
-                       s->flags & PROTO_WRITABLE);
+        struct notice notice;
+
+        if (s->id == 0)
+                return;
+        notice_begin(&notice, PACKET_SET_CLOSE);
+        wire_put(&notice.out, msg_reference, s->id, s->flags & PROTO_WRITABLE);
+        wire_put(&notice.out, msg_number, s->flags & PROTO_NO_MAP);
+        notice_send(s->c, s->epoch, &notice);
         s->id = 0;
 }
 
