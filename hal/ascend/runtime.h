@@ -33,7 +33,7 @@ int ascend_ids_from_user(unsigned user, struct ascend_ids *ret, struct error *er
 /* These do their work once, and leave the calling thread's context as it was. */
 int ascend_device_open(const struct ascend_ids *device, struct error *error);
 /* Undoes that, if it was done. Only for a process in which nobody else uses the device. */
-int ascend_device_close(const struct ascend_ids *device, struct error *error);
+int ascend_device_close(const struct ascend_ids *ids, struct error *error);
 /* Opens both, @target last, and lets each reach the other's memory. */
 int ascend_device_connect(const struct ascend_ids *target, const struct ascend_ids *home,
                           struct error *error);
