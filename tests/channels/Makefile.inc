@@ -8,6 +8,7 @@ tests_channels_test_channels_SOURCES = \
 	tests/channels/junk.c \
 	tests/channels/ordering.c \
 	tests/channels/queues.c tests/channels/queues.h \
+	tests/channels/operating.c \
 	tests/channels/threads.c \
 	tests/isolation/users.c \
 	tests/survival/rig.c

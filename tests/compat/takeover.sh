@@ -250,6 +250,33 @@ test_host() {
         upgrade_on host
 }
 
+# The released keeper knows nothing of channels, and holds their files anyway.
+test_channels() {
+        local to_sender from_sender
+
+        export SHMD_SOCKET=$PWD/shmd.sock LD_LIBRARY_PATH=$build_tree/client/.libs PATH=$PWD:$PATH
+        gcc -D_GNU_SOURCE -I"$source_tree" -o tenant "$source_tree/tests/shmctl/tenant.c" \
+                -L"$LD_LIBRARY_PATH" -lshmclient
+        printf '[Heap video]\n' >shmd.conf
+        "$released/bin/shmd" --keeper --socket=keeper.sock --config=shmd.conf 2>keeper.log &
+        keeper_pid=$!
+        wait_until grep -q listening keeper.log
+        start_front_end shmd
+
+        start_tenant camera "channel video send raw"
+        to_sender=$to_holder from_sender=$from_holder
+        replace_front_end KILL
+        start_tenant detector "channel video every raw"
+        replace_front_end KILL
+        to_holder=$to_sender from_holder=$from_sender holder_answers ok send 3
+        holder_answers ok receive 2
+        shows 'map([.n_sent, .receivers[0].behind, .receivers[0].held]) == [[3, 1, 2]]' channels
+
+        to_holder=$to_sender from_holder=$from_sender holder_answers ok close
+        holder_answers ok close
+        wait_until shows '.n_buffers == 0 and .reserved == 0' status
+}
+
 test_cuda() {
         export LD_LIBRARY_PATH=$build_tree/tests/sim/cuda-lib CUDA_SIM_DIR=$PWD/sim
         unset CUDA_VISIBLE_DEVICES

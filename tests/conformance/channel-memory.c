@@ -259,3 +259,59 @@ CONFORMANCE(sending_and_releasing_wait_for_the_stream_of_the_frame) {
         close_card(t, streams);
         shmc_release(witness);
 }
+
+static void set_capturing(const struct target *t, void *stream, bool is_on) {
+        void *graph;
+
+        if (is_cuda(t) && is_on)
+                CU_OK(cuStreamBeginCapture_v2, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+        else if (is_cuda(t))
+                CU_OK(cuStreamEndCapture, stream, (CUgraph *)&graph);
+        else if (is_on)
+                ACL_OK(aclmdlRICaptureBegin, stream, 0);
+        else
+                ACL_OK(aclmdlRICaptureEnd, stream, &graph);
+}
+
+/* Ending the capture would fail if a wait had spoiled it. */
+CONFORMANCE(a_capture_refuses_a_send_and_puts_off_a_release_and_a_close) {
+        shmc_channel *sender, *receiver;
+        struct shmc_frame *unsent, *f;
+        shmc_buffer *witness;
+        void *streams[2];
+
+        if (!t->model)
+                return;
+        witness = ALLOC(t->c, 100, .heap = t->heap, .flags = SHMC_DEDICATED);
+        open_card(t, witness, streams);
+        sender = open_end(t->c, t->heap, SHMC_SEND);
+        receiver = open_end(t->c, t->heap, 0);
+        SEND(sender, 1, 2);
+        unsent = ACQUIRE(sender);
+        f = RECEIVE(receiver);
+        unsent->stream = f->stream = streams[0];
+
+        set_capturing(t, streams[0], true);
+        ASSERT_FAILS(shmc_frame_send(unsent), -EAGAIN, "graph");
+        shmc_frame_release(f);
+        unsent->stream = streams[1];
+        ASSERT_OK(shmc_frame_send(unsent));
+        set_capturing(t, streams[0], false);
+        assert_free_slots(sender, N_SLOTS - 3);
+        f = RECEIVE(receiver);
+        assert_free_slots(sender, N_SLOTS - 2);
+
+        f->stream = streams[0];
+        set_capturing(t, streams[0], true);
+        shmc_frame_release(f);
+        shmc_channel_close(receiver);
+        set_capturing(t, streams[0], false);
+        receiver = open_end(t->c, t->heap, 0);
+        ASSERT_EQ(RECEIVE(receiver)->sequence, 3);
+        assert_free_slots(sender, N_SLOTS - 1);
+
+        shmc_channel_close(receiver);
+        shmc_channel_close(sender);
+        close_card(t, streams);
+        shmc_release(witness);
+}
