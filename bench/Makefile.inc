@@ -1,12 +1,17 @@
 # SPDX-License-Identifier: MIT
 # `make check` runs each benchmark once at a tiny size, to keep it working.
 
-# These two drive the daemon through the tests' harness.
+# These drive the daemon through the tests' harness.
 if HAVE_CHECK
 check_PROGRAMS += bench/guards
 TESTS += bench/guards
 bench_guards_SOURCES = bench/bench.c bench/bench.h bench/guards.c
 bench_guards_LDADD = $(HARNESS_LIBS)
+
+check_PROGRAMS += bench/parking
+TESTS += bench/parking
+bench_parking_SOURCES = bench/bench.c bench/bench.h bench/parking.c
+bench_parking_LDADD = $(HARNESS_LIBS)
 
 check_PROGRAMS += bench/restart
 TESTS += bench/restart

@@ -100,6 +100,12 @@ for kind, target, bad in (({"clients": 16, "group": "load"}, {"at_least": 3}, 2)
         assert_equal "$out" "met,missed,not measured,met,missed,not measured,"
 }
 
+test_parking_has_a_row_for_each_way_and_simulator() {
+        run 0 bench --quick parking
+        holds '.programs.parking | length == 4 and all(.ratio > 0 and .p99_ratio > 0)'
+        assert_contains "$(cat out/performance.md)" "| bringing back | CUDA"
+}
+
 test_programs_fill_their_own_tables_alone() {
         run 0 bench --quick guards restart
         holds '(.programs.guards | length == 9) and (.programs.restart | length == 3)'

@@ -19,10 +19,12 @@ build() {
 
 # "all" goes alone: it starts a second make, which would race with the first.
 targets=(daemon/shmd bench/workers/{bare,shmd})
+parking=(bench/parking tests/sim/lib/libascend_hal.so tests/sim/cuda-lib/libcuda.so.1)
 for argument in "${@:2}"; do
         case $argument in
         guards | restart) targets+=("bench/$argument") ;;
-        all) build all && targets+=(bench/{guards,restart}) ;;
+        parking) targets+=("${parking[@]}") ;;
+        all) build all && targets+=(bench/{guards,restart} "${parking[@]}") ;;
         model) build all ;;
         esac
 done

@@ -7,7 +7,7 @@ import re
 
 from .tools import BenchError
 
-ON_THE_PAGE = ("machine", "headline", "channels", "model", "restart")
+ON_THE_PAGE = ("machine", "headline", "channels", "model", "parking", "restart")
 
 
 def marked(name: str, text: str) -> str:

@@ -15,6 +15,8 @@ from .tools import BENCH, TOP, BenchError, Tools
 
 RESTART_MAX = 200  # ms
 SAMPLING_MAX = 1.05
+PARKING_MAX = 1.3
+PARKING_NEIGHBOUR_MAX = 5
 
 # By its key in a program's figures: the work, what it is set against, and the target.
 MODEL_ROWS = {
@@ -60,6 +62,16 @@ def restart(tools: Tools, quick: bool) -> list[Document]:
     return [line | {"verdict": verdict(line["median"], RESTART_MAX, None)} for line in lines]
 
 
+def parking(tools: Tools, quick: bool) -> list[Document]:
+    lines = from_test(tools, "parking", quick)
+    for line in lines:
+        line["ratio"] = line["ours"] / line["by_hand"]
+        line["p99_ratio"] = line["p99"] / line["usual_p99"]
+        line["verdict"] = verdict(line["ratio"], PARKING_MAX, None)
+        line["p99_verdict"] = verdict(line["p99_ratio"], PARKING_NEIGHBOUR_MAX, None)
+    return lines
+
+
 def beside_daemon(tools: Tools, script: str, size: int) -> Document:
     """Each has a daemon of its own, so that none meets another's memory."""
     python = [TOP / "tools/with-python.sh", *["--engines"] * (script == "engines.py"), tools.tree]
@@ -88,5 +100,6 @@ def model(tools: Tools, quick: bool) -> list[Document]:
 GROUPS: dict[str, Callable[[Tools, bool], list[Document]]] = {
     "model": model,
     "restart": restart,
+    "parking": parking,
     "guards": guards,
 }

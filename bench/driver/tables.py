@@ -202,6 +202,24 @@ def model(lines: list[Document]) -> str:
     return table(header, cells)
 
 
+def parking(lines: list[Document]) -> str:
+    cells = [
+        [
+            line["work"],
+            line["simulator"],
+            number(line["size"] / MIB),
+            number(line["ours"]),
+            number(line["by_hand"]),
+            flagged(line["ratio"], line["verdict"]),
+            number(line["p99"]),
+            flagged(line["p99_ratio"], line["p99_verdict"]),
+        ]
+        for line in lines
+    ]
+    header = ["Work", "Simulator", "MiB:", "ms:", "By hand, ms:", "Ratio:", "p99, µs:", "Ratio:"]
+    return table(header, cells)
+
+
 def restart(lines: list[Document]) -> str:
     cells = [
         [
@@ -244,7 +262,7 @@ def sections(run: Document) -> dict[str, str]:
         "others": [ratios(run, with_targets=False)],
         "targets": [ratios(run, with_targets=True), amounts(run), missing(run)],
     }
-    for function in model, restart, guards:
+    for function in model, parking, restart, guards:
         parts[function.__name__] = [function(run["programs"].get(function.__name__, []))]
     joined = {name: "\n\n".join(filter(None, texts)) for name, texts in parts.items()}
     return {name: text for name, text in joined.items() if text}

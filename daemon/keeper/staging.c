@@ -22,33 +22,29 @@ static int transfer_file(int fd, bool writes, uint8_t *data, uint64_t offset, ui
         return 0;
 }
 
-static int copy_piece(const struct hal_owner *owner, const struct work *work, void *staging,
-                      uint64_t offset, uint64_t size, struct error *error) {
-        struct hal_segment *segment = (struct hal_segment *)(uintptr_t)work->segment;
+static int copy_piece(const struct staging_step *step, void *pinned, uint64_t offset, uint64_t size,
+                      struct error *error) {
+        const struct hal_transfer *transfer =
+                HAL_TRANSFER(step->to_card ? HAL_WRITE : HAL_READ, offset, size, pinned);
 
-        if (work->to_card)
-                return transfer_file(work->fd, false, staging, offset, size, error)
-                               ?: owner->transfer(segment,
-                                                  HAL_TRANSFER(HAL_WRITE, offset, size, staging),
-                                                  error);
-        return owner->transfer(segment, HAL_TRANSFER(HAL_READ, offset, size, staging), error)
-                       ?: transfer_file(work->fd, true, staging, offset, size, error);
+        if (step->to_card)
+                return transfer_file(step->fd, false, pinned, offset, size, error)
+                               ?: step->owner->transfer(step->segment, transfer, error);
+        return step->owner->transfer(step->segment, transfer, error)
+                       ?: transfer_file(step->fd, true, pinned, offset, size, error);
 }
 
-int staging_copy(const struct hal_owner *owner, const struct work *work, uint64_t *staging,
-                 struct error *error) {
-        struct hal_device *device = (struct hal_device *)(uintptr_t)work->device;
-        void *memory = (void *)(uintptr_t)*staging;
-        int r = work->size > 0 && work->fd < 0 ? process_fail_fd_limit(error) : 0;
+int staging_copy(const struct staging_step *step, void **pinned, struct error *error) {
+        int r = step->size > 0 && step->fd < 0 ? process_fail_fd_limit(error) : 0;
 
         /* No later step is larger than the first. */
-        if (r >= 0 && !memory && work->size > 0)
-                r = owner->alloc_pinned(device, min_u64(work->size, STAGING_SIZE), &memory, error);
-        for (uint64_t done = 0; r >= 0 && done < work->size; done += STAGING_SIZE)
-                r = copy_piece(owner, work, memory, work->offset + done,
-                               min_u64(work->size - done, STAGING_SIZE), error);
-        if (memory && (r < 0 || work->is_last))
-                owner->free_pinned(device, TAKE(memory));
-        *staging = (uintptr_t)memory;
+        if (r >= 0 && !*pinned && step->size > 0)
+                r = step->owner->alloc_pinned(step->device, min_u64(step->size, STAGING_SIZE),
+                                              pinned, error);
+        for (uint64_t done = 0; r >= 0 && done < step->size; done += STAGING_SIZE)
+                r = copy_piece(step, *pinned, step->offset + done,
+                               min_u64(step->size - done, STAGING_SIZE), error);
+        if (*pinned && (r < 0 || step->is_last))
+                step->owner->free_pinned(step->device, TAKE(*pinned));
         return r;
 }

@@ -4,12 +4,20 @@
 
 #pragma once
 
-#include "daemon/keeper/work.h"
+#include "hal/owner.h"
 
-/* So much is copied in one piece of work. */
+/* So much is copied in one step. */
 #define STAGING_STEP (32 * MIB)
 
-/* Does a WORK_COPY. *@staging is pinned memory, which the first step gets, and which the last step
- * or a failure gives back. */
-int staging_copy(const struct hal_owner *owner, const struct work *work, uint64_t *staging,
-                 struct error *error);
+/* The range is the same in both. */
+struct staging_step {
+        const struct hal_owner *owner;
+        struct hal_device *device;
+        struct hal_segment *segment;
+        int fd;
+        uint64_t offset, size;
+        bool to_card, is_last;
+};
+
+/* *@pinned is memory that the first step gets, and that the last step or a failure gives back. */
+int staging_copy(const struct staging_step *step, void **pinned, struct error *error);

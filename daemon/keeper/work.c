@@ -125,8 +125,16 @@ static int clear(struct call *call, struct error *error) {
 }
 
 static int copy(struct call *call, struct error *error) {
-        call->outcome->staging = call->work->staging;
-        return staging_copy(call->owner, call->work, &call->outcome->staging, error);
+        const struct work *work = call->work;
+        struct staging_step step = {
+                call->owner,  call->device, call->target.segment, work->fd,
+                work->offset, work->size,   work->to_card,        work->is_last
+        };
+        void *pinned = (void *)(uintptr_t)work->staging;
+        int r = staging_copy(&step, &pinned, error);
+
+        call->outcome->staging = (uintptr_t)pinned;
+        return r;
 }
 
 static int check(struct call *call, struct error *error) {
