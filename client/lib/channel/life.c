@@ -47,7 +47,7 @@ void buffers_release(size_t n, shmc_buffer *const buffers[]) {
         release_flush(&batch);
 }
 
-void channel_free(shmc_channel *ch) {
+void channel_handle_free(shmc_channel *ch) {
         uint32_t n_slots = ch->shape.n_slots;
 
         pthread_mutex_lock(&process_lock);
@@ -70,7 +70,7 @@ void channel_free(shmc_channel *ch) {
         free(ch);
 }
 
-shmc_channel *channel_new(struct call *call, const struct msg_end *shape, uint64_t flags) {
+shmc_channel *channel_handle_new(struct call *call, const struct msg_end *shape, uint64_t flags) {
         static pthread_once_t once = PTHREAD_ONCE_INIT;
         CLEANUP_FREE shmc_buffer **buffers = calloc(shape->n_buffers, sizeof(shmc_buffer *));
         CLEANUP_FREE struct sender *sender = flags & SHMC_SEND ? calloc(1, sizeof(*sender)) : NULL;
@@ -190,7 +190,7 @@ static void finish_closing(shmc_buffer *first) {
                 return;
         frames_release_all(found);
         mark_gone(found);
-        channel_free(found);
+        channel_handle_free(found);
 }
 
 shmc_channel *shmc_channel_close(shmc_channel *ch) {

@@ -147,7 +147,7 @@ static int request_end(shmc *c, struct attempt *attempt, shmc_channel **ret, str
                        (attempt->shape.id == 0 && attempt->n_buffers > 0)))
                 r = library_fail_reply(error);
         if (r >= 0 && attempt->shape.id != 0 &&
-            !(*ret = channel_new(&call, &attempt->shape, attempt->flags)))
+            !(*ret = channel_handle_new(&call, &attempt->shape, attempt->flags)))
                 r = fail_oom(error);
         if (r < 0)
                 call_undo(&call, false);
@@ -195,7 +195,7 @@ static int join(shmc *c, struct attempt *attempt, shmc_channel **ret, struct err
                 r = waiting_init(ch, error);
         }
         if (r < 0) {
-                channel_free(ch);
+                channel_handle_free(ch);
                 return r;
         }
         start(ch);
