@@ -40,11 +40,17 @@ os.register_at_fork(after_in_child=_renew_lock)
 
 def load(from_pretrained: Callable[[], Any]) -> Any:
     """Runs it whole, but never beside another thread's."""
-    with _lock:
-        if torch.get_default_device().type == "cpu":
-            return from_pretrained()
-        with torch.device("cpu"):
-            return from_pretrained()
+    with _lock, contextlib.ExitStack() as stack:
+        if torch.get_default_device().type != "cpu":
+            stack.enter_context(torch.device("cpu"))
+        # transformers 5 would load in threads, for each of which malloc() keeps up to 64 MiB.
+        if module := sys.modules.get("transformers.core_model_loading"):
+            stack.enter_context(_replaced(module, "is_env_variable_true", _without_threads))
+        return from_pretrained()
+
+
+def _without_threads(original: Callable[..., Any], given: dict[str, Any]) -> Any:
+    return "HF_DEACTIVATE_ASYNC_LOAD" in given.values() or original()
 
 
 def refusal(what: str, remedy: str) -> Error:

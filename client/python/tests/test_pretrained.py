@@ -233,6 +233,7 @@ def private_memory():
 def test_the_first_caller_keeps_no_copy(folder):
     shmclient.from_pretrained(CausalLM, save(folder / "small"), dtype="bfloat16")
     path = save(folder / "model", hidden_size=512, intermediate_size=2048, num_hidden_layers=6)
+    torch.empty(30 * MIB, dtype=torch.uint8)  # having freed this, malloc() keeps the most
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     before = private_memory()
