@@ -3,6 +3,7 @@ EXTRA_DIST += \
 	run \
 	tools/cache.sh \
 	tools/cycles.sh \
+	tools/debian.sh \
 	tools/dependencies.awk \
 	tools/openings.sh \
 	tools/package.sh \

@@ -3,36 +3,25 @@
 # cache.sh NAME: prints the path of a folder in ~/.cache/shmd, which it fills first if need be.
 # Nothing is installed on the machine, and whoever asks meanwhile waits.
 #
-#   root      a minimal system with systemd; needs root
-#   arm64     the libraries and headers that shmd needs, for aarch64
-#   oldest    gcc 10 and the headers of glibc 2.34; needs micromamba
-#   promtool  that one program, without the server whose package it is in
-#   released  the released commit, installed; status 77 without the project's history
+#   root        a minimal system with systemd; needs root
+#   arm64       the libraries and headers that shmd needs, for aarch64
+#   oldest      gcc 10 and the headers of glibc 2.34; needs micromamba
+#   promtool    that one program, without the server whose package it is in
+#   released    the released commit, installed; status 77 without the project's history
+#   kubernetes  its programs, etcd and Helm; needs micromamba
+#   containerd  with runc and the CNI plug-ins; installed, it would displace Docker's
 # shellcheck disable=SC2317 # the fill_ functions are called by name
 set -euo pipefail
 
-PATH=$PATH:/usr/sbin
 top=$(cd "$(dirname "$0")/.." && pwd)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/shmd
-# shellcheck source=/dev/null
-suite=$(. /etc/os-release && echo "${UBUNTU_CODENAME:-${VERSION_CODENAME-}}")
+# shellcheck source=tools/debian.sh
+. "$top/tools/debian.sh"
 
-# Prints nothing if apt has none of the distribution's own sources.
-find_mirror() {
-        # shellcheck disable=SC2016 # apt's own variables
-        apt-get indextargets --format '$(ORIGIN) $(RELEASE) $(COMPONENT) $(REPO_URI)' |
-                awk -v suite="$suite" '!found && $1 ~ /^(Debian|Ubuntu)$/ && $2 == suite &&
-                        $3 == "main" && $4 ~ /^(https?|file):/ { found = 1; print $4 }'
-}
-
-# It is this machine's release, from this machine's mirror, so binaries built here run in it.
 fill_root() {
-        local mirror IFS=,
+        local IFS=,
 
-        mirror=$(find_mirror)
-        # In a mount namespace, so that an interrupted run leaves nothing mounted.
-        unshare --mount mmdebstrap --variant=apt --include="$*" "$suite" "$folder" \
-                ${mirror:+"$mirror"}
+        bootstrap "$folder" --include="$*"
 }
 
 # With a state of its own, apt needs no foreign architecture on the machine.
@@ -61,15 +50,32 @@ fill_arm64() {
         done
 }
 
-fill_oldest() {
+from_conda_forge() {
         rmdir "$folder"
         micromamba create -qy -p "$folder" --override-channels -c conda-forge "$@"
+}
+
+fill_oldest() {
+        from_conda_forge "$@"
+}
+
+fill_kubernetes() {
+        from_conda_forge "$@"
+}
+
+download() {
+        env -C "$folder" apt-get -qq -o "APT::Sandbox::User=$(id -un)" download "$@"
+}
+
+fill_containerd() {
+        download "$@"
+        find "$folder" -maxdepth 1 -name '*.deb' -exec dpkg-deb --extract {} "$folder" \; -delete
 }
 
 fill_promtool() {
         # Newer releases have a package for it.
         [[ -z $(apt-cache --names-only search '^promtool$') ]] || set -- promtool
-        env -C "$folder" apt-get -qq -o "APT::Sandbox::User=$(id -un)" download "$1"
+        download "$1"
         dpkg-deb --fsys-tarfile "$folder"/*.deb |
                 tar -x -C "$folder" --strip-components=3 ./usr/bin/promtool
         rm "$folder"/*.deb
@@ -89,11 +95,13 @@ root) packages=(dbus jq libjansson4 passwd python3 systemd systemd-sysv) ;;
 arm64) packages=(check libc6-dev libjansson-dev libsystemd-dev) ;;
 oldest) packages=(gcc_impl_linux-64=10 sysroot_linux-64=2.34) ;;
 promtool) packages=(prometheus) ;;
+kubernetes) packages=(kubernetes-{server,node,client}"=1.34" etcd kubernetes-helm=4) ;;
+containerd) packages=(containerd containernetworking-plugins runc) ;;
 released)
         packages=(7f5cf7daff3ee17d8df766e4a377663ad7d33258)
         git -C "$top" cat-file -e "${packages[0]}^{commit}" || exit 77
         ;;
-*) echo "Usage: $0 root|arm64|oldest|promtool|released" >&2 && exit 2 ;;
+*) echo "Usage: $0 root|arm64|oldest|promtool|released|kubernetes|containerd" >&2 && exit 2 ;;
 esac
 folder=$cache/$1-$(cksum <<<"$suite $(uname -m) ${packages[*]}" | cut -d' ' -f1)
 
