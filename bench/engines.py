@@ -57,8 +57,9 @@ def save_model(folder: Path, size: int) -> int:
         vocab_size=VOCABULARY,
     )
     config.save_pretrained(folder)
+    model_class = transformers.LlamaModel  # which cannot be imported on "meta"
     with torch.device("meta"):
-        shapes = transformers.AutoModel.from_config(config).state_dict(prefix="model.")
+        shapes = model_class(config).state_dict(prefix="model.")
     shapes["lm_head.weight"] = shapes["model.embed_tokens.weight"]
     torch.manual_seed(0)
     pool = (torch.randn(VOCABULARY * WIDTH) * 0.02).bfloat16()

@@ -39,6 +39,10 @@ def leave_a_sparse_tensor(layer):
 
 
 class ReversedLinear(UnquantizedLinearMethod):
+    def create_weights(self, layer, *arguments, **keywords):
+        super().create_weights(layer, *arguments, **keywords)
+        layer.scratch_locks = Parameter(torch.ones(2100), requires_grad=False)
+
     def process_weights_after_loading(self, layer):
         weight = layer.weight.data
         scale = weight.abs().amax().clamp(min=1e-6).float() / 127
@@ -50,12 +54,13 @@ class ReversedLinear(UnquantizedLinearMethod):
         rest = weight.flip(0) - codes * scale
         layer.add_rest = lambda x, y: y + x @ rest.t().to(x.dtype)
         layer.scale = scale
-        layer.workspace = torch.zeros(8192)
+        layer.workspace = torch.zeros(2100)
         if trick:
             trick(layer)
 
     def apply(self, layer, x, bias=None):
         layer.workspace.add_(1)
+        assert layer.scratch_locks.mul_(1).eq(1).all()
         parts = [x @ (half * layer.scale).to(x.dtype) for half in self.kernel.halves]
         return layer.add_rest(x, torch.cat(parts, -1)).flip(-1)
 

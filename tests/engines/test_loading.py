@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import checkpoints
 import methods
@@ -19,7 +20,7 @@ from vllm import EngineArgs, _custom_ops
 from vllm.model_executor.model_loader import get_model
 
 import shmclient.vllm
-from shmclient.vllm import _conversion, _loader, _survey
+from shmclient.vllm import _conversion, _loader, _survey, _weights
 
 
 def is_shared(tensor):
@@ -72,7 +73,8 @@ def test_a_second_engine_attaches_and_answers_alike(kind, changes, options):
         second = engine(model, max_model_len=128, max_num_seqs=3, **options)
     assert (attached(first), attached(second)) == (False, True)
     assert ask(first) == ask(second) == expected(model, **options)
-    assert all(map(is_shared, model_of(second).parameters()))
+    for name, parameter in model_of(second).named_parameters():
+        assert is_shared(parameter) != name.endswith("scratch_locks")
     assert len(set_names()) == 1
 
 
@@ -190,6 +192,15 @@ def test_attaching_never_holds_a_copy(load, quantization):
     load(model, quantization=quantization)
     assert peak_of(lambda: load(model, "auto", quantization=quantization)) > 0.99 * size
     assert peak_of(lambda: load(model, quantization=quantization)) < 0.3 * size
+
+
+def test_an_engine_waits_for_one_that_loads_and_takes_over_if_that_dies(c, base, monkeypatch):
+    draft = c.open_set("busy.0", build=True)
+    log = mock.Mock(**{"info.side_effect": lambda *_: draft.close()})
+    monkeypatch.setattr(_weights, "_log", log)
+    monkeypatch.setattr(_weights, "_WAIT", 0.01)
+    assert not attached(engine(base, extra={"name": "busy"}))
+    assert "Waiting for another engine" in log.info.call_args_list[0].args[0]
 
 
 def test_a_fine_tune_in_the_same_place_is_loaded(base, tuned):

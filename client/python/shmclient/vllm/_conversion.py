@@ -14,6 +14,7 @@ has these:
 from __future__ import annotations
 
 import collections
+import contextlib
 import copy
 import ctypes
 import errno
@@ -24,6 +25,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Callable, NamedTuple
 
 import torch
+import vllm.config
 from torch.nn import Module, Parameter
 from torch.overrides import TorchFunctionMode
 from vllm import _custom_ops
@@ -64,12 +66,17 @@ class Recipe(NamedTuple):
         loader = DefaultModelLoader(self.load_config)
         loader.load_weights = lambda model, model_config: load(model)
         dtype, has_onednn = torch.get_default_dtype(), getattr(_custom_ops, "_supports_onednn", 0)
+        context: Any = contextlib.nullcontext()
+        # A newer vLLM's processing needs this, which its worker sets only for the first load.
+        if hasattr(vllm.config, "get_current_vllm_config_or_none"):
+            context = vllm.config.set_current_vllm_config(self.vllm_config)
         # oneDNN would pack each weight into memory that only it knows.
         _custom_ops._supports_onednn = False
         try:
-            model: Module = loader.load_model(
-                vllm_config=self.vllm_config, model_config=self.model_config, **self.keywords
-            )
+            with context:
+                model: Module = loader.load_model(
+                    vllm_config=self.vllm_config, model_config=self.model_config, **self.keywords
+                )
             return model
         finally:
             _custom_ops._supports_onednn = has_onednn
@@ -181,6 +188,8 @@ class Conversion:
                 self._n_written[name] = min(counter.counts[addresses[name]], parameter.numel())
 
         found = survey(model)
+        if hidden := [name for name, n in self._n_written.items() if n and name not in found]:
+            refuse(f"{some(hidden)}, which is loaded but has the name of a workspace")
         for path in differing(self._initial, describe_all(found)) & found.keys():
             if type(found[path]) in (type(None), bool, int, float, str):
                 self._values[path] = found[path]

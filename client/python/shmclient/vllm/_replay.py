@@ -24,7 +24,7 @@ from .._memory import Entry
 from .._sets import Set
 from ..torch import tensor as tensor_of
 from ._conversion import INPUT, is_dense
-from ._survey import SMALL, describe, size_of, some, survey, tensors_in
+from ._survey import SMALL, WORKSPACE, describe, size_of, some, survey, tensors_in
 
 _STEP = "process_weights_after_loading"
 
@@ -63,9 +63,12 @@ class Scratch:
 
     def take_new_parameters(self) -> Any:
         """Until remove() is called on the result, or its block ends."""
-        return torch.nn.modules.module.register_module_parameter_registration_hook(
-            lambda module, name, parameter: None if parameter is None else self.take(parameter)
-        )
+
+        def on_registration(module: Module, name: str, parameter: Parameter | None) -> None:
+            if parameter is not None and not WORKSPACE.search(name):
+                self.take(parameter)
+
+        return torch.nn.modules.module.register_module_parameter_registration_hook(on_registration)
 
     @contextlib.contextmanager
     def after_each_layer(self, model: Module, initial: Iterable[object]) -> Iterator[None]:

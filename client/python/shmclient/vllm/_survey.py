@@ -20,7 +20,7 @@ SMALL = 4096
 _PLAIN = (type(None), bool, int, float, str, bytes, enum.Enum, torch.dtype, torch.device)
 _MODULES_OWN = frozenset(vars(Module()))
 # Kernels write to these, and each engine makes its own.
-_WORKSPACE = re.compile("workspace|scratch", re.IGNORECASE)
+WORKSPACE = re.compile("workspace|scratch", re.IGNORECASE)
 # Their objects hold no weights, and lead to all of the process.
 _ELSEWHERE = re.compile(
     r"(logging|threading|transformers|tokenizers|torch\.(_dynamo|_inductor|_ops|distributed)"
@@ -39,7 +39,7 @@ def survey(model: Module) -> dict[str, Any]:
             place = f"{path}.{name}" if path else str(name)
             if isinstance(value, _PLAIN):
                 found[place] = value
-            elif not _WORKSPACE.search(str(name)):
+            elif not WORKSPACE.search(str(name)):
                 found[place] = value
                 if id(value) not in seen:
                     seen.add(id(value))

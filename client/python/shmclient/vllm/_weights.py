@@ -56,7 +56,7 @@ class Weights:
             if self.set.is_draft:
                 self._commit_if_reproduced(final)
             self._expected = final
-            rows = _rows_of_files(found)
+            rows = _rows_of_files(self.model)
             private = {*rows, *_modules.matching("private", options.private, tensors_in(found))}
             self._copies = _replay.bind(found, self.set, scratch, private)
             self._copies.update({path: found[path].data[:n] for path, n in rows.items()})
@@ -94,7 +94,6 @@ class Weights:
         self.attached = False
         # The commit would replace an outdated version, but a card may not have room until then.
         with contextlib.suppress(NotFoundError):
-            self.c.open_set(self.name, heap=self.heap, no_map=True).close()
             self.c.unlink_set(self.name, heap=self.heap)
         with Conversion(recipe, found.values()) as conversion:
             conversion.load(recipe.read)
@@ -155,10 +154,10 @@ class Weights:
             self.source = source
 
 
-def _rows_of_files(found: Mapping[str, Any]) -> dict[str, int]:
+def _rows_of_files(model: Module) -> dict[str, int]:
     """How many rows are loaded in embeddings below which LoRA writes those of its own tokens."""
     return {
-        f"{path}.weight": value.shard_indices.num_org_elements
-        for path, value in found.items()
-        if type(value).__name__ == "VocabParallelEmbedding" and value.num_added_embeddings
+        f"{path}.weight": layer.shard_indices.num_org_elements
+        for path, layer in model.named_modules()
+        if type(layer).__name__ == "VocabParallelEmbedding" and layer.num_added_embeddings
     }
