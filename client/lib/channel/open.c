@@ -38,8 +38,11 @@ static int fetch_file(shmc_channel *ch, uint32_t file, int *ret, struct error *e
 static void *fetch_area(shmc_channel *ch, uint32_t file, size_t size, bool writable,
                         struct error *error) {
         CLEANUP_CLOSE int fd = -1;
+        void *area = NULL;
 
-        return fetch_file(ch, file, &fd, error) < 0 ? NULL : area_map(fd, size, writable, error);
+        if (fetch_file(ch, file, &fd, error) >= 0)
+                area_map(fd, size, writable, &area, error);
+        return area;
 }
 
 static int fetch_files(shmc_channel *ch, struct error *error) {

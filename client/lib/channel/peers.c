@@ -8,23 +8,20 @@
 
 #include "client/lib/channel/peers.h"
 
-void *area_map(int fd, size_t size, bool writable, struct error *error) {
+int area_map(int fd, size_t size, bool writable, void **ret, struct error *error) {
         LOCKED(&process_lock); /* against a fork() before the advice */
         struct stat status;
         void *area;
 
-        if (fstat(fd, &status) < 0 || (uint64_t)status.st_size < size) {
-                library_fail_reply(error);
-                return NULL;
-        }
+        if (fstat(fd, &status) < 0 || (uint64_t)status.st_size < size)
+                return library_fail_reply(error);
         area = mmap(NULL, size, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED | MAP_POPULATE,
                     fd, 0);
-        if (area == MAP_FAILED) {
-                fail_errno(error, "cannot map a channel's queues: %m");
-                return NULL;
-        }
+        if (area == MAP_FAILED)
+                return fail_errno(error, "cannot map a channel's queues: %m");
         madvise(area, size, MADV_DONTFORK);
-        return area;
+        *ret = area;
+        return 0;
 }
 
 void area_unmap(const void *area, size_t size) {
@@ -88,15 +85,17 @@ static int add_next(shmc_channel *ch, struct error *error) {
         if (r <= 0)
                 return r;
         if (!is_peer(sender, introduction.seat) && !has_gone(ch->roster, introduction.seat)) {
-                struct peer peer = { introduction.seat, .is_latest = introduction.is_latest };
+                void *area = NULL;
 
                 /* Then another has gone, which the roster's next version will tell. */
                 if (sender->n_peers == ARRAY_SIZE(sender->peers))
                         return 0;
-                peer.area = area_map(fd, seat_area_size(sender->n_slots), false, error);
-                if (!peer.area)
-                        return error->code;
-                sender->peers[sender->n_peers++] = peer;
+                r = area_map(fd, seat_area_size(sender->n_slots), false, &area, error);
+                if (r < 0)
+                        return r;
+                sender->peers[sender->n_peers++] =
+                        (struct peer){ introduction.seat, area,
+                                       .is_latest = introduction.is_latest };
         }
         return recv(ch->mailbox, &introduction, sizeof(introduction), MSG_DONTWAIT) > 0;
 }

@@ -5,8 +5,8 @@
 
 #include "client/lib/channel/end.h"
 
-/* A forked child does not get the mapping. NULL on failure. */
-void *area_map(int fd, size_t size, bool writable, struct error *error);
+/* A forked child does not get the mapping. */
+int area_map(int fd, size_t size, bool writable, void **ret, struct error *error);
 /* Accepts NULL. */
 void area_unmap(const void *area, size_t size);
 
