@@ -7,6 +7,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 
 static bool is_digit(char c) {
@@ -155,4 +156,37 @@ struct size_text format_size(uint64_t bytes) {
                 snprintf(result.text, sizeof(result.text), "%u.%u %s", (unsigned)(bytes / unit),
                          (unsigned)(bytes % unit * 10 / unit), units[power]);
         return result;
+}
+
+int parse_time(const char *text, uint64_t *ret, struct error *error) {
+        static const struct {
+                const char *name;
+                double seconds;
+        } units[] = { { "", 1 },     { "ms", 0.001 }, { "s", 1 },    { "m", 60 },
+                      { "min", 60 }, { "h", 3600 },   { "d", 86400 } };
+        size_t n_digits = strspn(text, "0123456789.");
+        char *end;
+        double number = strtod(text, &end);
+
+        for (size_t i = 0; n_digits > 0 && end == text + n_digits && i < ARRAY_SIZE(units); i++) {
+                double usec = number * units[i].seconds * USEC_PER_SEC + 0.5;
+
+                if (strcmp(end, units[i].name) == 0 && usec < (double)INT64_MAX) {
+                        *ret = (uint64_t)usec;
+                        return 0;
+                }
+        }
+        return fail(error, -EINVAL, "\"%.32s\" is not a time such as 500ms, 90s, 5min, 2h or 1d",
+                    text);
+}
+
+int parse_time_or_never(const char *text, uint64_t *ret, struct error *error) {
+        int r;
+
+        *ret = 0;
+        if (strcasecmp(text, "never") == 0)
+                return 0;
+        r = parse_time(text, ret, error);
+        *ret = max_u64(*ret, 1);
+        return r;
 }

@@ -27,6 +27,10 @@ static inline const char *plural(uint64_t n) {
 int parse_u64(const char *text, uint64_t *ret);
 /* Powers of 1024: "4096", "4k", "1.5G", "2 GiB", "2GB". */
 int parse_size(const char *text, uint64_t *ret, struct error *error);
+/* Microseconds, from "500ms", "90s", "5min", "2h" or "1d"; seconds without a unit. */
+int parse_time(const char *text, uint64_t *ret, struct error *error);
+/* The same, with 0 for "never" and at least 1 otherwise. */
+int parse_time_or_never(const char *text, uint64_t *ret, struct error *error);
 /* Octal permission bits, at most 0777. */
 int parse_mode(const char *text, uint64_t *ret, struct error *error);
 /* yes/no, true/false, on/off or 1/0, in any case. Returns 1, 0 or -EINVAL. */

@@ -179,8 +179,11 @@ struct shmc_heap_options {
          * rest. */
         uint64_t mode;
         const char *device; /* the daemon's default device by default */
-        const char *owner;  /* a name or a number; the caller's by default */
-        const char *group;  /* likewise */
+        const char *owner;  /* a name, a number or "tenant:NAME"; the caller by default */
+        const char *group;  /* a name or a number; the caller's by default */
+        /* Who has r beside those that the mode admits: users written as the owner is, or
+         * "tenant:*", with commas or spaces between them. */
+        const char *readers;
 };
 
 struct shmc_heap_info {

@@ -13,6 +13,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/config/names.c daemon/config/names.h \
 	daemon/config/parse.c \
 	daemon/config/syntax.c daemon/config/syntax.h \
+	daemon/config/tenant.c daemon/config/tenant.h \
 	daemon/config/values.c daemon/config/values.h \
 	daemon/front/attach.c daemon/front/attach.h \
 	daemon/front/buffers.c \
@@ -44,6 +45,9 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/front/server.c daemon/front/server.h \
 	daemon/front/service.c daemon/front/service.h \
 	daemon/front/sets.c \
+	daemon/front/tenancy.c daemon/front/tenancy.h \
+	daemon/front/tenant-folder.c daemon/front/tenant-folder.h \
+	daemon/front/tenants.c \
 	daemon/front/tokens.c \
 	daemon/front/watches.c daemon/front/watches.h \
 	daemon/keeper/canary.c daemon/keeper/canary.h \
@@ -92,6 +96,8 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/model/set-rules.c daemon/model/set-rules.h \
 	daemon/model/set-watch.c daemon/model/set-watch.h \
 	daemon/model/set.c daemon/model/set.h \
+	daemon/model/tenant.c daemon/model/tenant.h \
+	daemon/model/tenant-rules.c daemon/model/tenant-rules.h \
 	daemon/model/token.c daemon/model/token.h \
 	daemon/model/turn.c daemon/model/turn.h \
 	daemon/model/user.c daemon/model/user.h \

@@ -21,7 +21,8 @@ struct arguments {
 };
 
 static void print_help(void) {
-        puts("Usage: shmd [--socket=ADDRESS] [--config=FILE] [--attach=PATH] [--log-level=LEVEL]\n"
+        puts("Usage: shmd [--socket=ADDRESS] [--config=FILE] [--attach=PATH] [--tenants=FOLDER]\n"
+             "            [--log-level=LEVEL]\n"
              "       shmd --keeper --socket=PATH [--config=FILE]\n"
              "       shmd --check-config [--config=FILE] [--verbose]\n"
              "\n"
@@ -31,6 +32,7 @@ static void print_help(void) {
              "  --config=FILE      read this instead of " DEFAULT_CONFIG ",\n"
              "                     and then FILE.d/*.conf\n"
              "  --attach=PATH      use the keeper there instead of a private one\n"
+             "  --tenants=FOLDER   keep the tenants' sockets and settings there\n"
              "  --keeper           be the keeper, which holds the memory over restarts\n"
              "  --check-config     read the configuration, report the first mistake and exit\n"
              "  --verbose          with --check-config, list the files that were read\n"
@@ -61,6 +63,8 @@ static int check_arguments(const struct arguments *arguments) {
                         "--verbose goes with --check-config; for the log, use --log-level=debug");
         if (front->config_path && !*front->config_path)
                 return usage_error("--config needs a file");
+        if (front->tenants && !*front->tenants)
+                return usage_error("--tenants needs a folder");
         if (keeper_socket && keeper_socket[0] == '@')
                 return usage_error("the keeper's socket must be a path, since anyone can reach an "
                                    "abstract name");
@@ -73,6 +77,7 @@ static int parse_arguments(int argc, char *argv[], struct arguments *arguments) 
                 { "socket", required_argument, NULL, 's' },
                 { "config", required_argument, NULL, 'c' },
                 { "attach", required_argument, NULL, 'a' },
+                { "tenants", required_argument, NULL, 't' },
                 { "log-level", required_argument, NULL, 'l' },
                 { "keeper", no_argument, NULL, 'k' },
                 { "check-config", no_argument, NULL, 'C' },
@@ -95,6 +100,9 @@ static int parse_arguments(int argc, char *argv[], struct arguments *arguments) 
                         break;
                 case 'a':
                         arguments->front.attach = optarg;
+                        break;
+                case 't':
+                        arguments->front.tenants = optarg;
                         break;
                 case 'l':
                         if (log_set_level(optarg, &error) < 0)

@@ -10,5 +10,6 @@ proto_libproto_la_SOURCES = \
 	proto/packet.c proto/packet.h \
 	proto/record.h proto/record-fields.h proto/records.c \
 	proto/stream.c proto/stream.h \
+	proto/tenants.h \
 	proto/token.c proto/token.h \
 	proto/wire.c proto/wire.h

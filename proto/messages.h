@@ -60,7 +60,7 @@ enum {
         PACKET_DROP = PACKET_TYPE(3, 3),   /* msg_number -> msg_number */
         PACKET_DROP_UNCLAIMED = PACKET_TYPE(3, 4), /* msg_list -> msg_dropped */
 
-        /* Family 4 is in listings.h, and 7 in channels.h. */
+        /* Family 4 is in listings.h, 7 in channels.h, and 8 in tenants.h. */
 
         /* Notices go on the lifeline and get no reply. Each starts with a msg_number: 1, 2, 3... */
         PACKET_RELEASE = PACKET_TYPE(5, 0),       /* msg_release* */
@@ -106,15 +106,16 @@ enum {
 #define PROTO_LATEST (UINT64_C(1) << 18)
 #define PROTO_SHARED (UINT64_C(1) << 19)
 #define PROTO_PUBLIC_FLAGS UINT64_C(0xffffffff)
-#define PROTO_NO_SAMPLE (UINT64_C(1) << 32) /* alloc: do not add a sampled guard */
-#define PROTO_SAMPLED (UINT64_C(1) << 33)   /* buffer: guarded only by sampling */
-#define PROTO_PACKED (UINT64_C(1) << 34)    /* buffer: shares its segment, and may be dirty */
-#define PROTO_REMOTE (UINT64_C(1) << 35)    /* buffer: on another server, and not counted */
-#define PROTO_DRAFT (UINT64_C(1) << 36)     /* buffer: for a set, and not committed yet */
-#define PROTO_TABLE (UINT64_C(1) << 37)     /* buffer: a set's entries, in host memory */
-#define PROTO_SEALABLE (UINT64_C(1) << 38)  /* buffer: its commit makes it read-only for good */
-#define PROTO_SLOTS (UINT64_C(1) << 39)     /* a buffer's row: a channel keeps it */
-#define PROTO_PARK (UINT64_C(1) << 40)      /* a saved heap: Park=yes */
+#define PROTO_NO_SAMPLE (UINT64_C(1) << 32)  /* alloc: do not add a sampled guard */
+#define PROTO_SAMPLED (UINT64_C(1) << 33)    /* buffer: guarded only by sampling */
+#define PROTO_PACKED (UINT64_C(1) << 34)     /* buffer: shares its segment, and may be dirty */
+#define PROTO_REMOTE (UINT64_C(1) << 35)     /* buffer: on another server, and not counted */
+#define PROTO_DRAFT (UINT64_C(1) << 36)      /* buffer: for a set, and not committed yet */
+#define PROTO_TABLE (UINT64_C(1) << 37)      /* buffer: a set's entries, in host memory */
+#define PROTO_SEALABLE (UINT64_C(1) << 38)   /* buffer: its commit makes it read-only for good */
+#define PROTO_SLOTS (UINT64_C(1) << 39)      /* a buffer's row: a channel keeps it */
+#define PROTO_PARK (UINT64_C(1) << 40)       /* a saved heap: Park=yes */
+#define PROTO_CHECK_CARD (UINT64_C(1) << 48) /* a tenant's new buffer that is not mapped */
 
 /* The library acts on these by itself, and never sends them. */
 #define PROTO_LIBRARY_FLAGS (PROTO_NO_INHERIT | PROTO_NO_SYNC)
@@ -181,11 +182,12 @@ RECORD(msg_heap_create,
        (uint64_t, flags, max_size, mode)
        (uint32_t, uid, gid)); /* UINT32_MAX for the caller's */
 
-RECORD(msg_heap,
+GROWN_RECORD(msg_heap,
        (const char *, name, device)
        (uint64_t, flags, max_size, reserved, used, n_buffers, n_segments)
        (uint32_t, uid, gid, mode)
-       (struct heap_counters, counters));
+       (struct heap_counters, counters),
+       (const char *, tenant, readers)); /* as in a msg_heap_users */
 
 RECORD(msg_alloc,
        (const char *, heap, label)

@@ -7,3 +7,4 @@
 #include "proto/channels.h"
 #include "proto/listings.h"
 #include "proto/messages.h"
+#include "proto/tenants.h"

@@ -5,14 +5,17 @@
 #include <string.h>
 
 #include "base/account.h"
+#include "base/readers.h"
 #include "base/text.h"
 #include "client/lib/memory/mapping.h"
+#include "proto/tenants.h"
 
 static int create(shmc *c, const char *heap, const struct shmc_heap_options *given,
                   struct error *error) {
-        CALL(call, c, PACKET_HEAP_CREATE);
         char name[NAME_ARGUMENT_MAX], device[NAME_ARGUMENT_MAX];
         uint32_t uid = NO_ID, gid = NO_ID;
+        char readers[READERS_SIZE] = "";
+        const char *tenant = NULL;
         struct shmc_heap_options options;
         int r = connection_check(c, error);
 
@@ -23,15 +26,23 @@ static int create(shmc *c, const char *heap, const struct shmc_heap_options *giv
         if (r >= 0)
                 r = library_resolve_name(options.device, "device", device, error);
         /* Names are looked up here, where waiting for a directory service holds up nobody else. */
-        if (r >= 0 && options.owner)
-                r = account_find_user(options.owner, &uid, error);
+        if (r >= 0 && options.owner) {
+                tenant = account_as_tenant(options.owner);
+                r = tenant ? tenant_name_check(tenant, error)
+                           : account_find_user(options.owner, &uid, error);
+        }
+        if (r >= 0 && options.readers)
+                r = readers_add(readers, options.readers, true, error);
         if (r >= 0 && options.group)
                 r = account_find_group(options.group, &gid, error);
         if (r < 0)
                 return r;
 
+        CALL(call, c, tenant || *readers ? PACKET_HEAP_CREATE_WITH : PACKET_HEAP_CREATE);
         wire_put(&call.out, msg_heap_create, .name = name, .device = device, .flags = options.flags,
                  .max_size = options.max_size, .mode = options.mode, .uid = uid, .gid = gid);
+        if (tenant || *readers)
+                wire_put(&call.out, msg_heap_users, tenant, readers);
         return call_run(&call, error);
 }
 

@@ -152,7 +152,9 @@ int inspect_heap(shmc *c, const char *heap, int (*each)(const struct msg_heap *,
         struct msg_heap row;
 
         while (NEXT_ROW(&listing, msg_heap, &row)) {
-                SANITIZE(row.name, row.device);
+                row.tenant = row.tenant ?: "";
+                row.readers = row.readers ?: "";
+                SANITIZE(row.name, row.device, row.tenant, row.readers);
                 listing.result = each(&row, userdata);
         }
         return listing.result;
@@ -251,6 +253,48 @@ int inspect_status(shmc *c, int (*each)(const struct msg_status *, void *), void
         SANITIZE(status.version, status.default_device, status.keeper_version,
                  status.keeper_problem);
         return each(&status, userdata);
+}
+
+int inspect_tenants(shmc *c, int (*each)(const struct msg_tenant *, void *), void *userdata) {
+        LISTING(listing, c, PACKET_LIST_TENANTS, NULL);
+        struct msg_tenant row;
+
+        while (NEXT_ROW(&listing, msg_tenant, &row)) {
+                SANITIZE(row.name, row.socket, row.quotas);
+                listing.result = each(&row, userdata);
+        }
+        return listing.result;
+}
+
+int inspect_create_tenant(shmc *c, const struct msg_tenant_create *wanted,
+                          int (*each)(const struct msg_tenant *, void *), void *userdata) {
+        CALL(call, c, PACKET_TENANT_CREATE);
+        struct msg_tenant row;
+        int r;
+
+        wire_put(&call.out, msg_tenant_create, wanted->name, wanted->quotas,
+                 wanted->keep_idle_usec);
+        r = LIBRARY_CALL(call_fetch, &call, msg_tenant, &row);
+        if (r < 0)
+                return r;
+        SANITIZE(row.name, row.socket, row.quotas);
+        return each(&row, userdata);
+}
+
+static int stop_at_tenant(const struct msg_tenant *row, void *name) {
+        return strcmp(row->name, name) == 0 ? -EEXIST : 0;
+}
+
+/* Its files cannot go in one step with the request's receipt, so a repeat may find it gone. */
+int inspect_remove_tenant(shmc *c, const char *name) {
+        CALL(call, c, PACKET_TENANT_REMOVE);
+        int listed = inspect_tenants(c, stop_at_tenant, (void *)name), r;
+
+        if (listed < 0 && listed != -EEXIST)
+                return listed;
+        wire_put(&call.out, msg_text, name);
+        r = LIBRARY_CALL(call_run, &call);
+        return r == -ENOENT && listed == -EEXIST ? 0 : r;
 }
 
 int inspect_reload(shmc *c) {

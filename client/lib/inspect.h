@@ -12,6 +12,7 @@
 #include "client/shmclient.h"
 #include "proto/channels.h"
 #include "proto/listings.h"
+#include "proto/tenants.h"
 
 /* The address that @c is connected to. */
 const char *inspect_address(const shmc *c);
@@ -41,6 +42,13 @@ int inspect_channels(shmc *c, const char *heap,
                      int (*each)(const struct msg_channel_row *, const struct msg_end_row[],
                                  void *),
                      void *userdata);
+
+/* All for an administrator, and itself for a tenant. */
+int inspect_tenants(shmc *c, int (*each)(const struct msg_tenant *, void *), void *userdata);
+/* Makes it or changes its settings, and then gives its row. */
+int inspect_create_tenant(shmc *c, const struct msg_tenant_create *wanted,
+                          int (*each)(const struct msg_tenant *, void *), void *userdata);
+int inspect_remove_tenant(shmc *c, const char *name);
 
 /* Returns when the daemon has read its configuration again, and fails unless that is in force. */
 int inspect_reload(shmc *c);

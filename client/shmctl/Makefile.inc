@@ -36,10 +36,12 @@ client_shmctl_shmctl_SOURCES = \
 	client/shmctl/status.c \
 	client/shmctl/sweep.c client/shmctl/sweep.h \
 	client/shmctl/table.c client/shmctl/table.h \
+	client/shmctl/tenants.c \
 	client/shmctl/tokens.c \
 	client/shmctl/top.c \
 	client/shmctl/top-frame.c client/shmctl/top-frame.h \
 	client/shmctl/usage.c \
+	client/shmctl/users.c client/shmctl/users.h \
 	client/shmctl/verbs.c client/shmctl/verbs.h \
 	client/shmctl/width.c client/shmctl/width.h
 client_shmctl_shmctl_CFLAGS = $(AM_CFLAGS) $(JANSSON_CFLAGS)

@@ -8,6 +8,7 @@
 
 #include "base/account.h"
 #include "client/shmctl/arguments.h"
+#include "client/shmctl/memory.h"
 
 #define FIRST_LONG_OPTION 256 /* getopt_long()'s result for options[0] */
 
@@ -32,9 +33,16 @@ static int apply_option(struct shmctl *ctl, const struct verb *verb,
                 return fail(error, -EINVAL, "--%s: %s", option->name, error->text);
         if (option->against_zero && *(uint64_t *)member == 0)
                 return fail(error, -EINVAL, "--%s=0 %s", option->name, option->against_zero);
-        if (option->value && !option->parse)
+        if (option->value && !option->parse && !option->repeats)
                 *(const char **)member = text;
         return 0;
+}
+
+static void join(char **list, const char *value) {
+        size_t length = *list ? strlen(*list) : 0;
+
+        *list = or_exit(realloc(*list, length + 1 + strlen(value) + 1));
+        stpcpy(stpcpy(*list + length, length > 0 ? " " : ""), value);
 }
 
 /* @values has NULL for each option that was not given. */
@@ -48,6 +56,8 @@ static int apply_options(struct shmctl *ctl, const struct verb *verb, const char
                         return -EINVAL;
         if (list_has(verb->options, "unclaimed") && ctl->heap && !ctl->unclaimed)
                 return fail(&ctl->error, -EINVAL, "%s: --heap goes with --unclaimed", verb->name);
+        if (ctl->user && account_as_tenant(ctl->user))
+                return tenant_name_check(account_as_tenant(ctl->user), &ctl->error);
         return ctl->user ? account_find_user(ctl->user, &ctl->uid, &ctl->error) : 0;
 }
 
@@ -135,6 +145,8 @@ static int split(struct shmctl *ctl, int argc, char *argv[], const char *values[
                         return fail(&ctl->error, -EINVAL, "--%s needs a value", options[id].name);
                 else
                         values[id] = options[id].value ? optarg : "";
+                if (id >= 0 && options[id].repeats)
+                        join((char **)((char *)ctl + options[id].member), optarg);
                 if (id >= 0 && !options[id].value)
                         *(bool *)((char *)ctl + options[id].member) = true;
         }
@@ -180,4 +192,9 @@ int arguments_parse(struct shmctl *ctl, int argc, char *argv[], const struct ver
 
         *ret = verb;
         return apply_options(ctl, verb, values) ?: apply_operands(ctl, verb, &words);
+}
+
+void arguments_done(struct shmctl *ctl) {
+        free(ctl->quotas);
+        free(ctl->readers);
 }

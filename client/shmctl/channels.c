@@ -8,6 +8,7 @@
 #include "client/shmctl/listing.h"
 #include "client/shmctl/process.h"
 #include "client/shmctl/selection.h"
+#include "client/shmctl/users.h"
 #include "client/shmctl/verbs.h"
 
 static const char *kind_of(const struct msg_end_row *receiver) {
@@ -19,7 +20,8 @@ static const char *kind_of(const struct msg_end_row *receiver) {
 static json_t *end_to_json(struct shmctl *ctl, const struct msg_end_row *end) {
         const struct client_process *process = process_get(ctl, end->pid);
 
-        return OBJECT(NUMBER("pid", end->pid), NUMBER("uid", end->uid), TEXT("name", end->name),
+        return OBJECT(NUMBER("pid", end->pid), NUMBER("uid", end->uid),
+                      TENANT(tenant_of(ctl, end->uid)), TEXT("name", end->name),
                       TEXT("process", process->name), TEXT("unit", process->unit));
 }
 

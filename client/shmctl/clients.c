@@ -5,6 +5,7 @@
 #include "client/shmctl/listing.h"
 #include "client/shmctl/process.h"
 #include "client/shmctl/selection.h"
+#include "client/shmctl/users.h"
 #include "client/shmctl/verbs.h"
 
 /* What a client keeps besides its buffers. */
@@ -57,7 +58,7 @@ static int add_client(const struct msg_client *client, void *userdata) {
         const struct client_process *process = process_get(ctl, client->pid);
         struct extra extra = *extra_of(clients, client->id);
         uint64_t total = client->n_bytes + extra.sets + extra.cached;
-        struct word user = format_user(client->uid);
+        struct user_text user = format_client_user(ctl, client->uid);
 
         if (!selects_process(ctl, client->pid, client->uid) ||
             !selects_size_and_age(ctl, total, client->age_usec))
@@ -72,14 +73,15 @@ static int add_client(const struct msg_client *client, void *userdata) {
         listing_rank(listing, "name", client->name, 0);
         if (ctl->json)
                 return listing_add_object(
-                        listing, OBJECT(NUMBER("id", client->id), NUMBER("pid", client->pid),
-                                        NUMBER("uid", client->uid), TEXT("name", client->name),
-                                        TEXT("process", process->name), TEXT("unit", process->unit),
-                                        NUMBER("age_usec", client->age_usec),
-                                        NUMBER("n_buffers", client->n_buffers),
-                                        NUMBER("size", client->n_bytes), NUMBER("sets", extra.sets),
-                                        NUMBER("cached", extra.cached),
-                                        BOOLEAN("connected", client->connected)));
+                        listing,
+                        OBJECT(NUMBER("id", client->id), NUMBER("pid", client->pid),
+                               NUMBER("uid", client->uid), TENANT(tenant_of(ctl, client->uid)),
+                               TEXT("name", client->name), TEXT("process", process->name),
+                               TEXT("unit", process->unit), NUMBER("age_usec", client->age_usec),
+                               NUMBER("n_buffers", client->n_buffers),
+                               NUMBER("size", client->n_bytes), NUMBER("sets", extra.sets),
+                               NUMBER("cached", extra.cached),
+                               BOOLEAN("connected", client->connected)));
         return listing_add_row(
                 listing, NULL,
                 ROW(COUNT_CELL("PID", client->pid), NAME_CELL("USER", user.text),

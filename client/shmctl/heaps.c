@@ -16,6 +16,8 @@ static int add_object(const struct msg_heap *heap, void *listing) {
 
 /* The group is named only where the mode sets it apart from everybody else. */
 static struct word format_owner(const struct msg_heap *heap) {
+        if (heap->uid == NO_ID)
+                return format_word("another tenant");
         if ((heap->mode & S_IRWXG) >> 3 == (heap->mode & S_IRWXO))
                 return format_user(heap->uid);
         return format_word("%s:%s", format_user(heap->uid).text, format_group(heap->gid).text);
@@ -33,7 +35,8 @@ static int add_row(const struct msg_heap *heap, void *listing) {
         return listing_add_row(
                 listing, heap_is_nearly_full(heap) ? COLOR_WARNING : NULL,
                 ROW(NAME_CELL("HEAP", heap->name), WORD_CELL("DEVICE", heap->device),
-                    NAME_CELL("OWNER", format_owner(heap).text),
+                    NAME_CELL("OWNER", *heap->tenant ? SENTENCE(TENANT_PREFIX "%s", heap->tenant)
+                                                     : format_owner(heap).text),
                     WORD_CELL("MODE", format_word("%04o", (unsigned)heap->mode).text),
                     COUNT_CELL("BUFS", heap->n_buffers), SIZE_CELL("USED", heap->used),
                     SIZE_CELL("RESERVED", heap->reserved), SIZE_CELL("LIMIT", heap->max_size),
@@ -61,7 +64,8 @@ int verb_create_heap(struct shmctl *ctl) {
         int r = shmc_heap_create(ctl->connection, ctl->operands[0],
                                  SHMC_OPTIONS(heap, .flags = flags, .device = ctl->device,
                                               .max_size = ctl->max_size, .mode = ctl->mode,
-                                              .owner = ctl->owner, .group = ctl->group));
+                                              .owner = ctl->owner, .group = ctl->group,
+                                              .readers = ctl->readers));
 
         if (r >= 0 && ctl->json)
                 r = inspect_heap(ctl->connection, ctl->operands[0], print_heap, ctl);

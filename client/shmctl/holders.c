@@ -8,6 +8,7 @@
 #include "client/shmctl/format.h"
 #include "client/shmctl/holders.h"
 #include "client/shmctl/process.h"
+#include "client/shmctl/users.h"
 
 #define HOLDERS_SHOWN_MAX 4 /* in a table's row */
 
@@ -22,11 +23,13 @@ json_t *holders_to_json(struct shmctl *ctl, struct holders holders) {
                 const struct client_process *process = process_get(ctl, client->pid);
 
                 json_array_append_new(
-                        array, OBJECT(TEXT("kind", "client"), NUMBER("pid", client->pid),
-                                      NUMBER("uid", client->uid), TEXT("name", client->name),
-                                      TEXT("process", process->name), TEXT("unit", process->unit),
-                                      NUMBER("n_writable", client->n_writable),
-                                      NUMBER("n_read_only", client->n_read_only)));
+                        array,
+                        OBJECT(TEXT("kind", "client"), NUMBER("pid", client->pid),
+                               NUMBER("uid", client->uid), TENANT(tenant_of(ctl, client->uid)),
+                               TEXT("name", client->name), TEXT("process", process->name),
+                               TEXT("unit", process->unit),
+                               NUMBER("n_writable", client->n_writable),
+                               NUMBER("n_read_only", client->n_read_only)));
         }
         if (holders.n_clients > holders.n_listed)
                 json_array_append_new(

@@ -11,6 +11,7 @@
 #include "client/shmctl/io.h"
 #include "client/shmctl/json.h"
 #include "client/shmctl/process.h"
+#include "client/shmctl/users.h"
 
 #define EXIT_USAGE 2
 
@@ -37,13 +38,14 @@ static int run_verb(struct shmctl *ctl, const struct verb *verb) {
         if (r >= 0)
                 r = verb->run(ctl);
         processes_forget(ctl);
+        tenants_forget(ctl);
         ctl->connection = shmc_disconnect(ctl->connection);
         return r;
 }
 
 int main(int argc, char *argv[]) {
         const struct verb *verb = NULL;
-        struct shmctl ctl = {};
+        CLEANUP(arguments_done) struct shmctl ctl = {};
         int r;
 
         setlocale(LC_CTYPE, "");

@@ -224,6 +224,20 @@ static void print_channels(struct metrics *metrics, const struct snapshot *snaps
         }
 }
 
+static int print_tenant(const struct msg_tenant *tenant, void *metrics) {
+        SAMPLE(metrics, tenant->n_clients, "tenant", tenant->name);
+        return 0;
+}
+
+/* Their memory is with that of the heaps. */
+static int print_tenants(struct metrics *metrics, struct shmctl *ctl) {
+        int r;
+
+        begin_family(metrics, "tenant_clients", "The tenant's clients, connected or away.");
+        r = inspect_tenants(ctl->connection, print_tenant, metrics);
+        return r == -EOPNOTSUPP ? 0 : from_library(ctl, r); /* an older daemon has none */
+}
+
 int verb_metrics(struct shmctl *ctl) {
         CLEANUP(destination_done) struct destination destination = { .fd = -1 };
         CLEANUP(snapshot_done) struct snapshot snapshot = {};
@@ -246,9 +260,11 @@ int verb_metrics(struct shmctl *ctl) {
         print_heaps(&metrics, &snapshot);
         print_tallies(&metrics, &snapshot, tallies);
         print_channels(&metrics, &snapshot);
+        r = print_tenants(&metrics, ctl);
         if (fclose(metrics.file) != 0)
                 return fail_oom(&ctl->error);
 
-        r = destination_open(&destination, ctl->output, &ctl->error);
+        if (r >= 0)
+                r = destination_open(&destination, ctl->output, &ctl->error);
         return r < 0 ? r : destination_write(&destination, text, size, &ctl->error);
 }

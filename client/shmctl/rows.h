@@ -6,6 +6,7 @@
 
 #include "client/shmclient.h"
 #include "client/shmctl/json.h"
+#include "client/shmctl/users.h"
 #include "proto/listings.h"
 
 static inline const char *refusal_name(size_t reason) {
@@ -42,11 +43,20 @@ static inline bool heap_is_nearly_full(const struct msg_heap *heap) {
         return heap->used > heap->max_size - heap->max_size / 10;
 }
 
+static inline json_t *words_to_json(const char *text) {
+        json_t *array = json_array();
+
+        for (size_t n; (n = strcspn(text, " ")) > 0; text += n + (text[n] == ' '))
+                json_array_append_new(array, json_stringn(text, n));
+        return array;
+}
+
 static inline json_t *heap_to_json(const struct msg_heap *heap) {
         return OBJECT(TEXT("name", heap->name), TEXT("device", heap->device),
                       NUMBER("max_size", heap->max_size), NUMBER("reserved", heap->reserved),
                       NUMBER("used", heap->used), NUMBER("n_buffers", heap->n_buffers),
                       NUMBER("n_segments", heap->n_segments), NUMBER("uid", heap->uid),
+                      TENANT(heap->tenant), { "readers", words_to_json(heap->readers) },
                       NUMBER("gid", heap->gid), NUMBER("mode", heap->mode),
                       BOOLEAN("guard", heap->flags & SHMC_GUARD),
                       BOOLEAN("trust_readers", heap->flags & SHMC_TRUST_READERS),

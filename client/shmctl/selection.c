@@ -9,6 +9,7 @@
 #include "client/shmctl/process.h"
 #include "client/shmctl/selection.h"
 #include "client/shmctl/snapshot.h"
+#include "client/shmctl/users.h"
 
 bool selects_device(const struct shmctl *ctl, const char *device) {
         return !ctl->device || strcmp(ctl->device, device) == 0;
@@ -44,8 +45,13 @@ static bool unit_matches(const char *unit, const char *pattern) {
                fnmatch(pattern, stem, FNM_NOESCAPE) == 0;
 }
 
-bool selects_process(struct shmctl *ctl, uint32_t pid, uint32_t uid) {
+static bool selects_user(struct shmctl *ctl, uint32_t uid) {
+        const char *tenant = account_as_tenant(ctl->user);
 
-        return (ctl->pid == 0 || ctl->pid == pid) && (!ctl->user || ctl->uid == uid) &&
+        return tenant ? strcmp(tenant_of(ctl, uid) ?: "", tenant) == 0 : ctl->uid == uid;
+}
+
+bool selects_process(struct shmctl *ctl, uint32_t pid, uint32_t uid) {
+        return (ctl->pid == 0 || ctl->pid == pid) && (!ctl->user || selects_user(ctl, uid)) &&
                (!ctl->unit || unit_matches(process_get(ctl, pid)->unit, ctl->unit));
 }

@@ -17,6 +17,8 @@ struct shmctl {
         /* One member for each row of options[] in verbs.c; zero if the option was not given. */
         const char *socket, *heap, *device, *label, *output, *config, *variant, *owner, *group;
         const char *user, *unit, *kept_by, *sort;
+        char *quotas, *readers; /* all that were given, with spaces between */
+        uint64_t keep_idle_usec;
         uint64_t max_size, mode, pid, min_size, min_age_usec, delay_usec, n_iterations;
         bool help, version, json, no_legend, force, unclaimed, guard, trust_readers, fabric,
                 reverse;
@@ -24,6 +26,8 @@ struct shmctl {
 
         shmc *connection;
         struct error error;
+
+        struct tree tenants; /* users.c's own */
 
         /* process.c's own. */
         struct tree processes;

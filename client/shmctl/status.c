@@ -7,6 +7,7 @@
 
 #include "client/shmctl/listing.h"
 #include "client/shmctl/snapshot.h"
+#include "client/shmctl/users.h"
 #include "client/shmctl/verbs.h"
 #include "client/shmctl/width.h"
 
@@ -27,6 +28,21 @@ static int print_device(const struct msg_device *device, void *userdata) {
         return 0;
 }
 
+static int name_tenant(const struct msg_tenant *tenant, void *name) {
+        format_into(name, sizeof(struct user_text), TENANT_PREFIX "%s", tenant->name);
+        return 0;
+}
+
+/* The only tenant that anybody but an administrator is shown is the caller. */
+static struct user_text format_caller(struct shmctl *ctl, const struct msg_status *status) {
+        struct user_text name;
+
+        text_copy(name.text, sizeof(name.text), format_user(geteuid()).text);
+        if (!status->is_administrator)
+                inspect_tenants(ctl->connection, name_tenant, name.text);
+        return name;
+}
+
 static int print_for_people(const struct msg_status *status, void *userdata) {
         struct shmctl *ctl = userdata;
 
@@ -42,7 +58,7 @@ static int print_for_people(const struct msg_status *status, void *userdata) {
                 printf(FIELD, "Note");
                 print_wrapped(FIELD_WIDTH, FIELD_WIDTH, status->keeper_problem);
         }
-        printf(FIELD "%s, %s\n", "You", format_user(geteuid()).text,
+        printf(FIELD "%s, %s\n", "You", format_caller(ctl, status).text,
                status->is_administrator ? "an administrator" : "seeing only heaps that admit you");
         printf(FIELD "%" PRIu64 "\n", "Clients", status->n_clients);
         printf(FIELD "%" PRIu64 ", with %s reserved\n", "Heaps", status->n_heaps,

@@ -4,31 +4,7 @@
 
 #include <string.h>
 
-#include "base/clock.h"
 #include "client/shmctl/verbs.h"
-
-/* Seconds, unless a unit follows. */
-static int parse_time(const char *text, uint64_t *ret, struct error *error) {
-        static const struct {
-                const char *name;
-                double seconds;
-        } units[] = { { "", 1 },     { "ms", 0.001 }, { "s", 1 },    { "m", 60 },
-                      { "min", 60 }, { "h", 3600 },   { "d", 86400 } };
-        size_t n_digits = strspn(text, "0123456789.");
-        char *end;
-        double number = strtod(text, &end);
-
-        for (size_t i = 0; n_digits > 0 && end == text + n_digits && i < ARRAY_SIZE(units); i++) {
-                double usec = number * units[i].seconds * USEC_PER_SEC + 0.5;
-
-                if (strcmp(end, units[i].name) == 0 && usec < (double)INT64_MAX) {
-                        *ret = (uint64_t)usec;
-                        return 0;
-                }
-        }
-        return fail(error, -EINVAL, "\"%.32s\" is not a time such as 500ms, 90s, 5min, 2h or 1d",
-                    text);
-}
 
 static int parse_count(const char *text, uint64_t *ret, struct error *error) {
         if (parse_u64(text, ret) < 0)
@@ -61,12 +37,18 @@ const struct option_description options[OPTIONS_MAX] = {
           .parse = parse_size, .against_zero = USELESS_HEAP },
         { "mode", IN(mode), "MODE", "Octal, as for a file (default: 0600)", .parse = parse_mode,
           .against_zero = USELESS_HEAP },
-        { "owner", IN(owner), "USER", .help = "A name or a number (default: you)" },
+        { "owner", IN(owner), "USER", .help = "A name, a number or tenant:NAME (default: you)" },
         { "group", IN(group), "GROUP", .help = "A name or a number (default: yours)" },
+        { "readers", IN(readers), "USERS", "Who else may read, as in alice,tenant:a",
+          .repeats = true },
         { "guard", IN(guard), .help = "Guard every buffer against stray accesses" },
         { "trust-readers", IN(trust_readers),
           .help = "Admit readers whom the device cannot keep from writing" },
         { "fabric", IN(fabric), .help = "Allow tokens that work on other servers" },
+        { "quota", IN(quotas), "DEVICE=SIZE", "Once for each device (default: host alone)",
+          .repeats = true },
+        { "keep-idle", IN(keep_idle_usec), "TIME", "Unlink its sets after so long without a client",
+          .parse = parse_time_or_never },
         { "config", IN(config), "FILE",
           .help = "The daemon's configuration (default: the one in use)" },
         { "pid", IN(pid), "PID", "Only what this process holds", .parse = parse_count,
@@ -112,8 +94,14 @@ const struct verb verbs[] = {
           .offline = true },
         { "check", verb_check, "Check guarded buffers; fail if one is damaged", .options = "heap" },
         { "create-heap", verb_create_heap, "Create a named heap", .operands = { "NAME" },
-          .options = "device, max-size, mode, owner, group, guard, trust-readers, fabric" },
+          .options =
+                  "device, max-size, mode, owner, group, readers, guard, trust-readers, fabric" },
         { "remove-heap", verb_remove_heap, "Remove an empty heap", .operands = { "HEAP" } },
+        { "tenants", verb_tenants, .help = "List tenants, their quotas and their sockets" },
+        { "create-tenant", verb_create_tenant, "Create a tenant, or replace its settings",
+          .operands = { "NAME" }, .options = "quota, keep-idle" },
+        { "remove-tenant", verb_remove_tenant, "Remove a tenant without clients, and its memory",
+          .operands = { "TENANT" } },
         { "reload", verb_reload, .help = "Have the daemon read its configuration again" },
         { "drain", verb_drain, "Take a card out of use; list what is still on it",
           .operands = { "DEVICE" } },

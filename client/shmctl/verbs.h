@@ -20,6 +20,7 @@ struct option_description {
         char letter;
         int (*parse)(const char *text, uint64_t *ret, struct error *error);
         const char *against_zero; /* why 0 is refused, if it is */
+        bool repeats;             /* its values are joined */
 };
 
 /* Returns an exit status, or a negative errno with ctl->error set. */
@@ -30,6 +31,7 @@ verb_fn verb_heaps, verb_heap, verb_create_heap, verb_remove_heap, verb_reload;
 verb_fn verb_drain, verb_enable;
 verb_fn verb_buffers, verb_check, verb_put, verb_get, verb_revoke, verb_drop;
 verb_fn verb_channels;
+verb_fn verb_tenants, verb_create_tenant, verb_remove_tenant;
 verb_fn verb_load, verb_sets, verb_show, verb_cat, verb_park, verb_unlink;
 
 struct verb {

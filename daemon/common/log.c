@@ -90,6 +90,8 @@ static int write_journal(int level, const struct log_subject *subject, const cha
                 add_line(&entry, "SHMD_HEAP=%s", subject->heap);
         if (subject->device)
                 add_line(&entry, "SHMD_DEVICE=%s", subject->device);
+        if (subject->tenant)
+                add_line(&entry, "SHMD_TENANT=%s", subject->tenant);
         if (subject->buffer)
                 add_line(&entry, "SHMD_BUFFER=%" PRIu64, subject->buffer);
         if (subject->has_client) {

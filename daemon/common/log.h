@@ -27,6 +27,9 @@
 #define MESSAGE_HEAP_CHANGED "a6f31d80c7254b9eb04c9e72158d3a6f"
 #define MESSAGE_HEAP_REMOVED "47b9e2c5a1d04837be6f20c8d93a751e"
 #define MESSAGE_SET_MOVED "d3b7205e91c84a6fb5e0c47a28f9163d"
+#define MESSAGE_TENANT_CHANGED "4f8b1e6a07d2493cb5a9e31c6d7f0a28"
+#define MESSAGE_TENANT_IDLE "a1d96c3e58b74f02867e4b0c9f25d3e7"
+#define MESSAGE_TENANT_FAILED "6c03f7d2e9a1458b9d47a58e2b1c60f3"
 #define MESSAGE_REFUSED "f05a83d6e2b74c19865d7c41b0e9a23f"
 #define MESSAGE_CLIENT_GONE "8d2e6b19c4f347a0a9385fd7e61c0b42"
 #define MESSAGE_CLIENT_DROPPED "3e71c9a48b0d42f6951ae3c27d84f5b0"
@@ -38,7 +41,7 @@
 /* What an entry is about. Zero and NULL fields are left out. */
 struct log_subject {
         const char *message_id;
-        const char *heap, *device;
+        const char *heap, *device, *tenant;
         uint64_t buffer;
         bool has_client;
         uint32_t client_pid, client_uid;

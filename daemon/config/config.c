@@ -42,15 +42,7 @@ uint64_t config_bookkeeping(const struct config *config, uint64_t limit) {
 }
 
 int heap_name_check(const char *name, struct error *error) {
-        size_t length = strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
-                                     "0123456789._-");
-
-        if (length == 0 || length > PROTO_HEAP_NAME_MAX || name[length] || strchr("._-", name[0]))
-                return fail(error, -EINVAL,
-                            "\"%.80s\" is not a heap name: use up to %d letters, digits, '.', '_' "
-                            "and '-', starting with a letter or digit",
-                            name, PROTO_HEAP_NAME_MAX);
-        return 0;
+        return name_check(name, "heap", PROTO_HEAP_NAME_MAX, error);
 }
 
 int heap_settings_check(const struct heap_settings *settings, struct hal_name device,
@@ -65,6 +57,11 @@ int heap_settings_check(const struct heap_settings *settings, struct hal_name de
         if (settings->flags.park && device.kind == HAL_KIND_HOST)
                 return fail(error, -EINVAL,
                             "Park=: sets are parked in host memory, where this heap is already");
+        if (*settings->readers && device.kind != HAL_KIND_HOST && !settings->flags.trust_readers)
+                return fail(error, -EOPNOTSUPP,
+                            "Readers=: %s cannot keep a reader from writing: accept that with "
+                            "TrustReaders=yes",
+                            name);
         if (has_mere_readers && device.kind != HAL_KIND_HOST && !settings->flags.trust_readers)
                 return fail(error, -EOPNOTSUPP,
                             "Mode=: %04o gives r without w, and %s cannot keep a reader from "
@@ -80,6 +77,7 @@ struct config *config_new(const char *path) {
                 return NULL;
         list_init(&config->devices);
         list_init(&config->heaps);
+        list_init(&config->tenants);
         config->admin_gid = NO_ID;
         for (size_t i = 0; i < N_LIMITS; i++)
                 config->limits[i] = limit_infos[i].preset;
@@ -106,6 +104,8 @@ struct config *config_free(struct config *config) {
         }
         LIST_FOREACH (struct heap_config, heap, &config->heaps, link)
                 free(heap);
+        LIST_FOREACH (struct tenant_config, tenant, &config->tenants, link)
+                free(tenant);
         for (size_t i = 0; i < config->n_files; i++)
                 free(config->files[i]);
         free(config->files);
@@ -176,6 +176,27 @@ struct heap_config *config_heap_section(struct config *config, const char *name,
         list_append(&config->heaps, &heap->link);
         config->n_heaps++;
         return heap;
+}
+
+struct tenant_config *config_find_tenant(const struct config *config, const char *name) {
+        LIST_FOREACH (struct tenant_config, tenant, &config->tenants, link)
+                if (strcmp(tenant->name, name) == 0)
+                        return tenant;
+        return NULL;
+}
+
+struct tenant_config *config_tenant_section(struct config *config, const char *name,
+                                            const char *path) {
+        struct tenant_config *tenant = config_find_tenant(config, name);
+
+        if (tenant || !(tenant = calloc(1, sizeof(*tenant))))
+                return tenant;
+        text_copy(tenant->name, sizeof(tenant->name), name);
+        tenant->path = path;
+        list_init(&tenant->link);
+        list_append(&config->tenants, &tenant->link);
+        config->n_tenants++;
+        return tenant;
 }
 
 static void override(struct device_config *result, const struct device_config *section) {

@@ -7,8 +7,10 @@
 #include <stdio.h>
 
 #include "base/list.h"
+#include "base/readers.h"
 #include "daemon/common/flags.h"
 #include "daemon/config/names.h"
+#include "daemon/config/tenant.h"
 #include "daemon/config/values.h"
 #include "hal/owner.h"
 
@@ -74,6 +76,8 @@ struct heap_settings {
         uint64_t max_size;     /* 0 for the device's capacity */
         uint64_t guard_sample; /* GUARD_SAMPLE_DEFAULT for the daemon's */
         uint32_t uid, gid, mode;
+        char tenant[TENANT_NAME_MAX + 1]; /* its owner in place of the uid, or empty */
+        char readers[READERS_SIZE];
 };
 
 struct config_place {
@@ -86,10 +90,17 @@ struct heap_config {
         char name[PROTO_HEAP_NAME_MAX + 1];
         const char *path; /* where Device= is set, or else the heap first appears */
         unsigned line;
-        struct config_place mode_place, fabric_place;
+        struct config_place mode_place, fabric_place; /* the first is that of Readers= too */
         bool has_device;
         struct hal_name device;
         struct heap_settings settings;
+};
+
+struct tenant_config {
+        struct list link;
+        char name[TENANT_NAME_MAX + 1];
+        const char *path; /* where it first appears */
+        struct tenant_settings settings;
 };
 
 struct config {
@@ -102,8 +113,8 @@ struct config {
         struct amount bookkeeping;
         uint64_t limits[N_LIMITS];
         struct names names;
-        struct list devices, heaps;
-        size_t n_heaps;
+        struct list devices, heaps, tenants;
+        size_t n_heaps, n_tenants;
 };
 
 /* Reads @path, and then the drop-ins in @path.d; at least one of them must exist. With NULL it
@@ -115,6 +126,7 @@ struct config *config_free(struct config *config);
 DEFINE_CLEANUP(struct config *, config_free)
 
 struct heap_config *config_find_heap(const struct config *config, const char *name);
+struct tenant_config *config_find_tenant(const struct config *config, const char *name);
 /* What the daemon may take for itself, out of the @limit that its memory has. */
 uint64_t config_bookkeeping(const struct config *config, uint64_t limit);
 /* The settings of [Device KIND], which hold for all its devices. Strings stay @config's. The host's
@@ -123,7 +135,8 @@ struct device_config config_for_kind(const struct config *config, size_t kind);
 /* Those, overridden by [Device KIND:N]. */
 struct device_config config_for_device(const struct config *config, struct hal_name name);
 
-/* For load.c and parse.c, which fill a configuration in. The last two find a section or add it. */
+/* For load.c and parse.c, which fill a configuration in. Those named for a section find it or
+ * add it. */
 struct config *config_new(const char *path);
 int config_parse(struct config *config, FILE *file, const char *path, struct error *error);
 /* Returns @config's copy of @path. */
@@ -132,6 +145,8 @@ struct device_config *config_device_section(struct config *config, struct hal_na
                                             bool whole_kind);
 struct heap_config *config_heap_section(struct config *config, const char *name,
                                         struct config_place place);
+struct tenant_config *config_tenant_section(struct config *config, const char *name,
+                                            const char *path);
 
 int heap_name_check(const char *name, struct error *error);
 /* -EOPNOTSUPP if a heap on @device would promise more than it can keep. */

@@ -22,7 +22,6 @@ void names_add(struct tree *names, uint32_t id, const char *name);
 void names_add_local(struct names *names);
 void names_deinit(struct names *names);
 
-/* "1000 (alice)", or "1000". The macros' results last to the end of the statement. */
+/* "1000 (alice)", or "1000". The macro's result lasts to the end of the statement. */
 struct id_text names_format(const struct tree *names, uint64_t id);
-#define USER_TEXT(config, uid) (names_format(&(config)->names.users, uid).text)
 #define GROUP_TEXT(config, gid) (names_format(&(config)->names.groups, gid).text)

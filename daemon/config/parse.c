@@ -15,14 +15,13 @@ enum section {
         SECTION_LIMITS,
         SECTION_DEVICE,
         SECTION_HEAP,
+        SECTION_TENANT,
         N_SECTIONS,
 };
 
 static const char *const section_kinds[N_SECTIONS + 1] = {
-        [SECTION_DAEMON] = "Daemon",
-        [SECTION_LIMITS] = "Limits",
-        [SECTION_DEVICE] = "Device",
-        [SECTION_HEAP] = "Heap",
+        [SECTION_DAEMON] = "Daemon", [SECTION_LIMITS] = "Limits", [SECTION_DEVICE] = "Device",
+        [SECTION_HEAP] = "Heap",     [SECTION_TENANT] = "Tenant",
 };
 
 struct parser {
@@ -33,6 +32,7 @@ struct parser {
         enum section section; /* N_SECTIONS before a file's first */
         struct device_config *device;
         struct heap_config *heap;
+        struct tenant_config *tenant;
 };
 
 static int set_string(const char **place, const char *value, struct error *error) {
@@ -149,8 +149,15 @@ static int set_max_size(struct parser *parser, const char *value) {
 }
 
 static int set_owner(struct parser *parser, const char *value) {
-        int r = account_find_user(value, &parser->heap->settings.uid, parser->error);
+        struct heap_settings *settings = &parser->heap->settings;
+        const char *tenant = account_as_tenant(value);
+        int r;
 
+        text_copy(settings->tenant, sizeof(settings->tenant), tenant ?: "");
+        settings->uid = NO_ID;
+        if (tenant)
+                return tenant_name_check(tenant, parser->error);
+        r = account_find_user(value, &settings->uid, parser->error);
         if (r >= 0)
                 names_add(&parser->config->names.users, parser->heap->settings.uid, value);
         return r;
@@ -162,6 +169,13 @@ static int set_group(struct parser *parser, const char *value) {
         if (r >= 0)
                 names_add(&parser->config->names.groups, parser->heap->settings.gid, value);
         return r;
+}
+
+static int set_readers(struct parser *parser, const char *value) {
+        parser->heap->mode_place = parser->place;
+        if (!*value)
+                *parser->heap->settings.readers = '\0';
+        return readers_add(parser->heap->settings.readers, value, true, parser->error);
 }
 
 static int set_mode(struct parser *parser, const char *value) {
@@ -201,7 +215,17 @@ static int set_fabric(struct parser *parser, const char *value) {
         return set_flag(parser, &parser->heap->settings.flags.fabric, value);
 }
 
-#define FIXED_KEYS_MAX 10
+static int set_quota(struct parser *parser, const char *value) {
+        if (!*value)
+                parser->tenant->settings.n_quotas = 0;
+        return quotas_parse(value, &parser->tenant->settings, parser->error);
+}
+
+static int set_keep_idle(struct parser *parser, const char *value) {
+        return parse_time_or_never(value, &parser->tenant->settings.keep_idle_usec, parser->error);
+}
+
+#define FIXED_KEYS_MAX 16
 
 /* Beside these, [Limits] has the keys in limit_infos, and [Device] those of its kind in hal/. */
 static const struct key {
@@ -222,11 +246,13 @@ static const struct key {
                            { "Owner", set_owner },
                            { "Group", set_group },
                            { "Mode", set_mode },
+                           { "Readers", set_readers },
                            { "Guard", set_guard },
                            { "GuardSample", set_heap_sample },
                            { "TrustReaders", set_trust_readers },
                            { "Park", set_park },
                            { "Fabric", set_fabric } },
+        [SECTION_TENANT] = { { "Quota", set_quota }, { "KeepIdle", set_keep_idle } },
 };
 
 struct keys {
@@ -319,6 +345,19 @@ static int open_heap_section(struct parser *parser, const char *argument) {
         return 0;
 }
 
+static int open_tenant_section(struct parser *parser, const char *argument) {
+        int r = tenant_name_check(argument, parser->error);
+
+        if (r < 0)
+                return r;
+        parser->tenant = config_tenant_section(parser->config, argument, parser->place.path);
+        if (!parser->tenant)
+                return fail_oom(parser->error);
+        if (parser->config->n_tenants > TENANTS_MAX)
+                return fail(parser->error, -E2BIG, "there can be at most %d tenants", TENANTS_MAX);
+        return 0;
+}
+
 static int open_section(struct parser *parser, const char *kind, const char *argument) {
         int section = config_find_word(kind, section_kinds);
 
@@ -336,7 +375,11 @@ static int open_section(struct parser *parser, const char *kind, const char *arg
         if (!*argument)
                 return fail(parser->error, -EINVAL, "[%s] needs a name, as in [%s]",
                             section_kinds[section],
-                            section == SECTION_HEAP ? "Heap weights" : "Device host");
+                            section == SECTION_HEAP     ? "Heap weights"
+                            : section == SECTION_TENANT ? "Tenant research"
+                                                        : "Device host");
+        if (section == SECTION_TENANT)
+                return open_tenant_section(parser, argument);
         return section == SECTION_HEAP ? open_heap_section(parser, argument)
                                        : open_device_section(parser, argument);
 }

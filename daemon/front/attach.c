@@ -14,6 +14,7 @@
 #include "daemon/front/hooks.h"
 #include "daemon/front/lock-file.h"
 #include "daemon/front/roster.h"
+#include "daemon/front/tenancy.h"
 #include "daemon/front/watches.h"
 #include "daemon/model/lifecycle.h"
 #include "daemon/model/loss.h"
@@ -32,12 +33,15 @@ struct inventory {
         struct tree segments, clients;
 };
 
+static void drop_held(struct tree *tree, struct held *held) {
+        tree_remove(tree, &held->node);
+        packet_fds_deinit(&held->fds);
+        free(held);
+}
+
 static void free_held(struct tree *tree) {
-        TREE_FOREACH (struct held, held, tree) {
-                tree_remove(tree, &held->node);
-                packet_fds_deinit(&held->fds);
-                free(held);
-        }
+        TREE_FOREACH (struct held, held, tree)
+                drop_held(tree, held);
 }
 
 static void inventory_deinit(struct inventory *inventory) {
@@ -192,6 +196,18 @@ static int adopt_other(struct server *server, struct held *held) {
         return keeper_call_number(server, KEEPER_REMOVE_CLIENT, held->node.key, NULL, NULL);
 }
 
+static void adopt_tenants(struct server *server, struct inventory *inventory) {
+        TREE_FOREACH (struct tenant, tenant, &server->model.tenants) {
+                struct held *held =
+                        TREE_FIND(&inventory->clients, tenancy_socket_id(tenant), struct held);
+
+                if (held) {
+                        tenancy_adopt(tenant, packet_fds_take(&held->fds, 0));
+                        drop_held(&inventory->clients, held);
+                }
+        }
+}
+
 static int adopt_clients(struct server *server, struct inventory *inventory) {
         struct model *model = &server->model;
         int r = 0;
@@ -263,8 +279,11 @@ int server_attach(struct server *server, const struct config *config, struct err
                 r = restore(server, &inventory, error);
         if (r >= 0)
                 r = state_start(&server->state, error);
+        if (r >= 0)
+                r = tenancy_load(server, error);
         if (r < 0)
                 return r;
+        adopt_tenants(server, &inventory);
 
         if (is_first)
                 r = keeper_store_state(server, server->state.current.fd, on_first_state_stored);
@@ -284,6 +303,8 @@ int server_attach(struct server *server, const struct config *config, struct err
                 device_lose_memory(&server->model, device);
                 parking_follow_card(&server->model, device);
         }
+        /* One tenant's failure must not keep everybody else from being served. */
+        tenancy_configure(server, &(struct error){});
         devices_tell_configuration(server);
         r = keeper_link_watch(server, devices_handle_event);
         return r < 0 ? fail(error, r, "cannot watch the keeper: %m") : 0;

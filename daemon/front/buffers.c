@@ -26,26 +26,31 @@ int find_buffer(struct request *request, uint64_t id, struct buffer **ret, struc
                             id);
         request_note_buffer(request, *ret);
         heap = (*ret)->segment->heap;
-        if (!tree_find(&session->holds, id) && heap->settings.uid != session->identity.uid &&
+        if (!tree_find(&session->holds, id) && !heap_is_owned_by(heap, session->user) &&
             !(heap_permissions(request->model, heap, session) & MAY_READ))
                 return fail(error, -EACCES,
                             "buffer %" PRIu64 " is in a heap that does not admit user %s", id,
-                            USER_TEXT(request->model->config, session->identity.uid));
+                            USER_TEXT(request->model, session->identity.uid));
         return 0;
 }
 
-void put_buffer(struct wire *out, const struct buffer *buffer, bool writable,
-                const struct device *device) {
+static void put_flagged(struct wire *out, const struct buffer *buffer, uint64_t flags,
+                        const struct device *device) {
         const struct segment *segment = buffer->segment;
         const struct device *home = segment->heap->device;
 
         device = device ?: home;
         wire_put(out, msg_buffer, .id = buffer->node.key, .segment = segment->node.key,
                  .offset = buffer_offset(buffer), .size = buffer->size,
-                 .flags = segment_flags_encode(segment->flags) | (writable ? 0 : PROTO_READ_ONLY),
+                 .flags = segment_flags_encode(segment->flags) | flags,
                  .features = home->info.features, .allocator_pid = buffer->allocator_pid,
                  .device = device->name, .heap = segment->heap->name, .label = buffer->label,
                  .identity = device->info.identity);
+}
+
+void put_buffer(struct wire *out, const struct buffer *buffer, bool writable,
+                const struct device *device) {
+        put_flagged(out, buffer, writable ? 0 : PROTO_READ_ONLY, device);
 }
 
 int start_buffer_list(struct request *request, uint64_t flags, struct buffer *ret[],
@@ -74,13 +79,14 @@ int start_buffer_list(struct request *request, uint64_t flags, struct buffer *re
 
 int put_allocated(struct request *request, uint64_t flags, struct error *error) {
         struct buffer *buffers[PROTO_BATCH_MAX];
+        uint64_t mark = request->user->tenant && flags & PROTO_NO_MAP ? PROTO_CHECK_CARD : 0;
         int r = start_buffer_list(request, flags, buffers, error);
-
         for (size_t i = 0; r >= 0 && i < request->n_items; i++) {
                 if (!buffers[i])
                         return request_fail_malformed(error);
-                put_buffer(request_out(request), buffers[i], request->receipt->items[i].writable,
-                           NULL);
+                put_flagged(request_out(request), buffers[i],
+                            mark | (request->receipt->items[i].writable ? 0 : PROTO_READ_ONLY),
+                            NULL);
         }
         return r;
 }

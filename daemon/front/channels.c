@@ -187,11 +187,11 @@ void put_channel(struct request *request, const struct channel *channel) {
                 row.size += channel->buffers[i]->segment->size;
         wire_record(request_out(request), msg_channel_row, &row);
         LIST_FOREACH (struct end, end, &channel->ends, channel_link) {
-                const struct session *session = end->session;
-                struct msg_end_row end_row = { .pid = session->identity.pid,
-                                               .uid = session->identity.uid,
-                                               .name = session->name,
-                                               .client = session->node.key,
+                struct msg_holder who = describe_client(request, end->session);
+                struct msg_end_row end_row = { .pid = who.pid,
+                                               .uid = who.uid,
+                                               .name = who.name,
+                                               .client = who.client,
                                                .flags = end_flags_encode(end->flags) };
 
                 roster_describe(server, end, &end_row);

@@ -43,9 +43,10 @@ static void log_leftovers(struct server *server, struct session *session) {
         subject.device = first->buffer->segment->heap->device->name;
         subject.buffer = first->node.key;
         server_log(server, session->user, LOG_INFO, &subject,
-                   "Client %s (pid %" PRIu32 ", user %" PRIu32
-                   ") ended while holding %zu buffer%s (%s), the oldest in heap %s; releasing %s.",
-                   session->name, session->identity.pid, session->identity.uid, n, plural(n),
+                   "Client %s (pid %" PRIu32 ", user %s) ended while holding %zu buffer%s (%s), "
+                   "the oldest in heap %s; releasing %s.",
+                   session->name, session->identity.pid,
+                   UID_TEXT(&server->model, session->identity.uid), n, plural(n),
                    SIZE_TEXT(session->n_bytes), subject.heap, n == 1 ? "it" : "them");
 }
 
@@ -327,12 +328,13 @@ static bool is_connected(const struct client *client) {
                poll(&(struct pollfd){ .fd = client->connection->stream.fd }, 1, 0) == 0;
 }
 
-/* A process that has changed its uid comes back as another user. */
+/* A process that has changed its uid comes back as another user, but no tenant does. */
 static bool may_resume(const struct session *session, const struct connection *connection,
                        uint64_t secret) {
         return session && session->front && session->secret == secret &&
                (session->user == connection->user ||
-                (session->identity.pid == connection->identity.pid &&
+                (!session->user->tenant && !connection->user->tenant &&
+                 session->identity.pid == connection->identity.pid &&
                  !is_connected(session->front)));
 }
 
@@ -360,6 +362,7 @@ static int greet(struct connection *connection, struct received *packet, struct 
         /* A restart must not change what a process may do. */
         if (session->identity.gid == NO_ID || session->identity.pid != connection->identity.pid)
                 take_identity(session, connection);
+        session->identity.peer_uid = connection->identity.peer_uid;
         join(session->front, connection);
         welcome(session->front, -1);
         return 0;
@@ -407,8 +410,12 @@ static void on_abandoned(struct connection *connection) {
         }
 }
 
-void client_accept(int fd, void *userdata) {
+void client_accept_tenant(struct server *server, const struct tenant *tenant, int fd) {
         static const struct connection_hooks hooks = { .serve = serve, .abandoned = on_abandoned };
 
-        connection_accept(userdata, fd, &hooks);
+        connection_accept(server, tenant, fd, &hooks);
+}
+
+void client_accept(int fd, void *userdata) {
+        client_accept_tenant(userdata, NULL, fd);
 }

@@ -16,3 +16,5 @@ struct client *client_free(struct client *client);
 
 /* Serves a new connection, and takes over @fd. @userdata is the server. */
 void client_accept(int fd, void *userdata);
+/* The same for a connection to the socket of @tenant. */
+void client_accept_tenant(struct server *server, const struct tenant *tenant, int fd);

@@ -12,6 +12,7 @@
 #include "daemon/front/connection.h"
 #include "daemon/front/descriptors.h"
 #include "daemon/front/identity.h"
+#include "proto/tenants.h"
 
 #define OUTPUT_MAX (64 * KIB) /* beyond this, no further request is read */
 
@@ -79,11 +80,12 @@ static void log_dropped(struct server *server, struct user *user, const struct i
                         const struct error *error) {
         server_log(server, user, LOG_NOTICE,
                    &(struct log_subject){ .message_id = MESSAGE_CLIENT_DROPPED,
+                                          .tenant = user_tenant_name(user),
                                           .has_client = true,
                                           .client_pid = identity->pid,
                                           .client_uid = identity->uid },
-                   "Closed a connection of pid %" PRIu32 " (user %" PRIu32 "): %s.", identity->pid,
-                   identity->uid, error->text);
+                   "Closed a connection of pid %" PRIu32 " (user %s): %s.", identity->pid,
+                   UID_TEXT(&server->model, identity->uid), error->text);
 }
 
 void connection_refuse(struct connection *connection, const struct error *error) {
@@ -278,12 +280,23 @@ void connection_set_user(struct connection *connection, struct user *user) {
         charge_take(&connection->charges.count, user, LIMIT_CONNECTIONS, 1);
 }
 
-static int admit(struct server *server, struct connection *connection, int fd,
-                 struct error *error) {
+static int admit(struct server *server, const struct tenant *tenant, struct connection *connection,
+                 int fd, struct error *error) {
         int r = identity_read(fd, &connection->identity, &connection->pidfd);
 
         if (r < 0)
                 return process_fail(error, r, "cannot tell who is connecting");
+        if (tenant) {
+                connection->identity.peer_uid = connection->identity.uid;
+                connection->identity.uid = (uint32_t)tenant->node.key;
+                connection->identity.privileged = false;
+        } else if (tree_find(&server->model.tenants, connection->identity.uid)) {
+                return fail(error, -EACCES,
+                            "uid %" PRIu32 " is the number that shmd has given a tenant: run as "
+                            "another user, outside %" PRIu32 " to %" PRIu32,
+                            connection->identity.uid, PROTO_TENANT_UID_FIRST,
+                            PROTO_TENANT_UID_LAST);
+        }
         connection->user = user_get(&server->model, connection->identity.uid);
         if (!connection->user)
                 return fail_oom(error);
@@ -296,7 +309,8 @@ static int admit(struct server *server, struct connection *connection, int fd,
         return r < 0 ? fail(error, r, "shmd cannot watch another connection: %m") : 0;
 }
 
-void connection_accept(struct server *server, int fd, const struct connection_hooks *hooks) {
+void connection_accept(struct server *server, const struct tenant *tenant, int fd,
+                       const struct connection_hooks *hooks) {
         struct connection *connection = calloc(1, sizeof(*connection));
         struct error error;
 
@@ -305,7 +319,7 @@ void connection_accept(struct server *server, int fd, const struct connection_ho
                 return;
         }
         connection->pidfd = -1;
-        if (admit(server, connection, fd, &error) < 0) {
+        if (admit(server, tenant, connection, fd, &error) < 0) {
                 if (connection->user)
                         log_dropped(server, connection->user, &connection->identity, &error);
                 stream_send_last(fd,

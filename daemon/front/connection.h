@@ -48,8 +48,9 @@ struct connection {
         uint16_t ping_tag;
 };
 
-/* Takes over @fd. */
-void connection_accept(struct server *server, int fd, const struct connection_hooks *hooks);
+/* Takes over @fd, which came by the socket of @tenant unless that is NULL. */
+void connection_accept(struct server *server, const struct tenant *tenant, int fd,
+                       const struct connection_hooks *hooks);
 void connection_free(struct connection *connection);
 /* Counts it against @user from now on. It has sent nothing yet. */
 void connection_set_user(struct connection *connection, struct user *user);

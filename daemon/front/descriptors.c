@@ -52,7 +52,8 @@ static uint64_t count_segments_with_fds(const struct model *model) {
 /* The keeper is taken to have the same limit. It stops making segments at an eighth below that. */
 static bool has_room(const struct server *server, uint64_t limit, uint64_t n_clients,
                      uint64_t n_segments) {
-        uint64_t n_others = server->locks.files.n_nodes + server->model.watches.n_nodes +
+        uint64_t n_others = server->locks.files.n_nodes + server->model.tenants.n_nodes +
+                            server->model.watches.n_nodes +
                             FDS_PER_CHANNEL * server->model.channels.n_nodes +
                             FDS_PER_END * server->model.ends.n_nodes;
         uint64_t in_front =
@@ -63,19 +64,28 @@ static bool has_room(const struct server *server, uint64_t limit, uint64_t n_cli
                in_keeper + max_u64(limit / 16, 20) <= limit;
 }
 
-int descriptors_check(const struct server *server, const struct user *user,
+/* The first estimate is too high, but spares counting all users and heaps. */
+static bool has_room_for(const struct server *server, uint64_t limit, uint64_t n_more) {
+        const struct model *model = &server->model;
+        uint64_t n_at_most = server->n_connections + model->sessions.n_nodes +
+                             min_u64(model->users.n_nodes, model->sessions.n_nodes);
+
+        return has_room(server, limit, n_at_most + n_more, model->segments.n_nodes) ||
+               has_room(server, limit, count_clients(model) + n_more,
+                        count_segments_with_fds(model));
+}
+
+int descriptors_check(const struct server *server, struct user *user,
                       const struct identity *identity, uint64_t n_connections, uint64_t n_sessions,
                       struct error *error) {
         const struct model *model = &server->model;
         uint64_t n_more = clients_of(user, n_connections, n_sessions) - user_n_clients(user);
-        uint64_t n_at_most = server->n_connections + model->sessions.n_nodes + model->users.n_nodes;
         uint64_t limit = process_fd_limit();
 
-        /* The first estimate is too high, but spares the counting. */
         if (n_more == 0 ||
-            session_is_administrator(model, &(struct session){ .identity = *identity }) ||
-            has_room(server, limit, n_at_most + n_more, model->segments.n_nodes) ||
-            has_room(server, limit, count_clients(model) + n_more, count_segments_with_fds(model)))
+            session_is_administrator(model,
+                                     &(struct session){ .user = user, .identity = *identity }) ||
+            has_room_for(server, limit, n_more))
                 return 0;
         return fail(error, -EMFILE,
                     "shmd has as many clients as its descriptor limit allows (RLIMIT_NOFILE is "
@@ -90,8 +100,7 @@ int descriptors_check_watch(const struct server *server, const struct session *s
         uint64_t limit = process_fd_limit();
 
         /* It leaves room for a client, which takes more. */
-        if (session_is_administrator(model, session) ||
-            has_room(server, limit, count_clients(model) + 1, count_segments_with_fds(model)))
+        if (session_is_administrator(model, session) || has_room_for(server, limit, 1))
                 return 0;
         return fail(error, -EMFILE,
                     "shmd has no descriptor to spare for watching a set (RLIMIT_NOFILE is %" PRIu64
@@ -109,11 +118,23 @@ int descriptors_check_channel(const struct server *server, const struct session 
                             "shmd can have %d channels and ends together: close some",
                             CHANNELS_AND_ENDS_MAX);
         /* A new channel and its sender take no more than three clients. */
-        if (session_is_administrator(model, session) ||
-            has_room(server, limit, count_clients(model) + 3, count_segments_with_fds(model)))
+        if (session_is_administrator(model, session) || has_room_for(server, limit, 3))
                 return 0;
         return fail(error, -EMFILE,
                     "shmd has no descriptors to spare for a channel (RLIMIT_NOFILE is %" PRIu64
                     "): close connections or channels, or raise LimitNOFILE=",
                     limit);
+}
+
+int descriptors_check_tenant(const struct server *server, struct error *error) {
+        uint64_t limit = process_fd_limit();
+
+        /* On its way to the keeper, each socket takes two more. */
+        if (server->model.tenants.n_nodes < limit / 4 && has_room_for(server, limit, 1))
+                return 0;
+        return fail(
+                error, -EMFILE,
+                "shmd has no descriptor to spare for a tenant's socket (RLIMIT_NOFILE is %" PRIu64
+                "): remove tenants, or raise LimitNOFILE=",
+                limit);
 }

@@ -15,7 +15,7 @@ size_t descriptors_for_handles(void);
 size_t descriptors_for_sockets(void);
 
 /* -EMFILE unless @user may have so many more connections and sessions. */
-int descriptors_check(const struct server *server, const struct user *user,
+int descriptors_check(const struct server *server, struct user *user,
                       const struct identity *identity, uint64_t n_connections, uint64_t n_sessions,
                       struct error *error);
 /* -EMFILE unless @session may have one more watch, which takes a descriptor in each role. */
@@ -24,3 +24,5 @@ int descriptors_check_watch(const struct server *server, const struct session *s
 /* Likewise for one more end of a channel, and the channel itself. */
 int descriptors_check_channel(const struct server *server, const struct session *session,
                               struct error *error);
+/* Likewise for one more tenant. Their sockets get a quarter of the limit at most. */
+int descriptors_check_tenant(const struct server *server, struct error *error);

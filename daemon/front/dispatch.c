@@ -15,9 +15,9 @@ static const struct request_type session_requests[] = {
 };
 
 static const struct request_type *const tables[] = {
-        buffer_requests, token_requests,   session_requests, set_requests,  heap_requests,
-        fork_requests,   listing_requests, reload_requests,  card_requests, commit_requests,
-        watch_requests,  channel_requests, parking_requests,
+        buffer_requests, token_requests,   session_requests, set_requests,     heap_requests,
+        fork_requests,   listing_requests, reload_requests,  card_requests,    commit_requests,
+        watch_requests,  channel_requests, tenant_requests,  parking_requests,
 };
 
 const struct request_type *dispatch_find_type(uint16_t packet) {
@@ -63,9 +63,9 @@ static void note_refusal(struct request *request, const struct error *error) {
         subject.device = heap ? heap->device->name : NULL;
         subject.buffer = request->buffer;
         server_log(request->server, request->user, LOG_NOTICE, &subject,
-                   "Refused to %s for %s (pid %" PRIu32 ", user %" PRIu32 "): %s.",
-                   request->type->action, request->session->name, subject.client_pid,
-                   subject.client_uid, error->text);
+                   "Refused to %s for %s (pid %" PRIu32 ", user %s): %s.", request->type->action,
+                   request->session->name, subject.client_pid,
+                   UID_TEXT(request->model, subject.client_uid), error->text);
 }
 
 static void undo(struct request *request) {

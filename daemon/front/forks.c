@@ -9,6 +9,14 @@
 #include "daemon/front/lock-file.h"
 #include "daemon/model/children.h"
 
+/* A process may change its uid, and so its user, but never its tenant. */
+static struct session *find_child(const struct model *model, const struct session *sender,
+                                  uint64_t key) {
+        struct session *child = child_find(model, key);
+
+        return child && child->user->tenant == sender->user->tenant ? child : NULL;
+}
+
 /* It is repeated if it fails, and then only makes the child hold some things twice. */
 int forks_apply_fork(struct client *client, struct wire *payload) {
         struct model *model = &client->server->model;
@@ -19,7 +27,8 @@ int forks_apply_fork(struct client *client, struct wire *payload) {
         int r = 0;
 
         wire_record(payload, msg_fork, &fork);
-        parent = fork.parent_key ? child_find(model, fork.parent_key) : client->session;
+        parent = fork.parent_key ? find_child(model, client->session, fork.parent_key)
+                                 : client->session;
         if (payload->error || !parent || fork.lock == 0 || fork.lock >= PROTO_LOCK_LIMIT)
                 return 0;
         child = child_get(model, client->session, &fork);
@@ -35,7 +44,7 @@ static struct session *read_child(struct client *client, struct wire *payload) {
         struct msg_number key;
 
         wire_record(payload, msg_number, &key);
-        return child_find(&client->server->model, key.value);
+        return find_child(&client->server->model, client->session, key.value);
 }
 
 void forks_apply_release(struct client *client, struct wire *payload) {
@@ -78,7 +87,7 @@ static bool is_behind(const struct request *request) {
 static int apply_child(struct request *request, struct error *error) {
         const struct msg_child *message = request->arguments;
         struct model *model = request->model;
-        struct session *child = child_find(model, message->key);
+        struct session *child = find_child(model, request->session, message->key);
 
         if (child && !is_behind(request)) {
                 child->child.connection = request->session->node.key;

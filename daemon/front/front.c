@@ -22,6 +22,7 @@
 #include "daemon/front/front.h"
 #include "daemon/front/reload.h"
 #include "daemon/front/service.h"
+#include "daemon/front/tenancy.h"
 #include "daemon/keeper/main.h"
 #include "daemon/model/lifecycle.h"
 
@@ -36,7 +37,8 @@ struct front {
         sd_event *event;
         struct loop loop;
         struct listener listener;
-        struct server *server; /* NULL while there is no keeper */
+        char tenants_path[PATH_MAX]; /* empty if there is none */
+        struct server *server;       /* NULL while there is no keeper */
         pid_t private_keeper;
         struct lasting *lasting; /* of all private keepers */
         int attach_result;       /* of the last try, so that each reason is logged once */
@@ -135,8 +137,9 @@ static int attach(struct front *front, struct error *error) {
         r = front->options->attach ? connect_keeper(front->options->attach, &pid, error)
                                    : spawn_keeper(front, error);
         if (r >= 0)
-                r = server_new(&front->loop, front->config, r, pid ?: front->private_keeper,
-                               &front->server, error);
+                r = server_new(&front->loop, front->config,
+                               *front->tenants_path ? front->tenants_path : NULL, r,
+                               pid ?: front->private_keeper, &front->server, error);
         if (r >= 0) {
                 r = listener_start(&front->listener, front->event, client_accept, front->server);
                 if (r < 0)
@@ -162,6 +165,27 @@ static int open_listener(struct front *front, struct error *error) {
         return listener_open(&front->listener, address ?: SYSTEM_SOCKET, 0666, error);
 }
 
+/* Containers mount the folder of the usual socket, so the tenants' one lies beside that. */
+static int name_tenants_folder(struct front *front, struct error *error) {
+        const char *socket = front->listener.address, *path = front->options->tenants;
+        char usual[sizeof(front->listener.address) + sizeof("-tenants")], here[PATH_MAX] = "";
+        size_t start = sub_saturating(strlen(socket), strlen("/" USER_SOCKET));
+
+        if (!path && socket[0] == '@')
+                return 0;
+        if (strcmp(socket + start, "/" USER_SOCKET) == 0)
+                snprintf(usual, sizeof(usual), "%.*s/shmd-tenants", (int)start, socket);
+        else
+                snprintf(usual, sizeof(usual), "%s.tenants", socket);
+        path = path ?: usual;
+        if (path[0] != '/' && !getcwd(here, sizeof(here)))
+                return fail_errno(error, "cannot tell where %s is: %m", path);
+        if (snprintf(front->tenants_path, PATH_MAX, "%s%s%s", here, *here ? "/" : "", path) >=
+            PATH_MAX)
+                return fail(error, -ENAMETOOLONG, "the path of the tenants' folder is too long");
+        return 0;
+}
+
 static int on_reload(struct config *config, struct error *error, void *userdata) {
         struct front *front = userdata;
 
@@ -180,6 +204,8 @@ static int on_reload(struct config *config, struct error *error, void *userdata)
         config_free(front->config);
         front->config = config;
         log_message(LOG_INFO, MESSAGE_RELOADED, "Reloaded %s.", front->config->path);
+        if (front->server && tenancy_configure(front->server, error) < 0)
+                return fail(error, error->code, "all else is in force, but not %s", error->text);
         return 0;
 }
 
@@ -277,6 +303,8 @@ static int start(struct front *front, struct error *error) {
         int r;
 
         r = open_listener(front, error);
+        if (r >= 0)
+                r = name_tenants_folder(front, error);
         if (r >= 0)
                 r = process_event_new(true, &front->event, error);
         if (r < 0)

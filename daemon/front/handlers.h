@@ -8,7 +8,7 @@
 
 extern const struct request_type buffer_requests[], card_requests[], channel_requests[],
         commit_requests[], fork_requests[], heap_requests[], listing_requests[], parking_requests[],
-        reload_requests[], set_requests[], token_requests[], watch_requests[];
+        reload_requests[], set_requests[], tenant_requests[], token_requests[], watch_requests[];
 
 /* buffers.c */
 
@@ -35,7 +35,7 @@ void forks_apply_release(struct client *client, struct wire *payload);
 void forks_apply_pid(struct client *client, struct wire *payload);
 
 /* heaps.c */
-void put_heap(struct wire *out, const struct heap *heap);
+void put_heap(struct request *request, const struct heap *heap);
 
 /* parking.c: for an apply() that is about to use @version, which may be NULL. If that is parked,
  * this has it brought back, undoes the receipt so far, and returns REQUEST_AGAIN. */
@@ -48,3 +48,6 @@ int wait_for_name(struct request *request, const struct heap *heap, const char *
                   uint64_t deadline);
 /* -ESTALE unless the caller has it open. */
 int find_version(struct request *request, uint64_t id, struct version **ret, struct error *error);
+
+/* tenants.c */
+void put_tenant(struct request *request, const struct tenant *tenant);

@@ -7,6 +7,7 @@
 #include "daemon/front/handlers.h"
 #include "daemon/model/channel.h"
 #include "daemon/model/parking.h"
+#include "proto/tenants.h"
 
 #define PAGE_BYTES (32 * KIB)
 #define PAGE_SCANNED_MAX 1024
@@ -89,7 +90,7 @@ static void put_heap_row(struct request *request, struct tree_node *node, const 
         const struct heap *heap = CONTAINER_OF(node, struct heap, node);
 
         if (shows_heap(request, heap, only_heap))
-                put_heap(request_out(request), heap);
+                put_heap(request, heap);
 }
 
 static void put_client_row(struct request *request, struct tree_node *node, const void *filter) {
@@ -111,8 +112,11 @@ static int list_clients(struct request *request, struct error *error) {
 
 static void put_holder(struct request *request, const struct session *session,
                        const uint32_t n_references[2]) {
-        wire_put(request_out(request), msg_holder, session->identity.pid, session->identity.uid,
-                 session->name, n_references[true], n_references[false], session->node.key);
+        struct msg_holder holder = describe_client(request, session);
+
+        holder.n_writable = n_references[true];
+        holder.n_read_only = n_references[false];
+        wire_record(request_out(request), msg_holder, &holder);
 }
 
 static void put_mapper(struct request *request, const struct attachment *attachment) {
@@ -136,9 +140,11 @@ static void put_buffer_row(struct request *request, struct tree_node *node, cons
                  .size = buffer->size,
                  .flags = segment_flags_encode(buffer->segment->flags) |
                           (buffer->segment->has_slots ? PROTO_SLOTS : 0),
-                 .allocator_pid = buffer->allocator_pid, .device = heap->device->name,
-                 .heap = heap->name, .label = buffer->label, .n_tokens = buffer->n_tokens,
-                 .n_holding_tokens = buffer->n_keeping_tokens,
+                 .allocator_pid = user_may_see(request->user, buffer->segment->user)
+                                          ? buffer->allocator_pid
+                                          : 0,
+                 .device = heap->device->name, .heap = heap->name, .label = buffer->label,
+                 .n_tokens = buffer->n_tokens, .n_holding_tokens = buffer->n_keeping_tokens,
                  .version = version ? version->node.key : 0,
                  .footprint = buffer->segment->flags.packed
                                       ? packed_size(heap->device, buffer->size)
@@ -282,6 +288,18 @@ static int list_channels(struct request *request, struct error *error) {
         return list_by_heap(request, &request->model->channels, put_channel_row, error);
 }
 
+static void put_tenant_row(struct request *request, struct tree_node *node, const void *filter) {
+        const struct tenant *tenant = CONTAINER_OF(node, struct tenant, node);
+
+        if (tenant == request->user->tenant ||
+            session_is_administrator(request->model, request->session))
+                put_tenant(request, tenant);
+}
+
+static int list_tenants(struct request *request, struct error *error) {
+        return put_page(request, &request->model->tenants, put_tenant_row, NULL);
+}
+
 static void put_device_row(struct request *request, struct tree_node *node, const void *filter) {
         const struct device *device = CONTAINER_OF(node, struct device, node);
 
@@ -328,6 +346,7 @@ const struct request_type listing_requests[] = {
         { PACKET_LIST_SEGMENTS, "list segments", &msg_list_decoder, NULL, list_segments,
           NO_RECEIPT },
         { PACKET_LIST_HOLDERS, "list holders", &msg_list_decoder, NULL, list_holders, NO_RECEIPT },
+        { PACKET_LIST_TENANTS, "list tenants", &msg_list_decoder, NULL, list_tenants, NO_RECEIPT },
         { PACKET_LIST_CHANNELS, "list channels", &msg_list_decoder, NULL, list_channels,
           NO_RECEIPT },
         {},

@@ -142,3 +142,10 @@ void request_note_buffer(struct request *request, const struct buffer *buffer) {
         text_copy(request->heap, sizeof(request->heap), buffer->segment->heap->name);
         request->buffer = buffer->node.key;
 }
+
+struct msg_holder describe_client(const struct request *request, const struct session *session) {
+        if (!user_may_see(request->user, session->user))
+                return (struct msg_holder){ .uid = NO_ID, .name = "another user" };
+        return (struct msg_holder){ session->identity.pid, session->identity.uid, session->name,
+                                    .client = session->node.key };
+}

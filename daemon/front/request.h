@@ -72,6 +72,7 @@ struct request {
         struct list link;
         struct timer timer;
         uint64_t topic;
+        uint64_t cursor; /* how far one that takes several turns has come */
 
         /* For the log, as far as they are known. */
         char heap[HEAP_NAME_SIZE];
@@ -129,3 +130,6 @@ struct request *request_take_answer(const struct keeper_reply *reply);
 int request_resolve_heap(struct request *request, const char *argument, struct heap **ret,
                          struct error *error);
 void request_note_buffer(struct request *request, const struct buffer *buffer);
+
+/* Who @session is, without counts. A tenant learns nothing about any but its own. */
+struct msg_holder describe_client(const struct request *request, const struct session *session);

@@ -11,6 +11,7 @@
 #pragma once
 
 #include "daemon/front/loop.h"
+#include "daemon/front/tenant-folder.h"
 #include "daemon/keeper/protocol.h"
 #include "daemon/model/set-watch.h"
 #include "daemon/model/set.h"
@@ -81,6 +82,12 @@ struct server {
         } levels; /* the descriptors of watches */
 
         struct tree channel_files;
+
+        struct {
+                struct tenant_folder folder;
+                void (*accept)(struct server *server, const struct tenant *tenant, int fd);
+                struct list removals; /* requests that are between two steps */
+        } tenants;
 
         struct tree handles;    /* that any client can be given without asking the keeper */
         struct list handle_age; /* the least recently used first */

@@ -11,6 +11,7 @@
 #include "daemon/front/hooks.h"
 #include "daemon/front/lock-file.h"
 #include "daemon/front/roster.h"
+#include "daemon/front/tenancy.h"
 #include "daemon/front/watches.h"
 #include "daemon/model/allocation.h"
 #include "daemon/model/lifecycle.h"
@@ -18,8 +19,8 @@
 
 #define HANDLES_MAX 1024
 
-int server_new(struct loop *loop, const struct config *config, int keeper_fd, pid_t keeper_pid,
-               struct server **ret, struct error *error) {
+int server_new(struct loop *loop, const struct config *config, const char *tenants_path,
+               int keeper_fd, pid_t keeper_pid, struct server **ret, struct error *error) {
         CLEANUP(server_freep) struct server *server = calloc(1, sizeof(*server));
         int r;
 
@@ -50,6 +51,9 @@ int server_new(struct loop *loop, const struct config *config, int keeper_fd, pi
         model_random(&server->model, &server->topic_seed, sizeof(server->topic_seed));
         list_init(&server->query_waiters);
         list_init(&server->handle_age);
+        server->tenants.folder = (struct tenant_folder){ tenants_path, -1 };
+        server->tenants.accept = client_accept_tenant;
+        list_init(&server->tenants.removals);
 
         r = server_attach(server, config, error);
         if (r < 0)
@@ -75,6 +79,7 @@ struct server *server_free(struct server *server) {
         watches_free(server);
         rosters_free(server);
         grants_forget_all(server);
+        tenancy_free(server);
         model_deinit(&server->model);
         server->loop->turns = NULL;
         free(server);

@@ -116,7 +116,7 @@ static int place_remote(struct request *request, const struct token_text *token,
         if (!device_has(*device, HAL_FABRIC))
                 return fail(error, -EOPNOTSUPP, "%s cannot reach another server's memory",
                             (*device)->name);
-        return device_check_node(model, *device, request->session, error) ?: 1;
+        return device_check_tenant(model, *device, request->session, error) ?: device_check_node(model, *device, request->session, error) ?: 1;
 }
 
 static int import_one(struct request *request, struct wire *in, struct device *target,
@@ -272,7 +272,7 @@ static int apply_drop_unclaimed(struct request *request, struct error *error) {
         int r;
 
         r = request_resolve_heap(request, page->list.heap, &heap, error);
-        if (r >= 0 && heap->settings.uid != request->session->identity.uid)
+        if (r >= 0 && !heap_is_owned_by(heap, request->user))
                 r = heap_check_access(request->model, heap, request->session, MAY_READ,
                                       "drop tokens in", error);
         if (r < 0)

@@ -106,11 +106,13 @@ static void finish(struct model *model, struct allocation *allocation, const str
 /* Asked again at each step, since the heap may be given to someone else meanwhile. */
 static int check_admitted(struct model *model, const struct allocation *allocation,
                           struct error *error) {
-        int r = allocation->flags.table
-                        ? 0
-                        : heap_check_access(model, allocation->heap, allocation->receipt->session,
-                                            MAY_WRITE, "allocate in", error);
+        const struct session *session = allocation->receipt->session;
+        const struct heap *heap = allocation->heap;
+        int r = 0;
 
+        if (!allocation->flags.table)
+                r = heap_check_access(model, heap, session, MAY_WRITE, "allocate in", error)
+                            ?: device_check_tenant(model, heap->device, session, error);
         return r ?: user_check(model, allocation->user, LIMIT_BUFFERS, allocation->n_items, error);
 }
 

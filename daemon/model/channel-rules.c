@@ -46,7 +46,7 @@ static int check_takeover(const struct model *model, const struct channel *chann
 
                 return fail(error, -EBUSY,
                             "pid %" PRIu32 " (user %s) is sending on channel \"%.256s\"",
-                            sender->pid, USER_TEXT(model->config, sender->uid), channel->name);
+                            sender->pid, USER_TEXT(model, sender->uid), channel->name);
         }
         return 0;
 }

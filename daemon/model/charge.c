@@ -21,7 +21,7 @@ static int fail_bookkeeping(const struct model *model, const struct user *user,
                     "user %s takes %s of shmd's own memory, and may take no more than stays free, "
                     "which is %s of %s: give up buffers, tokens, sets or connections, or raise "
                     "shmd's memory limit or Bookkeeping= under [Daemon] in shmd.conf",
-                    USER_TEXT(model->config, user->node.key), SIZE_TEXT(user->bookkeeping),
+                    USER_TEXT(model, user->node.key), SIZE_TEXT(user->bookkeeping),
                     SIZE_TEXT(left_after(model, 0)), SIZE_TEXT(model->bookkeeping.max_size));
 }
 
@@ -41,7 +41,7 @@ int user_fail_limit(const struct model *model, const struct user *user, enum lim
         return fail(error, -EDQUOT,
                     "user %s would exceed the limit of %" PRIu64
                     " %s: give some up, or raise %s= under [Limits] in shmd.conf",
-                    USER_TEXT(model->config, user->node.key), model->config->limits[limit],
+                    USER_TEXT(model, user->node.key), model->config->limits[limit],
                     limit_infos[limit].what, limit_infos[limit].key);
 }
 

@@ -199,7 +199,7 @@ const struct session *children_find_holder(const struct model *model, const stru
         found = search_user(&search, viewer->user, &budget);
         budget = SEARCHED_CHILDREN_MAX;
         TREE_FOREACH (struct user, user, &model->users)
-                if (!found && user != viewer->user)
+                if (!found && user != viewer->user && user_may_see(viewer->user, user))
                         found = search_user(&search, user, &budget);
         return found;
 }

@@ -34,7 +34,8 @@ static int prepare_heap(struct model *model, const struct config *config,
 }
 
 static bool same_access(const struct heap_settings *a, const struct heap_settings *b) {
-        return a->uid == b->uid && a->gid == b->gid && a->mode == b->mode;
+        return a->uid == b->uid && a->gid == b->gid && a->mode == b->mode &&
+               strcmp(a->tenant, b->tenant) == 0 && strcmp(a->readers, b->readers) == 0;
 }
 
 static bool same_settings(const struct heap_settings *a, const struct heap_settings *b) {

@@ -178,9 +178,41 @@ int device_resolve(struct model *model, const char *text, struct device **ret,
         return r < 0 ? r : device_find(model, name, ret, error);
 }
 
+uint64_t device_tenant_quota(const struct device *device, const struct tenant *tenant) {
+        const struct quota *quota = quotas_find(&tenant->settings, device->hal_name);
+
+        if (tenant->settings.n_quotas == 0 && device->hal_name.kind == HAL_KIND_HOST)
+                return device->user_quota;
+        return quota ? amount_of(quota->amount, device->capacity) : 0;
+}
+
+static int fail_no_quota(const struct device *device, const struct tenant *tenant,
+                         struct error *error) {
+        return fail(error, -EACCES,
+                    "tenant %s has no quota on %s: an administrator gives one with Quota= or "
+                    "shmctl create-tenant --quota",
+                    tenant->name, device->name);
+}
+
+int device_check_tenant(const struct model *model, const struct device *device,
+                        const struct session *session, struct error *error) {
+        const struct tenant *tenant = session->user->tenant;
+
+        if (!tenant)
+                return 0;
+        if (tenant->settings.n_quotas == 0 ? device->hal_name.kind != HAL_KIND_HOST
+                                           : !quotas_find(&tenant->settings, device->hal_name))
+                return fail_no_quota(device, tenant, error);
+        return device_check_node(model, device, session, error);
+}
+
 int device_check_user(const struct model *model, const struct device *device,
                       const struct session *session, struct error *error) {
-        if (device->user_quota == 0)
+        const struct tenant *tenant = session->user->tenant;
+
+        if (tenant && device_tenant_quota(device, tenant) == 0)
+                return fail_no_quota(device, tenant, error);
+        if (!tenant && device->user_quota == 0)
                 return fail(error, -EACCES,
                             "own heaps on %s are turned off (UserQuota=0): name a heap that an "
                             "administrator made",
@@ -190,8 +222,11 @@ int device_check_user(const struct model *model, const struct device *device,
 
 int device_check_node(const struct model *model, const struct device *device,
                       const struct session *session, struct error *error) {
-        const struct identity *identity = &session->identity;
+        struct identity process = session->identity;
+        const struct identity *identity = &process;
 
+        if (session->user->tenant)
+                process.uid = process.peer_uid;
         if (device->open_to_all || !*device->node_file.path || identity->uid == 0 ||
             session_is_administrator(model, session))
                 return 0;
@@ -206,8 +241,8 @@ int device_check_node(const struct model *model, const struct device *device,
         return fail(error, -EACCES,
                     "user %s could not open %s (owner %s, group %s, mode %04" PRIo32
                     "), and so may not use %s: join that group, or set UserAccess=all",
-                    USER_TEXT(model->config, identity->uid), device->node_file.path,
-                    USER_TEXT(model->config, device->node_file.uid),
+                    USER_TEXT(model, identity->uid), device->node_file.path,
+                    USER_TEXT(model, device->node_file.uid),
                     GROUP_TEXT(model->config, device->node_file.gid), device->node_file.mode,
                     device->name);
 }

@@ -72,6 +72,11 @@ int device_resolve(struct model *model, const char *text, struct device **ret, s
 /* -EACCES unless @session could open the device's node, or need not. */
 int device_check_node(const struct model *model, const struct device *device,
                       const struct session *session, struct error *error);
+/* -EACCES if @session is a tenant's, and may have no memory there in any heap. */
+int device_check_tenant(const struct model *model, const struct device *device,
+                        const struct session *session, struct error *error);
+/* The most that the own heap of @tenant may reserve there. */
+uint64_t device_tenant_quota(const struct device *device, const struct tenant *tenant);
 /* -EACCES unless @session may have an own heap there. */
 int device_check_user(const struct model *model, const struct device *device,
                       const struct session *session, struct error *error);

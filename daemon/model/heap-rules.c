@@ -9,25 +9,23 @@
 #include "base/text.h"
 #include "daemon/model/heap-rules.h"
 #include "daemon/model/segment.h"
+#include "daemon/model/tenant.h"
 
 void heap_announce(struct model *model, const struct heap *heap, const struct session *by,
                    const char *message_id, const char *verb) {
         struct log_subject subject = session_log_subject(by, message_id);
         const struct heap_settings *settings = &heap->settings;
         uint64_t size = heap_max_size(heap) ?: settings->max_size;
-        char author[64] = "the configuration";
 
-        if (by)
-                snprintf(author, sizeof(author), "pid %" PRIu32 " (user %" PRIu32 ")",
-                         by->identity.pid, by->identity.uid);
         subject.heap = heap->name;
         subject.device = heap->device->name;
         log_entry(LOG_INFO, &subject,
-                  "%s heap %s on %s for %s: up to %s, owner %" PRIu32 ", group %" PRIu32
-                  ", mode %04" PRIo32 ".",
-                  verb, heap->name, heap->device->name, author,
-                  size ? SIZE_TEXT(size) : "the device's capacity", settings->uid, settings->gid,
-                  settings->mode);
+                  "%s heap %s on %s for %s: up to %s, owner %s, group %" PRIu32 ", mode %04" PRIo32
+                  "%s%s.",
+                  verb, heap->name, heap->device->name, session_as_author(by).text,
+                  size ? SIZE_TEXT(size) : "the device's capacity",
+                  heap_format_owner(heap, model, NULL).text, settings->gid, settings->mode,
+                  *settings->readers ? ", readers " : "", settings->readers);
 }
 
 static int add_heap(struct model *model, const struct session *session, const char *name,
@@ -39,58 +37,82 @@ static int add_heap(struct model *model, const struct session *session, const ch
                 return fail_oom(error);
         heap->origin = origin;
         heap->settings = *settings;
+        heap->tenant = origin == HEAP_OWN ? tenant_find(model, settings->tenant) : NULL;
         heap_announce(model, heap, session, MESSAGE_HEAP_CREATED, "Created");
         return 0;
 }
 
-/* Makes sure that the own heap meant by "", "@DEVICE" or "UID@DEVICE" exists, if it is the
- * caller's. */
+/* Makes it unless it exists. */
+static int provide_own(struct model *model, const struct user *user, uint32_t gid,
+                       struct device *device, const struct session *by, char name[HEAP_NAME_SIZE],
+                       struct error *error) {
+        struct heap_settings settings;
+
+        heap_name_own(user, device, name);
+        if (heap_find(model, name))
+                return 0;
+        settings = (struct heap_settings){ .guard_sample = GUARD_SAMPLE_DEFAULT,
+                                           .uid = (uint32_t)user->node.key,
+                                           .gid = gid,
+                                           .mode = 0600 };
+        text_copy(settings.tenant, sizeof(settings.tenant), user_tenant_name(user) ?: "");
+        return add_heap(model, by, name, device, HEAP_OWN, &settings, error);
+}
+
+/* Gives what stands before the '@' in the way that heap_name_own() writes it. */
+static bool parse_owner(const char *argument, size_t length, struct id_text *ret) {
+        const char *tenant;
+        uint64_t uid;
+
+        if (length >= sizeof(ret->text))
+                return false;
+        *(char *)mempcpy(ret->text, argument, length) = '\0';
+        tenant = account_as_tenant(ret->text);
+        if (tenant)
+                return tenant_name_check(tenant, &(struct error){}) >= 0;
+        if (parse_u64(ret->text, &uid) < 0 || uid >= NO_ID)
+                return false;
+        snprintf(ret->text, sizeof(ret->text), "%" PRIu64, uid);
+        return true;
+}
+
+/* Makes sure that the own heap meant by "", "@DEVICE", "UID@DEVICE" or "tenant:NAME@DEVICE" exists,
+ * if it is the caller's. */
 static int prepare_own(struct model *model, const struct session *session, const char *argument,
                        char name[HEAP_NAME_SIZE], struct error *error) {
-        const struct identity *identity = &session->identity;
-        size_t n_digits = strspn(argument, "0123456789");
-        uint64_t uid = n_digits > 0 ? strtoull(argument, NULL, 10) : identity->uid;
+        struct id_text self = user_format(model, session->identity.uid, NULL), owner = self;
+        size_t length = strcspn(argument, "@");
         struct device *device;
         int r;
 
-        if (*argument && (argument[n_digits] != '@' || !argument[n_digits + 1] || uid >= NO_ID))
+        if (*argument &&
+            (!argument[length + 1] || (length > 0 && !parse_owner(argument, length, &owner))))
                 return fail(error, -EINVAL,
-                            "\"%.80s\" is not a heap: write a name, @DEVICE or UID@DEVICE",
+                            "\"%.80s\" is not a heap: write a name, @DEVICE, UID@DEVICE "
+                            "or " TENANT_PREFIX "NAME@DEVICE",
                             argument);
-        r = device_resolve(model, *argument ? argument + n_digits + 1 : "", &device, error);
+        r = device_resolve(model, *argument ? argument + length + 1 : "", &device, error);
         if (r < 0)
                 return r;
-        snprintf(name, HEAP_NAME_SIZE, "%" PRIu64 "@%s", uid, device->name);
+        snprintf(name, HEAP_NAME_SIZE, "%.70s@%.24s", owner.text, device->name);
 
-        if (uid != identity->uid && !session_is_administrator(model, session))
-                return fail(error, -EACCES, "heap %s is another user's own heap", name);
-        if (uid != identity->uid)
-                return 0;
-        r = device_check_user(model, device, session, error);
-        if (r < 0 || heap_find(model, name))
-                return r;
-        return add_heap(model, session, name, device, HEAP_OWN,
-                        &(struct heap_settings){ .guard_sample = GUARD_SAMPLE_DEFAULT,
-                                                 .uid = identity->uid,
-                                                 .gid = identity->gid,
-                                                 .mode = 0600 },
-                        error);
+        if (strcmp(owner.text, self.text) != 0)
+                return session_is_administrator(model, session)
+                               ? 0
+                               : fail(error, -EACCES, "heap %s is another user's own heap", name);
+        return device_check_user(model, device, session, error)
+                       ?: provide_own(model, session->user, session->identity.gid, device, session,
+                                      name, error);
 }
 
 struct heap *heap_own_on_host(struct model *model, const struct user *user,
                               const struct heap *like) {
         struct device *host = device_get(model, (struct hal_name){ .kind = HAL_KIND_HOST });
-        struct heap_settings settings = { .guard_sample = GUARD_SAMPLE_DEFAULT,
-                                          .uid = (uint32_t)user->node.key,
-                                          .gid = like->settings.gid,
-                                          .mode = 0600 };
         char name[HEAP_NAME_SIZE];
 
-        if (!host)
+        if (!host ||
+            provide_own(model, user, like->settings.gid, host, NULL, name, &(struct error){}) < 0)
                 return NULL;
-        snprintf(name, sizeof(name), "%" PRIu32 "@%s", settings.uid, host->name);
-        if (!heap_find(model, name))
-                add_heap(model, NULL, name, host, HEAP_OWN, &settings, &(struct error){});
         return heap_find(model, name);
 }
 
@@ -138,7 +160,7 @@ int heap_resolve(struct model *model, struct session *session, const char *argum
                 r = find_existing(model, name, ret, error);
         if (r < 0)
                 return r;
-        if ((*ret)->origin == HEAP_OWN && (*ret)->settings.uid == session->identity.uid)
+        if ((*ret)->origin == HEAP_OWN && heap_is_owned_by(*ret, session->user))
                 session->own_heap = *ret;
         return device_check_known((*ret)->device, error);
 }
@@ -154,8 +176,20 @@ static int check_administrator(const struct model *model, const struct session *
                     "and the daemon's user outside containers");
 }
 
+static int take_users(struct heap_settings *settings, const struct msg_heap_users *users,
+                      struct error *error) {
+        if (*users->tenant) {
+                if (tenant_name_check(users->tenant, error) < 0)
+                        return error->code;
+                text_copy(settings->tenant, sizeof(settings->tenant), users->tenant);
+                settings->uid = NO_ID;
+        }
+        return readers_add(settings->readers, users->readers, false, error);
+}
+
 int heap_create(struct model *model, const struct session *session,
-                const struct msg_heap_create *request, struct error *error) {
+                const struct msg_heap_create *request, const struct msg_heap_users *users,
+                struct error *error) {
         struct heap_settings settings = {
                 .flags = heap_flags_decode(request->flags),
                 .max_size = request->max_size,
@@ -181,7 +215,9 @@ int heap_create(struct model *model, const struct session *session,
         if (model->n_named_heaps >= NAMED_HEAPS_MAX)
                 return fail(error, -E2BIG, "there can be at most %d named heaps", NAMED_HEAPS_MAX);
 
-        r = device_resolve(model, request->device, &device, error);
+        r = take_users(&settings, users, error);
+        if (r >= 0)
+                r = device_resolve(model, request->device, &device, error);
         if (r >= 0)
                 r = heap_settings_check(&settings, device->hal_name, device_has(device, HAL_FABRIC),
                                         error);

@@ -5,13 +5,15 @@
 #pragma once
 
 #include "daemon/model/heap.h"
+#include "proto/tenants.h"
 
 /* The heap that a client's argument means, with its device ready. An own heap is made on first use.
  * @name gets the full name as soon as that is known, for the log. */
 int heap_resolve(struct model *model, struct session *session, const char *argument,
                  char name[HEAP_NAME_SIZE], struct heap **ret, struct error *error);
 int heap_create(struct model *model, const struct session *session,
-                const struct msg_heap_create *request, struct error *error);
+                const struct msg_heap_create *request, const struct msg_heap_users *users,
+                struct error *error);
 int heap_remove(struct model *model, const struct session *session, const char *argument,
                 struct error *error);
 

@@ -49,6 +49,11 @@ struct heap *heap_new(struct model *model, uint64_t id, const char *name, struct
         return heap;
 }
 
+void heap_name_own(const struct user *user, const struct device *device, char ret[HEAP_NAME_SIZE]) {
+        snprintf(ret, HEAP_NAME_SIZE, "%.70s@%.24s", UID_TEXT(user->model, user->node.key),
+                 device->name);
+}
+
 void heap_unname(struct model *model, struct heap *heap) {
         if (heap->removed)
                 return;
@@ -67,12 +72,35 @@ void heap_free(struct model *model, struct heap *heap) {
 
 uint64_t heap_max_size(const struct heap *heap) {
         const struct device *device = heap->device;
-        uint64_t size = heap->origin == HEAP_OWN ? device->user_quota
+        uint64_t size = heap->tenant ? device_tenant_quota(device, heap->tenant) : heap->origin == HEAP_OWN ? device->user_quota
                                                  : heap->settings.max_size ?: device->capacity;
 
         if (!device_is_known(device))
                 return 0;
         return align_up(min_u64(size, MAX_SIZE_LIMIT), device->info.granularity);
+}
+
+bool heap_is_owned_by(const struct heap *heap, const struct user *user) {
+        if (user->tenant)
+                return strcmp(heap->settings.tenant, user->tenant->name) == 0;
+        return !*heap->settings.tenant && heap->settings.uid == user->node.key;
+}
+
+struct id_text heap_format_owner(const struct heap *heap, const struct model *model,
+                                 const struct names *names) {
+        struct id_text result;
+
+        if (!*heap->settings.tenant)
+                return user_format(model, heap->settings.uid, names);
+        snprintf(result.text, sizeof(result.text), TENANT_PREFIX "%s", heap->settings.tenant);
+        return result;
+}
+
+static bool is_reader(const struct heap *heap, const struct user *user) {
+        const char *readers = heap->settings.readers;
+
+        return *readers && (user->tenant ? readers_have_tenant(readers, user->tenant->name)
+                                         : readers_have_user(readers, (uint32_t)user->node.key));
 }
 
 unsigned heap_permissions(const struct model *model, const struct heap *heap,
@@ -84,9 +112,17 @@ unsigned heap_permissions(const struct model *model, const struct heap *heap,
                 return 0;
         if (session_is_administrator(model, session))
                 return MAY_READ | MAY_WRITE;
-        bits = identity_permissions(&session->identity, settings->uid, settings->gid,
-                                    settings->mode);
-        return bits & MAY_WRITE ? bits | MAY_READ : bits;
+        /* A tenant is in no group, and is not among the others either. */
+        if (session->user->tenant)
+                bits = heap_is_owned_by(heap, session->user)
+                               ? settings->mode >> 6 & (MAY_READ | MAY_WRITE)
+                               : 0;
+        else
+                bits = identity_permissions(&session->identity,
+                                            *settings->tenant ? NO_ID : settings->uid,
+                                            settings->gid, settings->mode);
+        return bits & MAY_WRITE || (!bits && is_reader(heap, session->user)) ? bits | MAY_READ
+                                                                             : bits;
 }
 
 int heap_check_access(const struct model *model, const struct heap *heap,
@@ -96,11 +132,17 @@ int heap_check_access(const struct model *model, const struct heap *heap,
 
         if (heap_permissions(model, heap, session) & permission)
                 return 0;
+        if (session->user->tenant)
+                return fail(error, -EACCES,
+                            "tenant %s may not %s heap %s: that needs %s, so ask an administrator",
+                            session->user->tenant->name, action, heap->name,
+                            permission == MAY_WRITE ? "w, as its Owner="
+                                                    : "a place in its Readers=");
         return fail(error, -EACCES,
                     "user %s may not %s heap %s (owner %s, group %s, mode %04" PRIo32
                     "): that needs %c, so ask an administrator",
-                    USER_TEXT(model->config, session->identity.uid), action, heap->name,
-                    USER_TEXT(model->config, settings->uid),
+                    USER_TEXT(model, session->identity.uid), action, heap->name,
+                    heap_format_owner(heap, model, &model->config->names).text,
                     GROUP_TEXT(model->config, settings->gid), settings->mode,
                     permission == MAY_WRITE ? 'w' : 'r');
 }

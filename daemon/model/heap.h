@@ -7,7 +7,7 @@
 #include "daemon/model/device.h"
 #include "daemon/model/pool.h"
 
-#define HEAP_NAME_SIZE 96 /* enough for "UID@DEVICE" too */
+#define HEAP_NAME_SIZE 96 /* enough for "UID@DEVICE" and "tenant:NAME@DEVICE" too */
 
 /* The values are saved. */
 enum heap_origin {
@@ -43,7 +43,8 @@ struct heap {
         struct device *device;
         enum heap_origin origin;
         struct heap_settings settings;
-        bool removed; /* it has lost its name, and goes with its last segment */
+        const struct tenant *tenant; /* whose own heap it is, if a tenant's */
+        bool removed;                /* it has lost its name, and goes with its last segment */
 
         struct list segments;
         struct pool pool;
@@ -70,6 +71,7 @@ struct heap *heap_new(struct model *model, uint64_t id, const char *name, struct
 /* It must have no segments. */
 void heap_free(struct model *model, struct heap *heap);
 struct heap *heap_find(const struct model *model, const char *name);
+void heap_name_own(const struct user *user, const struct device *device, char ret[HEAP_NAME_SIZE]);
 /* Frees the name for another heap. */
 void heap_unname(struct model *model, struct heap *heap);
 
@@ -79,6 +81,10 @@ static inline bool heap_is_in_use(const struct heap *heap) {
 
 /* The ceiling of heap->reserved; 0 until the device has been open. */
 uint64_t heap_max_size(const struct heap *heap);
+bool heap_is_owned_by(const struct heap *heap, const struct user *user);
+/* As user_format(). */
+struct id_text heap_format_owner(const struct heap *heap, const struct model *model,
+                                 const struct names *names);
 /* The MAY_* bits. */
 unsigned heap_permissions(const struct model *model, const struct heap *heap,
                           const struct session *session);

@@ -6,10 +6,9 @@
  * it reports every change that has to survive a restart to an observer.
  *
  * Each module uses only those before it:
- *   objects   model, user, charge, session, device, heap, waitlist, segment, guard, buffer, group,
- *             set, set-watch, channel, receipt
- *   rules     token, set-rules, channel-rules, heap-rules, children, move, parking, allocation
- *   on top    lifecycle
+ *   objects   model, user, tenant, charge, session, device, heap, waitlist, segment, guard, buffer,
+ * group, set, set-watch, channel, receipt rules     token, set-rules, channel-rules, heap-rules,
+ * children, move, parking, allocation on top    tenant-rules, lifecycle
  *
  * An object's *_new() and *_free() only link it and keep the accounts, which is all that restoring
  * a saved state and tearing a model down need.
@@ -102,6 +101,8 @@ struct model {
                 struct error problem;
         } kinds[HAL_N_KINDS];
         void *heaps_by_name; /* for tsearch() */
+        struct tree tenants;
+        void *tenants_by_name;
         size_t n_named_heaps;
         size_t n_objects; /* that model_add() has linked */
 

@@ -67,7 +67,7 @@ static int check_idle(struct model *model, const struct version *version, struct
         if (user)
                 return fail(error, -EBUSY,
                             "pid %" PRIu32 " (user %s) is using it, and has to close or suspend it",
-                            user->identity.pid, USER_TEXT(model->config, user->identity.uid));
+                            user->identity.pid, USER_TEXT(model, user->identity.uid));
         return version->n_claims > 0 ? fail(error, -EBUSY, "it is being opened") : 0;
 }
 
@@ -167,7 +167,7 @@ static int check_host_room(struct model *model, const struct version *version, s
         return fail(error, r,
                     "its copy counts against the host memory of user %s, who built it, and %s; "
                     "free some, or raise %s= under [Device host]",
-                    USER_TEXT(model->config, version->user->node.key), error->text,
+                    USER_TEXT(model, version->user->node.key), error->text,
                     r == -EDQUOT ? "UserQuota" : "Capacity");
 }
 

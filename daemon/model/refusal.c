@@ -10,7 +10,8 @@
 #include "daemon/model/children.h"
 
 static const char *limit_key(const struct heap *heap) {
-        return heap->origin == HEAP_OWN         ? "UserQuota="
+        return heap->tenant                     ? "the tenant's Quota="
+               : heap->origin == HEAP_OWN       ? "UserQuota="
                : heap->origin == HEAP_REQUESTED ? "--max-size="
                                                 : "MaxSize=";
 }

@@ -139,8 +139,8 @@ static inline bool segment_is_pinned_by_mappings(const struct segment *segment) 
 /* Whether the keeper makes its pages. Otherwise each counts for the process that first touches it.
  */
 static inline bool segment_is_backed(const struct segment *segment) {
-        return segment->parked_in || segment->heap->origin == HEAP_CONFIGURED ||
-               segment->heap->origin == HEAP_REQUESTED;
+        return segment->parked_in || segment->heap->tenant ||
+               segment->heap->origin == HEAP_CONFIGURED || segment->heap->origin == HEAP_REQUESTED;
 }
 
 static inline bool segment_wants_fabric(const struct segment *segment) {

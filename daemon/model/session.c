@@ -2,8 +2,11 @@
 
 /* Sessions, and what their identities permit. */
 
-#include "daemon/model/session.h"
+#include <inttypes.h>
+
 #include "base/account.h"
+#include "daemon/model/session.h"
+#include "daemon/model/tenant.h"
 
 static bool in_group(const struct identity *identity, uint32_t gid) {
         return identity->gid == gid ||
@@ -21,14 +24,26 @@ unsigned identity_permissions(const struct identity *identity, uint32_t uid, uin
 bool session_is_administrator(const struct model *model, const struct session *session) {
         uint32_t gid = model->config->admin_gid;
 
-        return session->identity.privileged || (gid != NO_ID && in_group(&session->identity, gid));
+        return !session->user->tenant && (session->identity.privileged ||
+                                          (gid != NO_ID && in_group(&session->identity, gid)));
 }
 
 struct log_subject session_log_subject(const struct session *session, const char *message_id) {
         return (struct log_subject){ .message_id = message_id,
                                      .has_client = session != NULL,
+                                     .tenant = session ? user_tenant_name(session->user) : NULL,
                                      .client_pid = session ? session->identity.pid : 0,
                                      .client_uid = session ? session->identity.uid : 0 };
+}
+
+struct author_text session_as_author(const struct session *session) {
+        struct author_text result = { "the configuration" };
+
+        if (session)
+                snprintf(result.text, sizeof(result.text), "pid %" PRIu32 " (user %s)",
+                         session->identity.pid,
+                         UID_TEXT(session->user->model, session->identity.uid));
+        return result;
 }
 
 struct session *session_new(struct model *model, uint64_t id, uint32_t uid) {
@@ -39,7 +54,7 @@ struct session *session_new(struct model *model, uint64_t id, uint32_t uid) {
                 return NULL;
         *session = (struct session){ .node.key = id,
                                      .user = user,
-                                     .identity = { .uid = uid, .gid = NO_ID } };
+                                     .identity = { .uid = uid, .gid = NO_ID, .peer_uid = NO_ID } };
         list_init(&session->child.link);
         turn_init(&session->reaping, NULL);
         charge_take(&session->charge, user, RESOURCE_SESSIONS, 1);
@@ -81,6 +96,8 @@ void session_free(struct model *model, struct session *session) {
         turn_cancel(&session->reaping);
         child_unlink(model, session);
         charge_drop(&session->charge);
+        if (session->user->tenant)
+                tenant_note_idle(model, session->user->tenant);
         free(session->identity.groups);
         free(session);
 }

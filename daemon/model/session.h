@@ -13,7 +13,9 @@ enum {
 
 /* Who a client is, as the kernel told. */
 struct identity {
-        uint32_t pid, uid, gid;
+        uint32_t pid, uid, gid; /* in a tenant's, the uid is the tenant's number */
+        uint32_t
+                peer_uid; /* and this the process's own, which only device nodes go by; not saved */
         uint32_t *groups; /* sorted */
         size_t n_groups;
         bool privileged; /* root or the daemon's user, in the daemon's pid namespace */
@@ -40,7 +42,7 @@ struct session {
         struct tree ends;        /* of channels */
         uint64_t n_bytes;        /* of the buffers that it holds */
         uint64_t n_notices;      /* handled */
-        struct heap *own_heap;   /* the one that it used last; own heaps are never removed */
+        struct heap *own_heap;   /* the one that it used last; an own heap outlasts its sessions */
 
         bool is_child;
         struct {
@@ -78,3 +80,10 @@ void child_unlink(struct model *model, struct session *session);
 
 bool session_is_administrator(const struct model *model, const struct session *session);
 struct log_subject session_log_subject(const struct session *session, const char *message_id);
+
+struct author_text {
+        char text[32 + sizeof(struct id_text)];
+};
+
+/* Who made a change, for the log. NULL stands for the configuration. */
+struct author_text session_as_author(const struct session *session);

@@ -51,7 +51,7 @@ static int fail_busy(const struct model *model, const struct version *version, c
                         holder = &opening->session->identity;
         return fail(error, -EBUSY,
                     "pid %" PRIu32 " (user %s) is %s set \"%.256s\": wait for it with wait_usec",
-                    holder->pid, USER_TEXT(model->config, holder->uid), doing, version->set->name);
+                    holder->pid, USER_TEXT(model, holder->uid), doing, version->set->name);
 }
 
 /* The fingerprint of the last build in a set's line of versions. */

@@ -199,14 +199,14 @@ static int check_revocable(const struct model *model, const struct session *sess
                            const struct token *token, struct error *error) {
         const struct heap *heap = token->buffer->segment->heap;
 
-        if (token->user == session->user || heap->settings.uid == session->identity.uid ||
+        if (token->user == session->user || heap_is_owned_by(heap, session->user) ||
             session_is_administrator(model, session))
                 return 0;
         return fail(error, -EACCES,
                     "a token can be revoked only by user %s, who exported it, by user %s, who owns "
                     "heap %s, or by an administrator",
-                    USER_TEXT(model->config, token->user->node.key),
-                    USER_TEXT(model->config, heap->settings.uid), heap->name);
+                    USER_TEXT(model, token->user->node.key),
+                    heap_format_owner(heap, model, &model->config->names).text, heap->name);
 }
 
 int token_revoke(struct model *model, const struct session *session, const struct token_text *text,

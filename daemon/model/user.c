@@ -33,9 +33,20 @@ void user_free(struct model *model, struct user *user) {
         free(user);
 }
 
+struct id_text user_format(const struct model *model, uint64_t uid, const struct names *names) {
+        const struct tenant *tenant = TREE_FIND(&model->tenants, uid, struct tenant);
+        struct id_text result;
+
+        if (!tenant)
+                return names_format(names ? &names->users : &(struct tree){}, uid);
+        snprintf(result.text, sizeof(result.text), TENANT_PREFIX "%s", tenant->name);
+        return result;
+}
+
 bool user_may_log(const struct model *model, const struct user *user, struct rate_limit *rate) {
         uint64_t now = now_usec(), limit = model->config->limits[LIMIT_LOG_LINES];
-        struct log_subject subject = { .message_id = MESSAGE_SUPPRESSED };
+        struct log_subject subject = { .message_id = MESSAGE_SUPPRESSED,
+                                       .tenant = user_tenant_name(user) };
 
         if (now >= rate->window_end)
                 *rate = (struct rate_limit){ .window_end = now + LOG_WINDOW_USEC };
@@ -45,8 +56,8 @@ bool user_may_log(const struct model *model, const struct user *user, struct rat
         }
         if (rate->n_suppressed++ == 0 && limit > 0)
                 log_entry(LOG_WARNING, &subject,
-                          "User %" PRIu64 " has caused %" PRIu64
+                          "User %s has caused %" PRIu64
                           " line%s (LogLines=); leaving out the rest of these 10 seconds.",
-                          user->node.key, limit, plural(limit));
+                          user_format(model, user->node.key, NULL).text, limit, plural(limit));
         return false;
 }

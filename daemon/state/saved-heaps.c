@@ -13,6 +13,7 @@ struct saved_heap {
         uint32_t origin;
         bool removed;
         struct heap_settings settings;
+        const char *tenant, *readers; /* left out if both are empty */
 };
 
 static void saved_heap_fields(struct wire *restrict wire, struct saved_heap *record) {
@@ -29,13 +30,18 @@ static void saved_heap_fields(struct wire *restrict wire, struct saved_heap *rec
         wire_u32(wire, &record->settings.uid);
         wire_u32(wire, &record->settings.gid);
         wire_u32(wire, &record->settings.mode);
+        if (wire->writing ? *record->tenant || *record->readers : wire_has_more(wire)) {
+                wire_string(wire, &record->tenant);
+                wire_string(wire, &record->readers);
+        }
 }
 
 static void write_heap(struct wire *wire, const struct tree_node *node) {
         const struct heap *heap = CONTAINER_OF(node, struct heap, node);
 
         wire_put(wire, saved_heap, .name = heap->name, .device = heap->device->name,
-                 .origin = heap->origin, .removed = heap->removed, .settings = heap->settings);
+                 .origin = heap->origin, .removed = heap->removed, .settings = heap->settings,
+                 .tenant = heap->settings.tenant, .readers = heap->settings.readers);
 }
 
 /* With those that are parked in it. */
@@ -46,7 +52,7 @@ static bool has_segments(const struct heap *heap) {
 static int restore_heap(struct model *model, const struct entry *entry) {
         struct heap *heap = CONTAINER_OF(entry->node, struct heap, node);
         struct hal_name device_name;
-        struct saved_heap record = {};
+        struct saved_heap record = { .tenant = "", .readers = "" };
         struct device *device;
         struct error ignored;
 
@@ -60,6 +66,8 @@ static int restore_heap(struct model *model, const struct entry *entry) {
         if (wire_record(entry->wire, saved_heap, &record) < 0 || record.origin >= N_HEAP_ORIGINS ||
             strlen(record.name) >= HEAP_NAME_SIZE || !text_is_printable(record.name) ||
             hal_name_parse(record.device, &device_name, &ignored) < 0 ||
+            (*record.tenant && tenant_name_check(record.tenant, &ignored) < 0) ||
+            readers_add(record.settings.readers, record.readers, false, &ignored) < 0 ||
             (!record.removed && heap_find(model, record.name) != heap))
                 return -EUCLEAN;
         device = device_get(model, device_name);
@@ -73,6 +81,7 @@ static int restore_heap(struct model *model, const struct entry *entry) {
         heap->device = device;
         heap->origin = record.origin;
         heap->settings = record.settings;
+        text_copy(heap->settings.tenant, sizeof(heap->settings.tenant), record.tenant);
         if (record.removed)
                 heap_unname(model, heap);
         return 0;

@@ -139,8 +139,8 @@ bool rig_start(struct rig *rig) {
 
         /* Ids start from the clock, and count on it being faster than they are. */
         rig_pass_time(100 * USEC_PER_MSEC);
-        r = server_new(&rig->loop, rig->config, stand_in_attach(&rig->keeper), 1, &rig->server,
-                       &error);
+        r = server_new(&rig->loop, rig->config, NULL, stand_in_attach(&rig->keeper), 1,
+                       &rig->server, &error);
         if (r >= 0)
                 return true;
         if (!rig->state_is_forged)

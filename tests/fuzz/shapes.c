@@ -4,6 +4,7 @@
 
 #include "daemon/front/dispatch.h"
 #include "proto/channels.h"
+#include "proto/tenants.h"
 #include "tests/fuzz/script.h"
 
 /*
@@ -54,6 +55,10 @@ static const struct shape requests[] = {
         { PACKET_CHANNEL_SLOTS, "(e)*(o)", 0 },
         { PACKET_CHANNEL_FILE, "(ei)", 0 },
         { PACKET_LIST_CHANNELS, "(oh)", 0 },
+        { PACKET_HEAP_CREATE_WITH, "(hdfomuu)(Nl)", PROTO_HEAP_FLAGS },
+        { PACKET_TENANT_CREATE, "(Nlo)", 0 },
+        { PACKET_TENANT_REMOVE, "(N)", 0 },
+        { PACKET_LIST_TENANTS, "(oh)", 0 },
 };
 
 static const struct shape notices[] = {

@@ -4,6 +4,7 @@ TESTS += tests/isolation/test-isolation
 tests_isolation_test_isolation_SOURCES = \
 	tests/isolation/access.c \
 	tests/isolation/bookkeeping.c \
+	tests/isolation/container.c tests/isolation/container.h \
 	tests/isolation/descriptors.c \
 	tests/isolation/fairness.c \
 	tests/isolation/file-lock.c \
@@ -16,6 +17,8 @@ tests_isolation_test_isolation_SOURCES = \
 	tests/isolation/replies.c \
 	tests/isolation/seals.c \
 	tests/isolation/sockets.c \
+	tests/isolation/tenant-life.c \
+	tests/isolation/tenants.c \
 	tests/isolation/text.c \
 	tests/isolation/users.c tests/isolation/users.h
 tests_isolation_test_isolation_LDADD = $(HARNESS_LIBS)

@@ -13,6 +13,7 @@ shmctl_long_tests = \
 	tests/shmctl/refusals.sh \
 	tests/shmctl/selecting.sh \
 	tests/shmctl/sets.sh \
+	tests/shmctl/tenants.sh \
 	tests/shmctl/top.sh
 TESTS += $(shmctl_tests)
 if LONG_TESTS

@@ -14,7 +14,8 @@ tests_support_libsupport_la_SOURCES = \
 	tests/support/sets.c tests/support/sets.h \
 	tests/support/sim.c tests/support/sim.h \
 	tests/support/suite.c tests/support/suite.h \
-	tests/support/system.c tests/support/system.h
+	tests/support/system.c tests/support/system.h \
+	tests/support/tenants.c tests/support/tenants.h
 tests_support_libsupport_la_CPPFLAGS = $(AM_CPPFLAGS) $(CHECK_CFLAGS) \
 	-DTEST_BUILD_FOLDER='"$(abs_top_builddir)"' -DTEST_SOURCE_FOLDER='"$(abs_top_srcdir)"'
 

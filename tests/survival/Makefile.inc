@@ -28,6 +28,7 @@ tests_survival_test_survival_SOURCES = \
 	tests/survival/steps.c \
 	tests/survival/storm.c \
 	tests/survival/sweep.c tests/survival/sweep.h \
+	tests/survival/tenant-scenarios.c \
 	tests/survival/tracer.c tests/survival/tracer.h \
 	tests/survival/unreadable.c \
 	tests/survival/version-1.c

@@ -126,6 +126,7 @@ static void run_client(struct child *parent, void *argument) {
         sweep_all(run, set_scenarios);
         sweep_all(run, group_scenarios);
         sweep_all(run, channel_scenarios);
+        sweep_all(run, tenant_scenarios);
         ledger_disconnect(run->ledger);
         tell_number(parent, THE_END);
 }

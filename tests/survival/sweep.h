@@ -56,7 +56,7 @@ struct scenario {
 
 /* Each ends with an entry that has no name. */
 extern const struct scenario buffer_scenarios[], channel_scenarios[], group_scenarios[],
-        set_scenarios[];
+        set_scenarios[], tenant_scenarios[];
 #define SCENARIO(function, ...) \
         { .name = #function, .play = (function), __VA_ARGS__ }
 

@@ -8,6 +8,7 @@
 #include "proto/areas.h"
 #include "proto/listings.h"
 #include "proto/messages.h"
+#include "proto/tenants.h"
 #include "tests/support/asserts.h"
 
 /* Each field of a sample holds its position, so that two which change places show. */
@@ -22,6 +23,8 @@
 #define DEVICE_ADDED U32(09) U8(01) U64(0a)
 
 static const char *const grown[][2] = {
+        { "msg_heap", LETTER(63) LETTER(64) },
+        { "msg_set_row", U32(09) LETTER(65) },
         { "msg_status", STATUS_ADDED },
         { "msg_device", DEVICE_ADDED },
 };
@@ -39,10 +42,18 @@ static const char *const grown[][2] = {
           .name = "a", .device = "b", .flags = 1, .max_size = 2, .mode = 3, .uid = 4, .gid = 5)    \
         X(msg_heap,                                                                                \
           LETTER(61) LETTER(62) U64(01) U64(02) U64(03) U64(04) U64(05) U64(06) U32(07) U32(08)    \
-                  U32(09) U64(0a) U64(0b) U64(0c) U64(0d) U64(0e) U64(0f) U64(10),                 \
+                  U32(09) U64(0a) U64(0b) U64(0c) U64(0d) U64(0e) U64(0f) U64(10) LETTER(63)       \
+                          LETTER(64),                                                              \
           .name = "a", .device = "b", .flags = 1, .max_size = 2, .reserved = 3, .used = 4,         \
           .n_buffers = 5, .n_segments = 6, .uid = 7, .gid = 8, .mode = 9,                          \
-          .counters = { 10, 11, 12, { 13, 14, 15, 16 } })                                          \
+          .counters = { 10, 11, 12, { 13, 14, 15, 16 } }, .tenant = "c", .readers = "d")           \
+        X(msg_heap_users, LETTER(61) LETTER(62), .tenant = "a", .readers = "b")                    \
+        X(msg_tenant_create, LETTER(61) LETTER(62) U64(01), .name = "a", .quotas = "b",            \
+          .keep_idle_usec = 1)                                                                     \
+        X(msg_tenant,                                                                              \
+          LETTER(61) LETTER(62) LETTER(63) U32(01) U8(01) U64(02) U64(03) U64(04) U64(05),         \
+          .name = "a", .socket = "b", .quotas = "c", .uid = 1, .is_configured = true,              \
+          .keep_idle_usec = 2, .n_clients = 3, .reserved = 4, .used = 5)                           \
         X(msg_alloc, LETTER(61) LETTER(62) U64(01) U64(02) U64(03), .heap = "a", .label = "b",     \
           .flags = 1, .alignment = 2, .guard_size = 3)                                             \
         X(msg_grant, U64(01) U64(02) U64(03) U64(04) U64(05) U32(06) U8(01) U8(00) U32(02) "0708", \
@@ -102,10 +113,10 @@ static const char *const grown[][2] = {
           .buffer = 1, .offset = 2, .size = 3)                                                     \
         X(msg_set_row,                                                                             \
           LETTER(61) LETTER(62) LETTER(63) LETTER(64) U64(01) U64(02) U64(03) U64(04) U32(05)      \
-                  U8(01) U32(06) U32(07) U64(08),                                                  \
+                  U8(01) U32(06) U32(07) U64(08) U32(09) LETTER(65),                               \
           .name = "a", .heap = "b", .device = "c", .fingerprint = "d", .version = 1, .size = 2,    \
           .n_buffers = 3, .n_entries = 4, .state = 5, .writable = true, .n_holders = 6,            \
-          .n_listed = 7, .id = 8)                                                                  \
+          .n_listed = 7, .id = 8, .place = 9, .refusal = "e")                                      \
         X(msg_segment_row,                                                                         \
           U64(01) U64(02) U64(03) U64(04) LETTER(61) LETTER(62) U32(05) U8(01) U8(00) U32(06)      \
                   U32(07),                                                                         \
@@ -243,6 +254,8 @@ TEST(packets_keep_their_numbers) {
                 { PACKET_SET_PARK, 0x1806 },      { PACKET_CHANNEL_OPEN, 0x1c00 },
                 { PACKET_CHANNEL_SLOTS, 0x1c01 }, { PACKET_CHANNEL_FILE, 0x1c02 },
                 { PACKET_LIST_CHANNELS, 0x1c03 }, { PACKET_CHANNEL_CLOSE, 0x1407 },
+                { PACKET_TENANT_CREATE, 0x2000 }, { PACKET_TENANT_REMOVE, 0x2001 },
+                { PACKET_LIST_TENANTS, 0x2002 },  { PACKET_HEAP_CREATE_WITH, 0x2003 },
         };
 
         for (size_t i = 0; i < ARRAY_SIZE(pairs); i++)

@@ -46,20 +46,25 @@ int buffer_check_mapped(const shmc_buffer *b, struct error *error) {
                     b->region.id);
 }
 
-int buffer_find_local_device(const shmc_buffer *b, struct error *error) {
+int find_local_card(const struct hal_user *kind, const char *target, struct error *error) {
         char found[HAL_IDENTITY_MAX];
+
+        for (int local = 0;; local++) {
+                int r = kind->resolve_local((unsigned)local, found, error);
+
+                if (r < 0 || strcmp(found, target) == 0)
+                        return r < 0 ? r : local;
+        }
+}
+
+int buffer_find_local_device(const shmc_buffer *b, struct error *error) {
         int r = b ? connection_check(b->c, error) : library_fail_null("the buffer", error);
 
         if (r >= 0)
                 r = buffer_check_mapped(b, error);
         if (r < 0 || !b->mapping->device->resolve_local)
                 return r;
-
-        for (int local = 0;; local++) {
-                r = b->mapping->device->resolve_local((unsigned)local, found, error);
-                if (r < 0 || strcmp(found, b->mapping->target) == 0)
-                        return r < 0 ? r : local;
-        }
+        return find_local_card(b->mapping->device, b->mapping->target, error);
 }
 
 void buffer_suspend(shmc_buffer *b) {

@@ -44,8 +44,9 @@ static PyObject *heap_create(PyObject *module, PyObject *args) {
         const char *heap;
         struct handle *c;
 
-        if (!PyArg_ParseTuple(args, "O&sO&O&O&zzz", to_connection, &c, &heap, to_u64, &o.flags,
-                              to_u64, &o.max_size, to_u64, &o.mode, &o.device, &o.owner, &o.group))
+        if (!PyArg_ParseTuple(args, "O&sO&O&O&zzzz", to_connection, &c, &heap, to_u64, &o.flags,
+                              to_u64, &o.max_size, to_u64, &o.mode, &o.device, &o.owner, &o.group,
+                              &o.readers))
                 return NULL;
         return none_unless_failed(CALL(lib.heap_create(c->connection, heap, &o)));
 }

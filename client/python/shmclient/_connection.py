@@ -75,6 +75,7 @@ class Connection:
         mode: int = 0o600,
         owner: str | int | None = None,
         group: str | int | None = None,
+        readers: str | Iterable[str | int] = (),
         guard: bool = False,
         fabric: bool = False,
         trust_readers: bool = False,
@@ -82,7 +83,8 @@ class Connection:
         bits = flags(guard=guard, fabric=fabric, trust_readers=trust_readers)
         owner, group = (None if name is None else str(name) for name in (owner, group))
         _npu.start_for_name(device)
-        _native.heap_create(self._handle, heap, bits, max_size, mode, device, owner, group)
+        names = readers if isinstance(readers, str) else " ".join(map(str, readers))
+        _native.heap_create(self._handle, heap, bits, max_size, mode, device, owner, group, names)
 
     def remove_heap(self, heap: str) -> None:
         _npu.start_for_name(heap)

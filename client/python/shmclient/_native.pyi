@@ -69,6 +69,7 @@ def heap_create(
     device: str | None,
     owner: str | None,
     group: str | None,
+    readers: str | None,
     /,
 ) -> None: ...
 def heap_remove(c: Handle | None, heap: str, /) -> None: ...
