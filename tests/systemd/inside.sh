@@ -255,6 +255,26 @@ test_a_bind_mount_of_the_folder_outlasts_everything() {
         umount /run/mounted
 }
 
+test_a_tenants_folder_outlasts_everything() {
+        local inside=("${bob[@]}" shmctl --socket=/run/pod/shmd.sock)
+
+        assert_equal "$(shmctl create-tenant team --quota=host=64M)" /run/shmd-tenants/team/shmd.sock
+        run 1 "${bob[@]}" shmctl --socket=/run/shmd-tenants/team/shmd.sock status
+        mkdir /run/pod
+        mount --bind -o ro /run/shmd-tenants/team /run/pod
+        own=$("${inside[@]}" put "$sample")
+        wait_until journal_has SHMD_TENANT=team SHMD_HEAP=tenant:team@host
+        systemctl restart shmd
+        "${inside[@]}" get "$own" | cmp - "$sample"
+
+        systemctl stop shmd.socket shmd.service shmd-keeper.service
+        systemctl start shmd
+        "${inside[@]}" put "$sample"
+        shows 'any(.name == "tenant:team@host" and .max_size == 67108864)' heaps
+        umount /run/pod
+        wait_until shmctl remove-tenant team
+}
+
 test_the_service_recovers_from_the_keepers_death() {
         kill -KILL "$keeper"
         wait_until has_new_process shmd-keeper "$keeper"
