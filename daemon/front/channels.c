@@ -11,6 +11,7 @@
 #include "daemon/front/handlers.h"
 #include "daemon/front/roster.h"
 #include "daemon/model/channel-rules.h"
+#include "proto/areas.h"
 
 DEFINE_DECODER(msg_channel_file);
 DEFINE_DECODER(msg_channel_open);
@@ -25,6 +26,14 @@ static int find_end(struct request *request, uint64_t id, const struct end **ret
                             "its keeper: open it again");
         text_copy(request->heap, sizeof(request->heap), (*ret)->channel->heap->name);
         return 0;
+}
+
+/* Of an open, which it checks first. */
+static int find_heap(struct request *request, struct heap **ret, struct error *error) {
+        const struct msg_channel_open *open = request->arguments;
+        int r = proto_check_channel(open, error);
+
+        return r < 0 ? r : request_resolve_heap(request, open->heap, ret, error);
 }
 
 static int open_end(struct request *request, struct heap *heap, struct error *error) {
@@ -47,9 +56,9 @@ static int apply_open(struct request *request, struct error *error) {
         struct heap *heap;
         int r;
 
-        r = proto_check_channel(open, error)
-                    ?: request_resolve_heap(request, open->heap, &heap, error)
-                    ?: descriptors_check_channel(request->server, request->session, error);
+        r = find_heap(request, &heap, error);
+        if (r >= 0)
+                r = descriptors_check_channel(request->server, request->session, error);
         if (r < 0)
                 return r;
         r = open_end(request, heap, error);
@@ -71,8 +80,7 @@ static int apply_open(struct request *request, struct error *error) {
 static int put_plan(struct request *request, struct error *error) {
         const struct msg_channel_open *open = request->arguments;
         struct heap *heap;
-        int r = proto_check_channel(open, error)
-                        ?: request_resolve_heap(request, open->heap, &heap, error);
+        int r = find_heap(request, &heap, error);
 
         if (r >= 0)
                 wire_put(request_out(request), msg_end, .slot_size = open->slot_size,
@@ -177,9 +185,10 @@ void put_channel(struct request *request, const struct channel *channel) {
                 .n_slots = channel->n_slots,
                 .n_sent = roster_n_sent(server, channel) % MODEL_ID_LIMIT,
                 .age_usec = model_id_age(channel->node.key),
-                .state = channel->sender                              ? PROTO_SENDER_OPEN
-                         : channel->died >> channel->n_ended % 64 & 1 ? PROTO_SENDER_DIED
-                                                                      : PROTO_SENDER_CLOSED,
+                .state = channel->sender ? PROTO_SENDER_OPEN
+                         : channel->died >> channel->n_ended % AREA_ENDINGS_KEPT & 1
+                                 ? PROTO_SENDER_DIED
+                                 : PROTO_SENDER_CLOSED,
                 .n_ends = (uint32_t)channel->n_receivers + !!channel->sender,
         };
 
