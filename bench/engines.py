@@ -45,7 +45,7 @@ def save_model(folder: Path, size: int) -> int:
     from safetensors.torch import save_file
 
     layer = 2 * WIDTH * (3 * INNER + 2 * WIDTH + 2 * WIDTH * N_KV_HEADS // N_HEADS)
-    config = transformers.AutoConfig.for_model(
+    config: Any = transformers.AutoConfig.for_model(
         "llama",
         architectures=["LlamaForCausalLM"],
         dtype="bfloat16",

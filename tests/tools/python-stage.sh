@@ -137,7 +137,8 @@ check_conda_forge() {
                 --cache-dir="$cache/python/mypy-cache" shmclient
         step "mypy --strict, benchmark" env -C "$top" -u PYTHONPATH MYPYPATH="$package" \
                 "$cache/python/bin/mypy" --strict --cache-dir="$cache/python/mypy-cache" \
-                bench/driver bench/model.py bench/pretrained.py bench/workers/python.py
+                --config-file="$package/pyproject.toml" \
+                bench/driver bench/{engines,model,pretrained}.py bench/workers/python.py
         run_tests full "$cache/python/bin/python"
 }
 
