@@ -127,6 +127,21 @@ static int note_name(const struct msg_set_row *row, const struct msg_holder hold
         return 0;
 }
 
+/* Only this maps the set, and so brings it back if it is parked. */
+static int compare_contents(struct load *load) {
+        CLEANUP(shmc_set_closep) shmc_set *set = NULL;
+        struct shmctl *ctl = load->ctl;
+        struct model_buffers buffers = {};
+        int r = shmc_set_open(ctl->connection, load->name, SHMC_OPTIONS(set, .heap = ctl->heap),
+                              &set);
+
+        if (r < 0)
+                return r == -ENOENT ? 0 : from_library(ctl, r);
+        return has_layout(set, &load->model, &buffers)
+                       ? sweep_compare(&load->model, &buffers, &ctl->error)
+                       : 0;
+}
+
 /* Returns 1 with the newest version's number if that holds the model already, else 0. */
 static int find_unchanged(struct load *load, uint64_t *ret_version) {
         CLEANUP(shmc_set_closep) shmc_set *set = NULL;
@@ -140,8 +155,8 @@ static int find_unchanged(struct load *load, uint64_t *ret_version) {
         if (r >= 0 && !load->name_is_known)
                 return 0;
         if (r >= 0)
-                r = shmc_set_open(ctl->connection, load->name, SHMC_OPTIONS(set, .heap = ctl->heap),
-                                  &set);
+                r = shmc_set_open(ctl->connection, load->name,
+                                  SHMC_OPTIONS(set, .heap = ctl->heap, .flags = SHMC_NO_MAP), &set);
         if (r < 0)
                 return r == -ENOENT ? 0 : from_library(ctl, r);
 
@@ -153,7 +168,7 @@ static int find_unchanged(struct load *load, uint64_t *ret_version) {
         if (shmc_set_count(set) == 0 || (strcmp(fingerprint, load->fingerprint.text) == 0 &&
                                          status_shows_changes(&load->model)))
                 return 1;
-        return sweep_compare(&load->model, &buffers, &ctl->error);
+        return compare_contents(load);
 }
 
 /* The library asks this now and then while a call waits. */
@@ -188,10 +203,17 @@ static int refuse_size(struct load *load, int code, const char *why) {
                     load->path, SIZE_TEXT(load->model.size), load->model.size, why);
 }
 
+static int note_refusal(const struct msg_set_row *row, const struct msg_holder holders[],
+                        void *cannot_park) {
+        *(bool *)cannot_park |= *row->refusal != '\0';
+        return 0;
+}
+
 static int allocate(struct load *load, shmc_set *draft, struct model_buffers *buffers) {
         const char *remedy = "if there is no room for two versions, have the readers suspend and "
                              "run 'shmctl unlink' first";
         struct shmctl *ctl = load->ctl;
+        bool cannot_park = false;
         uint64_t left;
         int r;
 
@@ -205,7 +227,9 @@ static int allocate(struct load *load, shmc_set *draft, struct model_buffers *bu
         if (r != -EDQUOT && r != -ENOMEM)
                 return r;
 
-        if (range_within(load->heap.reserved, load->model.size, load->heap.max_size))
+        /* The daemon's sentence is passed on where it knows more than the heap's size. */
+        inspect_sets(ctl->connection, ctl->heap, note_refusal, &cannot_park);
+        if (cannot_park || range_within(load->heap.reserved, load->model.size, load->heap.max_size))
                 return refuse_size(load, r, SENTENCE("but %s; %s", ctl->error.text, remedy));
         left = load->heap.max_size - min_u64(load->heap.reserved, load->heap.max_size);
         return refuse_size(load, r,

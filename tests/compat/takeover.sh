@@ -213,6 +213,7 @@ upgrade_on() {
         shows '.keeper_version == "0.1" and (.keeper_problem | contains("driver processes"))' status
         run 1 shmctl drain cuda:0
         assert_contains "$err" "cannot upgrade itself"
+        assert_contains "$err" "parking"
         start_client late new
         stock late 2000
         stock old 3000

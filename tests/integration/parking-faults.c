@@ -5,6 +5,7 @@
 #include <signal.h>
 
 #include "tests/integration/parking.h"
+#include "tests/support/cgroups.h"
 
 struct scene {
         const struct vendor *vendor;
@@ -152,4 +153,18 @@ TEST(full_driver_has_sets_parked_too, .n_loops = N_VENDORS) {
         WAIT_UNTIL(place_of(scene.c, "model") == PROTO_SET_RETURNING);
         SIMCTL("lift");
         ASSERT_HEARS(scene.caller, 0);
+}
+
+TEST(copy_stays_under_the_keepers_memory_limit) {
+        const char *cgroup = cgroup_new(NULL, 128 * MIB);
+        shmc *c = daemon_connect(IN_CGROUP(
+                cgroup, start_on_card(&vendors[1], "[Device host]\nCapacity=1G\nUserQuota=1G\n")));
+        shmc_set *s = OPEN_DRAFT(c, "model", .heap = "card", .flags = SHMC_BUILD | SHMC_NO_MAP);
+
+        ASSERT_OK(shmc_set_add(s, "large", set_alloc(s, 256 * MIB), 0, 256 * MIB, NULL));
+        commit_and_close(s);
+        ASSERT_FAILS(park(c, "model"), -ENOMEM, "memory limit");
+        ASSERT_EQ(place_of(c, "model"), PROTO_SET_IN_PLACE);
+        ASSERT_EQ(heap_info(c, "@host").reserved, 0);
+        shmc_disconnect(c);
 }

@@ -154,6 +154,25 @@ TEST(parked_set_is_listed_replaced_and_unlinked, .n_loops = N_VENDORS) {
         shmc_disconnect(c);
 }
 
+TEST(fabric_token_needs_the_set_on_its_card) {
+        shmc *c = daemon_connect(
+                DAEMON_START(.model = "910c",
+                             .config = "[Heap card]\nDevice=ascend:6\nFabric=yes\n"));
+        const char *token;
+        shmc_set *s;
+
+        s = OPEN_DRAFT(c, "model", .heap = "card", .flags = SHMC_BUILD | SHMC_WRITABLE);
+        commit_and_close(build_sample(s, 1));
+        s = OPEN_VERSION(c, "model", .heap = "card", .flags = SHMC_NO_MAP | SHMC_WRITABLE);
+        ASSERT_OK(park(c, "model"));
+        token = EXPORT(buffer_of(s, "weight"), .flags = SHMC_FABRIC);
+        ASSERT_FAILS(park(c, "model"), -EBUSY, "tokens keep");
+        ASSERT_OK(shmc_revoke(c, token));
+        ASSERT_OK(park(c, "model"));
+        shmc_set_close(s);
+        shmc_disconnect(c);
+}
+
 TEST(copy_counts_against_the_host_quota, .n_loops = N_VENDORS) {
         shmc *c = daemon_connect(
                 start_on_card(&vendors[_i], "MaxSize=4M\nPark=yes\n[Device host]\nUserQuota=1M\n"));
@@ -199,6 +218,62 @@ TEST(ten_models_share_a_heap_that_holds_three, .n_loops = N_VENDORS) {
                 shmc_set_close(held[i]);
         }
         sim_assert_no_violations();
+        shmc_disconnect(c);
+}
+
+static void open_in_turn(struct child *parent, void *argument) {
+        uint64_t seed = hear_number(parent);
+        shmc *c = CONNECT();
+
+        for (uint64_t i = 0; i < 30; i++) {
+                uint64_t model = scramble(seed + i) % 10;
+
+                assert_newest(c, "card", format("m%" PRIu64, model), model + 1);
+                ASSERT_OK(shmc_sync(c));
+        }
+        shmc_disconnect(c);
+}
+
+/* Nobody waits, and the host has no byte to spare. */
+TEST(three_clients_swap_models_at_once, .n_loops = N_VENDORS) {
+        uint64_t on_host = align_up(70001, page_size()) + page_size();
+        shmc *c = daemon_connect(start_on_card(
+                &vendors[_i],
+                format("MaxSize=12M\nPark=yes\n[Device host]\nUserQuota=%" PRIu64 "\n",
+                       8 * on_host)));
+        struct child *clients[3];
+
+        for (size_t i = 0; i < ARRAY_SIZE(clients); i++)
+                clients[i] = child_start(open_in_turn, NULL);
+        for (uint64_t i = 0; i < 10; i++)
+                PUBLISH(c, format("m%" PRIu64, i), i + 1, .heap = "card");
+        ASSERT_OK(shmc_sync(c));
+        for (size_t i = 0; i < ARRAY_SIZE(clients); i++)
+                tell_number(clients[i], test_seed(1) + 100 * i);
+        for (size_t i = 0; i < ARRAY_SIZE(clients); i++)
+                child_join(clients[i]);
+        sim_assert_no_violations();
+        shmc_disconnect(c);
+}
+
+TEST(load_parks_others_or_says_why_it_cannot) {
+        struct daemon *d =
+                start_on_card(&vendors[1], "MaxSize=2M\nPark=yes\n[Device host]\nUserQuota=1M\n");
+        const char *path = format("%s/model", d->folder);
+        shmc *c = daemon_connect(d);
+
+        ASSERT_EQ(RUN("truncate", "-s", "1M", path).status, 0);
+        ASSERT_EQ(SHMCTL("load", "first", path, "--heap=card").status, 0);
+        ASSERT_EQ(SHMCTL("load", "second", path, "--heap=card").status, 0);
+        ASSERT_EQ(place_of(c, "first"), PROTO_SET_PARKED);
+        ASSERT_CONTAINS(SHMCTL("load", "third", path, "--heap=card").output, "UserQuota=");
+
+        /* Another layout needs no comparison, so the parked version need not come back. */
+        ASSERT_OK(shmc_set_unlink(c, "card", "second"));
+        ASSERT_EQ(RUN("truncate", "-s", "1K", path).status, 0);
+        ASSERT_EQ(SHMCTL("load", "first", path, "--heap=card").status, 0);
+        ASSERT_EQ(count_occurrences(daemon_log(d), "Parked set"), 1);
+        ASSERT_EQ(count_occurrences(daemon_log(d), "Brought back"), 0);
         shmc_disconnect(c);
 }
 

@@ -149,3 +149,19 @@ TEST(hanging_driver_puts_the_upgrade_off) {
         child_join(child);
         shmc_disconnect(c);
 }
+
+TEST(parked_set_outlasts_an_upgrade, .n_loops = N_VENDORS) {
+        struct daemon *d = start_installed(&vendors[_i]);
+        shmc *c = daemon_connect(d);
+        uint64_t version = PUBLISH(c, "parked", 1, .heap = "card");
+
+        PUBLISH(c, "resident", 2, .heap = "card");
+        ASSERT_OK(inspect_park(c, "card", "parked", &(uint64_t){ 0 }));
+        install(d, d->program);
+        daemon_restart(d, SIGTERM);
+        ck_assert(runs_installed(d->keeper_pid, d));
+        ASSERT_OK(inspect_park(c, "card", "resident", &(uint64_t){ 0 }));
+        ASSERT_EQ(assert_newest(c, "card", "parked", 1), version);
+        assert_newest(c, "card", "resident", 2);
+        shmc_disconnect(c);
+}
