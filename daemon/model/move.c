@@ -42,7 +42,7 @@ void move_stop(struct model *model, struct move *move) {
         for (size_t i = 0; i < move->n_segments; i++) {
                 move->segments[i]->move = NULL;
                 move->segments[i]->n_buffers--;
-                segment_release_if_unused(model, move->segments[i]);
+                segment_give_up(model, move->segments[i]);
         }
         free(TAKE(move->segments));
         move->n_segments = move->n_created = move->n_copied = move->last_copied = 0;

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "daemon/model/heap-rules.h"
 #include "daemon/model/parking.h"
+#include "daemon/model/set-rules.h"
 
 /* Nothing tells when a driver or the machine has memory again. */
 #define RETURN_RETRY_USEC (100 * USEC_PER_MSEC)
@@ -28,47 +29,6 @@ struct transit {
 
 static struct version *find_version(const struct model *model, uint64_t id) {
         return TREE_FIND(&model->versions, id, struct version);
-}
-
-static int check_buffer_idle(const struct buffer *buffer, const struct session **ret_user,
-                             struct error *error) {
-        const struct attachment *attachment =
-                LIST_FIRST(&buffer->segment->attachments, struct attachment, segment_link);
-        const struct hold *hold = hold_after(buffer, NULL);
-        bool has_token = buffer->n_keeping_tokens > 0;
-
-        *ret_user = hold ? hold->session : attachment ? attachment->session : NULL;
-        /* Imports on another server are not counted. */
-        if (buffer->segment->fabric_handle)
-                BUFFER_FOREACH_TOKEN (token, buffer)
-                        has_token |= token->flags.fabric;
-        if (has_token)
-                return fail(error, -EBUSY,
-                            "tokens keep its buffer %" PRIu64 ": shmctl drop revokes them",
-                            buffer->node.key);
-        return segment_check(buffer->segment, error);
-}
-
-static int check_idle(struct model *model, const struct version *version, struct error *error) {
-        const struct session *user = NULL;
-
-        LIST_FOREACH (struct opening, opening, &version->openings, version_link)
-                if (opening_maps(opening)) {
-                        user = opening->session;
-                        break;
-                }
-        TREE_FOREACH (struct member, member, &version->members) {
-                if (user)
-                        break;
-                turns_add_effort(&model->turns, 1);
-                if (check_buffer_idle(member->buffer, &user, error) < 0)
-                        return error->code;
-        }
-        if (user)
-                return fail(error, -EBUSY,
-                            "pid %" PRIu32 " (user %s) is using it, and has to close or suspend it",
-                            user->identity.pid, USER_TEXT(model, user->identity.uid));
-        return version->n_claims > 0 ? fail(error, -EBUSY, "it is being opened") : 0;
 }
 
 static void log_version(struct model *model, const struct version *version, int level,
@@ -194,8 +154,6 @@ static void hold_up(struct transit *transit, const struct version *version,
         tell_claims(transit, &transit->obstacle);
 }
 
-static void on_moved(struct model *model, struct move *move, const struct error *error);
-
 static void transit_try(struct model *model, struct waiter *waiter) {
         struct transit *transit = CONTAINER_OF(waiter, struct transit, waiter);
         struct move *move = &transit->move;
@@ -215,7 +173,8 @@ static void transit_try(struct model *model, struct waiter *waiter) {
         if (r == 0 && move_start(model, move, version) < 0)
                 r = fail_oom(&error);
         if (r < 0 && move->host) {
-                on_moved(model, move, &error);
+                note_refusal(model, version, &error);
+                transit_end(model, transit, &error);
                 return;
         }
 
@@ -324,8 +283,8 @@ static void claim_join(struct claim *claim, struct version *version, bool is_for
 
 int parking_park(struct model *model, struct version *version, struct claim *claim,
                  struct error *error) {
-        if (!version->transit &&
-            (check_idle(model, version, error) < 0 || start_parking(model, version, error) < 0))
+        if (!version->transit && (version_check_idle(model, version, error) < 0 ||
+                                  start_parking(model, version, error) < 0))
                 return error->code;
         claim_join(claim, version, false);
         return 0;
@@ -365,7 +324,7 @@ void parking_keep(struct model *model, struct version *version) {
 
 static bool is_candidate(struct model *model, const struct version *version) {
         return version->members.root && !version->transit && !version_is_parked(version) &&
-               check_idle(model, version, &(struct error){}) >= 0;
+               version_check_idle(model, version, &(struct error){}) >= 0;
 }
 
 static void on_idle_set(struct model *model, struct timer *timer);
@@ -382,6 +341,14 @@ static bool park_unasked(struct model *model, struct version *version) {
                 note_refusal(model, version, &error);
         if (card->idle_set_timer.node.key == 0)
                 timer_arm(model, &card->idle_set_timer, now_usec() + PARK_RETRY_USEC);
+        return false;
+}
+
+/* Its copy is about to leave host memory. */
+static bool has_set_coming_back(const struct device *card) {
+        LIST_FOREACH (struct move, move, &card->moves, link)
+                if (!move->host)
+                        return true;
         return false;
 }
 
@@ -404,10 +371,12 @@ bool parking_make_room(struct model *model, struct heap *heap, uint64_t size, st
                 if (heap->leaving < lacking && is_candidate(model, version) &&
                     !park_unasked(model, version))
                         refused = refused ?: version;
-        if (heap->leaving < lacking && refused && refused->refusal)
+        if (heap->leaving >= lacking || has_set_coming_back(heap->device))
+                return true;
+        if (refused && refused->refusal)
                 fail(error, error->code, "%s. Set \"%.64s\" cannot be parked: %s", error->text,
                      refused->set->name, refused->refusal->text);
-        return heap->leaving >= lacking;
+        return false;
 }
 
 void parking_follow_card(struct model *model, struct device *card) {
@@ -415,9 +384,10 @@ void parking_follow_card(struct model *model, struct device *card) {
                 return;
         card->idle_set_timer.expire = on_idle_set;
         TREE_FOREACH (struct heap, heap, &model->heaps)
-                LIST_FOREACH (struct version, version, &heap->versions, heap_link)
-                        if (heap->device == card && is_candidate(model, version))
-                                park_unasked(model, version);
+                if (heap->device == card)
+                        LIST_FOREACH (struct version, version, &heap->versions, heap_link)
+                                if (is_candidate(model, version))
+                                        park_unasked(model, version);
 }
 
 /* Whoever still wants a set to fall idle says so again. */

@@ -32,7 +32,7 @@ static void account(struct segment *segment, int sign) {
         /* A table is bookkeeping: it has a limit of its own, and takes no device's room. */
         if (segment->flags.table || segment->is_lost)
                 return;
-        if (segment->state == SEGMENT_DYING) {
+        if (segment->state == SEGMENT_DYING || segment->is_unwanted) {
                 heap->dying += size;
                 heap->device->dying += size;
                 return;
@@ -174,6 +174,13 @@ bool segment_release_if_unused(struct model *model, struct segment *segment) {
         if (segment->timer.node.key == 0)
                 timer_arm(model, &segment->timer, segment->idle_since + IDLE_USEC);
         return true;
+}
+
+void segment_give_up(struct model *model, struct segment *segment) {
+        account(segment, -1);
+        segment->is_unwanted = segment->state == SEGMENT_CREATING;
+        account(segment, 1);
+        segment_release_if_unused(model, segment);
 }
 
 void segment_retire(struct model *model, struct segment *segment) {

@@ -58,6 +58,7 @@ struct segment {
                 SEGMENT_DYING
         } state;
         bool wants_handle; /* a client is about to map it */
+        bool is_unwanted;  /* it is being created in vain, and counts as dying already */
         bool is_lost;      /* its memory went with a driver process, so it is on no account */
 
         struct span span;                 /* if packed */
@@ -104,6 +105,8 @@ void segment_destroy_later(struct model *model, struct segment *segment);
 
 /* Frees or destroys @segment if nothing needs it. Returns true if it is kept idle instead. */
 bool segment_release_if_unused(struct model *model, struct segment *segment);
+/* The same for one that will get no further buffer. */
+void segment_give_up(struct model *model, struct segment *segment);
 /* It takes no more buffers, and may be gone on return. */
 void segment_retire(struct model *model, struct segment *segment);
 /* Takes it off the accounts, and retires it. */

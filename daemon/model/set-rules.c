@@ -269,6 +269,47 @@ int set_unlink(struct model *model, const struct session *session, struct heap *
         return r;
 }
 
+static int check_buffer_idle(const struct buffer *buffer, const struct session **ret_user,
+                             struct error *error) {
+        const struct attachment *attachment =
+                LIST_FIRST(&buffer->segment->attachments, struct attachment, segment_link);
+        const struct hold *hold = hold_after(buffer, NULL);
+        bool has_token = buffer->n_keeping_tokens > 0;
+
+        *ret_user = hold ? hold->session : attachment ? attachment->session : NULL;
+        /* Imports on another server are not counted. */
+        if (buffer->segment->fabric_handle)
+                BUFFER_FOREACH_TOKEN (token, buffer)
+                        has_token |= token->flags.fabric;
+        if (has_token)
+                return fail(error, -EBUSY,
+                            "tokens keep its buffer %" PRIu64 ": shmctl drop revokes them",
+                            buffer->node.key);
+        return segment_check(buffer->segment, error);
+}
+
+int version_check_idle(struct model *model, const struct version *version, struct error *error) {
+        const struct session *user = NULL;
+
+        LIST_FOREACH (struct opening, opening, &version->openings, version_link)
+                if (opening_maps(opening)) {
+                        user = opening->session;
+                        break;
+                }
+        TREE_FOREACH (struct member, member, &version->members) {
+                if (user)
+                        break;
+                turns_add_effort(&model->turns, 1);
+                if (check_buffer_idle(member->buffer, &user, error) < 0)
+                        return error->code;
+        }
+        if (user)
+                return fail(error, -EBUSY,
+                            "pid %" PRIu32 " (user %s) is using it, and has to close or suspend it",
+                            user->identity.pid, USER_TEXT(model, user->identity.uid));
+        return version->n_claims > 0 ? fail(error, -EBUSY, "it is being opened") : 0;
+}
+
 int commit_add(const struct model *model, struct commit *commit, const struct session *session,
                uint64_t id, bool is_table, struct error *error) {
         const struct version *draft = commit->draft;

@@ -26,6 +26,10 @@ int set_find_newest(const struct model *model, const struct session *session,
 int set_unlink(struct model *model, const struct session *session, struct heap *heap,
                const char *name, struct error *error);
 
+/* -EBUSY, with a sentence about "it", while somebody can reach its memory or is about to. -ESTALE
+ * if that is lost. */
+int version_check_idle(struct model *model, const struct version *version, struct error *error);
+
 /* The heap that tables lie in, which no client sees or can name. NULL without memory. */
 struct heap *sets_table_heap(struct model *model);
 
