@@ -7,6 +7,7 @@ base_libbase_la_SOURCES = \
 	base/error.c base/error.h \
 	base/level.h \
 	base/list.h \
+	base/name.c base/name.h \
 	base/readers.c base/readers.h \
 	base/socket.c base/socket.h \
 	base/text.c base/text.h \

@@ -4,7 +4,6 @@
 
 #include <grp.h>
 #include <pwd.h>
-#include <string.h>
 
 #include "base/account.h"
 #include "base/text.h"
@@ -67,26 +66,4 @@ int account_find_user(const char *text, uint32_t *ret, struct error *error) {
 
 int account_find_group(const char *text, uint32_t *ret, struct error *error) {
         return find("group", look_up_group, text, ret, error);
-}
-
-const char *account_as_tenant(const char *text) {
-        size_t length = strlen(TENANT_PREFIX);
-
-        return strncmp(text, TENANT_PREFIX, length) == 0 ? text + length : NULL;
-}
-
-int name_check(const char *name, const char *kind, int length_max, struct error *error) {
-        size_t length = strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
-                                     "0123456789._-");
-
-        if (length == 0 || length > (size_t)length_max || name[length] || strchr("._-", name[0]))
-                return fail(error, -EINVAL,
-                            "\"%.80s\" is not a %s name: use up to %d letters, digits, '.', '_' "
-                            "and '-', starting with a letter or digit",
-                            name, kind, length_max);
-        return 0;
-}
-
-int tenant_name_check(const char *name, struct error *error) {
-        return name_check(name, "tenant", TENANT_NAME_MAX, error);
 }
