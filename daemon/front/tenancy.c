@@ -69,11 +69,13 @@ static void on_accepted(int fd, void *userdata) {
         socket->server->tenants.accept(socket->server, socket->tenant, fd);
 }
 
-static void stop_listening(struct server *server, struct tenant_socket *socket) {
-        if (socket->is_kept)
-                keeper_call_number(server, KEEPER_REMOVE_CLIENT, socket->id, NULL, NULL);
+static int take_from_keeper(struct server *server, struct tenant_socket *socket,
+                            struct error *error) {
+        if (socket->is_kept &&
+            keeper_call_number(server, KEEPER_REMOVE_CLIENT, socket->id, NULL, NULL) < 0)
+                return fail_oom(error);
         socket->is_kept = false;
-        listener_close(&socket->listener);
+        return 0;
 }
 
 static void log_failure(const char *name, const struct error *error) {
@@ -111,10 +113,11 @@ static int listen_for(struct server *server, struct tenant *tenant, struct error
         int r = 0;
 
         if (socket->listener.fd < 0 || socket->id != read_socket_id(server, tenant->name)) {
-                stop_listening(server, socket);
-                r = tenant_folder_listen(&server->tenants.folder, tenant->name, error);
+                r = take_from_keeper(server, socket, error)
+                            ?: tenant_folder_listen(&server->tenants.folder, tenant->name, error);
                 if (r < 0)
                         return r;
+                listener_close(&socket->listener);
                 socket->listener.fd = r;
                 socket->id = read_socket_id(server, tenant->name);
         }
@@ -203,7 +206,7 @@ static int create(struct server *server, const char *name, struct saved_tenant *
         r = listen_for(server, tenant, error)
                     ?: tenant_folder_write(&server->tenants.folder, name, saved, error);
         if (r < 0) {
-                stop_listening(server, tenant->front);
+                take_from_keeper(server, tenant->front, &(struct error){});
                 free_tenant(server, tenant);
                 return r;
         }
@@ -253,7 +256,11 @@ int tenancy_remove(struct server *server, struct tenant *tenant, const struct se
         struct user *user = tenant->user;
         int r;
 
-        /* First, so that a later tenant of that name finds nothing even if this process dies. */
+        r = take_from_keeper(server, tenant->front, error);
+        if (r < 0)
+                return r;
+        /* Before its files, so that a later tenant of that name finds nothing even after a crash.
+         */
         tenant_discard_heaps(&server->model, tenant, by);
         if (!server_commit(server))
                 return fail(error, server->failure.code, "%s", server->failure.text);
@@ -262,7 +269,6 @@ int tenancy_remove(struct server *server, struct tenant *tenant, const struct se
                 return r;
 
         announce(tenant, by, "Removed");
-        stop_listening(server, tenant->front);
         free_tenant(server, tenant);
         /* Those that have yet to greet would get a session under its number. */
         LIST_FOREACH (struct connection, connection, &server->connections, link)
