@@ -45,14 +45,15 @@ static void describe_place(const struct guard *guard, const struct msg_damage *d
                 snprintf(text, size, "before the start and past the end");
 }
 
-static void describe_writers(const struct guard *guard, char *text, size_t size) {
+static void describe_writers(const struct model *model, const struct guard *guard, char *text,
+                             size_t size) {
         size_t length = 0;
 
         for (size_t i = 0; i < guard->n_writers && length < size; i++)
                 length += (size_t)snprintf(text + length, size - length,
-                                           "%spid %" PRIu32 " (%s, user %" PRIu32 ")",
-                                           i > 0 ? ", " : "", guard->writers[i].pid,
-                                           guard->writers[i].name, guard->writers[i].uid);
+                                           "%spid %" PRIu32 " (%s, user %s)", i > 0 ? ", " : "",
+                                           guard->writers[i].pid, guard->writers[i].name,
+                                           UID_TEXT(model, guard->writers[i].uid));
         if (guard->has_more_writers && length < size)
                 snprintf(text + length, size - length, " and others");
 }
@@ -71,7 +72,7 @@ struct msg_damage guard_report(struct model *model, struct segment *segment, uin
                 return (struct msg_damage){};
 
         describe_place(guard, &damage, place, sizeof(place));
-        describe_writers(guard, writers, sizeof(writers));
+        describe_writers(model, guard, writers, sizeof(writers));
         fail(scratch, -EUCLEAN,
              "%" PRIu64 " byte%s overwritten %s of buffer %" PRIu64 "%s%s%s%s (%" PRIu64
              " byte%s, heap %s, allocated by pid %" PRIu32 "), at offsets %" PRId64 " to %" PRId64
@@ -91,6 +92,7 @@ struct msg_damage guard_report(struct model *model, struct segment *segment, uin
                                          .heap = segment->heap->name,
                                          .device = segment->heap->device->name,
                                          .buffer = guard->buffer,
+                                         .tenant = user_tenant_name(segment->user),
                                          .has_client = true,
                                          .client_pid = guard->writers[0].pid,
                                          .client_uid = guard->writers[0].uid },
