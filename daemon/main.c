@@ -156,6 +156,8 @@ int main(int argc, char *argv[]) {
 
         if (config_load(arguments.front.config_path, &config, &error) < 0) {
                 log_message(LOG_ERR, MESSAGE_CONFIG_REFUSED, "%s.", error.text);
+                if (arguments.keeper && !arguments.check_handover)
+                        keeper_start_again(argv);
                 return arguments.check_config || error.code == -ENOMEM ? EXIT_FAILURE : EX_CONFIG;
         }
         if (arguments.check_config) {

@@ -56,6 +56,11 @@ static void lose(struct kept_device *device) {
                 device->lost_up_to = device->newest_segment;
                 device->n_segments = 0;
         }
+        if (device->crashed == CRASHED_ALONE)
+                fail(&problem, -ENODEV,
+                     "%s while trying it, so it waits until the other cards hold nothing, or for "
+                     "shmctl enable",
+                     problem.text);
         device->card->n_restarts++;
         set_closed(device);
         kept_device_set_failed(device, &problem);
@@ -98,16 +103,20 @@ static void start_closing(struct kept_device *device) {
                 start_own(device, LANE_SMALL, (struct work){ .type = WORK_CLOSE }, on_closed);
 }
 
+static void set_working(struct kept_device *device) {
+        device->problem.code = 0;
+        device->crashed = CRASHED_NOT;
+        device->is_untried = device->needs_probe = device->cannot_close = false;
+}
+
 static void on_probed(struct device_job *job) {
         struct kept_device *device = job->device;
 
         device->is_probing = false;
-        if (job->outcome.error.code < 0) {
+        if (job->outcome.error.code < 0)
                 kept_device_set_failed(device, &job->outcome.error);
-                return;
-        }
-        device->problem.code = 0;
-        device->needs_probe = device->cannot_close = false;
+        else
+                set_working(device);
 }
 
 static void start_probe(struct kept_device *device) {
@@ -121,7 +130,6 @@ static void on_opened(struct device_job *job) {
 
         if (device->phase != DEVICE_OPENING)
                 return;
-        device->crashed = CRASHED_NOT;
         if (job->outcome.error.code < 0) {
                 kept_device_set_failed(device, &job->outcome.error);
                 start_closing(device);
@@ -131,20 +139,20 @@ static void on_opened(struct device_job *job) {
         device->hal = job->outcome.made;
         device->info = job->outcome.info;
         device->free = job->outcome.size;
-        device->is_untried = false;
         device->has_news = true;
         if (!device->needs_probe)
-                device->problem.code = 0;
+                set_working(device);
 }
 
-/* A card that may have crashed a shared process is opened alone, and one that has done so alone
+/* A card that may have crashed a shared process is tried alone, and one that has done so alone
  * only while no other card's memory is at stake. */
 static bool may_open(const struct kept_device *device) {
         if (device->crashed == CRASHED_NOT)
                 return true;
         LIST_FOREACH (struct kept_device, other, &device->keeper->devices, link)
                 if (other->config.name.kind == device->config.name.kind &&
-                    other->phase == DEVICE_OPENING)
+                    (other->phase == DEVICE_OPENING ||
+                     (other->phase == DEVICE_OPEN && other->crashed != CRASHED_NOT)))
                         return false;
         return device->crashed == CRASHED_AMONG_OTHERS || !others_hold_memory(device);
 }
@@ -178,6 +186,8 @@ static uint64_t work_closed(struct kept_device *device, uint64_t now) {
                 return NEVER;
         if (has_failed && now < device->backoff.next_try)
                 return device->backoff.next_try;
+        if (now < device->search_by)
+                return device->search_by;
         if ((has_failed || device->is_untried || !list_is_empty(&device->waiting)) &&
             may_open(device))
                 start_opening(device);

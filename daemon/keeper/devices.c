@@ -79,7 +79,7 @@ int kept_device_check(const struct kept_device *device, struct error *error) {
 void kept_device_retry(struct kept_device *device) {
         device->backoff = (struct backoff){};
         device->crashed = CRASHED_NOT;
-        if (device->phase == DEVICE_CLOSED) {
+        if (device->phase == DEVICE_CLOSED || device->problem.code < 0) {
                 device->problem.code = 0;
                 device->is_untried = true;
         }
@@ -148,17 +148,22 @@ static void run_job(struct job *base) {
                                                   take_fd(&job->fd), &job->outcome);
 }
 
+static bool is_being_tried(const struct kept_device *device) {
+        return device->phase == DEVICE_OPENING ||
+               (device->phase == DEVICE_OPEN && device->is_probing);
+}
+
 void kept_device_set_dying(struct kept_device *device) {
         struct driver *driver = device->driver;
-        size_t n_opening = 0;
+        size_t n_tried = 0;
 
         LIST_FOREACH (struct kept_device, other, &device->keeper->devices, link)
-                n_opening += other->driver == driver && other->phase == DEVICE_OPENING;
+                n_tried += other->driver == driver && is_being_tried(other);
         LIST_FOREACH (struct kept_device, other, &device->keeper->devices, link) {
                 if (other->driver != driver)
                         continue;
-                if (driver->is_shared && other->phase == DEVICE_OPENING)
-                        other->crashed = n_opening > 1 ? CRASHED_AMONG_OTHERS : CRASHED_ALONE;
+                if (driver->is_shared && is_being_tried(other))
+                        other->crashed = n_tried > 1 ? CRASHED_AMONG_OTHERS : CRASHED_ALONE;
                 other->phase = DEVICE_DYING;
         }
         driver_kill(driver);

@@ -51,7 +51,8 @@ struct kept_device {
         } phase;
         struct driver *driver; /* NULL for the host, and while it is closed */
         uint64_t hal;
-        bool is_untried; /* it has not been open since it was found or enabled */
+        bool is_untried;    /* it has not worked or failed since it was found or enabled */
+        uint64_t search_by; /* until then at most, it waits to learn whether it was replaced */
 
         struct error problem; /* its code is 0 unless it has failed */
         bool needs_probe;     /* being open does not prove that it works again */
@@ -61,7 +62,7 @@ struct kept_device {
                 CRASHED_NOT,
                 CRASHED_AMONG_OTHERS,
                 CRASHED_ALONE,
-        } crashed; /* a shared driver process, while it was being opened */
+        } crashed; /* a shared driver process, while it was opened or probed; until it works */
 
         size_t n_segments;
         uint64_t newest_segment;
@@ -111,5 +112,5 @@ void kept_device_dispatch(struct device_job *job);
 /* These are for cards.c. The first announces only a change. */
 void kept_device_announce_news(struct kept_device *device);
 void kept_device_set_failed(struct kept_device *device, const struct error *problem);
-/* For all cards of its driver process at once, while it is still known which were being opened. */
+/* For all cards of its driver process at once, while it is still known which were being tried. */
 void kept_device_set_dying(struct kept_device *device);

@@ -42,6 +42,7 @@ RECORD(handed_kind,
 RECORD(handed_device,
        (uint64_t, place, hal, newest_segment)
        (bool, needs_probe)
+       (uint32_t, crashed)
        (const char *, node));
 
 RECORD(handed_segment,
@@ -87,7 +88,8 @@ static void put_all(struct keeper *keeper, struct wire *out) {
                 if (kept_device_is_host(device))
                         continue;
                 PUT(out, HANDED_DEVICE, handed_device, device->card->place, device->hal,
-                    device->newest_segment, device->needs_probe, device->info.node);
+                    device->newest_segment, device->needs_probe, device->crashed,
+                    device->info.node);
                 wire_record(out, keeper_device, &description);
         }
         TREE_FOREACH (struct kept_segment, segment, &keeper->segments) {
@@ -133,16 +135,7 @@ void handover_set_inherited(struct keeper *keeper, bool inherited) {
         }
 }
 
-/* Each of these reads a record, and only checks it if @keeper is NULL. A keeper that gave up now
- * would lose everything, so they wait for memory. */
-
-static void *allocate(size_t size) {
-        void *memory;
-
-        while (!(memory = calloc(1, size)))
-                usleep(LINK_RETRY_USEC);
-        return memory;
-}
+/* Each of these reads a record, and only checks it if @keeper is NULL. */
 
 static int read_kind_name(const char *name) {
         return hal_kind_find(name, strcspn(name, ":"));
@@ -168,9 +161,7 @@ static int take_driver(struct keeper *keeper, struct wire *in) {
         kind = wire_record(in, handed_driver, &record) ?: read_kind_name(record.kind);
         if (kind < 0 || !keeper)
                 return kind;
-        while ((r = driver_adopt(keeper, (size_t)kind, record.pid, record.control, &driver)) ==
-               -ENOMEM)
-                usleep(LINK_RETRY_USEC);
+        r = driver_adopt(keeper, (size_t)kind, record.pid, record.control, &driver);
         if (r >= 0)
                 driver->is_old = true;
         return r;
@@ -206,8 +197,9 @@ static int take_device(struct keeper *keeper, struct wire *in) {
                                 &(struct hal_card){ .number = name.number, .place = record.place });
         if (!card)
                 return -EBADMSG;
-        while (!(device = kept_device_new(keeper, name.kind, card)))
-                usleep(LINK_RETRY_USEC);
+        device = kept_device_new(keeper, name.kind, card);
+        if (!device)
+                return -ENOMEM;
 
         device->info = description.info;
         text_copy(device->info.node, sizeof(device->info.node), record.node);
@@ -215,6 +207,7 @@ static int take_device(struct keeper *keeper, struct wire *in) {
         device->free = description.free;
         device->is_disabled = description.is_disabled;
         device->needs_probe = record.needs_probe;
+        device->crashed = record.crashed;
         device->newest_segment = record.newest_segment;
         device->lost_up_to = description.lost_up_to;
         fail(&device->loss, -ESTALE, "%s", description.loss);
@@ -232,7 +225,7 @@ static int take_device(struct keeper *keeper, struct wire *in) {
 
 static int take_segment(struct keeper *keeper, struct wire *in) {
         struct handed_segment record;
-        struct kept_segment *segment;
+        CLEANUP_FREE struct kept_segment *segment = NULL;
         struct kept_device *device;
 
         if (wire_record(in, handed_segment, &record) < 0 || !keeper)
@@ -240,13 +233,17 @@ static int take_segment(struct keeper *keeper, struct wire *in) {
         device = kept_device_find(keeper, record.device);
         if (!device)
                 return -EBADMSG;
+        segment = malloc(sizeof(*segment));
+        if (!segment)
+                return -ENOMEM;
         if (record.fd >= 0) {
-                struct host_segment *host = allocate(sizeof(*host));
+                struct host_segment *host = malloc(sizeof(*host));
 
+                if (!host)
+                        return -ENOMEM;
                 *host = (struct host_segment){ record.fd, record.size, record.is_backed };
                 record.hal = (uintptr_t)host;
         }
-        segment = allocate(sizeof(*segment));
         *segment = (struct kept_segment){
                 .node.key = record.id,
                 .device = device,
@@ -255,8 +252,8 @@ static int take_segment(struct keeper *keeper, struct wire *in) {
                 .canary = { record.canary_seed, record.canary_offset, record.canary_size },
                 .uid = record.uid,
         };
-        tree_insert(&keeper->segments, &segment->node);
         device->n_segments += !kept_segment_is_lost(segment);
+        tree_insert(&keeper->segments, &TAKE(segment)->node);
         return 0;
 }
 
@@ -266,7 +263,9 @@ static int take_client(struct keeper *keeper, struct wire *in) {
 
         if (wire_record(in, handed_client, &record) < 0 || !keeper)
                 return in->error;
-        client = allocate(sizeof(*client));
+        client = malloc(sizeof(*client));
+        if (!client)
+                return -ENOMEM;
         *client = (struct kept_client){ .node.key = record.id,
                                         .pid = record.pid,
                                         .lifeline = record.lifeline,
@@ -275,7 +274,7 @@ static int take_client(struct keeper *keeper, struct wire *in) {
         return 0;
 }
 
-static int take_all(struct keeper *keeper, int fd, struct error *error) {
+int handover_read(struct keeper *keeper, int fd, struct error *error) {
         static int (*const functions[])(struct keeper *, struct wire *) = {
                 take_keeper, take_driver, take_kind, take_device, take_segment, take_client,
         };
@@ -295,15 +294,4 @@ static int take_all(struct keeper *keeper, int fd, struct error *error) {
         }
         munmap(data, (size_t)size);
         return r < 0 ? fail(error, r, "cannot take what the running keeper hands over: %m") : 0;
-}
-
-int handover_check(int fd, struct error *error) {
-        return take_all(NULL, fd, error);
-}
-
-int handover_read(struct keeper *keeper, int fd, struct error *error) {
-        int r = take_all(keeper, fd, error);
-
-        handover_set_inherited(keeper, false);
-        return r < 0 ? r : take_fd(&keeper->link.stream.fd);
 }

@@ -15,7 +15,6 @@
 int handover_write(struct keeper *keeper, struct error *error);
 /* Whether the descriptors that it names are to outlast an exec. */
 void handover_set_inherited(struct keeper *keeper, bool inherited);
-/* Fills in a new keeper, and returns the socket of the front end that waits for it. */
+/* Fills in a new keeper, whose link gets the socket of the front end that waits for it. With NULL
+ * it only checks that it understands all. It touches no descriptor that the handover names. */
 int handover_read(struct keeper *keeper, int fd, struct error *error);
-/* Whether handover_read() would understand all of it. */
-int handover_check(int fd, struct error *error);

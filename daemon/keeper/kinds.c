@@ -7,6 +7,8 @@
 
 /* For about seven minutes. A machine may well have a vendor's library and none of its cards. */
 #define TRIES_WITHOUT_CARDS 16
+/* After that, a search that hangs on one card holds up no other. */
+#define SEARCH_WAIT_USEC (30 * USEC_PER_SEC)
 
 static void announce(struct kept_kind *kind) {
         struct packet *packet = link_event(&kind->keeper->link, KEEPER_KIND);
@@ -68,9 +70,12 @@ struct kept_kind *kept_kind_find(struct keeper *keeper, size_t kind) {
         return NULL;
 }
 
-void kept_kind_retry(struct kept_kind *kind) {
+void kept_kind_retry(struct kept_kind *kind, struct kept_device *device) {
         kind->is_due = true;
         kind->backoff = (struct backoff){};
+        /* Its process would look for the card that has been taken out. */
+        if (device && *device->info.identity && device->phase == DEVICE_CLOSED)
+                device->search_by = now_usec() + SEARCH_WAIT_USEC;
 }
 
 static int add_card(struct kept_kind *kind, const struct hal_card *card, struct error *error) {
@@ -104,6 +109,9 @@ static void conclude(struct kept_kind *kind) {
                      hal_kind_name(kind->config.name.kind), kind->driver->fate);
         for (uint32_t i = 0; error->code == 0 && i < kind->outcome.n_cards; i++)
                 add_card(kind, &kind->cards[i], error);
+        LIST_FOREACH (struct kept_device, device, &kind->keeper->devices, link)
+                if (device->config.name.kind == kind->config.name.kind && !kind->is_due)
+                        device->search_by = 0;
         stream_deinit(&kind->stream);
         kind->driver = driver_put(kind->driver);
         kind->problem = *error;

@@ -28,8 +28,9 @@ struct kept_kind {
 /* All but the host's are due at once. */
 int kept_kinds_init(struct keeper *keeper, struct error *error);
 struct kept_kind *kept_kind_find(struct keeper *keeper, size_t kind);
-/* Has it enumerated again at once, to find cards that are new or were replaced. */
-void kept_kind_retry(struct kept_kind *kind);
+/* Has it enumerated again at once, to find cards that are new or were replaced. @device may be
+ * NULL, or one that is to be opened only afterwards. */
+void kept_kind_retry(struct kept_kind *kind, struct kept_device *device);
 /* Returns when it is next due. */
 uint64_t kept_kinds_work(struct keeper *keeper);
 bool kept_kinds_are_quiet(struct keeper *keeper);

@@ -82,46 +82,61 @@ static int refuse_to_start(const struct error *error) {
         return EXIT_FAILURE;
 }
 
-/* -1 unless a keeper has executed this program. */
-static int take_handover_fd(void) {
+/* -1 unless a keeper has executed this program, and it has yet to take over. */
+static int handover_fd(void) {
         uint64_t fd;
-        int r = parse_u64(getenv(UPGRADE_HANDOVER_VARIABLE) ?: "", &fd);
 
-        unsetenv(UPGRADE_HANDOVER_VARIABLE);
-        return r < 0 ? -1 : (int)fd;
+        return parse_u64(getenv(UPGRADE_HANDOVER_VARIABLE) ?: "", &fd) < 0 ? -1 : (int)fd;
 }
 
-static int carry_on(struct keeper *keeper, int handover, const char *path, struct error *error) {
-        int front_end = handover_read(keeper, handover, error);
+void keeper_start_again(char **argv) {
+        sigset_t stop;
 
-        if (front_end < 0)
-                return front_end;
-        listener_adopt(&keeper->listener, path);
+        if (handover_fd() < 0)
+                return;
+        sigemptyset(&stop);
+        sigaddset(&stop, SIGTERM);
+        sigaddset(&stop, SIGINT);
+        log_message(LOG_WARNING, MESSAGE_START_FAILED, "Keeping all memory, and trying again.");
+        while (sigtimedwait(&stop, NULL, &(struct timespec){ .tv_sec = 1 }) < 0)
+                execv("/proc/self/exe", argv);
+}
+
+static void finish_upgrade(struct keeper *keeper, int handover) {
+        handover_set_inherited(keeper, false);
+        unsetenv(UPGRADE_HANDOVER_VARIABLE);
+        close(handover);
         log_message(LOG_NOTICE, MESSAGE_KEEPER_UPGRADED,
                     "Upgraded to " PACKAGE_VERSION ", and kept %zu segment%s.",
                     keeper->segments.n_nodes, plural(keeper->segments.n_nodes));
         /* If this fails, the front end starts again. */
-        keeper_serve(keeper, front_end);
-        return 0;
+        keeper_serve(keeper, take_fd(&keeper->link.stream.fd));
 }
 
 static int start(struct keeper *keeper, const struct config *config, const char *path,
                  struct error *error) {
-        CLEANUP_CLOSE int handover = take_handover_fd();
-        int r;
+        int r = 0, handover = handover_fd();
 
-        r = handover < 0 ? listener_open(&keeper->listener, path, 0600, error) : 0;
+        if (handover < 0)
+                r = listener_open(&keeper->listener, path, 0600, error);
+        else
+                listener_adopt(&keeper->listener, path);
         if (r >= 0)
                 r = lasting_open(path, &keeper->lasting, error)
                             ?: keeper_init(keeper, config, error);
         if (r >= 0 && handover >= 0)
-                r = carry_on(keeper, handover, path, error);
+                r = handover_read(keeper, handover, error);
         if (r < 0)
                 return r;
-
-        keeper->lasting->n_keepers += handover < 0;
         r = listener_start(&keeper->listener, keeper->event, keeper_accept, keeper);
-        return r < 0 ? fail(error, r, "cannot watch %s: %m", path) : 0;
+        if (r < 0)
+                return fail(error, r, "cannot watch %s: %m", path);
+
+        if (handover < 0)
+                keeper->lasting->n_keepers++;
+        else
+                finish_upgrade(keeper, handover);
+        return 0;
 }
 
 int keeper_main(const struct config *config, const char *socket_path, char **argv) {
@@ -134,6 +149,7 @@ int keeper_main(const struct config *config, const char *socket_path, char **arg
         keeper->argv = argv;
         if (start(keeper, config, socket_path, &error) < 0) {
                 status = refuse_to_start(&error);
+                keeper_start_again(argv);
         } else {
                 log_message(LOG_INFO, MESSAGE_STARTED,
                             "Keeper " PACKAGE_VERSION " is listening on %s.", socket_path);
@@ -150,7 +166,7 @@ int keeper_main(const struct config *config, const char *socket_path, char **arg
 int keeper_main_trial(void) {
         struct error error;
 
-        return handover_check(take_handover_fd(), &error) < 0 ? refuse_to_start(&error)
+        return handover_read(NULL, handover_fd(), &error) < 0 ? refuse_to_start(&error)
                                                               : EXIT_SUCCESS;
 }
 

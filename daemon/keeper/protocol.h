@@ -116,7 +116,7 @@ struct keeper_device {
         uint64_t n_restarts;
         uint64_t lost_up_to; /* its segments with ids up to this have lost their memory */
         const char *loss;    /* why */
-uint64_t free; /* as the driver last told */
+        uint64_t free;       /* as the driver last told */
 };
 DECLARE_RECORD(keeper_device);
 

@@ -142,10 +142,10 @@ static int switch_device(struct keeper *keeper, struct received *packet, struct 
                 return error->code;
         if (name.kind == HAL_KIND_HOST)
                 return fail(error, -EINVAL, "host is no card, and is always in use");
+        device = kept_device_find(keeper, request.device);
         /* The card may be new, or another than before. */
         if (request.is_on)
-                kept_kind_retry(kept_kind_find(keeper, name.kind));
-        device = kept_device_find(keeper, request.device);
+                kept_kind_retry(kept_kind_find(keeper, name.kind), device);
         if (!device)
                 return fail(error, -ENODEV, "there is no device %s: shmctl devices lists them%s",
                             request.device, request.is_on ? ", and will show a new one soon" : "");

@@ -57,6 +57,41 @@ TEST(drained_card_can_be_reset_and_enabled_again, .n_loops = N_VENDORS) {
         shmc_disconnect(c);
 }
 
+/* The search is the slower, as it is with real cards: only it asks where card 2 is. */
+TEST(replaced_card_is_enabled_under_its_number) {
+        struct daemon *d = DAEMON_START(.model = SIM_CUDA);
+        shmc *c = daemon_connect(d);
+        const char *old = device_info(c, "cuda:1").identity;
+
+        ASSERT_CONTAINS(SHMCTL("drain", "cuda:1").output, "is off");
+        write_file(format("%s/cuda/replaced.1", getenv("CUDA_SIM_DIR")), "");
+        SIMCTL("stall", "cuDeviceGetAttribute:device=2:ms=300:once");
+        ASSERT_CONTAINS(SHMCTL("enable", "cuda:1").output, "is ready");
+        ck_assert_str_ne(device_info(c, "cuda:1").identity, old);
+        ALLOC_UNMAPPED(c, .heap = "@cuda:1");
+        ASSERT(!strstr(daemon_log(d), "has failed"), "the old card was tried");
+        shmc_disconnect(c);
+}
+
+/* Such a card still opens. */
+TEST(enable_waits_for_the_probe_of_a_dead_card, .n_loops = N_VENDORS) {
+        const struct vendor *vendor = &vendors[_i];
+        shmc *c = daemon_connect(
+                DAEMON_START(.model = vendor->model, .config = cards_config(vendor)));
+        const char *create = format("%s:device=%s", vendor->create, vendor->number);
+        shmc_buffer *b;
+
+        ASSERT_EQ(device_info(c, vendor->card).state, PROTO_DEVICE_READY);
+        SIMCTL("fail", format("%s:code=%s", create, vendor->dead_code));
+        ck_assert_int_lt(shmc_alloc(c, 1, SHMC_OPTIONS(alloc, .heap = "card"), &b), 0);
+        ASSERT_CONTAINS(SHMCTL("drain", vendor->card).output, "is off");
+        SIMCTL("stall", format("%s:ms=300", create));
+        ASSERT_CONTAINS(SHMCTL("enable", vendor->card).output, "but has failed");
+        SIMCTL("lift");
+        WAIT_FOR_STATE(c, vendor->card, PROTO_DEVICE_READY);
+        shmc_disconnect(c);
+}
+
 TEST(refused_client_lets_go_of_its_unused_mapping, .n_loops = N_VENDORS) {
         const struct vendor *vendor = &vendors[_i];
         shmc *c = daemon_connect(

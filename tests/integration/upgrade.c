@@ -128,6 +128,66 @@ TEST(program_that_cannot_take_over_is_not_run, .n_loops = 3) {
         shmc_disconnect(c);
 }
 
+static void mend_configuration(struct child *parent, void *argument) {
+        const struct daemon *d = argument;
+
+        daemon_wait_for_log(d, "Keeping all memory");
+        write_file(d->config_path, d->options.config);
+}
+
+TEST(successor_that_cannot_start_keeps_everything_and_tries_again) {
+        struct daemon *d = start_installed(&vendors[1]);
+        shmc *c = daemon_connect(d);
+        const char *script = format("%s/script", d->folder);
+        struct child *administrator = child_start(mend_configuration, d);
+
+        PUBLISH(c, "weights", 1, .heap = "card");
+        PUBLISH(c, "weights", 2, .heap = "@host");
+        /* The configuration is spoilt between the trial run and the real one. */
+        write_file(script, format("#!/bin/sh\ncase $* in *--check-handover) ;;\n"
+                                  "*) echo junk >'%s' ;; esac\nexec '%s' \"$@\"\n",
+                                  d->config_path, d->program));
+        install(d, script);
+        daemon_restart(d, SIGTERM);
+        child_join(administrator);
+        ASSERT_CONTAINS(daemon_log(d), "Upgraded to");
+        ASSERT_EQ(daemon_status(c).n_keeper_restarts, 0);
+        assert_newest(c, "card", "weights", 1);
+        assert_newest(c, "@host", "weights", 2);
+        shmc_disconnect(c);
+}
+
+/* A successor tries each failed card at once, which here could cost the sibling's memory. */
+TEST(card_whose_probe_killed_a_shared_process_stays_closed) {
+        struct daemon *d = start_installed(&vendors[0]);
+        shmc *c = daemon_connect(d);
+        shmc_buffer *b;
+
+        ALLOC(c, 1, .heap = "card", .flags = SHMC_NO_MAP);
+        SIMCTL("fail", "halMemCreate:device=6:code=1");
+        ck_assert_int_lt(
+                shmc_alloc(c, 1, SHMC_OPTIONS(alloc, .heap = "card", .flags = SHMC_DEDICATED), &b),
+                0);
+        SIMCTL("stall", "halMemCreate:device=6");
+        ASSERT_EQ(SIMCTL("wait-stalled").status, 0);
+        SIMCTL("fail", "aclrtSetDevice:device=6");
+        ASSERT_SYS(kill(first_child_of(d->keeper_pid), SIGKILL));
+        daemon_wait_for_log(d, "until the other cards hold nothing");
+
+        b = ALLOC(c, 1, .heap = "sibling", .flags = SHMC_NO_MAP, .wait_usec = SHMC_FOREVER);
+        WAIT_UNTIL(device_info(c, "ascend:6").driver_pid == 0);
+        SIMCTL("lift");
+        install(d, d->program);
+        daemon_restart(d, SIGTERM);
+        ck_assert(runs_installed(d->keeper_pid, d));
+        ASSERT_EQ(device_info(c, "ascend:6").state, PROTO_DEVICE_FAILED);
+        ASSERT_EQ(device_info(c, "ascend:6").driver_pid, 0);
+
+        shmc_release(b);
+        WAIT_FOR_STATE(c, "ascend:6", PROTO_DEVICE_READY);
+        shmc_disconnect(c);
+}
+
 static void allocate_on_card(struct child *parent, void *argument) {
         shmc_release(ALLOC(CONNECT(), 100, .heap = "card"));
 }

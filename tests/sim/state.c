@@ -73,6 +73,13 @@ int sim_record_open(const char *stem, uint64_t id, int flags) {
         return sim_file_open(name, flags);
 }
 
+bool sim_record_exists(const char *stem, uint64_t id) {
+        char name[64];
+
+        snprintf(name, sizeof(name), "%s.%" PRIu64, stem, id);
+        return faccessat(folder_fd, name, F_OK, 0) == 0;
+}
+
 void sim_record_remove(const char *stem, uint64_t id) {
         char name[64];
 

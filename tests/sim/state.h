@@ -105,6 +105,7 @@ static inline void sim_commit(uint64_t *field, uint64_t value) {
 int sim_file_open(const char *name, int flags);
 /* The file "@stem.@id". */
 int sim_record_open(const char *stem, uint64_t id, int flags);
+bool sim_record_exists(const char *stem, uint64_t id);
 void sim_record_remove(const char *stem, uint64_t id);
 /* All or die. Holes and what lies past the end read as zeros. */
 void sim_file_read(int fd, uint64_t offset, void *data, size_t size);

@@ -8,7 +8,7 @@
 
 #define MPS_PIPES "/tmp/nvidia-mps"
 
-const struct card cards[N_CARDS] = {
+struct card cards[N_CARDS] = {
         { "GPU-c07f3a10-5d2e-41b8-9a06-e3b1f48d7c20", 0, 0x17, .minor = 2, .speed = 1 },
         { "GPU-1b9e64f2-a803-4c57-b1d9-0f62c5a7e931", 0, 0x65, .minor = 3, .speed = 1 },
         { "GPU-8a41d0c6-37fb-4e92-8c75-92d0ab3e1642", 0, 0xca, .minor = 0, .speed = 2 },
@@ -43,8 +43,11 @@ static void start(void) {
         };
         if (!is_power_of_two(driver.granularity) || driver.granularity < page_size())
                 sim_die("CUDA_SIM_GRANULARITY must be a power of two, and at least a page");
-        for (size_t card = 0; card < N_CARDS; card++)
+        for (size_t card = 0; card < N_CARDS; card++) {
                 driver.present[card] = setting_lists("DEVICES", "0,1,2,3", card);
+                if (sim_record_exists("replaced", card))
+                        memset(cards[card].uuid + strlen("GPU-"), '0', 4);
+        }
         sim_join();
         sim_rules_add_from_environment();
 }

@@ -13,14 +13,14 @@
 #define N_CARDS 4
 
 struct card {
-        const char *uuid;
+        char uuid[41];
         int domain, bus;
         unsigned minor;  /* of its device node */
         unsigned speed;  /* CUDA's usual order is the fastest first */
         unsigned island; /* cards of one island can reach each other's memory */
 };
 
-extern const struct card cards[N_CARDS];
+extern struct card cards[N_CARDS];
 
 /* Guarded by the lock. */
 struct driver {
