@@ -66,6 +66,9 @@ static int prepare_create(struct task *task, struct wire *payload, struct error 
                 return r;
         device = task->job.device;
         r = kept_device_check(device, error) ?: check_descriptors(keeper, device, error);
+        /* It was planned before a loss, and would count as lost though it has memory. */
+        if (r >= 0 && request.segment <= device->lost_up_to)
+                r = fail(error, -ESTALE, "%s", device->loss.text);
         task->is_backed = request.backed && device->owner->back;
         if (r >= 0 && task->is_backed)
                 r = worker_start(&device->workers[LANE_BACK], "the keeper", error);
