@@ -31,9 +31,10 @@ static bool belongs_to(const struct version_copy *version, const char *card) {
         return strcmp(version->row.device, card) == 0;
 }
 
-static bool is_parking(const struct snapshot *snapshot, const char *card) {
+static bool is_parking(const struct snapshot *snapshot, const char *card, bool first_try_only) {
         ARRAY_FOREACH (version, &snapshot->versions)
-                if (belongs_to(version, card) && version->row.place == PROTO_SET_PARKING)
+                if (belongs_to(version, card) && version->row.place == PROTO_SET_PARKING &&
+                    !(first_try_only && *version->row.refusal))
                         return true;
         return false;
 }
@@ -53,8 +54,10 @@ static const struct msg_device *switch_card(struct shmctl *ctl, bool is_on, stru
                 if (shares_find(shares, ctl) < 0)
                         return NULL;
                 card = find_card(&shares->snapshot, name);
-                if (!is_on && is_parking(&shares->snapshot, name)) {
-                        deadline = now_usec() + PATIENCE_USEC;
+                /* On a dead card, one set or another may always be in the middle of a try. */
+                if (!is_on && is_parking(&shares->snapshot, name, now_usec() >= deadline)) {
+                        if (is_parking(&shares->snapshot, name, true))
+                                deadline = now_usec() + PATIENCE_USEC;
                         was_parking = true;
                 } else if (was_parking) {
                         /* The card's row may be from before the last set left. */
