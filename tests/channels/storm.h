@@ -37,9 +37,9 @@ struct role {
         bool is_taker; /* each frame of the channel goes to exactly one of these */
         bool polls;
 
+        _Atomic bool is_open, must_close;
         const _Atomic enum phase *phase;
         uint64_t seed;
-        _Atomic bool is_open, must_close;
         _Atomic uint64_t newest; /* frame that it has sent or received */
 };
 

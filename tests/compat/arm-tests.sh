@@ -39,6 +39,10 @@ test_conformance_on_host() {
         passes conformance/test-conformance host
 }
 
+test_the_queues_of_channels_between_threads() {
+        CK_RUN_SUITE=ordering passes channels/test-channels
+}
+
 test_shmctl_shares_a_file() {
         start_daemon
         make_file file 3000000

@@ -10,14 +10,22 @@
 static const uint64_t kinds[] = { 0, SHMC_SHARED, SHMC_LATEST };
 #define N_KINDS ARRAY_SIZE(kinds)
 
-/* Returns once the daemon knows. */
+static int stop_at_pid(const struct msg_channel_row *row, const struct msg_end_row ends[],
+                       void *pid) {
+        for (size_t i = 0; i < row->n_ends; i++)
+                if ((pid_t)ends[i].pid == *(pid_t *)pid)
+                        return -EEXIST;
+        return 0;
+}
+
+/* Returns once the daemon has let go of its end. */
 static void leave(struct target *t, struct child *remote, bool dies) {
-        uint64_t n_clients = daemon_status(t->c).n_clients;
+        pid_t pid = remote->pid;
 
         if (!dies)
                 ASSERT_EQ(remote_do(remote, ORDER_CLOSE, 0), 0);
         child_kill(remote);
-        WAIT_UNTIL(daemon_status(t->c).n_clients < n_clients);
+        WAIT_UNTIL(inspect_channels(t->c, t->heap, stop_at_pid, &pid) >= 0);
 }
 
 #define START_REMOTES(array, t)                           \

@@ -3,6 +3,7 @@
 /* A channel's slots: who pays for them, who can reach them, and queued work on them. */
 
 #include <dlfcn.h>
+#include <sys/mman.h>
 
 #include "tests/conformance/target.h"
 #include "tests/cuda/fixture.h"
@@ -128,16 +129,18 @@ struct inheritance {
         shmc_channel *sender, *receiver;
         struct shmc_frame *acquired, *received;
         void *addresses[2];
+        void *control; /* a page that is not to be inherited, though under qemu-user it is */
 };
 
 static void inherit(struct child *parent, void *argument) {
         const struct inheritance *h = argument;
+        bool faults = h->t->is_host && probe(h->t, h->control, 0, false) != ACCESS_WORKS;
 
         ASSERT_NO_FRAME(shmc_channel_acquire, h->sender, 0, -ECHILD);
         ASSERT_NO_FRAME(shmc_channel_receive, h->receiver, 0, -ECHILD);
         ASSERT_FAILS(shmc_channel_get_fd(h->receiver), -ECHILD, "");
         ASSERT_FAILS(shmc_frame_send(h->acquired), -ECHILD, "");
-        for (size_t i = 0; h->t->is_host && i < ARRAY_SIZE(h->addresses); i++)
+        for (size_t i = 0; faults && i < ARRAY_SIZE(h->addresses); i++)
                 ASSERT(probe(h->t, h->addresses[i], 0, false) != ACCESS_WORKS, "it has the slots");
         shmc_frame_release(h->received);
         shmc_channel_close(h->sender);
@@ -155,6 +158,8 @@ CONFORMANCE(a_forked_child_neither_has_nor_disturbs_a_channel) {
         h.acquired = fill_frame(ACQUIRE(h.sender), 3);
         h.addresses[0] = h.received->address;
         h.addresses[1] = h.acquired->address;
+        h.control = mmap(NULL, page_size(), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        ASSERT_SYS(madvise(h.control, page_size(), MADV_DONTFORK));
         child = child_start(inherit, &h);
         meet(child);
 

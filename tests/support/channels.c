@@ -101,7 +101,7 @@ static int64_t obey(struct remote *remote, enum order order, uint64_t argument) 
                 r = shmc_channel_receive(remote->ch, SHMC_FOREVER, &remote->frame);
                 return r < 0 ? r : (int64_t)seed_of(remote->frame);
         case ORDER_VERIFY:
-                return (int64_t)seed_of(remote->frame);
+                return remote->frame ? (int64_t)seed_of(remote->frame) : -EINVAL;
         case ORDER_CLOSE:
                 remote->ch = shmc_channel_close(remote->ch);
                 return shmc_sync(remote->c);
@@ -112,7 +112,7 @@ static int64_t obey(struct remote *remote, enum order order, uint64_t argument) 
 static void serve(struct child *parent, void *heap) {
         struct remote remote = { CONNECT(.name = "remote"), .heap = heap };
 
-        for (;;) {
+        while (poll(&(struct pollfd){ .fd = parent->fd, .events = POLLIN }, 1, -1) == 1) {
                 enum order order = (enum order)hear_number(parent);
                 uint64_t argument = hear_number(parent);
 

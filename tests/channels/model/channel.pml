@@ -50,7 +50,7 @@ byte scene, mistake;
 #define N_RECEIVERS (is_pool || scene == HANDOVER -> 2 : 1)
 #define N_SENDERS (scene >= SUCCESSOR -> 2 : 1)
 
-/* What keeps the larger scenes within seconds. Where the ends poll, one that is stuck goes unseen. */
+/* These keep the larger scenes within seconds. Where ends poll, one that is stuck goes unseen. */
 #define N_FRAMES (scene == POOL_DEATH -> 2 : FRAMES_MAX)
 #define N_OPEN_AT_FIRST (scene == POOL_DEATH -> 2 : scene == HANDOVER || scene == LATEST_SUCCESSOR)
 #define follows_senders (scene == LONE || scene >= SUCCESSOR) /* looks for its place again */
@@ -88,7 +88,8 @@ inline ring_head(at_least, result) {
         NEXT_STEP;
         if
         :: mistake == HEAD_IS_TRUSTED
-        :: mistake == LAP_IS_UNSEEN -> result = result + (SEQUENCE(words[ENTRY(result + 1)]) == result + 1)
+        :: mistake == LAP_IS_UNSEEN ->
+                result = result + (SEQUENCE(words[ENTRY(result + 1)]) == result + 1)
         :: else -> result = result + (SEQUENCE(words[ENTRY(result + 1)]) > result)
         fi
 }
@@ -186,8 +187,8 @@ proctype sender() {
                 n_opened >= N_OPEN_AT_FIRST;
                 ordinal = 1;
                 goto start;
-die:            r = 0; i = 0; slot = 0; taken = 0; flag = 0; keeps_newest = false; has_asked = false;
-                head = 0; version = 0; is_peer[0] = false;
+die:            r = 0; i = 0; slot = 0; taken = 0; flag = 0;
+                keeps_newest = false; has_asked = false; head = 0; version = 0; is_peer[0] = false;
                 state[0] = 0; state[1] = 0; sequence_in[0] = 0; sequence_in[1] = 0;
                 is_mortal = false; is_dead = true; ordinal++;
                 NEXT_STEP && has_cleared_up;
@@ -202,10 +203,10 @@ start:          sender_start();
                 fi;
 
                 /* Before the close, whose ring would make up for one that was lost. */
-                NEXT_STEP && n_opened > 0 && (!receivers_are_latest || !first_owed || was_received[head]);
+                NEXT_STEP && n_opened > 0 &&
+                        (!receivers_are_latest || !first_owed || was_received[head]);
                 do
-                :: (state[0] == ACQUIRED) + (state[1] == ACQUIRED) < N_SLOTS - receivers_are_latest ->
-                        acquire()
+                :: N_ACQUIRED < N_SLOTS - receivers_are_latest -> acquire()
                 :: else -> break
                 od;
                 close_sender();
@@ -241,7 +242,10 @@ proctype receiver(byte me) {
                 words[SENDER_WAITS] = words[SENDER_WAITS] | has_ever_asked << me;
                 n_opened++;
                 if
-                :: !OPENS_REMAIN -> words[FORGOTTEN] = words[FORGOTTEN] * follows_senders; words[LACKS_RECEIVER] = 0; has_ever_asked = 0
+                :: !OPENS_REMAIN ->
+                        /* Nobody reads these again. */
+                        words[FORGOTTEN] = words[FORGOTTEN] * follows_senders;
+                        words[LACKS_RECEIVER] = 0; has_ever_asked = 0
                 :: else
                 fi;
                 is_mortal = loses_receiver && me == 0;
@@ -271,7 +275,8 @@ die:            forget_offer();
 
 init {
         atomic {
-                c_code { now.scene = atoi(getenv("SCENE")); now.mistake = atoi(getenv("MISTAKE")); };
+                c_code { now.scene = atoi(getenv("SCENE")); };
+                c_code { now.mistake = atoi(getenv("MISTAKE")); };
                 run sender();
                 run receiver(0);
                 if

@@ -27,8 +27,7 @@ mistakes='
         HEAD_IS_TRUSTED          LATEST_SUCCESSOR  invalid end state'
 
 number_of() {
-        awk -v name="$1" '$1 == "#define" && $2 == name { print $3; found = 1 } END { exit !found }' \
-                "$model"
+        grep -oP "^#define \Q$1\E \K[0-9]+" "$model"
 }
 
 # search SCENE MISTAKE

@@ -137,7 +137,8 @@ inline tell_ending() {
 }
 
 #define CAME_TOO_LATE(hold) \
-        (LOW(hold) != MEMBER + 1 && SEQUENCE(hold) <= words[SKIPPED(SEAT)] && mistake != STALE_HOLD_COUNTS)
+        (LOW(hold) != MEMBER + 1 && SEQUENCE(hold) <= words[SKIPPED(SEAT)] && \
+         mistake != STALE_HOLD_COUNTS)
 
 inline claim() {
         load_racing(is_pool, value, HOLD(SEAT, LOW(word)));
@@ -151,7 +152,8 @@ inline claim() {
         fi;
         value = 0;
         if
-        :: r == OK && mistake != SKIP_IS_UNSEEN -> load_racing(is_pool && OPENS_REMAIN, value, SKIPPED(SEAT))
+        :: r == OK && mistake != SKIP_IS_UNSEEN ->
+                load_racing(is_pool && OPENS_REMAIN, value, SKIPPED(SEAT))
         :: else
         fi;
         if

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 
-/* client/lib/channel/sender.c, function by function, and how frame.c, wait.c and peers.c call it. */
+/* client/lib/channel/sender.c, function by function, as frame.c, wait.c and peers.c call it. */
 
 #define FREE 0
 #define SENT 1
@@ -13,6 +13,7 @@ bool is_peer[2];
 #define HEAD_IS_READ (OPENS_REMAIN || receivers_are_latest || follows_senders)
 #define FORGOTTEN_IS_READ ((OPENS_REMAIN || follows_senders) && !receivers_are_latest)
 #define IS_NEWEST(slot) (sequence_in[slot] == head && head > 0)
+#define N_ACQUIRED ((state[0] == ACQUIRED) + (state[1] == ACQUIRED))
 #define HAS_FREE_SLOT (state[0] == FREE || state[1] == FREE)
 
 inline peers_update() {
@@ -23,7 +24,8 @@ inline peers_update() {
         if
         :: scene == HANDOVER && !is_peer[0] && is_dead ->
                 /* Nobody reads that seat again. */
-                words[SEAT_WAITS(0)] = 0; words[CURSOR(0)] = 0; words[HOLD(0, 0)] = 0; words[HOLD(0, 1)] = 0
+                words[SEAT_WAITS(0)] = 0; words[CURSOR(0)] = 0;
+                words[HOLD(0, 0)] = 0; words[HOLD(0, 1)] = 0
         :: else
         fi
 }
@@ -72,7 +74,10 @@ inline find_demand() {
                 witness = (flag -> i + 1 : witness);
                 if
                 :: flag && receivers_are_latest -> keeps_newest = true
-                :: flag && !receivers_are_latest -> flag = 0; NEXT_STEP; taken = MIN(taken, words[CURSOR(i)])
+                :: flag && !receivers_are_latest ->
+                        flag = 0;
+                        NEXT_STEP;
+                        taken = MIN(taken, words[CURSOR(i)])
                 :: else
                 fi
         }
@@ -102,7 +107,8 @@ inline free_unless_held() {
 inline free_those(condition) {
         for (slot : 0 .. N_SLOTS - 1) {
                 if
-                :: state[slot] == SENT && sequence_in[slot] <= taken && condition -> free_unless_held()
+                :: state[slot] == SENT && sequence_in[slot] <= taken && condition ->
+                        free_unless_held()
                 :: else
                 fi
         }
@@ -214,7 +220,10 @@ inline send() {
         fi;
         for (i : 0 .. 1) {
                 if
-                :: is_peer[i] && !ends_poll -> NEXT_STEP; flag = flag || words[SEAT_WAITS(i)]; words[SEAT_WAITS(i)] = 0
+                :: is_peer[i] && !ends_poll ->
+                        NEXT_STEP;
+                        flag = flag || words[SEAT_WAITS(i)];
+                        words[SEAT_WAITS(i)] = 0
                 :: else
                 fi
         }
