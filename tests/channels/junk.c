@@ -230,6 +230,7 @@ TEST(a_receiver_that_writes_junk_can_only_hold_the_sender_up, .n_loops = N_KINDS
                 end_round(vandal, d, c, round);
         }
 
+        ASSERT(seed > 8, "no slot was reused beside the junk");
         kill_vandal(vandal, c);
         SEND(sender, seed + 1, seed + 1);
         pass_on(receivers, held, seed + 1);
