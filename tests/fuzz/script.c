@@ -226,7 +226,7 @@ static void require_nothing_left(struct rig *rig) {
 }
 
 static void unlink_set(struct model *model, struct set *set) {
-        const struct session root = { .identity.privileged = true };
+        const struct session root = { .user = &(struct user){}, .identity.privileged = true };
         struct error error;
 
         REQUIRE(set_unlink(model, &root, set->heap, set->name, &error) == 0);
