@@ -73,7 +73,7 @@ TEST(replaced_card_is_enabled_under_its_number) {
         shmc_disconnect(c);
 }
 
-/* Such a card still opens. */
+/* Such a card still opens. The probe takes longer than a listing waits for a driver. */
 TEST(enable_waits_for_the_probe_of_a_dead_card, .n_loops = N_VENDORS) {
         const struct vendor *vendor = &vendors[_i];
         shmc *c = daemon_connect(
@@ -85,7 +85,7 @@ TEST(enable_waits_for_the_probe_of_a_dead_card, .n_loops = N_VENDORS) {
         SIMCTL("fail", format("%s:code=%s", create, vendor->dead_code));
         ck_assert_int_lt(shmc_alloc(c, 1, SHMC_OPTIONS(alloc, .heap = "card"), &b), 0);
         ASSERT_CONTAINS(SHMCTL("drain", vendor->card).output, "is off");
-        SIMCTL("stall", format("%s:ms=300", create));
+        SIMCTL("stall", format("%s:ms=1000", create));
         ASSERT_CONTAINS(SHMCTL("enable", vendor->card).output, "but has failed");
         SIMCTL("lift");
         WAIT_FOR_STATE(c, vendor->card, PROTO_DEVICE_READY);
