@@ -2,10 +2,12 @@
 
 /* The file has all its pages already, so writing to it takes no memory. */
 
-#include "daemon/keeper/staging.h"
-#include "daemon/common/process.h"
+#include <sched.h>
 
-#define STAGING_SIZE (4 * MIB)
+#include "daemon/common/process.h"
+#include "daemon/keeper/staging.h"
+
+#define STAGING_SIZE MIB
 
 static int transfer_file(int fd, bool writes, uint8_t *data, uint64_t offset, uint64_t size,
                          struct error *error) {
@@ -27,6 +29,8 @@ static int copy_piece(const struct staging_step *step, void *pinned, uint64_t of
         const struct hal_transfer *transfer =
                 HAL_TRANSFER(step->to_card ? HAL_WRITE : HAL_READ, offset, size, pinned);
 
+        /* A client that wakes on this core would otherwise wait out a whole time slice. */
+        sched_yield();
         if (step->to_card)
                 return transfer_file(step->fd, false, pinned, offset, size, error)
                                ?: step->owner->transfer(step->segment, transfer, error);
