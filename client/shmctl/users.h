@@ -19,7 +19,7 @@ struct user_text {
 /* tenant:NAME, or else as format_user(). */
 struct user_text format_client_user(struct shmctl *ctl, uint32_t uid);
 
-/* The member that goes with a "uid" in JSON. */
+/* The member that goes with a "uid" in JSON, and is left out without a name. */
 /* clang-format off */
-#define TENANT(name) { "tenant", text_is_empty(name) ? json_null() : text_to_json(name) }
+#define TENANT(name) { "tenant", text_is_empty(name) ? NULL : text_to_json(name) }
 /* clang-format on */
