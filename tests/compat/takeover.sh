@@ -278,6 +278,25 @@ test_channels() {
         wait_until shows '.n_buffers == 0 and .reserved == 0' status
 }
 
+# Nor of tenants, and holds their sockets anyway.
+test_tenants() {
+        export SHMD_SOCKET=$PWD/shmd.sock
+        touch shmd.conf
+        "$released/bin/shmd" --keeper --socket=keeper.sock --config=shmd.conf 2>keeper.log &
+        keeper_pid=$!
+        wait_until grep -q listening keeper.log
+        start_front_end shmd
+
+        socket=$(shmctl create-tenant a)
+        token=$(echo hello | "$released/bin/shmctl" --socket="$socket" put -)
+        inode=$(stat -c '%i %z' "$socket")
+        replace_front_end KILL
+        assert_equal "$(stat -c '%i %z' "$socket")" "$inode"
+        assert_equal "$("$released/bin/shmctl" --socket="$socket" get "$token")" hello
+        assert_contains "$("$released/bin/shmctl" heaps)" tenant:a@host
+        wait_until shmctl remove-tenant a
+}
+
 test_cuda() {
         export LD_LIBRARY_PATH=$build_tree/tests/sim/cuda-lib CUDA_SIM_DIR=$PWD/sim
         unset CUDA_VISIBLE_DEVICES
