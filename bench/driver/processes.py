@@ -162,7 +162,7 @@ class Stage(ExitStack):
     def _serve(
         self, command: list[str], is_ready: Callable[[], bool], log: Path | None = None
     ) -> int:
-        """Returns the server's pid. Without a log, its output is the driver's."""
+        """Returns the server's pid. Without a log it is wrapped, and its output is the driver's."""
         with log.open("w") if log else nullcontext(sys.stderr) as output:
             process = subprocess.Popen(
                 command,
@@ -174,9 +174,13 @@ class Stage(ExitStack):
                 preexec_fn=detach,
             )
 
+        def server_pid() -> int:
+            """A wrapper such as strace is its parent. A keeper has children, which come and go."""
+            return family(process.pid)[-1] if log is None else process.pid
+
         def stop() -> None:
             if process.poll() is None:
-                os.kill(family(process.pid)[-1], signal.SIGTERM)
+                os.kill(server_pid(), signal.SIGTERM)
             if has_started or process.poll() is None:
                 end(process, log)
 
@@ -188,7 +192,7 @@ class Stage(ExitStack):
                 raise BenchError(f"{command[0]} does not start. {log.read_text() if log else ''}")
             time.sleep(0.002)
         has_started = True
-        return family(process.pid)[-1]  # a wrapper such as strace is its parent
+        return server_pid()
 
     def shmd(self, settings: str = "") -> Server:
         """Both roles by themselves, as the units start them."""

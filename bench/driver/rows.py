@@ -26,6 +26,7 @@ class Row:
     clients: int = 1
     items: int = 1  # each sample covers so many buffers, and figures are for one
     company: Work | None = None  # connected to the same daemon, and idle
+    settings: str = ""  # that daemon's shmd.conf
     neighbour: Work | None = None  # takes one step, and the row is timed meanwhile
     rounds: int | None = None  # for slow rows: so many, each a single step
     only: str | None = None  # the one mode that it makes sense in
@@ -104,6 +105,11 @@ def groups(scale: Scale) -> dict[str, list[Row]]:
         work = Work(system, "video", scale.video, 8)
         return Row(name, title, work, items=work.count, rounds=7, only="unpinned")
 
+    def among_tenants(name: str, title: str, work: Work) -> Row:
+        company = shmd("idle-tenants", count=scale.idlers)
+        settings = "".join(f"[Tenant t{i}]\n" for i in range(scale.idlers))
+        return Row(name, f"{title}, 1,000 idle tenants", work, company=company, settings=settings)
+
     alloc = Row("alloc", "warm allocation", shmd("alloc", count=1000))
     idlers = shmd("idle", count=scale.idlers)
     return {
@@ -157,6 +163,10 @@ def groups(scale: Scale) -> dict[str, list[Row]]:
             swap("thousand", BATCH),
             swap("million", scale.million),
             replace(alloc, name="idlers", title="allocation, 1,000 idle clients", company=idlers),
+            among_tenants("tenants", "allocation", alloc.work),
+            among_tenants("tenants-share", "share 4 KiB", shmd("share")),
+            Row("miss", "open a set that is not there", shmd("miss-set")),
+            among_tenants("tenants-miss", "a missing set", shmd("miss-set")),
         ],
         "python": [
             Row("py-cycle", "Python: allocate, write, release", Work("shmclient", "cycle")),
@@ -204,6 +214,9 @@ COMPARISONS = [
     Comparison("set", "plasma-get", faster=True, at_least=5),
     Comparison("million", "thousand", at_most=1.2),
     Comparison("idlers", "alloc", at_most=1.05),  # "no effect", with room for noise
+    Comparison("tenants", "alloc", at_most=1.05),
+    Comparison("tenants-share", "share-4k", at_most=1.05),
+    Comparison("tenants-miss", "miss", at_most=1.05),
     Comparison("beside-free", "beside-other", "p99", at_most=5),
     Comparison("beside-clear", "beside-other", "p99", at_most=5),
     Comparison("beside-callers", "beside-caller", "p99", at_most=5),

@@ -43,7 +43,7 @@ class Contestant:
         self.samples: list[int] = []
         self.medians: list[int] = []
         self.busy = self.client_cpu = self.server_cpu = 0
-        server = stage.server(row.work.system)
+        server = stage.shmd(row.settings) if row.settings else stage.server(row.work.system)
         if row.company:
             stage.worker(row.company, server)
         self.neighbour = stage.worker(row.neighbour, server) if row.neighbour else None

@@ -3,6 +3,7 @@
 /* What shmd's calls cost. */
 
 #include <err.h>
+#include <limits.h>
 #include <stdio.h>
 
 #include "bench/workers/shmd.h"
@@ -263,6 +264,35 @@ static void connect_idlers(void) {
         }
 }
 
+/* The daemon has the tenants t0, t1 and so on. Each has had a client, and so has a heap. */
+static void visit_tenants(void) {
+        struct shmc_heap_info info = { .struct_size = sizeof(info) };
+        char address[PATH_MAX];
+
+        for (size_t i = 0; i < work_count; i++) {
+                snprintf(address, sizeof(address), "%s.tenants/t%zu/shmd.sock",
+                         getenv("SHMD_SOCKET"), i);
+                if (shmc_connect(SHMC_OPTIONS(connect, .address = address), &connection) < 0)
+                        unavailable("so many tenants need four times as many descriptors: %s",
+                                    shmc_last_error());
+                must(shmc_heap_get_info(connection, NULL, &info));
+                connection = shmc_disconnect(connection);
+        }
+        connect_to_daemon();
+}
+
+/* Its refusal looks for the name in the other heaps. */
+static void miss_set(void) {
+        shmc_set *set = NULL;
+        int r;
+
+        sample_begin();
+        r = shmc_set_open(connection, "missing", NULL, &set);
+        sample_end();
+        if (r != -ENOENT)
+                errx(EXIT_FAILURE, "the open gave %d", r);
+}
+
 const struct work call_works[] = {
         { .name = "alloc", .set_up = hold_buffers, .step = alloc_alone },
         { .name = "replace", .set_up = hold_buffers, .step = replace_batch },
@@ -277,6 +307,8 @@ const struct work call_works[] = {
         { .name = "batch-import", .set_up = meet_owner_of_batch, .step = batch_import },
         { .name = "batch-release", .set_up = connect_to_daemon, .step = batch_release },
         { .name = "open-set", .set_up = meet_publisher, .step = open_set },
+        { .name = "miss-set", .set_up = connect_to_daemon, .step = miss_set },
+        { .name = "idle-tenants", .set_up = visit_tenants, .step = cycle },
         { .name = "idle", .set_up = connect_idlers, .step = cycle },
         {},
 };
