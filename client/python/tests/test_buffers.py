@@ -87,6 +87,14 @@ def test_closed_objects_say_so(c):
         c.sync()
 
 
+@pytest.mark.parametrize("readers", ["tenant:b, 7", ["tenant:b", 7]])
+def test_a_heap_names_tenants(c, readers):
+    c.create_heap("base", owner="tenant:a", readers=readers)
+    (heap,) = (heap for heap in shmctl("heaps") if heap["name"] == "base")
+    assert (heap["tenant"], heap["readers"]) == ("a", ["tenant:b", "7"])
+    c.remove_heap("base")
+
+
 def test_heaps(c):
     c.create_heap("frames", max_size=8 * MIB, mode=0o640, owner=os.getuid(), guard=True)
     with pytest.raises(FileExistsError):
