@@ -134,6 +134,15 @@ TEST(refused_resume_changes_nothing) {
                 { 100, "key", "meta", 0, 9, 16 }, { 100, "key", "meta", 0, 8, 17 },
                 { .buffer_size = 100 },
         };
+        static const char *const differences[ARRAY_SIZE(others)] = {
+                "a buffer's size",
+                "\"Key\" is new",
+                "\"key\" is 'Meta', and was 'meta'",
+                "\"key\" lies elsewhere",
+                "\"key\" lies elsewhere",
+                "\"key\" has 17 bytes, and had 16",
+                "it lacks \"key\"",
+        };
         shmc *c = daemon_connect(DAEMON_START());
         shmc_set *s, *suspended;
         uint64_t version;
@@ -152,7 +161,7 @@ TEST(refused_resume_changes_nothing) {
         ASSERT_FAILS(shmc_set_resume(s, SHMC_OPTIONS(set, .heap = "@host")), -EINVAL, "");
         for (size_t i = 0; i < ARRAY_SIZE(others); i++) {
                 publish_layout(c, &others[i], 2);
-                ASSERT_FAILS(shmc_set_resume(s, NULL), -EXDEV, "");
+                ASSERT_FAILS(shmc_set_resume(s, NULL), -EXDEV, differences[i]);
                 ASSERT_FAILS(shmc_set_resume(suspended, NULL), -EXDEV, "");
                 ASSERT_EQ(shmc_set_version(s), version);
                 ASSERT_FILLED(buffer_of(s, "first"), 1);

@@ -3,23 +3,54 @@
 /* Compares a set's layout with a version's, and exchanges the metadata, which is no part of it. */
 
 #include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "client/lib/set/layout.h"
 
-static int fail_layout(const shmc_set *s, const struct version_reply *reply, const char *what,
-                       const char *key, struct error *error) {
+static int PRINTF(4, 5) fail_layout(const shmc_set *s, const struct version_reply *reply,
+                                    struct error *error, const char *format, ...) {
+        char difference[512];
+        va_list arguments;
+
+        va_start(arguments, format);
+        vsnprintf(difference, sizeof(difference), format, arguments);
+        va_end(arguments);
         return fail(error, -EXDEV,
                     "version %" PRIu64
-                    " of set \"%.256s\" has another layout (%s%.256s), so it cannot take the same "
-                    "addresses: close the set and open it again",
-                    reply->version.number, s->name, what, key);
+                    " of set \"%.256s\" has another layout (%s), so it cannot take the same "
+                    "addresses: publish one like the last, or close the set and open it again",
+                    reply->version.number, s->name, difference);
+}
+
+/* Names an entry of the set that the version lacks. @reply's entries are at their start. */
+static int fail_missing(const shmc_set *s, struct version_reply *reply, struct error *error) {
+        CLEANUP(table_deinit) struct table keys = {};
+        const struct shmc_entry *own;
+
+        while (wire_has_more(&reply->entries)) {
+                struct msg_entry other;
+                int r = version_next_entry(reply, &other, error);
+
+                if (r >= 0)
+                        r = table_add(&keys, &(struct shmc_entry){ .key = other.key, .meta = "" },
+                                      error);
+                if (r < 0)
+                        return r;
+        }
+        for (size_t i = 0; (own = table_at(&s->table, i)); i++)
+                if (strcmp(own->key, TABLE_METADATA_KEY) != 0 && !table_find(&keys, own->key))
+                        return fail_layout(s, reply, error, "it lacks \"%.200s\"", own->key);
+        return fail_layout(s, reply, error, "the number of entries");
 }
 
 /* Leaves in ->n_kept how many buffers the entries other than the metadata reach. */
 static int compare_entries(const shmc_set *s, struct version_reply *reply,
                            struct layout_match *match, struct error *error) {
         size_t n = table_find(&s->table, TABLE_METADATA_KEY) != NULL;
+        __typeof__(reply->entries) start = reply->entries;
+        const struct shmc_entry *moved = NULL;
 
         while (wire_has_more(&reply->entries)) {
                 const struct shmc_entry *own;
@@ -34,16 +65,30 @@ static int compare_entries(const shmc_set *s, struct version_reply *reply,
                 }
                 own = table_find(&s->table, other.key);
                 if (!own)
-                        return fail_layout(s, reply, "the keys", "", error);
-                if (strcmp(own->meta, other.meta) != 0 || own->buffer->position != other.buffer ||
-                    own->offset != other.offset || own->size != other.size)
-                        return fail_layout(s, reply, "the entry ", own->key, error);
+                        return fail_layout(s, reply, error, "\"%.200s\" is new", other.key);
+                if (strcmp(own->meta, other.meta) != 0)
+                        return fail_layout(s, reply, error,
+                                           "\"%.200s\" is '%.128s', and was '%.128s'", own->key,
+                                           other.meta, own->meta);
+                if (own->size != other.size)
+                        return fail_layout(s, reply, error,
+                                           "\"%.200s\" has %" PRIu64 " bytes, and had %" PRIu64,
+                                           own->key, other.size, own->size);
+                /* Any other difference moves the entries after it, so this is named last. */
+                if (!moved &&
+                    (own->buffer->position != other.buffer || own->offset != other.offset))
+                        moved = own;
                 match->n_kept = max_u64(match->n_kept, other.buffer + UINT64_C(1));
                 n++;
         }
-        return n == table_count(&s->table)
-                       ? 0
-                       : fail_layout(s, reply, "the number of entries", "", error);
+        if (n != table_count(&s->table)) {
+                reply->entries = start;
+                return fail_missing(s, reply, error);
+        }
+        if (moved)
+                return fail_layout(s, reply, error,
+                                   "\"%.200s\" lies elsewhere, as when ties differ", moved->key);
+        return 0;
 }
 
 /* Returns what keeps the version's buffer from taking @b's place, or NULL. */
@@ -76,11 +121,11 @@ int layout_compare(const shmc_set *s, struct version_reply *reply, struct layout
                 if (!difference)
                         ret->n_kept = b->position + 1;
                 else if (b->position < n_fixed || b->position + 1 < s->n_buffers)
-                        return fail_layout(s, reply, difference, "", error);
+                        return fail_layout(s, reply, error, "%s", difference);
         }
         if (reply->n_buffers >
             ret->n_kept + (ret->metadata.key && ret->metadata.buffer == ret->n_kept))
-                return fail_layout(s, reply, "the number of buffers", "", error);
+                return fail_layout(s, reply, error, "the number of buffers");
         return 0;
 }
 
