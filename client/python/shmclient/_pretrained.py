@@ -57,7 +57,19 @@ def from_pretrained(
     own_heaps = _own_heaps(device, kwargs.pop("device_map", None))
     with connect() as c:
         heap = _choose_heap(c, heap, own_heaps)
-        return shared_model(c, Request(cls, path, args, kwargs), name, heap, wait)
+        try:
+            return shared_model(c, Request(cls, path, args, kwargs), name, heap, wait)
+        except Error as error:
+            if error.errno != errno.EMEDIUMTYPE or name is None:
+                raise
+            # The daemon's remedies are about a fingerprint, which this caller never sees.
+            raise Error(
+                errno.EMEDIUMTYPE,
+                f"set {name!r} has weights from publish() or shmctl load, which do not follow a "
+                f"load of {os.fspath(path)!r} with these files, class, dtype, keywords and library "
+                "versions: load it as the first worker did, give another name=, or remove the set "
+                "with shmctl unlink",
+            ) from error
 
 
 def _own_heaps(device: Any, device_map: Any) -> list[str]:

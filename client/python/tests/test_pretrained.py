@@ -2,13 +2,14 @@
 """from_pretrained() gives what a normal load does, with transformers 4 and 5."""
 
 import ctypes
+import errno
 import gc
 import os
 import re
 from pathlib import Path
 
 import pytest
-from support import MIB, block
+from support import MIB, block, fails_with
 from tiny_models import (
     MODELS,
     PROMPT,
@@ -241,3 +242,11 @@ def test_the_first_caller_keeps_no_copy(folder):
     assert model.get_memory_footprint() > 48 * MIB
     assert private_memory() - before < 12 * MIB
     assert os.fspath(path) not in Path("/proc/self/maps").read_text()
+
+
+def test_a_worker_unlike_the_trainer_is_told_what_to_change(c, folder):
+    path = save(folder / "model")
+    shmclient.from_pretrained(CausalLM, path, name="llama", dtype="bfloat16")
+    c.publish("llama", CausalLM.from_pretrained(path, dtype="bfloat16"))
+    with fails_with(errno.EMEDIUMTYPE, "dtype.*another name="):
+        shmclient.from_pretrained(CausalLM, path, name="llama", dtype="float32")
