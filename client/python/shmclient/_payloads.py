@@ -113,7 +113,7 @@ def _from_shared(memory: Memory) -> Payload:
 
 
 def _from_bytes(data: Any) -> Payload:
-    view = memoryview(data)
+    view = _publish.view_of_bytes(data)
     return Payload(
         view.nbytes, b"", lambda frame: frame.write(0, view if view.c_contiguous else bytes(view))
     )

@@ -205,11 +205,21 @@ def _from_shared(memory: Memory) -> Source:
     return Source(memory.size, meta, copy_to, space, memory._offset, item_size)
 
 
+def view_of_bytes(data: Any) -> memoryview:
+    """For a value that has turned out to be of no other kind."""
+    try:
+        return memoryview(data)
+    except TypeError:
+        raise TypeError(
+            f"expected a tensor, an array or bytes, not {type(data).__name__}"
+        ) from None
+
+
 def from_bytes(data: Any, meta: str = "") -> Source:
     def copy_to(buffer: Memory, offset: int) -> None:
         buffer.write(offset, data if memoryview(data).c_contiguous else bytes(data))
 
-    return Source(memoryview(data).nbytes, meta, copy_to, id(data))
+    return Source(view_of_bytes(data).nbytes, meta, copy_to, id(data))
 
 
 def _describe(value: Any) -> Source:
@@ -225,6 +235,11 @@ def _describe(value: Any) -> Source:
 
 def describe(tensors: Mapping[str, Any], metadata: Mapping[str, str] | None) -> dict[str, Source]:
     """Checks every value. The result keeps them alive, so that no address is used twice."""
+    if not hasattr(tensors, "items"):
+        raise TypeError(
+            "what is published must be a module, or a mapping of keys to tensors, arrays or bytes, "
+            f"not {type(tensors).__name__}"
+        )
     sources = {}
     for key, value in tensors.items():
         try:

@@ -215,3 +215,8 @@ def test_a_senders_view_is_guarded_in_a_guarded_heap(c):
         ctypes.memset(frame.address, 1, 65)
     """) as process:
         assert process.stdout.readline() and process.wait() == -signal.SIGSEGV
+
+
+def test_sending_text_says_what_can_be_sent(out):
+    with pytest.raises(TypeError, match="a tensor, an array or bytes, not str"):
+        out.send("text", wait=0)

@@ -288,3 +288,26 @@ def test_a_failed_loader_lets_the_next_one_run(c):
     assert c.open_or_publish("s", lambda: 1 / 0)["a"].read_only
     assert c.open_or_publish("s", lambda: {"a": b"2"}, fingerprint="new")["a"].read() == b"2"
     assert traceback_is_kept
+
+
+def test_a_resume_names_the_cause_and_not_the_entries_that_it_moved(c):
+    c.publish("net", {key: np.zeros(1000, "f4") for key in "abc"})
+    s = c.open_set("net")
+    c.publish("net", {key: np.zeros(1000, "f4") for key in "bc"})
+    with fails_with(errno.EXDEV, 'it lacks "a"'):
+        s.resume()
+
+
+@pytest.mark.parametrize(
+    ("value", "named"),
+    [
+        (None, "module, or a mapping.* not NoneType"),
+        (np.zeros(2), "module, or a mapping.* not ndarray"),
+        ({"step": 3}, "'step': expected a tensor, an array or bytes, not int"),
+    ],
+)
+def test_what_is_no_model_is_named(c, value, named):
+    with pytest.raises(TypeError, match=named):
+        c.publish("net", value)
+    with pytest.raises(TypeError, match=named):
+        c.open_or_publish("net", lambda: value)
