@@ -32,7 +32,7 @@ class Dependants:
     """What depends on one open set. All of it is held weakly."""
 
     def __init__(self) -> None:
-        self.copies: Any = WeakIdKeyDictionary()  # storages outside shmd that got its values
+        self.copies: Any = weakref.WeakSet()  # storages outside shmd that got its values
         self.parameters: Any = WeakIdKeyDictionary()  # that were made from it, or written from it
         self.slots: Any = WeakIdKeyDictionary()  # the names in each module that were given it
         self.taken: set[int] = set()  # the addresses of the parameters that modules were given
@@ -155,8 +155,10 @@ def _is_private_part(tensor: torch.Tensor) -> bool:
 def _sources(tensor: torch.Tensor) -> list[Dependants]:
     """Of the sets that it lies in, or was computed from."""
     storage = storage_of(tensor)
-    if storage is None:
-        return []
+    return [] if storage is None else _sources_of(storage)
+
+
+def _sources_of(storage: torch.UntypedStorage) -> list[Dependants]:
     inside = getattr(getattr(_native.buffer_at(storage.data_ptr()), "set", None), "notes", None)
     return [inside] if inside else [each for each in list(_all) if each.has_copy(storage)]
 
@@ -168,7 +170,7 @@ def _note_copy(tensor: torch.Tensor, sources: list[Dependants]) -> None:
         if issubclass(type(tensor), Parameter):
             source.parameters[tensor] = None
         if is_copy:
-            source.copies[storage] = None
+            source.copies.add(storage)
 
 
 def untraced(value: Any) -> Any:
@@ -248,13 +250,15 @@ def _follow_quickly(func: Any, args: Any, result: Any) -> bool:
     if type(result) is not torch.Tensor:
         return type(result) in _SCALARS
     try:
-        is_view = result.untyped_storage() is tensor.untyped_storage()
+        storage, own = result.untyped_storage(), tensor.untyped_storage()
+        if storage is not own:
+            if _ignores_values(getattr(func, "__name__", "")):
+                return True
+            if (address := storage.data_ptr()) and _native.buffer_at(address) is None:
+                for source in _sources_of(own):
+                    source.copies.add(storage)
     except RuntimeError:
         return False
-    if not is_view:
-        if _ignores_values(getattr(func, "__name__", "")):
-            return True
-        _note_copy(result, _sources(tensor))
     result.__class__ = Traced
     return True
 

@@ -184,7 +184,9 @@ class Memory(_native.Exporter):
 
     def _view(self) -> _native.View:
         self._watch()
-        layout = self._layout()
+        return self._view_as(self._layout())
+
+    def _view_as(self, layout: Layout) -> _native.View:
         array = layout.item_size, layout.array_shape, layout.strides
         return _native.View(self._handle, self._offset, layout.dtype.format, *array)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Callable
 
 from . import _dtypes, _native, _npu, _publish
 from ._allocator import allocate_in, empty_cache
@@ -29,27 +29,37 @@ def tensor(memory: Memory) -> torch.Tensor:
     PyTorch has no read-only tensors. Writing to a read-only one kills the process on host, faults
     on CUDA, and changes it for every reader on Ascend.
     """
-    import torch.utils.dlpack
+    view = memory._view()
+    return _maker(memory)(memory, memory._layout(), view)
 
-    layout = memory._layout()
-    dtype = _dtypes.torch_dtype(layout, memory)
-    # torch_npu and older versions of PyTorch have float8, but do not take it through DLPack.
-    is_small = layout.dtype.dlpack_code >= _DLPACK_FIRST_SMALL_FLOAT
-    dlpack_type = _DLPACK_UINT8 if is_small else layout.dlpack_type
-    assert dlpack_type is not None
-    capsule = memory._view().to_dlpack(memory.__dlpack_device__(), dlpack_type, False)
-    try:
-        result = torch.utils.dlpack.from_dlpack(capsule)
-    except (BufferError, ImportError, RuntimeError) as error:
-        if memory.device.startswith("ascend:"):
-            raise Error(errno.EOPNOTSUPP, f"{_npu.DLPACK_NEEDS} ({error})") from error
-        raise
-    result = result.view(dtype) if is_small else result
-    if memory._watch():
+
+def _maker(first: Memory) -> Callable[[Memory, _dtypes.Layout, _native.View], torch.Tensor]:
+    """Looks up once what holds for every entry of the same set."""
+    from torch.utils.dlpack import from_dlpack
+
+    device, is_traced = first.__dlpack_device__(), first._watch()
+    if is_traced:
         from ._copies import Traced
 
-        result.__class__ = Traced
-    return result
+    def make(memory: Memory, layout: _dtypes.Layout, view: _native.View) -> torch.Tensor:
+        dtype = _dtypes.torch_dtype(layout, memory)
+        # torch_npu and older versions of PyTorch have float8, but do not take it through DLPack.
+        is_small = layout.dtype.dlpack_code >= _DLPACK_FIRST_SMALL_FLOAT
+        dlpack_type = _DLPACK_UINT8 if is_small else layout.dlpack_type
+        assert dlpack_type is not None
+        capsule = view.to_dlpack(device, dlpack_type, False)
+        try:
+            result = from_dlpack(capsule)
+        except (BufferError, ImportError, RuntimeError) as error:
+            if memory.device.startswith("ascend:"):
+                raise Error(errno.EOPNOTSUPP, f"{_npu.DLPACK_NEEDS} ({error})") from error
+            raise
+        result = result.view(dtype) if is_small else result
+        if is_traced:
+            result.__class__ = Traced
+        return result
+
+    return make
 
 
 def state_dict(entries: Mapping[str, Entry]) -> dict[str, torch.Tensor]:
@@ -57,7 +67,12 @@ def state_dict(entries: Mapping[str, Entry]) -> dict[str, torch.Tensor]:
 
     Entries that are no tensors are left out.
     """
-    return {key: tensor(found) for key, found in entries.items() if found.dtype is not None}
+    result, make, is_one_set = {}, None, isinstance(entries, Set)
+    for key, found in entries.items():
+        if layout := found._tensor():
+            make = make if make and is_one_set else _maker(found)
+            result[key] = make(found, layout, found._view_as(layout))
+    return result
 
 
 def attach(
