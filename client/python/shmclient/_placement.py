@@ -63,7 +63,8 @@ def _blocks(sources: Mapping[str, Source]) -> list[Block]:
 
 
 def _is_mostly_gaps(group: Iterable[Source], size: int) -> bool:
-    used = sum({(s.start, s.meta): s.gaps.n_used if s.gaps else s.size for s in group}.values())
+    distinct = {(s.start, s.size, s.meta): s.gaps.n_used if s.gaps else s.size for s in group}
+    used = sum(distinct.values())
     return size > max(used + _GAPS_SIZE_MAX, used * _SIZE_PER_USED_MAX)
 
 

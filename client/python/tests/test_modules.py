@@ -107,6 +107,17 @@ def test_everything_comes_back(c, device):
     assert weights.metadata == {} and shmclient.torch.weights(model.head) is weights
 
 
+def test_slices_without_their_whole_cannot_reach_each_other(c):
+    def make():
+        return holder(**dict(zip("qkv", torch.randn(12, 4).chunk(3))))
+
+    original = make()
+    model = attached(c, original, on_meta(make))
+    assert all(torch.equal(getattr(model, name), getattr(original, name)) for name in "qkv")
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        model.q.as_strided((12, 4), (4, 1))
+
+
 def logits_in_a_worker():
     model = on_meta(Everything)
     attach(model, shmclient.connect().open_or_publish("net", pytest.fail))

@@ -103,6 +103,38 @@ def test_any_other_placement_is_refused(c, folder, change):
     assert (s.metadata, s["b"].read()) == ({"step": "1"}, make_arrays(0)["b"].tobytes())
 
 
+def test_slices_of_one_array_lie_as_separate_arrays_do(c):
+    """So a worker follows a trainer that keeps its parameters in one flat buffer."""
+    flat = numpy.arange(30, dtype="f4")
+    slices = {"q": flat[:10], "k": flat[10:20], "v": flat[20:]}
+    c.publish("net", {key: numpy.zeros(10, "f4") for key in slices})
+    s = c.open_set("net")
+    c.publish("net", slices)
+    s.resume(newer_than=s.version)
+    assert all(s[key].read() == part.tobytes() for key, part in slices.items())
+
+
+def test_slices_keep_their_distances_beside_the_whole(c):
+    flat = numpy.arange(MIB, dtype="f4")
+    starts = {"q": 0, "k": 1001, "v": MIB // 2}
+    c.publish("net", {"whole": flat, **{key: flat[at : at + 1001] for key, at in starts.items()}})
+    s = c.open_set("net")
+    assert {key: (s[key].address - s["whole"].address) / 4 for key in starts} == starts
+    assert s["whole"].buffer.size < flat.nbytes + 64
+
+
+def test_entries_with_one_start_and_two_sizes_are_stored_once(c):
+    with c.open_set("raw", replace=True) as raw:
+        buffer = raw.alloc(2 * MIB)
+        buffer.write(0, b"header")
+        raw.add("file", buffer)
+        raw.add("header", buffer, size=6)
+        raw.commit()
+        c.publish("net", raw)
+    s = c.open_set("net")
+    assert (s["header"].address, s["header"].read()) == (s["file"].address, b"header")
+
+
 def make_large_arrays():
     """Each lies across the pieces that threads take, and two overlap."""
     data = numpy.frombuffer(random.Random(0).randbytes(30 * MIB), "u1")
