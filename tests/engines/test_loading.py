@@ -20,7 +20,7 @@ from vllm import EngineArgs, _custom_ops
 from vllm.model_executor.model_loader import get_model
 
 import shmclient.vllm
-from shmclient.vllm import _conversion, _loader, _survey, _weights
+from shmclient.vllm import _conversion, _loader, _settings, _survey, _weights
 
 
 def is_shared(tensor):
@@ -209,6 +209,28 @@ def test_a_fine_tune_in_the_same_place_is_loaded(base, tuned):
     second = engine(base)
     assert not attached(second)
     assert ask(second) == expected(tuned) != before == ask(first)
+
+
+def test_files_that_change_as_they_are_loaded_are_not_published(load, base, tuned, monkeypatch):
+    read = _conversion.Recipe.read
+
+    def read_others(*arguments, **keywords):
+        shutil.copy(Path(tuned, "model.safetensors"), base)
+        return read(*arguments, **keywords)
+
+    monkeypatch.setattr(_conversion.Recipe, "read", read_others)
+    with fails_with(errno.ESTALE, "changed as they were loaded"):
+        load(base)
+    assert not set_names()
+
+
+def test_folders_of_one_name_keep_a_set_each(tmp_path):
+    def name_for(folder):
+        config = configuration(folder)
+        return _settings.Options(config.load_config).name(config, config.model_config)
+
+    first, second = (checkpoints.save(tmp_path / f"{seed}/final", seed=seed) for seed in (1, 2))
+    assert name_for("./1/final/") == name_for(first) != name_for(second)
 
 
 def test_what_the_fingerprint_covers(base, tmp_path, monkeypatch):

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 """Says what a model's weights were made from, without opening a file of weights.
 
-No folder's path counts, so the result is the same under another mount point.
+No folder's path counts in a fingerprint, so that is the same under another mount point.
 """
 
 from __future__ import annotations
@@ -42,6 +42,14 @@ def default_name(source: str | os.PathLike[str], settings: Mapping[str, Any]) ->
     label = os.path.basename(os.path.abspath(source)) if os.path.exists(source) else str(source)
     label = re.sub(r"[^\w./-]", "_", label)[-_LABEL_MAX:]
     return f"{label}-{_digest(_settings(settings))[:8]}"
+
+
+def place_of(source: str | os.PathLike[str]) -> str:
+    """Tells folders of one name apart, and is empty for the hub's id.
+
+    Links are not followed: one that is turned to the next checkpoint stays the same place.
+    """
+    return _digest(os.path.abspath(source))[:8] if os.path.exists(source) else ""
 
 
 def _digest(value: Any) -> str:

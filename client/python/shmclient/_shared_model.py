@@ -6,16 +6,18 @@ Every caller, the first too, returns the empty model once it is attached. So all
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import ctypes
 import errno
+import functools
 import gc
 import hashlib
 import inspect
 import json
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 import torch
 from torch.nn import Module
@@ -23,12 +25,14 @@ from torch.nn import Module
 from . import _fingerprint
 from ._connection import Connection
 from ._empty_model import EmptyModel, foreign, load, mark_initialised, refusal
-from ._errors import BusyError, Error
+from ._errors import BusyError, Error, NotFoundError
+from ._publish import METADATA_KEY
 from ._sets import Set
 from .torch import attach
 
 _ROOM_SECONDS = 10
 _RECORD_KEY = "shmclient.from_pretrained"
+_PLACE_KEY = "shmclient.place"
 # These do not change the weights. The dtype does, and counts as the library has understood it.
 _UNCOUNTED = frozenset(
     (
@@ -72,10 +76,12 @@ def shared_model(
     _check_parts(request, empty, module)
     settings = _settings(request, empty)
     fingerprint = _fingerprint_of(request, empty)
+    opener = functools.partial(_open, c, heap=heap, fingerprint=fingerprint, wait=wait)
     if name is None:
-        name = _fingerprint.default_name(request.path, settings)
-
-    weights = _open(c, name, heap, fingerprint, wait)
+        common = _fingerprint.default_name(request.path, settings)
+        weights = _open_by_default(c, heap, common, _fingerprint.place_of(request.path), opener)
+    else:
+        weights = opener(name)
     try:
         if weights.is_draft:
             _build(weights, request, module, fingerprint)
@@ -154,6 +160,49 @@ def _open(c: Connection, name: str, heap: str | None, fingerprint: str, wait: fl
                 raise
 
 
+def _open_by_default(
+    c: Connection, heap: str | None, common: str, place: str, opener: Callable[[str], Set]
+) -> Set:
+    """Many folders are called "final". None may displace another's model, but copies share one.
+
+    So the first gets the common name, and each other model a name with its place.
+    """
+    if not place:
+        return opener(common)
+    own = f"{common}-{place}"
+    if _exists(c, heap, own):
+        return opener(own)
+    try:
+        weights = opener(common)
+    except Error as error:
+        if error.errno != errno.EMEDIUMTYPE:
+            raise
+        return opener(own)
+    # While this holds the draft, nobody else can take the name.
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(weights)
+        if not weights.is_draft or not _is_from_elsewhere(c, heap, common, place):
+            stack.pop_all()
+            return weights
+    return opener(own)
+
+
+def _exists(c: Connection, heap: str | None, name: str) -> bool:
+    with contextlib.suppress(NotFoundError), c.open_set(name, heap=heap, no_map=True):
+        return True
+    return False
+
+
+def _is_from_elsewhere(c: Connection, heap: str | None, name: str, place: str) -> bool:
+    with contextlib.suppress(NotFoundError), c.open_set(name, heap=heap, no_map=True) as found:
+        entry = found.get(METADATA_KEY)
+        # Only metadata too long for the table needs the memory, which may be parked.
+        is_long = entry is not None and entry.size > 0
+        with c.open_set(name, heap=heap) if is_long else found as readable:
+            return readable.metadata.get(_PLACE_KEY) != place
+    return False
+
+
 def _build(draft: Set, request: Request, empty: Module, fingerprint: str) -> None:
     if "force_download" in request.kwargs:
         request = request.but(force_download=False)
@@ -170,7 +219,10 @@ def _build(draft: Set, request: Request, empty: Module, fingerprint: str) -> Non
             if vars(layer).get("_weight_conversions")
         },
     }
-    draft.add_all(loaded, metadata={_RECORD_KEY: json.dumps(record, default=list)})
+    place = _fingerprint.place_of(request.path)
+    draft.add_all(
+        loaded, metadata={_RECORD_KEY: json.dumps(record, default=list), _PLACE_KEY: place}
+    )
     # Only now, because the loaded model's weights may be a mapping of the files.
     if _fingerprint_of(request, EmptyModel(request.cls, request.run)) != fingerprint:
         raise Error(errno.ESTALE, f"the files of {request.path} changed as they were loaded")

@@ -86,6 +86,37 @@ def test_the_default_name(folder, path):
     assert sorted(set(set_names())) == names
 
 
+@pytest.mark.parametrize("meta_max", [shmclient._publish.META_MAX, 10])
+def test_folders_of_one_name_keep_a_set_each(folder, monkeypatch, meta_max):
+    monkeypatch.setattr(shmclient._publish, "META_MAX", meta_max)
+    paths = [save(folder / f"{seed}/final", seed=seed) for seed in (1, 2, 3)]
+    versions = [version_of(shared(each)) for each in paths]
+    assert [version_of(shared(each)) for each in paths] == versions
+    assert version_of(shared(shutil.copytree(paths[0], folder / "mnt/final"))) == versions[0]
+    gc.collect()
+    names = set_names()
+    assert len(names) == 3
+
+    for seed, each in enumerate(paths[:2], 4):
+        shutil.rmtree(each)
+        assert answers(shared(save(each, seed=seed))) == answers(make(seed=seed))
+    assert sorted(set(set_names())) == names
+    assert version_of(shared(paths[2])) == versions[2]
+
+
+def test_a_trainer_reaches_only_its_own_folders_workers(c, folder):
+    paths = [save(folder / f"{seed}/final", seed=seed) for seed in (1, 2, 3)]
+    first, second = shared(paths[0]), shared(paths[1])
+    c.publish(shmclient.torch.weights(second).name, CausalLM.from_pretrained(paths[2]))
+    for model, seed in (first, 1), (second, 3):
+        shmclient.torch.weights(model).resume()
+        assert answers(model) == answers(make(seed=seed))
+
+    c.publish(shmclient.torch.weights(first).name, CausalLM.from_pretrained(paths[1]))
+    for each, seed in zip(paths, (2, 3, 3)):
+        assert answers(shared(each)) == answers(make(seed=seed))
+
+
 def test_what_the_fingerprint_covers(folder, path, monkeypatch):
     seen = [fingerprint(path)]
     (path / "trainer.log").touch()

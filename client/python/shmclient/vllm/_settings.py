@@ -102,6 +102,7 @@ class Options:
             "dtype": model_config.dtype,
             "quantization": model_config.quantization,
             "runner": model_config.runner_type,
+            "source": [_fingerprint.place_of(model_config.model), model_config.revision],
             "sizes": [parallel.tensor_parallel_size, parallel.pipeline_parallel_size],
             "data_parallel_size": parallel.data_parallel_size,
         }

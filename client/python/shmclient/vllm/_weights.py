@@ -11,7 +11,7 @@ from typing import Any, Callable
 from torch.nn import Module
 from vllm.logger import init_logger
 
-from .. import _modules, _publish
+from .. import _fingerprint, _modules, _publish
 from .._connection import connect
 from .._errors import BusyError, Error, NotFoundError
 from .._sets import Set
@@ -77,8 +77,10 @@ class Weights:
     def _open(self, model: Module, found: dict[str, Any], on_failure: contextlib.ExitStack) -> None:
         """The set, or a draft that this rank has filled."""
         recipe = self.recipe
+        files = recipe.files(model)
+        stamp = _fingerprint.fingerprint(files, {}, [])
         self.fingerprint = _settings.fingerprint(
-            recipe.vllm_config, recipe.model_config, recipe.files(model), found
+            recipe.vllm_config, recipe.model_config, files, found
         )
         while True:
             try:
@@ -99,6 +101,10 @@ class Weights:
             conversion.load(recipe.read)
             self._expected, self._changed = conversion.final, conversion.changed
             conversion.store(self.set, "the model's files")
+        # An engine that finds the earlier files again would else get these weights.
+        if _fingerprint.fingerprint(recipe.files(model), {}, []) != stamp:
+            source = recipe.model_config.model
+            raise Error(errno.ESTALE, f"the files of {source} changed as they were loaded")
 
     def _commit_if_reproduced(self, final: Mapping[str, str]) -> None:
         """So the first engine fails where a later one would go wrong."""
