@@ -85,19 +85,6 @@ void frame_free(struct handle *h) {
         release_end(&release);
 }
 
-static int check_unused(const struct handle *h, bool keep_views) {
-        if (h->n_calls > 0)
-                raise_error(-EBUSY, "another thread is copying to or from the frame");
-        else if (h->n_writable_views > 0 && !keep_views && !frame_is_on_host(h))
-                raise_error(-EBUSY,
-                            "the frame still has a view, through which it could be changed under "
-                            "its receivers, and a card cannot prevent that: delete the view "
-                            "first, or acquire with keep_views=True and never write to it again");
-        else
-                return 0;
-        return -1;
-}
-
 /* Once it is sent, another thread may acquire the slot, so its sequence cannot be read there. */
 static int send_and_count(struct end *end, struct shmc_frame *f, uint64_t *ret_sequence) {
         int r;
@@ -128,15 +115,14 @@ static PyObject *frame_send(PyObject *module, PyObject *args) {
         Py_ssize_t meta_size;
         const char *meta;
         struct handle *h;
-        int keep_views, r;
+        int r;
 
-        if (!PyArg_ParseTuple(args, "O&O&y#p", to_frame, &h, to_u64, &size, &meta, &meta_size,
-                              &keep_views))
+        if (!PyArg_ParseTuple(args, "O&O&y#", to_frame, &h, to_u64, &size, &meta, &meta_size))
                 return NULL;
         if (!(h->via->end->info.flags & SHMC_SEND) || meta_size > SHMC_FRAME_META_MAX)
                 return raise_error(-EINVAL, "the frame was received, or its meta is too long");
-        if (check_unused(h, keep_views) < 0)
-                return NULL;
+        if (h->n_calls > 0)
+                return raise_error(-EBUSY, "another thread is copying to or from the frame");
 
         h->frame->size = size;
         h->frame->meta_size = (uint64_t)meta_size;

@@ -69,15 +69,14 @@ class Channel:
         *,
         dtype: Any = None,
         shape: Iterable[int] | None = None,
-        keep_views: bool = False,
     ) -> Frame:
         """A frame to fill. It waits for a free slot, and for a first receiver.
 
         With a shape it is an array, of a dtype as NumPy, PyTorch or safetensors name it, or of
-        bytes. keep_views lets a frame on a card be sent while it has views.
+        bytes.
         """
         payload = self._plan(dtype, shape)
-        return _fill(Frame(self, True, usec(wait)), payload, keep_views)
+        return _fill(Frame(self, True, usec(wait)), payload)
 
     def send(self, data: Any, wait: float = FOREVER, *, meta: Meta = None) -> int:
         """Copies an array, a tensor, a frame or bytes into a slot, and returns the sequence number.
@@ -97,10 +96,9 @@ class Channel:
         *,
         dtype: Any = None,
         shape: Iterable[int] | None = None,
-        keep_views: bool = False,
     ) -> Frame:
         payload = self._plan(dtype, shape)
-        return _fill(await self._take_async(True, wait), payload, keep_views)
+        return _fill(await self._take_async(True, wait), payload)
 
     async def send_async(self, data: Any, wait: float = FOREVER, *, meta: Meta = None) -> int:
         """Only the wait for a slot is asynchronous, and neither the copy nor a card's stream."""
@@ -221,15 +219,14 @@ class Channel:
             await event.wait()
 
 
-def _fill(frame: Frame, payload: Payload | None, keep_views: bool) -> Frame:
+def _fill(frame: Frame, payload: Payload | None) -> Frame:
     if payload is not None:
         frame._size, frame._meta = payload.size, payload.meta
-    frame._keep_views = keep_views
     return frame
 
 
 def _send(frame: Frame, payload: Payload) -> int:
-    with _fill(frame, payload, False):
+    with _fill(frame, payload):
         assert payload.copy_to is not None
         payload.copy_to(frame)
     return frame.sequence

@@ -34,7 +34,6 @@ class Frame(Described):
 
     __slots__ = (
         "_device",
-        "_keep_views",
         "_local",
         "_meta",
         "_n_skipped",
@@ -51,7 +50,6 @@ class Frame(Described):
         self._device, self._local = channel.device, channel._local
         # Only until it is sent, and so that the channel stays open for that.
         self._sender = channel if to_send else None
-        self._keep_views = False
         self._streams = None
         if channel._waits_for_work:
             self._streams = self._handle.notes = _streams.Streams(self._device, self._local)
@@ -119,11 +117,11 @@ class Frame(Described):
         """After a failure the frame is still there.
 
         On the host, views that remain become read-only pages, so a write through one kills this
-        process. On a card they give BusyError, unless the frame was acquired with keep_views.
+        process. A card cannot arrange that, and there such a write changes the slot.
         """
         self._check_acquired()
         self._tensor()
-        self._sequence = _native.frame_send(self._handle, self._size, self._meta, self._keep_views)
+        self._sequence = _native.frame_send(self._handle, self._size, self._meta)
         self._end(_SENT)
 
     def release(self) -> None:

@@ -2,13 +2,12 @@
 """Frames on the simulated cards, and what DLPack's stream does there."""
 
 import ctypes
-import errno
 import sys
 import types
 
 import numpy
 import pytest
-from support import fails_with, in_new_process, look_into
+from support import in_new_process, look_into
 from test_work import LOCAL, VOID, Card
 
 import shmclient
@@ -122,13 +121,13 @@ def send_with_views(heap):
     card, grid = TwoStreams(heap), numpy.arange(24, dtype="f4").reshape(4, 6)
     frame = card.out.acquire()
     view = frame.__dlpack__()
-    with fails_with(errno.EBUSY, "keep_views=True"):
-        frame.send()
-    del view
     frame.send()
-    with card.out.acquire(keep_views=True) as frame:
-        view = frame.__dlpack__()
-    assert [card.receiver.receive().sequence for _ in range(2)] == [1, 2]
+    assert card.receiver.receive(0).sequence == 1
+    views = []  # none of them holds its slot
+    for sequence in range(2, 2 * card.out.n_slots):
+        with card.out.acquire(0) as frame:
+            views.append(frame.__dlpack__())
+        assert card.receiver.receive(0).sequence == sequence
 
     card.out.send(grid.T)
     card.out.send(card.receiver.receive())
