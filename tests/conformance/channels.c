@@ -226,6 +226,96 @@ CONFORMANCE(the_descriptor_is_readable_while_a_call_would_not_wait) {
         }
 }
 
+struct frames {
+        size_t n;
+        struct shmc_frame *at[N_SLOTS];
+};
+
+static struct shmc_frame *remove_any(struct frames *frames, uint64_t *random) {
+        size_t i = random_below(random, frames->n);
+        struct shmc_frame *f = frames->at[i];
+
+        frames->at[i] = frames->at[--frames->n];
+        return f;
+}
+
+/* No call here gives -EAGAIN, which would put the descriptor right. */
+static void walk(shmc_channel *sender, shmc_channel *receiver, bool is_latest, bool keeps_newest) {
+        uint64_t random = 1, n_sent = 0, last = 0;
+        struct frames acquired = {}, held = {};
+
+        for (int step = 0; step < 1000; step++) {
+                size_t n_waiting = is_latest ? last < n_sent : n_sent - last;
+                bool newest_is_idle = keeps_newest && n_sent > 0 && n_waiting == 0;
+                uint64_t action = random_below(&random, 8);
+                bool has_slot;
+
+                for (size_t i = 0; i < held.n; i++)
+                        newest_is_idle &= held.at[i]->sequence != n_sent;
+                has_slot = acquired.n + held.n + n_waiting + newest_is_idle < N_SLOTS;
+                ASSERT(is_readable(sender) == has_slot, "the sender's is wrong at step %d", step);
+                ASSERT(is_readable(receiver) == (n_waiting > 0),
+                       "the receiver's is wrong at step %d", step);
+
+                if (action < 3 && has_slot) {
+                        ASSERT_OK(shmc_channel_acquire(sender, 0, &acquired.at[acquired.n++]));
+                } else if (action == 3 && acquired.n > 0) {
+                        ASSERT_OK(shmc_frame_send(remove_any(&acquired, &random)));
+                        n_sent++;
+                } else if (action == 4 && acquired.n > 0) {
+                        shmc_frame_release(remove_any(&acquired, &random));
+                } else if (action == 5 && held.n > 0) {
+                        shmc_frame_release(remove_any(&held, &random));
+                } else if (action > 5 && n_waiting > 0 && !(is_latest && held.n == 2)) {
+                        ASSERT_OK(shmc_channel_receive(receiver, 0, &held.at[held.n]));
+                        last = held.at[held.n++]->sequence;
+                }
+        }
+        ck_assert_uint_gt(n_sent, 10);
+}
+
+CONFORMANCE(the_descriptors_of_a_sender_and_one_receiver_are_exact_after_every_call) {
+        static const uint64_t kinds[] = { 0, SHMC_SHARED, SHMC_LATEST };
+
+        for (size_t i = 0; i < 2 * ARRAY_SIZE(kinds); i++) {
+                uint64_t own = i % 2 ? SHMC_LATEST : 0, kind = kinds[i / 2];
+                shmc_channel *sender = open_end(t->c, t->heap, SHMC_SEND | SHMC_NO_SYNC | own);
+                shmc_channel *receiver = open_end(t->c, t->heap, SHMC_NO_SYNC | kind);
+
+                walk(sender, receiver, kind == SHMC_LATEST, (own | kind) & SHMC_LATEST);
+                shmc_channel_close(sender);
+                shmc_channel_close(receiver);
+        }
+}
+
+/* Its release rings no bell while the sender keeps it for that receiver. */
+CONFORMANCE(the_newest_frames_slot_comes_free_when_its_receiver_has_left) {
+        for (int releases_first = 0; releases_first < 2; releases_first++) {
+                shmc_channel *sender = open_end(t->c, t->heap, SHMC_SEND);
+                shmc_channel *latest = open_end(t->c, t->heap, SHMC_LATEST);
+                shmc_channel *other = open_end(t->c, t->heap, 0);
+                struct shmc_frame *held;
+
+                SEND(sender, 1, 1);
+                EXPECT(other, 1, 1);
+                held = RECEIVE(latest);
+                for (size_t i = 1; i < N_SLOTS; i++)
+                        ACQUIRE(sender);
+                if (!releases_first)
+                        ASSERT_OK(shmc_channel_shutdown(latest));
+                ASSERT_NO_SLOT(sender);
+                ASSERT(!is_readable(sender), "the frame is held");
+                shmc_frame_release(held);
+                ASSERT_EQ(is_readable(sender), !releases_first);
+                ASSERT_OK(shmc_channel_shutdown(latest));
+                ASSERT(is_readable(sender), "nobody needs the frame");
+                ASSERT_OK(shmc_channel_acquire(sender, 0, &held));
+                shmc_channel_close(latest);
+                shmc_channel_close(other);
+                shmc_channel_close(sender);
+        }
+}
+
 CONFORMANCE(a_channel_can_have_as_many_slots_as_is_stated) {
         shmc_channel *sender = OPEN_CHANNEL(t->c, CHANNEL, .heap = t->heap, .slot_size = 1,
                                             .flags = SHMC_SEND | SHMC_NO_SYNC, .n_slots = 1024);

@@ -31,8 +31,8 @@ static const char *sentence_for(const shmc_channel *ch, int code) {
         case -ESHUTDOWN:
                 return "this end of the channel has been shut down";
         case -ESTALE:
-                return "the channel is gone, because shmd was stopped or lost its keeper: close it "
-                       "and open it again";
+                return "the channel is gone, because its card lost its memory, or shmd was stopped "
+                       "or lost its keeper: close it and open it again";
         case -EINTR:
                 return "the wait was ended by a signal, or by should_stop()";
         default:
@@ -91,11 +91,6 @@ static struct shmc_frame *hand_out(shmc_channel *ch, const struct delivery *deli
         return &frame->public;
 }
 
-static void wake_sender(shmc_channel *ch) {
-        if (receiver_owes_wake_up(&ch->receiver))
-                bell_ring(ch->far_bell);
-}
-
 /* A receiver needs no lock for this, so a thread that polls does not hold up one that releases. */
 static void give_back(struct frame *frame) {
         shmc_channel *ch = frame->channel;
@@ -110,7 +105,8 @@ static void give_back(struct frame *frame) {
                 waiting_note_change(ch);
         } else {
                 receiver_release(&ch->receiver, frame_slot(frame), sequence);
-                wake_sender(ch);
+                if (receiver_owes_wake_up_for(&ch->receiver, sequence))
+                        bell_ring(ch->far_bell);
         }
 }
 
@@ -187,8 +183,8 @@ static int try_receive(shmc_channel *ch, struct shmc_frame **ret) {
 
         if (r >= 0)
                 *ret = hand_out(ch, &delivery);
-        if (has_freed)
-                wake_sender(ch);
+        if (has_freed && receiver_owes_wake_up(&ch->receiver))
+                bell_ring(ch->far_bell);
         return r;
 }
 

@@ -256,6 +256,17 @@ void receiver_leave(struct receiver *receiver, uint64_t now_nsec) {
         receiver->seat->active &= ~(UINT64_C(1) << receiver->member);
 }
 
+/* Whether the sender keeps that frame's slot anyway. It looks at the seats again when it has sent a
+ * newer one, and is woken when this receiver leaves. */
+static bool stays_as_newest(const struct receiver *receiver, uint64_t sequence) {
+        bool keeps_newest = receiver->is_latest
+                                    ? receiver->seat->active != 0
+                                    : receiver->sender->is_latest &&
+                                              receiver->n_slots >= PROTO_SLOTS_FOR_LATEST(1);
+
+        return keeps_newest && ring_head(receiver->sender, receiver->n_slots, sequence) == sequence;
+}
+
 bool receiver_owes_wake_up(struct receiver *receiver) {
         uint64_t n_waits = receiver->sender->n_waits;
 
@@ -263,4 +274,10 @@ bool receiver_owes_wake_up(struct receiver *receiver) {
                 return false;
         atomic_store_explicit(&receiver->n_served, n_waits, memory_order_relaxed);
         return true;
+}
+
+bool receiver_owes_wake_up_for(struct receiver *receiver, uint64_t sequence) {
+        return receiver->sender->n_waits !=
+                       atomic_load_explicit(&receiver->n_served, memory_order_relaxed) &&
+               !stays_as_newest(receiver, sequence) && receiver_owes_wake_up(receiver);
 }

@@ -41,6 +41,8 @@ void receiver_release(struct receiver *receiver, uint32_t slot, uint64_t sequenc
 void receiver_leave(struct receiver *receiver, uint64_t now_nsec);
 /* Whether the sender's bell has to be rung after a release. Asking counts as doing so. */
 bool receiver_owes_wake_up(struct receiver *receiver);
+/* The same after the release of the frame @sequence, which may have freed nothing. */
+bool receiver_owes_wake_up_for(struct receiver *receiver, uint64_t sequence);
 
 /* Has the receivers' bell rung for any frame that the next receiver_is_ready() does not see. */
 static inline void receiver_ask_for_wake_up(struct receiver *receiver) {
