@@ -28,10 +28,10 @@ _Static_assert(PROTO_RECEIVERS_MAX <= 64, "a word has a bit for each member");
 
 /* The daemon's. A channel's senders have the ordinals 1, 2, 3... */
 struct roster {
-        _Atomic uint64_t version; /* grows after any change to the seats or their members */
-        _Atomic uint64_t n_ended; /* senders */
-        _Atomic uint64_t died;    /* of the latest of those, by ordinal modulo 64 */
-        _Atomic uint64_t is_stale;
+        _Atomic uint64_t version;   /* grows after any change to the seats or their members */
+        _Atomic uint64_t n_ended;   /* senders */
+        _Atomic uint64_t died;      /* of the latest of those, by ordinal modulo 64 */
+        _Atomic uint64_t is_stale;  /* the keeper has gone, or the slots with their card's memory */
         _Atomic uint64_t last_seat; /* one up to this that is not listed has gone */
         _Atomic uint64_t seats[PROTO_RECEIVERS_MAX]; /* ids, or 0 */
 

@@ -21,9 +21,10 @@ static int find_end(struct request *request, uint64_t id, const struct end **ret
                     struct error *error) {
         *ret = end_find(request->session, id);
         if (!*ret)
-                return fail(error, -ESTALE,
-                            "the channel is not open any more, because shmd was stopped or lost "
-                            "its keeper: open it again");
+                return fail(
+                        error, -ESTALE,
+                        "the channel is not open any more, because its card lost its memory, or "
+                        "shmd was stopped or lost its keeper: open it again");
         text_copy(request->heap, sizeof(request->heap), (*ret)->channel->heap->name);
         return 0;
 }
@@ -101,14 +102,12 @@ static int reply_open(struct request *request, struct error *error) {
         if (r < 0)
                 return r;
         channel = end->channel;
-        r = segment_check(channel->buffers[0]->segment, error);
-        if (r >= 0)
-                wire_put(request_out(request), msg_end, .id = end->node.key,
-                         .slot_size = channel->slot_size,
-                         .stride = channel_stride(channel->heap->device, channel->slot_size),
-                         .n_slots = channel->n_slots, .n_buffers = (uint32_t)channel->n_buffers,
-                         .number = end->flags.send ? channel->n_ended + 1 : end->member);
-        return r;
+        wire_put(request_out(request), msg_end, .id = end->node.key,
+                 .slot_size = channel->slot_size,
+                 .stride = channel_stride(channel->heap->device, channel->slot_size),
+                 .n_slots = channel->n_slots, .n_buffers = (uint32_t)channel->n_buffers,
+                 .number = end->flags.send ? channel->n_ended + 1 : end->member);
+        return 0;
 }
 
 static int apply_slots(struct request *request, struct error *error) {

@@ -181,6 +181,7 @@ const struct model_hooks keeper_hooks = {
         .forget = forget_session,
         .set_changed = on_set_changed,
         .examine_end = roster_examine_end,
+        .channel_lost = roster_tell_loss,
         .forget_end = roster_forget_end,
         .forget_channel = roster_forget_channel,
 };

@@ -197,6 +197,16 @@ void roster_examine_end(struct model *model, const struct end *end, struct end_r
         }
 }
 
+void roster_tell_loss(struct model *model, const struct channel *channel) {
+        const struct server *server = server_of(model);
+        struct roster *roster = channel_area(server, channel->node.key);
+
+        if (roster)
+                roster->is_stale = true;
+        ring(server, channel->node.key);
+        ring(server, channel->node.key + 1);
+}
+
 static void remove_file(struct server *server, uint64_t id) {
         struct channel_file *file = channel_file_find(server, id);
 

@@ -20,6 +20,7 @@ void roster_describe(const struct server *server, const struct end *end, struct 
 
 /* The model's hooks. */
 void roster_examine_end(struct model *model, const struct end *end, struct end_report *ret);
+void roster_tell_loss(struct model *model, const struct channel *channel);
 void roster_forget_end(struct model *model, const struct end *end);
 void roster_forget_channel(struct model *model, const struct channel *channel);
 

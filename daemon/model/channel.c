@@ -197,6 +197,15 @@ void channel_sweep(struct model *model, struct channel *channel, const struct en
         channel_free_if_unused(model, channel);
 }
 
+void channel_lose(struct model *model, struct channel *channel) {
+        model->hooks->channel_lost(model, channel);
+        LIST_FOREACH (struct end, end, &channel->ends, channel_link) {
+                model->hooks->forget_end(model, end);
+                end_free(model, end);
+        }
+        channel_free_if_unused(model, channel);
+}
+
 void end_close(struct model *model, struct session *session, uint64_t id) {
         const struct end *end = end_find(session, id);
 

@@ -87,5 +87,7 @@ struct end *end_find(const struct session *session, uint64_t id);
 
 /* Removes the ends that are gone, with @closing unless that is NULL, and perhaps the channel. */
 void channel_sweep(struct model *model, struct channel *channel, const struct end *closing);
+/* Frees it with all its ends, which keep only their references to its slots. */
+void channel_lose(struct model *model, struct channel *channel);
 /* Ignores an end that @session does not have. */
 void end_close(struct model *model, struct session *session, uint64_t id);

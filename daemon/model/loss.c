@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "daemon/model/channel.h"
 #include "daemon/model/loss.h"
 #include "daemon/model/parking.h"
 #include "daemon/model/set-rules.h"
@@ -66,6 +67,19 @@ static void lose_set(struct model *model, struct version *version) {
         set_drop_newest(model, set);
 }
 
+static void lose_channel(struct model *model, struct channel *channel) {
+        struct log_subject subject = subject_of(channel->heap);
+        bool is_lost = false;
+
+        for (size_t i = 0; i < channel->n_buffers; i++)
+                is_lost |= channel->buffers[i]->segment->is_lost;
+        if (!is_lost)
+                return;
+        log_entry(LOG_ERR, &subject, "Lost channel \"%s\" of heap %s: %s.", channel->name,
+                  channel->heap->name, channel->heap->device->loss);
+        channel_lose(model, channel);
+}
+
 void device_lose_memory(struct model *model, struct device *device) {
         if (device->lost_up_to == 0)
                 return;
@@ -78,4 +92,6 @@ void device_lose_memory(struct model *model, struct device *device) {
                         lose_segments(model, heap);
         TREE_FOREACH (struct version, version, &model->versions)
                 lose_set(model, version);
+        TREE_FOREACH (struct channel, channel, &model->channels)
+                lose_channel(model, channel);
 }

@@ -48,6 +48,8 @@ struct model_hooks {
         void (*set_changed)(struct model *model, const struct set *set);
 
         void (*examine_end)(struct model *model, const struct end *end, struct end_report *ret);
+        /* Its slots are gone. This need not wait for the commit, since a restart finds the same. */
+        void (*channel_lost)(struct model *model, const struct channel *channel);
         /* Each is about to be freed. */
         void (*forget_end)(struct model *model, const struct end *end);
         void (*forget_channel)(struct model *model, const struct channel *channel);

@@ -6,6 +6,7 @@ tests_channels_test_channels_SOURCES = \
 	tests/channels/costs.c \
 	tests/channels/front-end.c \
 	tests/channels/junk.c \
+	tests/channels/loss.c \
 	tests/channels/ordering.c \
 	tests/channels/queues.c tests/channels/queues.h \
 	tests/channels/operating.c \
