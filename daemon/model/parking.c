@@ -14,6 +14,8 @@
 /* Nothing tells when a driver or the machine has memory again. */
 #define RETURN_RETRY_USEC (100 * USEC_PER_MSEC)
 #define PARK_RETRY_USEC USEC_PER_SEC
+/* The delay doubles with each move that fails, since each first makes the whole copy's pages. */
+#define PARK_RETRY_MAX_USEC (600 * USEC_PER_SEC)
 
 /* A version's way to the other side: waiting for room there, and then its move. */
 struct transit {
@@ -216,10 +218,13 @@ static void on_moved(struct model *model, struct move *move, const struct error 
 
         if (version && !error) {
                 free(TAKE(version->refusal));
+                version->parking_delay = version->next_parking = 0;
                 log_version(model, version, LOG_INFO, move->host ? "Parked" : "Brought back", "");
         } else if (version && move->host) {
                 note_refusal(model, version, error);
-                version->next_parking = now_usec() + PARK_RETRY_USEC;
+                version->parking_delay =
+                        min_u64(2 * version->parking_delay ?: PARK_RETRY_USEC, PARK_RETRY_MAX_USEC);
+                version->next_parking = now_usec() + version->parking_delay;
         } else if (version && device_check_in_use(move->heap->device, &(struct error){}) < 0) {
                 transit_try(model, &transit->waiter);
                 return;

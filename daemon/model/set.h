@@ -44,6 +44,7 @@ struct version {
         size_t n_claims;         /* that want it on its card */
         struct error *refusal;   /* why it could not be parked the last time, or NULL */
         uint64_t next_parking;   /* until then, only a request tries that again */
+        uint64_t parking_delay;
 
         char fingerprint[];
 };

@@ -137,6 +137,17 @@ TEST(failed_copy_changes_nothing, .n_loops = N_VENDORS) {
         assert_whole(&scene, 1);
 }
 
+TEST(drain_retries_a_failing_copy_ever_more_slowly) {
+        struct scene scene = set_scene(1, "");
+        uint64_t start = now_usec();
+        char name[64];
+
+        SIMCTL("fail", format("%s:times=2", scene.vendor->read));
+        ASSERT_OK(inspect_switch_card(scene.c, scene.vendor->card, false, name, sizeof(name)));
+        WAIT_UNTIL(place_of(scene.c, "model") == PROTO_SET_PARKED);
+        ck_assert_uint_ge(now_usec() - start, (1 + 2) * USEC_PER_SEC);
+}
+
 /* Other programs have the memory that the quotas promise. */
 TEST(full_driver_has_sets_parked_too, .n_loops = N_VENDORS) {
         struct scene scene = set_scene(_i, "Park=yes\n");
