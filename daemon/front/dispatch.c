@@ -90,7 +90,7 @@ static void finish(struct request *request, const struct error *error) {
 
         if (error) {
                 undo(request);
-                if (error->code != -ECANCELED)
+                if (error->code != -ECANCELED && !(error->code == -ENOENT && request->may_miss))
                         note_refusal(request, error);
                 connection_send_failure(request->connection, request->type->packet,
                                         (uint16_t)request->node.key, error);

@@ -77,6 +77,7 @@ struct request {
         /* For the log, as far as they are known. */
         char heap[HEAP_NAME_SIZE];
         uint64_t buffer;
+        bool may_miss; /* -ENOENT is then an answer, and no refusal */
 
         /* The dispatcher's own. */
         struct tree_node node; /* by tag, in its connection */

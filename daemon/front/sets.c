@@ -61,6 +61,7 @@ static int apply_open(struct request *request, struct error *error) {
                 r = request_resolve_heap(request, open->heap, &heap, error);
         if (r < 0)
                 return r;
+        request->may_miss = open->flags & PROTO_NO_MAP;
         r = set_open(request->model, request->receipt, heap, open, &terms, &resume, error);
         if (r >= 0 && request->receipt->opened_to_map)
                 return wait_until_on_card(request,
@@ -142,7 +143,10 @@ static int apply_unlink(struct request *request, struct error *error) {
         r = proto_check_set_text(set->name, "set's name", error);
         if (r >= 0)
                 r = request_resolve_heap(request, set->heap, &heap, error);
-        return r < 0 ? r : set_unlink(request->model, request->session, heap, set->name, error);
+        if (r < 0)
+                return r;
+        request->may_miss = true;
+        return set_unlink(request->model, request->session, heap, set->name, error);
 }
 
 const struct request_type set_requests[] = {

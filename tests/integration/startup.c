@@ -8,6 +8,7 @@
 #include <sysexits.h>
 
 #include "tests/support/harness.h"
+#include "tests/support/sets.h"
 
 static struct outcome check_config(const struct daemon *d) {
         return RUN(d->program, "--check-config", format("--config=%s", d->config_path));
@@ -243,6 +244,20 @@ TEST(heap_changes_and_refusals_are_logged_but_no_allocation) {
         daemon_wait_for_log(d, shmc_last_error());
         ASSERT_OK(shmc_heap_remove(c, "frames"));
         ASSERT_CONTAINS(daemon_wait_for_log(d, "emoved"), "frames");
+        shmc_disconnect(c);
+}
+
+TEST(looking_for_a_set_or_unlinking_none_is_no_refusal) {
+        struct daemon *d = DAEMON_START();
+        shmc *c = daemon_connect(d);
+
+        ASSERT_OPEN_FAILS(c, "absent", -ENOENT, .flags = SHMC_NO_MAP);
+        ASSERT_FAILS(shmc_set_unlink(c, NULL, "absent"), -ENOENT, "absent");
+        ASSERT_FAILS(shmc_set_unlink(c, "mistyped", "net"), -ENOENT, "mistyped");
+        ASSERT_OPEN_FAILS(c, "needed", -ENOENT);
+        daemon_wait_for_log(d, "needed");
+        ASSERT_CONTAINS(daemon_log(d), "mistyped");
+        ASSERT_EQ(count_occurrences(daemon_log(d), "absent"), 0);
         shmc_disconnect(c);
 }
 
