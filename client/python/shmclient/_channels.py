@@ -68,7 +68,7 @@ class Channel:
         wait: float = FOREVER,
         *,
         dtype: Any = None,
-        shape: Iterable[int] | None = None,
+        shape: int | Iterable[int] | None = None,
     ) -> Frame:
         """A frame to fill. It waits for a free slot, and for a first receiver.
 
@@ -95,7 +95,7 @@ class Channel:
         wait: float = FOREVER,
         *,
         dtype: Any = None,
-        shape: Iterable[int] | None = None,
+        shape: int | Iterable[int] | None = None,
     ) -> Frame:
         payload = self._plan(dtype, shape)
         return _fill(await self._take_async(True, wait), payload)
@@ -150,6 +150,12 @@ class Channel:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    async def __aenter__(self) -> Channel:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.close()
+
     def __reduce__(self) -> NoReturn:
         raise TypeError("a channel cannot be pickled or copied: open it again by its name")
 
@@ -166,12 +172,13 @@ class Channel:
             )
         return size
 
-    def _plan(self, dtype: Any, shape: Iterable[int] | None) -> Payload | None:
+    def _plan(self, dtype: Any, shape: int | Iterable[int] | None) -> Payload | None:
         if shape is None and dtype is not None:
             raise TypeError("a dtype needs a shape")
         if shape is None:
             return None
-        payload = _payloads.describe_array("U8" if dtype is None else dtype, shape)
+        lengths = shape if isinstance(shape, Iterable) else (shape,)
+        payload = _payloads.describe_array("U8" if dtype is None else dtype, lengths)
         self._check_size(payload.size)
         return payload
 

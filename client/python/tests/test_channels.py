@@ -291,3 +291,9 @@ def test_a_forked_child_neither_uses_nor_ends_anything(c):
     view[0] = 7
     unsent.send()
     assert bytes(held) == b"held" and receiver.receive(0).read(0, 1) == b"\7"
+
+
+def test_a_shape_may_be_one_number(c):
+    out, receiver = c.open_channel("a", send=True, slot_size=16), c.open_channel("a")
+    out.acquire(dtype="F32", shape=4).send()
+    assert receiver.receive().shape == (4,)

@@ -114,3 +114,12 @@ def test_a_busy_channel_lets_other_tasks_run(ends):
 
     run(stream(), other())
     assert turns.index("other") < 2
+
+
+def test_async_with_closes(ends):
+    async def main():
+        async with ends[0] as out:
+            await out.send_async(b"a")
+        return [frame.read() async for frame in ends[1]]
+
+    assert run(main()) == [[b"a"]]
