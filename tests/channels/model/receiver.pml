@@ -265,6 +265,14 @@ inline release() {
         :: else -> store_as(mistake == LATE_RELEASE, HOLD(SEAT, LOW(held)), WORD(SEQUENCE(held), 0))
         fi;
         assert(contents[LOW(held)] == SEQUENCE(held));
-        held = 0;
-        wake_sender()
+        /* stays_as_newest(). With two slots, only a SHMC_LATEST receiver has the newest kept. */
+        if
+        :: receivers_are_latest -> ring_head(SEQUENCE(held), value); flag = value == SEQUENCE(held)
+        :: else
+        fi;
+        held = 0; value = 0;
+        if
+        :: flag -> flag = false
+        :: else -> wake_sender()
+        fi
 }
