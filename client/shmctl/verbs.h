@@ -18,9 +18,9 @@ struct option_description {
         const char *help;
         const char *filter_help; /* if it means something else to a verb that lists */
         char letter;
+        bool repeats; /* its values are joined */
         int (*parse)(const char *text, uint64_t *ret, struct error *error);
         const char *against_zero; /* why 0 is refused, if it is */
-        bool repeats;             /* its values are joined */
 };
 
 /* Returns an exit status, or a negative errno with ctl->error set. */

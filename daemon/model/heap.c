@@ -44,6 +44,9 @@ struct heap *heap_new(struct model *model, uint64_t id, const char *name, struct
         list_init(&heap->waitlist.yielding);
         list_init(&heap->waitlist.device_link);
         list_init(&heap->waitlist.turn.link);
+        list_init(&heap->other_link);
+        if (!account_as_tenant(name))
+                list_append(&model->other_heaps, &heap->other_link);
         model_add(model, OBJECT_HEAP, &model->heaps, &heap->node);
         model->n_named_heaps += !removed && !strchr(name, '@');
         return heap;
@@ -52,6 +55,14 @@ struct heap *heap_new(struct model *model, uint64_t id, const char *name, struct
 void heap_name_own(const struct user *user, const struct device *device, char ret[HEAP_NAME_SIZE]) {
         snprintf(ret, HEAP_NAME_SIZE, "%.70s@%.24s", UID_TEXT(user->model, user->node.key),
                  device->name);
+}
+
+struct heap *heap_find_own(const struct model *model, const struct user *user,
+                           const struct device *device) {
+        char name[HEAP_NAME_SIZE];
+
+        heap_name_own(user, device, name);
+        return heap_find(model, name);
 }
 
 void heap_unname(struct model *model, struct heap *heap) {
@@ -65,6 +76,7 @@ void heap_unname(struct model *model, struct heap *heap) {
 void heap_free(struct model *model, struct heap *heap) {
         model_remove(model, OBJECT_HEAP, &model->heaps, &heap->node);
         heap_unname(model, heap);
+        list_remove(&heap->other_link);
         list_remove(&heap->waitlist.device_link);
         turn_cancel(&heap->waitlist.turn);
         free(heap);
@@ -133,11 +145,12 @@ int heap_check_access(const struct model *model, const struct heap *heap,
         if (heap_permissions(model, heap, session) & permission)
                 return 0;
         if (session->user->tenant)
-                return fail(error, -EACCES,
-                            "tenant %s may not %s heap %s: that needs %s, so ask an administrator",
+                return fail(error, -EACCES, "tenant %s may not %s heap %s: %s",
                             session->user->tenant->name, action, heap->name,
-                            permission == MAY_WRITE ? "w, as its Owner="
-                                                    : "a place in its Readers=");
+                            heap->origin == HEAP_OWN ? "it is another user's own heap"
+                            : permission == MAY_WRITE
+                                    ? "that needs w as its Owner=, so ask an administrator"
+                                    : "ask an administrator for a place in its Readers=");
         return fail(error, -EACCES,
                     "user %s may not %s heap %s (owner %s, group %s, mode %04" PRIo32
                     "): that needs %c, so ask an administrator",

@@ -40,6 +40,7 @@ struct waitlist {
 struct heap {
         char name[HEAP_NAME_SIZE]; /* first, so that a name can stand for a heap in a search */
         struct tree_node node;
+        struct list other_link; /* see other_heaps in the model */
         struct device *device;
         enum heap_origin origin;
         struct heap_settings settings;
@@ -72,6 +73,8 @@ struct heap *heap_new(struct model *model, uint64_t id, const char *name, struct
 void heap_free(struct model *model, struct heap *heap);
 struct heap *heap_find(const struct model *model, const char *name);
 void heap_name_own(const struct user *user, const struct device *device, char ret[HEAP_NAME_SIZE]);
+struct heap *heap_find_own(const struct model *model, const struct user *user,
+                           const struct device *device);
 /* Frees the name for another heap. */
 void heap_unname(struct model *model, struct heap *heap);
 

@@ -48,6 +48,7 @@ void model_init(struct model *model, const struct model_hooks *hooks) {
         *model = (struct model){ .hooks = hooks, .token_budget = TOKENS_PER_TURN };
         turns_init(&model->turns);
         list_init(&model->changed_channels);
+        list_init(&model->other_heaps);
         model->boot = read_boot_id(model);
 }
 

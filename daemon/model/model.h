@@ -105,6 +105,7 @@ struct model {
         void *heaps_by_name; /* for tsearch() */
         struct tree tenants;
         void *tenants_by_name;
+        struct list other_heaps; /* all but tenants' own, of which there may be thousands */
         size_t n_named_heaps;
         size_t n_objects; /* that model_add() has linked */
 

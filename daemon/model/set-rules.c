@@ -138,16 +138,39 @@ static struct version *find_numbered(const struct set *set, uint64_t number) {
         return NULL;
 }
 
+static bool has_set_for(const struct model *model, const struct heap *heap, const char *name,
+                        const struct session *session) {
+        return heap && heap->sets && !heap->removed &&
+               heap_permissions(model, heap, session) & MAY_READ &&
+               find_numbered(set_find(heap, name), 0);
+}
+
+/* Leaves out the own heaps of other tenants, so that their number costs nothing. */
+static const struct heap *find_elsewhere(const struct model *model, const struct session *session,
+                                         const char *name) {
+        LIST_FOREACH (struct heap, heap, &model->other_heaps, other_link)
+                if (has_set_for(model, heap, name, session))
+                        return heap;
+        if (!session->user->tenant)
+                return NULL;
+        TREE_FOREACH (struct device, device, &model->devices) {
+                const struct heap *heap = heap_find_own(model, session->user, device);
+
+                if (has_set_for(model, heap, name, session))
+                        return heap;
+        }
+        return NULL;
+}
+
 /* The usual cause is a load into another heap, such as one on a card. */
 static int fail_absent(const struct model *model, const struct session *session,
                        const struct heap *heap, const char *name, struct error *error) {
-        TREE_FOREACH (struct heap, other, &model->heaps)
-                if (!other->removed && heap_permissions(model, other, session) & MAY_READ &&
-                    find_numbered(set_find(other, name), 0))
-                        return fail(
-                                error, -ENOENT,
-                                "heap %s has no set \"%.256s\", but heap %s has: name that heap",
-                                heap->name, name, other->name);
+        const struct heap *other = find_elsewhere(model, session, name);
+
+        if (other)
+                return fail(error, -ENOENT,
+                            "heap %s has no set \"%.256s\", but heap %s has: name that heap",
+                            heap->name, name, other->name);
         return fail(error, -ENOENT,
                     "heap %s has no set \"%.256s\": shmctl sets lists them, and shmctl load or "
                     "SHMC_BUILD makes one",

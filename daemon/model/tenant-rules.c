@@ -13,18 +13,11 @@
 
 #define SETS_PER_TURN 8
 
-static struct heap *own_heap(const struct model *model, const struct tenant *tenant,
-                             const struct device *device) {
-        char name[HEAP_NAME_SIZE];
-
-        heap_name_own(tenant->user, device, name);
-        return heap_find(model, name);
-}
-
 /* Declares @heap. The body cannot leave the loop with break. */
-#define FOREACH_OWN_HEAP(heap, model, tenant)                    \
-        TREE_FOREACH (struct device, device_, &(model)->devices) \
-                for (struct heap * (heap) = own_heap(model, tenant, device_); (heap); (heap) = NULL)
+#define FOREACH_OWN_HEAP(heap, model, tenant)                                                      \
+        TREE_FOREACH (struct device, device_, &(model)->devices)                                   \
+                for (struct heap * (heap) = heap_find_own(model, (tenant)->user, device_); (heap); \
+                     (heap) = NULL)
 
 static struct set *first_linked_set(const struct heap *heap) {
         LIST_FOREACH (struct version, version, &heap->versions, heap_link)

@@ -260,6 +260,10 @@ TEST(tenant_has_memory_only_on_its_devices, .n_loops = ARRAY_SIZE(kinds)) {
                 -EOPNOTSUPP, "TrustReaders=");
 
         kept(ALLOC(a, MIB, .heap = format("@%s", cards[0])));
+        PUBLISH(plain, "model", 1);
+        CREATE_HEAP(admin, "empty", .readers = "tenant:*");
+        ASSERT_OPEN_FAILS(plain, "model", -ENOENT, .heap = "empty");
+        ASSERT_CONTAINS(shmc_last_error(), "but heap tenant:plain@host has");
         ASSERT_ALLOC_FAILS(a, 8 * MIB, -EDQUOT, "", .heap = format("@%s", cards[0]));
         ASSERT_ALLOC_FAILS(a, 1, -EACCES, "no quota on", .heap = format("@%s", cards[1]));
         ASSERT_ALLOC_FAILS(a, 1, -EACCES, "no quota on", .heap = "elsewhere");
