@@ -8,6 +8,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/common/log.c daemon/common/log.h \
 	daemon/common/process.c daemon/common/process.h \
 	daemon/common/worker.c daemon/common/worker.h \
+	daemon/config/complete.c \
 	daemon/config/config.c daemon/config/config.h \
 	daemon/config/load.c \
 	daemon/config/names.c daemon/config/names.h \
@@ -35,12 +36,14 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/front/identity.c daemon/front/identity.h \
 	daemon/front/keeper-link.c daemon/front/keeper-link.h \
 	daemon/front/listings.c \
+	daemon/front/loader.c daemon/front/loader.h \
 	daemon/front/lock-file.c daemon/front/lock-file.h \
 	daemon/front/loop.c daemon/front/loop.h \
 	daemon/front/mailbox.c daemon/front/mailbox.h \
 	daemon/front/parking.c \
 	daemon/front/reload.c daemon/front/reload.h \
 	daemon/front/request.c daemon/front/request.h \
+	daemon/front/residents.c daemon/front/residents.h \
 	daemon/front/roster.c daemon/front/roster.h \
 	daemon/front/server.c daemon/front/server.h \
 	daemon/front/service.c daemon/front/service.h \
@@ -91,8 +94,10 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/model/pool.c daemon/model/pool.h \
 	daemon/model/receipt.c daemon/model/receipt.h \
 	daemon/model/refusal.c \
+	daemon/model/resident.c daemon/model/resident.h \
 	daemon/model/segment.c daemon/model/segment.h \
 	daemon/model/session.c daemon/model/session.h \
+	daemon/model/set-aside.c daemon/model/set-aside.h \
 	daemon/model/set-rules.c daemon/model/set-rules.h \
 	daemon/model/set-watch.c daemon/model/set-watch.h \
 	daemon/model/set.c daemon/model/set.h \
@@ -107,6 +112,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/state/saved-buffers.c \
 	daemon/state/saved-channels.c \
 	daemon/state/saved-heaps.c \
+	daemon/state/saved-residents.c \
 	daemon/state/saved-sessions.c \
 	daemon/state/saved-sets.c \
 	daemon/state/state.c daemon/state/state.h

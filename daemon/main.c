@@ -22,6 +22,7 @@ struct arguments {
 
 static void print_help(void) {
         puts("Usage: shmd [--socket=ADDRESS] [--config=FILE] [--attach=PATH] [--tenants=FOLDER]\n"
+             "            [--no-loader]\n"
              "            [--log-level=LEVEL]\n"
              "       shmd --keeper --socket=PATH [--config=FILE]\n"
              "       shmd --check-config [--config=FILE] [--verbose]\n"
@@ -33,6 +34,7 @@ static void print_help(void) {
              "                     and then FILE.d/*.conf\n"
              "  --attach=PATH      use the keeper there instead of a private one\n"
              "  --tenants=FOLDER   keep the tenants' sockets and settings there\n"
+             "  --no-loader        leave running \"shmctl load-configured\" to somebody else\n"
              "  --keeper           be the keeper, which holds the memory over restarts\n"
              "  --check-config     read the configuration, report the first mistake and exit\n"
              "  --verbose          with --check-config, list the files that were read\n"
@@ -79,6 +81,7 @@ static int parse_arguments(int argc, char *argv[], struct arguments *arguments) 
                 { "attach", required_argument, NULL, 'a' },
                 { "tenants", required_argument, NULL, 't' },
                 { "log-level", required_argument, NULL, 'l' },
+                { "no-loader", no_argument, NULL, 'L' },
                 { "keeper", no_argument, NULL, 'k' },
                 { "check-config", no_argument, NULL, 'C' },
                 { "check-handover", no_argument, NULL, 'H' },
@@ -107,6 +110,9 @@ static int parse_arguments(int argc, char *argv[], struct arguments *arguments) 
                 case 'l':
                         if (log_set_level(optarg, &error) < 0)
                                 return usage_error(error.text);
+                        break;
+                case 'L':
+                        arguments->front.no_loader = true;
                         break;
                 case 'k':
                         arguments->keeper = true;

@@ -16,7 +16,8 @@ enum {
         PACKET_LIST_SETS = PACKET_TYPE(4, 5),     /* (msg_set_row, n_listed msg_holder)* */
         PACKET_LIST_SEGMENTS = PACKET_TYPE(4, 6), /* (msg_segment_row, n_listed msg_holder)* */
         /* All of a row's holders. Its id follows the msg_list, as a msg_number. */
-        PACKET_LIST_HOLDERS = PACKET_TYPE(4, 7), /* msg_holder* */
+        PACKET_LIST_HOLDERS = PACKET_TYPE(4, 7),   /* msg_holder* */
+        PACKET_LIST_RESIDENTS = PACKET_TYPE(4, 8), /* msg_resident* */
 };
 
 /* clang-format off */
@@ -58,7 +59,8 @@ GROWN_RECORD(msg_device,
        (const char *, identity),  /* such as a UUID, or "" */
        (uint32_t, driver_pid)     /* 0 while shmd does not have the card open */
        (bool, driver_is_old)      /* that process is from before an upgrade */
-       (uint64_t, n_restarts));   /* times that it has died */
+       (uint64_t, n_restarts)     /* times that it has died */
+       (uint64_t, set_aside));    /* by MinSize=, and not in use */
 
 #define PROTO_HOLDERS_LISTED_MAX 64
 
@@ -112,6 +114,22 @@ GROWN_RECORD(msg_set_row,
        (uint64_t, id),
        (uint32_t, place)         /* PROTO_SET_* */
        (const char *, refusal)); /* why it could not be parked the last time, or "" */
+
+enum {
+        PROTO_RESIDENT_WAITING,
+        PROTO_RESIDENT_LOADING,
+        PROTO_RESIDENT_LOADED,
+        PROTO_RESIDENT_FAILED,
+        PROTO_RESIDENT_UNLINKED,
+        PROTO_N_RESIDENT_STATES
+};
+
+/* A set that shmd.conf names. */
+RECORD(msg_resident,
+       (const char *, name, heap, path)
+       (const char *, reason) /* why it waits or has failed */
+       (uint32_t, state)      /* PROTO_RESIDENT_* */
+       (uint64_t, version));  /* its newest, or 0 */
 
 enum {
         PROTO_SEGMENT_CREATING,

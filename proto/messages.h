@@ -24,6 +24,7 @@
 #define PROTO_ALIGNMENT_MAX (2 * MIB)
 #define PROTO_GUARD_SIZE_MAX GIB
 #define PROTO_SET_TEXT_MAX 1023 /* a set's name, a key and a fingerprint */
+#define PROTO_FILES_FINGERPRINT_MAX 127
 #define PROTO_SET_BUFFERS_MAX 4096
 #define PROTO_GROUP_SIZE_MAX 256
 #define PROTO_TABLE_MAX (256 * MIB)
@@ -82,6 +83,10 @@ enum {
         PACKET_SET_OPEN_WITH = PACKET_TYPE(6, 4),
         PACKET_SET_WATCH = PACKET_TYPE(6, 5), /* msg_watch -> its descriptor, if that is wanted */
         PACKET_SET_PARK = PACKET_TYPE(6, 6),  /* msg_set_name -> msg_number, the version */
+        /* -> msg_load. With an id of 0 comes a pipe, which hangs up when it is time to ask again.
+         */
+        PACKET_LOAD_NEXT = PACKET_TYPE(6, 8),
+        PACKET_LOAD_RESULT = PACKET_TYPE(6, 9), /* msg_load_result */
 };
 
 /* The lower half has the values of the SHMC_* flags in shmclient.h. */
@@ -187,7 +192,8 @@ GROWN_RECORD(msg_heap,
        (uint64_t, flags, max_size, reserved, used, n_buffers, n_segments)
        (uint32_t, uid, gid, mode)
        (struct heap_counters, counters),
-       (const char *, tenant, readers)); /* as in a msg_heap_users */
+       (const char *, tenant, readers) /* as in a msg_heap_users */
+       (uint64_t, min_size));
 
 RECORD(msg_alloc,
        (const char *, heap, label)
@@ -267,6 +273,22 @@ RECORD(msg_commit,
 
 RECORD(msg_set_name,
        (const char *, heap, name));
+
+/* A set that shmd.conf names, for the loader. */
+RECORD(msg_load,
+       (uint64_t, id) /* 0 if none is due */
+       (const char *, name, heap, path, variant)
+       (const char *, fingerprint) /* these two are those of the last result that was no failure */
+       (uint64_t, version)
+       (bool, may_replace)); /* if the files have changed; otherwise only a missing set is loaded */
+
+RECORD(msg_load_result,
+       (uint64_t, id)
+       (int32_t, code) /* 0 or a negative errno */
+       (const char *, text)
+       (const char *, fingerprint) /* of the files */
+       (uint64_t, version)         /* that was made of them, or 0 */
+       (bool, is_new));
 
 /* A table is a row of these. It outlives the library that wrote it, so it is a stored format. */
 RECORD(msg_entry,

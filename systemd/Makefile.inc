@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: MIT
 dist_systemdsystemunit_DATA = systemd/shmd.socket
-nodist_systemdsystemunit_DATA = systemd/shmd.service systemd/shmd-keeper.service
+nodist_systemdsystemunit_DATA = systemd/shmd.service systemd/shmd-keeper.service \
+	systemd/shmd-loader.service
 CLEANFILES += $(nodist_systemdsystemunit_DATA)
 EXTRA_DIST += \
 	systemd/shmd-keeper.service.in \
+	systemd/shmd-loader.service.in \
 	systemd/shmd.conf \
 	systemd/shmd.service.in \
 	systemd/sysusers.conf
@@ -17,6 +19,8 @@ make_unit = $(MKDIR_P) systemd && $(SED) 's|@bindir[@]|$(bindir)|g' $(srcdir)/$@
 systemd/shmd.service: systemd/shmd.service.in Makefile
 	$(AM_V_GEN)$(make_unit)
 systemd/shmd-keeper.service: systemd/shmd-keeper.service.in Makefile
+	$(AM_V_GEN)$(make_unit)
+systemd/shmd-loader.service: systemd/shmd-loader.service.in Makefile
 	$(AM_V_GEN)$(make_unit)
 
 installed_config = $(DESTDIR)$(sysconfdir)/shmd/shmd.conf

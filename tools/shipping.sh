@@ -118,7 +118,9 @@ prepare_systemd() {
 }
 
 stage_systemd() {
-        build plain check TESTS= && step systemd tests/systemd/boot.sh inside build/plain
+        build plain check TESTS= || return
+        step systemd tests/systemd/boot.sh inside build/plain
+        step systemd-cards tests/systemd/boot.sh cards build/plain
 }
 
 # This is also where the tarball is built among its sources, as the README has it.

@@ -241,6 +241,43 @@ int inspect_segments(shmc *c, const char *heap,
         return listing.result;
 }
 
+int inspect_residents(shmc *c, int (*each)(const struct msg_resident *, void *), void *userdata) {
+        LISTING(listing, c, PACKET_LIST_RESIDENTS, NULL);
+        struct msg_resident row;
+
+        while (NEXT_ROW(&listing, msg_resident, &row) &&
+               expect(&listing, row.state < PROTO_N_RESIDENT_STATES)) {
+                SANITIZE(row.name, row.heap, row.path, row.reason);
+                listing.result = each(&row, userdata);
+        }
+        /* A daemon that does not know them has none. */
+        return listing.result == -EOPNOTSUPP ? 0 : listing.result;
+}
+
+int inspect_next_load(shmc *c, int (*each)(const struct msg_load *, void *), void *userdata,
+                      int *ret_fd) {
+        CALL(call, c, PACKET_LOAD_NEXT);
+        struct msg_load load;
+        int r = LIBRARY_CALL(call_fetch, &call, msg_load, &load);
+
+        if (r < 0)
+                return r;
+        if (load.id != 0)
+                return each(&load, userdata);
+        if (call.fds.n_fds == 0)
+                return LIBRARY_CALL(library_fail_reply);
+        *ret_fd = packet_fds_take(&call.fds, 0);
+        return 0;
+}
+
+int inspect_finish_load(shmc *c, const struct msg_load_result *result) {
+        CALL(call, c, PACKET_LOAD_RESULT);
+        struct msg_load_result copy = *result;
+
+        wire_record(&call.out, msg_load_result, &copy);
+        return LIBRARY_CALL(call_run, &call);
+}
+
 int inspect_status(shmc *c, int (*each)(const struct msg_status *, void *), void *userdata) {
         CALL(call, c, PACKET_STATUS);
         struct msg_status status;
@@ -411,6 +448,12 @@ void *inspect_alloc_pinned(shmc_buffer *buffer, size_t size) {
 
 void inspect_free_pinned(shmc_buffer *buffer, void *address) {
         buffer->mapping->device->free_pinned(&buffer->mapping->hal, address);
+}
+
+shmc_buffer *inspect_next_buffer(shmc_set *set, shmc_buffer *previous) {
+        return CONTAINER_OF(
+                list_after(&set->buffers, previous ? &previous->set_link : &set->buffers),
+                shmc_buffer, set_link);
 }
 
 void inspect_limit_wait(shmc_set *draft, uint64_t wait_usec) {

@@ -50,6 +50,14 @@ int inspect_create_tenant(shmc *c, const struct msg_tenant_create *wanted,
                           int (*each)(const struct msg_tenant *, void *), void *userdata);
 int inspect_remove_tenant(shmc *c, const char *name);
 
+/* The sets that shmd.conf names. The state is below PROTO_N_RESIDENT_STATES. */
+int inspect_residents(shmc *c, int (*each)(const struct msg_resident *, void *), void *userdata);
+/* Calls @each with the next one that is due, whose path may be any bytes. If there is none, gives a
+ * descriptor that hangs up when it is time to ask again. */
+int inspect_next_load(shmc *c, int (*each)(const struct msg_load *, void *), void *userdata,
+                      int *ret_fd);
+int inspect_finish_load(shmc *c, const struct msg_load_result *result);
+
 /* Returns when the daemon has read its configuration again, and fails unless that is in force. */
 int inspect_reload(shmc *c);
 
@@ -74,6 +82,9 @@ int inspect_open_backing(shmc_buffer *buffer);
  * none to be had, which leaves shmc_last_error() alone. */
 void *inspect_alloc_pinned(shmc_buffer *buffer, size_t size);
 void inspect_free_pinned(shmc_buffer *buffer, void *address);
+
+/* All of a set's buffers in their order: the first for NULL, and NULL after the last. */
+shmc_buffer *inspect_next_buffer(shmc_set *set, shmc_buffer *previous);
 
 /* From now on @draft waits this long for room, however long its open waited for the name. */
 void inspect_limit_wait(shmc_set *draft, uint64_t wait_usec);

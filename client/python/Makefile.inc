@@ -88,6 +88,7 @@ EXTRA_DIST += \
 	client/python/tests/test_processes.py \
 	client/python/tests/test_programs.py \
 	client/python/tests/test_ranks.py \
+	client/python/tests/test_save.py \
 	client/python/tests/test_sending_tensors.py \
 	client/python/tests/test_sets.py \
 	client/python/tests/test_strides.py \

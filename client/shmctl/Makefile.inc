@@ -18,8 +18,10 @@ client_shmctl_shmctl_SOURCES = \
 	client/shmctl/holders.c client/shmctl/holders.h \
 	client/shmctl/io.c client/shmctl/io.h \
 	client/shmctl/json.h \
+	client/shmctl/layout.c client/shmctl/layout.h \
 	client/shmctl/listing.c client/shmctl/listing.h \
-	client/shmctl/load.c \
+	client/shmctl/load.c client/shmctl/load.h \
+	client/shmctl/loader.c \
 	client/shmctl/main.c \
 	client/shmctl/map.c \
 	client/shmctl/metrics.c \
@@ -27,6 +29,7 @@ client_shmctl_shmctl_SOURCES = \
 	client/shmctl/progress.c client/shmctl/progress.h \
 	client/shmctl/put.c \
 	client/shmctl/rows.h \
+	client/shmctl/save.c \
 	client/shmctl/screen.c client/shmctl/screen.h \
 	client/shmctl/selection.c client/shmctl/selection.h \
 	client/shmctl/sets.c \
@@ -42,6 +45,7 @@ client_shmctl_shmctl_SOURCES = \
 	client/shmctl/top-frame.c client/shmctl/top-frame.h \
 	client/shmctl/usage.c \
 	client/shmctl/users.c client/shmctl/users.h \
+	client/shmctl/values.c client/shmctl/values.h \
 	client/shmctl/verbs.c client/shmctl/verbs.h \
 	client/shmctl/width.c client/shmctl/width.h
 client_shmctl_shmctl_CFLAGS = $(AM_CFLAGS) $(JANSSON_CFLAGS)

@@ -23,8 +23,11 @@ static struct word format_owner(const struct msg_heap *heap) {
         return format_word("%s:%s", format_user(heap->uid).text, format_group(heap->gid).text);
 }
 
-static struct word format_flags(uint64_t flags) {
-        struct word list = format_word("%s%s%s", flags & SHMC_GUARD ? ",guard" : "",
+static struct word format_flags(const struct msg_heap *heap) {
+        uint64_t flags = heap->flags;
+        struct word list = format_word("%s%s%s%s%s", heap->min_size ? "min=" : "",
+                                       heap->min_size ? format_bytes(heap->min_size).text : "",
+                                       flags & SHMC_GUARD ? ",guard" : "",
                                        flags & SHMC_TRUST_READERS ? ",trust" : "",
                                        flags & SHMC_FABRIC ? ",fabric" : "");
 
@@ -41,7 +44,7 @@ static int add_row(const struct msg_heap *heap, void *listing) {
                     COUNT_CELL("BUFS", heap->n_buffers), SIZE_CELL("USED", heap->used),
                     SIZE_CELL("RESERVED", heap->reserved), SIZE_CELL("LIMIT", heap->max_size),
                     WORD_CELL("USAGE", format_bar(heap->used, heap->reserved, heap->max_size).text),
-                    EXTRA_CELL("FLAGS", format_flags(heap->flags).text)));
+                    EXTRA_CELL("FLAGS", format_flags(heap).text)));
 }
 
 int verb_heaps(struct shmctl *ctl) {

@@ -16,16 +16,20 @@
 
 #include "base/clock.h"
 #include "client/shmctl/listing.h"
+#include "client/shmctl/load.h"
 #include "client/shmctl/model/read.h"
 #include "client/shmctl/sweep.h"
 #include "client/shmctl/verbs.h"
 
 #define FINGERPRINT_PREFIX "shmctl-load:"
 #define UNPROVEN "unproven:"
+#define HASH_LENGTH 32
 
 /* An unlinked version may be about to give room back. */
 #define ROOM_WAIT_USEC (500 * USEC_PER_MSEC)
 #define QUIET_WAIT_USEC (500 * USEC_PER_MSEC)
+/* The loader has other sets to see to, and comes back to one that somebody is building. */
+#define RESIDENT_WAIT_USEC (2 * USEC_PER_SEC)
 
 struct load {
         struct shmctl *ctl;
@@ -35,8 +39,11 @@ struct load {
         struct shmc_heap_info heap;
         struct word fingerprint;
         uint64_t start_usec;
-        uint64_t announce_usec; /* when to say that the draft is slow to come, or 0 */
-        bool name_is_known;
+        uint64_t announce_usec;     /* when to say that the draft is slow to come, or 0 */
+        const struct msg_load *job; /* NULL unless the daemon asked for it */
+        uint64_t newest;            /* the number of that version, or 0 */
+        bool is_parked;
+        bool is_new; /* this load made it */
 };
 
 static void load_done(struct load *load) {
@@ -80,50 +87,52 @@ static size_t count_entries(const struct model *model) {
         return model->tensors.n + model->has_metadata;
 }
 
-/* Where the entry at @index has its buffer. */
-static shmc_buffer **buffer_of_entry(const struct model *model, size_t index,
-                                     struct model_buffers *buffers) {
-        return index == model->tensors.n && model->metadata_size > 0 ? &buffers->metadata
-                                                                     : &buffers->tensors;
-}
-
-/* The entry at @index as it is to be, without its buffer. */
-static struct shmc_entry plan_entry(const struct model *model, size_t index) {
-        if (index < model->tensors.n) {
-                const struct tensor *tensor = &model->tensors.items[index];
-
-                return (struct shmc_entry){ tensor->key, tensor->meta,
-                                            .offset = tensor->size > 0 ? tensor->offset : 0,
-                                            .size = tensor->size };
-        }
-        return (struct shmc_entry){ METADATA_KEY, model->metadata_size > 0 ? "" : model->metadata,
-                                    .size = model->metadata_size };
+/* The entry at @index as it is to be. */
+static struct shmc_entry plan_entry(const struct model *model, size_t index,
+                                    const struct model_buffers *buffers) {
+        if (index < model->tensors.n)
+                return plan_tensor(model, &model->tensors.items[index], buffers);
+        if (model->metadata_size > 0)
+                return (struct shmc_entry){ METADATA_KEY, "", .buffer = buffers->metadata,
+                                            .size = model->metadata_size };
+        return (struct shmc_entry){ METADATA_KEY, model->metadata, .buffer = buffers->tensors[0] };
 }
 
 /* Also finds the buffers. */
 static bool has_layout(shmc_set *set, const struct model *model, struct model_buffers *buffers) {
+        shmc_buffer *buffer = inspect_next_buffer(set, NULL);
+
         if (shmc_set_count(set) != count_entries(model))
                 return false;
+        if (count_entries(model) == 0)
+                return true;
+        for (size_t i = 0; i < model->buffers.n; i++, buffer = inspect_next_buffer(set, buffer)) {
+                if (!buffer || shmc_buffer_size(buffer) != model->buffers.items[i].size)
+                        return false;
+                buffers->tensors[i] = buffer;
+        }
+        buffers->metadata = buffer;
+
         for (size_t i = 0; i < count_entries(model); i++) {
                 const struct shmc_entry *actual = shmc_set_entry(set, i);
-                shmc_buffer **buffer = buffer_of_entry(model, i, buffers);
-                struct shmc_entry planned = plan_entry(model, i);
+                struct shmc_entry planned = plan_entry(model, i, buffers);
 
-                *buffer = *buffer ?: actual->buffer;
-                if (actual->buffer != *buffer || actual->offset != planned.offset ||
+                if (actual->buffer != planned.buffer || actual->offset != planned.offset ||
                     actual->size != planned.size || strcmp(actual->key, planned.key) != 0 ||
                     strcmp(actual->meta, planned.meta) != 0)
                         return false;
         }
-        return shmc_buffer_size(buffers->tensors) == model->tensors_size;
+        return true;
 }
 
 static int note_name(const struct msg_set_row *row, const struct msg_holder holders[],
                      void *userdata) {
         struct load *load = userdata;
 
-        load->name_is_known |=
-                row->state == PROTO_VERSION_NEWEST && strcmp(row->name, load->name) == 0;
+        if (row->state == PROTO_VERSION_NEWEST && strcmp(row->name, load->name) == 0) {
+                load->newest = row->version;
+                load->is_parked = set_row_is_parked(row);
+        }
         return 0;
 }
 
@@ -131,7 +140,7 @@ static int note_name(const struct msg_set_row *row, const struct msg_holder hold
 static int compare_contents(struct load *load) {
         CLEANUP(shmc_set_closep) shmc_set *set = NULL;
         struct shmctl *ctl = load->ctl;
-        struct model_buffers buffers = {};
+        CLEANUP(model_buffers_done) struct model_buffers buffers = model_buffers_new(&load->model);
         int r = shmc_set_open(ctl->connection, load->name, SHMC_OPTIONS(set, .heap = ctl->heap),
                               &set);
 
@@ -142,25 +151,50 @@ static int compare_contents(struct load *load) {
                        : 0;
 }
 
-/* Returns 1 with the newest version's number if that holds the model already, else 0. */
-static int find_unchanged(struct load *load, uint64_t *ret_version) {
+/* Opening what is not there would put a refusal into the daemon's log. */
+static int find_newest(struct load *load) {
+        load->newest = 0;
+        return from_library(load->ctl,
+                            inspect_sets(load->ctl->connection, load->ctl->heap, note_name, load));
+}
+
+static bool have_same_hash(const char *a, const char *b) {
+        return strlen(a) >= HASH_LENGTH && strlen(b) >= HASH_LENGTH &&
+               strcmp(a + strlen(a) - HASH_LENGTH, b + strlen(b) - HASH_LENGTH) == 0;
+}
+
+/* Whether a configured set stays as it is, without a look at its bytes. Somebody else's version
+ * gives way only to files whose status has changed. */
+static bool is_to_stay(const struct load *load) {
+        const struct msg_load *job = load->job;
+
+        if (!job || load->newest == 0)
+                return false;
+        if (!job->may_replace)
+                return true;
+        /* Nor is a parked one brought back for a comparison. */
+        if (load->newest != job->version || load->is_parked)
+                return have_same_hash(job->fingerprint, load->fingerprint.text);
+        return strcmp(job->fingerprint, load->fingerprint.text) == 0 &&
+               status_shows_changes(&load->model);
+}
+
+/* Returns 1 if the newest version holds the model already, else 0. */
+static int find_unchanged(struct load *load) {
         CLEANUP(shmc_set_closep) shmc_set *set = NULL;
         struct shmctl *ctl = load->ctl;
-        struct model_buffers buffers = {};
+        CLEANUP(model_buffers_done) struct model_buffers buffers = model_buffers_new(&load->model);
         const char *fingerprint;
         int r;
 
-        /* Opening what is not there would put a refusal into the daemon's log. */
-        r = inspect_sets(ctl->connection, ctl->heap, note_name, load);
-        if (r >= 0 && !load->name_is_known)
+        if (load->newest == 0)
                 return 0;
-        if (r >= 0)
-                r = shmc_set_open(ctl->connection, load->name,
-                                  SHMC_OPTIONS(set, .heap = ctl->heap, .flags = SHMC_NO_MAP), &set);
+        r = shmc_set_open(ctl->connection, load->name,
+                          SHMC_OPTIONS(set, .heap = ctl->heap, .flags = SHMC_NO_MAP), &set);
         if (r < 0)
                 return r == -ENOENT ? 0 : from_library(ctl, r);
 
-        *ret_version = shmc_set_version(set);
+        load->newest = shmc_set_version(set);
         fingerprint = shmc_set_fingerprint(set);
         if (strncmp(fingerprint, FINGERPRINT_PREFIX, strlen(FINGERPRINT_PREFIX)) != 0 ||
             !has_layout(set, &load->model, &buffers))
@@ -187,10 +221,11 @@ static int announce_wait(void *userdata) {
 static int open_draft(struct load *load, shmc_set **ret) {
         const struct shmc_set_options *replacing =
                 SHMC_OPTIONS(set, .flags = SHMC_REPLACE, .heap = load->ctl->heap,
-                             .fingerprint = load->fingerprint.text, .wait_usec = SHMC_FOREVER);
+                             .fingerprint = load->fingerprint.text,
+                             .wait_usec = load->job ? RESIDENT_WAIT_USEC : SHMC_FOREVER);
         int r;
 
-        load->announce_usec = now_usec() + QUIET_WAIT_USEC;
+        load->announce_usec = load->job ? 0 : now_usec() + QUIET_WAIT_USEC;
         r = shmc_set_open(load->ctl->connection, load->name, replacing, ret);
         load->announce_usec = 0;
         if (r >= 0)
@@ -219,8 +254,8 @@ static int allocate(struct load *load, shmc_set *draft, struct model_buffers *bu
 
         /* The heap as it is before the model takes room. */
         r = shmc_heap_get_info(ctl->connection, ctl->heap, &load->heap);
-        if (r >= 0)
-                r = shmc_set_alloc(draft, load->model.tensors_size, &buffers->tensors);
+        for (size_t i = 0; r >= 0 && i < load->model.buffers.n; i++)
+                r = shmc_set_alloc(draft, load->model.buffers.items[i].size, &buffers->tensors[i]);
         if (r >= 0 && load->model.metadata_size > 0)
                 r = shmc_set_alloc(draft, load->model.metadata_size, &buffers->metadata);
         from_library(ctl, r);
@@ -239,15 +274,14 @@ static int allocate(struct load *load, shmc_set *draft, struct model_buffers *bu
 
 static int build(struct load *load, shmc_set *draft) {
         struct shmctl *ctl = load->ctl;
-        struct model_buffers buffers = {}; /* the draft's */
+        CLEANUP(model_buffers_done) struct model_buffers buffers = model_buffers_new(&load->model);
         int r;
 
         r = allocate(load, draft, &buffers);
         for (size_t i = 0; r >= 0 && i < count_entries(&load->model); i++) {
-                struct shmc_entry entry = plan_entry(&load->model, i);
-                shmc_buffer *buffer = *buffer_of_entry(&load->model, i, &buffers);
+                struct shmc_entry entry = plan_entry(&load->model, i, &buffers);
 
-                r = from_library(ctl, shmc_set_add(draft, entry.key, buffer, entry.offset,
+                r = from_library(ctl, shmc_set_add(draft, entry.key, entry.buffer, entry.offset,
                                                    entry.size, entry.meta));
         }
         if (r >= 0)
@@ -340,6 +374,50 @@ static int prepare(struct load *load) {
         return 0;
 }
 
+/* Returns 1 if is_to_stay(), else 0. */
+static int publish(struct load *load) {
+        CLEANUP(shmc_set_closep) shmc_set *draft = NULL;
+        int r = open_draft(load, &draft);
+
+        if (r >= 0)
+                r = find_newest(load);
+        if (r < 0 || is_to_stay(load))
+                return r < 0 ? r : 1;
+        r = lay_out(load, draft);
+        if (r >= 0)
+                r = load->ctl->force ? 0 : find_unchanged(load);
+        if (r != 0)
+                return r < 0 ? r : check_sources(load);
+
+        r = build(load, draft) ?: commit(load, draft);
+        load->newest = shmc_set_version(draft);
+        load->is_new = true;
+        return r;
+}
+
+int load_resident(struct shmctl *ctl, const struct msg_load *job, struct load_outcome *ret) {
+        CLEANUP(load_done)
+        struct load load = { .ctl = ctl,
+                             .name = job->name,
+                             .path = job->path,
+                             .heap.struct_size = sizeof(load.heap),
+                             .job = job };
+        int r;
+
+        ctl->heap = job->heap;
+        ctl->variant = *job->variant ? job->variant : NULL;
+        /* First without the draft, which a trainer may be holding. */
+        r = prepare(&load) ?: find_newest(&load);
+        if (r >= 0)
+                r = is_to_stay(&load) ? 1 : publish(&load);
+        if (r < 0)
+                return r;
+        text_copy(ret->fingerprint, sizeof(ret->fingerprint), load.fingerprint.text);
+        ret->version = r > 0 ? job->version : load.newest;
+        ret->is_new = load.is_new;
+        return 0;
+}
+
 int verb_load(struct shmctl *ctl) {
         CLEANUP(load_done)
         struct load load = {
@@ -349,22 +427,7 @@ int verb_load(struct shmctl *ctl) {
                 .heap.struct_size = sizeof(load.heap),
                 .start_usec = now_usec(),
         };
-        CLEANUP(shmc_set_closep) shmc_set *draft = NULL;
-        uint64_t version = 0;
-        int r;
+        int r = prepare(&load) ?: publish(&load);
 
-        r = prepare(&load);
-        if (r >= 0)
-                r = open_draft(&load, &draft);
-        if (r >= 0)
-                r = lay_out(&load, draft);
-        if (r >= 0)
-                r = ctl->force ? 0 : find_unchanged(&load, &version);
-        if (r < 0)
-                return r;
-        if (r > 0)
-                return check_sources(&load) ?: report_result(&load, version, false);
-
-        r = build(&load, draft) ?: commit(&load, draft);
-        return r < 0 ? r : report_result(&load, shmc_set_version(draft), true);
+        return r < 0 ? r : report_result(&load, load.newest, load.is_new);
 }

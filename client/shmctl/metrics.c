@@ -97,6 +97,8 @@ static void print_devices(struct metrics *metrics, const struct snapshot *snapsh
                 { "device_reserved_bytes", "Memory in the segments of all heaps.",
                   FIELD(reserved) },
                 { "device_dying_bytes", "Memory that is being given back.", FIELD(dying) },
+                { "device_set_aside_bytes", "Room that MinSize= keeps, and that is not in use.",
+                  FIELD(set_aside) },
         };
 #undef FIELD
 
@@ -134,6 +136,7 @@ static void print_heaps(struct metrics *metrics, const struct snapshot *snapshot
                 { "heap_reserved_bytes", "Memory in segments, which counts against the limit.",
                   FIELD(reserved) },
                 { "heap_limit_bytes", "The most that the heap may reserve.", FIELD(max_size) },
+                { "heap_min_bytes", "The room that is set aside for the heap.", FIELD(min_size) },
                 { "heap_buffers", "Buffers that exist.", FIELD(n_buffers) },
                 { "heap_segments", "Segments that are reserved.", FIELD(n_segments) },
                 { "heap_allocations_total", "Buffers allocated.", FIELD(counters.n_allocations) },
@@ -238,6 +241,13 @@ static int print_tenants(struct metrics *metrics, struct shmctl *ctl) {
         return r == -EOPNOTSUPP ? 0 : from_library(ctl, r); /* an older daemon has none */
 }
 
+static int print_resident(const struct msg_resident *set, void *metrics) {
+        for (uint32_t state = 0; state < PROTO_N_RESIDENT_STATES; state++)
+                SAMPLE(metrics, set->state == state, "set", set->name, "heap", set->heap, "state",
+                       resident_state_name(state));
+        return 0;
+}
+
 int verb_metrics(struct shmctl *ctl) {
         CLEANUP(destination_done) struct destination destination = { .fd = -1 };
         CLEANUP(snapshot_done) struct snapshot snapshot = {};
@@ -261,6 +271,10 @@ int verb_metrics(struct shmctl *ctl) {
         print_tallies(&metrics, &snapshot, tallies);
         print_channels(&metrics, &snapshot);
         r = print_tenants(&metrics, ctl);
+        begin_family(&metrics, "configured_set_state",
+                     "1 for the state that a set of shmd.conf is in, else 0.");
+        if (r >= 0)
+                r = from_library(ctl, inspect_residents(ctl->connection, print_resident, &metrics));
         if (fclose(metrics.file) != 0)
                 return fail_oom(&ctl->error);
 

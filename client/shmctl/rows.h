@@ -34,6 +34,16 @@ static inline const char *version_state_name(uint32_t state) {
                                                : "old";
 }
 
+static inline const char *resident_state_name(uint32_t state) {
+        static const char *const names[PROTO_N_RESIDENT_STATES] = {
+                [PROTO_RESIDENT_WAITING] = "waiting",   [PROTO_RESIDENT_LOADING] = "loading",
+                [PROTO_RESIDENT_LOADED] = "loaded",     [PROTO_RESIDENT_FAILED] = "failed",
+                [PROTO_RESIDENT_UNLINKED] = "unlinked",
+        };
+
+        return names[state];
+}
+
 /* Of a buffer or a segment. */
 static inline bool is_guarded(uint64_t flags) {
         return flags & (PROTO_GUARD | PROTO_GUARD_FRONT | PROTO_SAMPLED);
@@ -53,12 +63,12 @@ static inline json_t *words_to_json(const char *text) {
 
 static inline json_t *heap_to_json(const struct msg_heap *heap) {
         return OBJECT(TEXT("name", heap->name), TEXT("device", heap->device),
-                      NUMBER("max_size", heap->max_size), NUMBER("reserved", heap->reserved),
-                      NUMBER("used", heap->used), NUMBER("n_buffers", heap->n_buffers),
-                      NUMBER("n_segments", heap->n_segments), NUMBER("uid", heap->uid),
-                      TENANT(heap->tenant), { "readers", words_to_json(heap->readers) },
-                      NUMBER("gid", heap->gid), NUMBER("mode", heap->mode),
-                      BOOLEAN("guard", heap->flags & SHMC_GUARD),
+                      NUMBER("max_size", heap->max_size), NUMBER("min_size", heap->min_size),
+                      NUMBER("reserved", heap->reserved), NUMBER("used", heap->used),
+                      NUMBER("n_buffers", heap->n_buffers), NUMBER("n_segments", heap->n_segments),
+                      NUMBER("uid", heap->uid), TENANT(heap->tenant),
+                      { "readers", words_to_json(heap->readers) }, NUMBER("gid", heap->gid),
+                      NUMBER("mode", heap->mode), BOOLEAN("guard", heap->flags & SHMC_GUARD),
                       BOOLEAN("trust_readers", heap->flags & SHMC_TRUST_READERS),
                       BOOLEAN("fabric", heap->flags & SHMC_FABRIC));
 }

@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "client/shmctl/listing.h"
+#include "client/shmctl/rows.h"
 #include "client/shmctl/snapshot.h"
 #include "client/shmctl/users.h"
 #include "client/shmctl/verbs.h"
@@ -43,6 +44,23 @@ static struct user_text format_caller(struct shmctl *ctl, const struct msg_statu
         return name;
 }
 
+static int print_resident(const struct msg_resident *set, void *userdata) {
+        printf(FIELD, "Set");
+        print_wrapped(FIELD_WIDTH, FIELD_WIDTH,
+                      SENTENCE("%.200s in %s, %s%s%s", set->name, set->heap,
+                               resident_state_name(set->state), *set->reason ? ": " : "",
+                               set->reason));
+        return 0;
+}
+
+static int add_resident(const struct msg_resident *set, void *array) {
+        return json_array_append_new(array, OBJECT(TEXT("name", set->name), TEXT("heap", set->heap),
+                                                   TEXT("path", set->path),
+                                                   TEXT("state", resident_state_name(set->state)),
+                                                   TEXT("reason", set->reason),
+                                                   NUMBER("version", set->version)));
+}
+
 static int print_for_people(const struct msg_status *status, void *userdata) {
         struct shmctl *ctl = userdata;
 
@@ -66,12 +84,18 @@ static int print_for_people(const struct msg_status *status, void *userdata) {
         printf(FIELD "%" PRIu64 ", with %s used\n", "Buffers", status->n_buffers,
                SIZE_TEXT(status->used));
         printf(FIELD "%s\n\n", "Default", status->default_device);
-        return from_library(ctl, inspect_devices(ctl->connection, print_device, NULL));
+        return from_library(ctl,
+                            inspect_devices(ctl->connection, print_device, NULL)
+                                    ?: inspect_residents(ctl->connection, print_resident, NULL));
 }
 
 static int print_as_json(const struct msg_status *status, void *userdata) {
         struct shmctl *ctl = userdata;
+        json_auto_t *sets = json_array();
+        int r = inspect_residents(ctl->connection, add_resident, sets);
 
+        if (r < 0)
+                return r;
         return print_object(
                 ctl,
                 OBJECT(TEXT("version", status->version), NUMBER("pid", status->pid),
@@ -86,7 +110,7 @@ static int print_as_json(const struct msg_status *status, void *userdata) {
                        BOOLEAN("administrator", status->is_administrator),
                        NUMBER("n_clients", status->n_clients), NUMBER("n_heaps", status->n_heaps),
                        NUMBER("n_buffers", status->n_buffers), NUMBER("reserved", status->reserved),
-                       NUMBER("used", status->used)));
+                       NUMBER("used", status->used), { "configured_sets", json_incref(sets) }));
 }
 
 int verb_status(struct shmctl *ctl) {

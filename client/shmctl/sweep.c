@@ -11,8 +11,10 @@
 #include "base/clock.h"
 #include "client/lib/inspect.h"
 #include "client/shmctl/memory.h"
+#include "client/shmctl/model/record.h"
 #include "client/shmctl/progress.h"
 #include "client/shmctl/sweep.h"
+#include "client/shmctl/values.h"
 #include "hal/host/pages.h"
 
 #define HOST_PIECE_SIZE (8 * MIB) /* each call for huge pages interrupts all cores */
@@ -26,7 +28,8 @@
 struct sweep {
         const struct model *model;
         shmc_buffer *buffer;
-        uint8_t *address; /* NULL if the CPU cannot reach the buffer */
+        uint64_t start, size; /* of that, among the model's */
+        uint8_t *address;     /* NULL if the CPU cannot reach the buffer */
         bool compares;
         uint64_t piece_size;
         uint64_t n_bytes_missing; /* host pages that this process's cgroup will be charged for */
@@ -55,7 +58,8 @@ static void advise(const struct sweep *sweep, const struct piece *piece, int adv
 
 static int copy_piece(const struct sweep *sweep, const struct piece *piece, struct error *error) {
         if (!sweep->address)
-                return model_fetch(sweep->model, piece->offset, piece->scratch, piece->size, error)
+                return model_fetch(sweep->model, sweep->start + piece->offset, piece->scratch,
+                                   piece->size, error)
                                ?: checked(shmc_write(sweep->buffer, piece->offset, piece->scratch,
                                                      piece->size),
                                           error);
@@ -63,15 +67,16 @@ static int copy_piece(const struct sweep *sweep, const struct piece *piece, stru
         if (sweep->n_bytes_missing > 0)
                 pages_make_huge(sweep->address, piece->offset, piece->offset + piece->size);
         advise(sweep, piece, MADV_POPULATE_WRITE);
-        return model_fetch(sweep->model, piece->offset, sweep->address + piece->offset, piece->size,
-                           error);
+        return model_fetch(sweep->model, sweep->start + piece->offset,
+                           sweep->address + piece->offset, piece->size, error);
 }
 
 static int compare_piece(const struct sweep *sweep, const struct piece *piece,
                          struct error *error) {
         uint8_t *actual =
                 sweep->address ? sweep->address + piece->offset : piece->scratch + piece->size;
-        int r = model_fetch(sweep->model, piece->offset, piece->scratch, piece->size, error);
+        int r = model_fetch(sweep->model, sweep->start + piece->offset, piece->scratch, piece->size,
+                            error);
 
         if (r >= 0 && !sweep->address)
                 r = checked(shmc_read(sweep->buffer, piece->offset, actual, piece->size), error);
@@ -87,9 +92,8 @@ static bool take_piece(struct sweep *sweep, struct piece *piece, int r, const st
         }
         sweep->n_bytes_done += piece->size;
         piece->offset = sweep->n_bytes_taken;
-        piece->size = sweep->result != 0 ? 0
-                                         : min_u64(sweep->piece_size,
-                                                   sweep->model->tensors_size - piece->offset);
+        piece->size =
+                sweep->result != 0 ? 0 : min_u64(sweep->piece_size, sweep->size - piece->offset);
         sweep->n_bytes_taken += piece->size;
         pthread_mutex_unlock(&sweep->lock);
         return piece->size > 0;
@@ -99,7 +103,7 @@ static bool take_piece(struct sweep *sweep, struct piece *piece, int r, const st
  * too, more slowly. */
 static void *work(void *argument) {
         struct sweep *sweep = argument;
-        size_t size = min_u64(sweep->piece_size, sweep->model->tensors_size) << sweep->compares;
+        size_t size = min_u64(sweep->piece_size, sweep->size) << sweep->compares;
         uint8_t *pinned = sweep->address ? NULL : inspect_alloc_pinned(sweep->buffer, size);
         CLEANUP_FREE uint8_t *pageable = pinned ? NULL : or_exit(malloc(size));
         struct piece piece = { .scratch = pinned ?: pageable };
@@ -123,7 +127,7 @@ static size_t count_threads(const struct sweep *sweep) {
         if (sched_getaffinity(0, sizeof(cpus), &cpus) == 0)
                 n_cpus = (size_t)CPU_COUNT(&cpus);
         return min_u64(min_u64(max_u64(n_cpus, THREADS_MIN), THREADS_MAX),
-                       (sweep->model->tensors_size - 1) / sweep->piece_size + 1);
+                       (sweep->size - 1) / sweep->piece_size + 1);
 }
 
 /* Needs the lock. It is asked again and again, since others in the cgroup may grow too. */
@@ -157,10 +161,9 @@ static int run_threads(struct sweep *sweep) {
         size_t n = 0;
         int r = 0;
 
-        if (sweep->model->tensors_size == 0)
+        if (sweep->size == 0)
                 return 0;
-        progress_start(&progress, sweep->compares ? "Comparing" : "Loading",
-                       sweep->model->tensors_size);
+        progress_start(&progress, sweep->compares ? "Comparing" : "Loading", sweep->size);
 
         while (n < count_threads(sweep) &&
                (r = pthread_create(&threads[n], NULL, work, sweep)) == 0)
@@ -174,28 +177,30 @@ static int run_threads(struct sweep *sweep) {
 }
 
 /* For metadata that is too long for an entry's meta. */
-static int handle_metadata(const struct sweep *sweep, shmc_buffer *buffer) {
-        const struct model *model = sweep->model;
+static int handle_metadata(const struct model *model, shmc_buffer *buffer, bool compares,
+                           struct error *error) {
         uint64_t size = model->metadata_size;
         CLEANUP_FREE char *actual = NULL;
 
         if (size == 0)
                 return 0;
-        if (!sweep->compares)
-                return checked(shmc_write(buffer, 0, model->metadata, size), sweep->error);
+        if (!compares)
+                return checked(shmc_write(buffer, 0, model->metadata, size), error);
         actual = or_exit(malloc(size));
-        if (checked(shmc_read(buffer, 0, actual, size), sweep->error) < 0)
-                return sweep->error->code;
+        if (checked(shmc_read(buffer, 0, actual, size), error) < 0)
+                return error->code;
         return memcmp(actual, model->metadata, size) == 0 ? 0 : DIFFERS;
 }
 
-static int run(const struct model *model, const struct model_buffers *buffers, bool compares,
-               struct error *error) {
-        bool is_host = strcmp(shmc_buffer_device(buffers->tensors) ?: "", "host") == 0;
+static int sweep_buffer(const struct model *model, const struct block *range, shmc_buffer *buffer,
+                        bool compares, struct error *error) {
+        bool is_host = strcmp(shmc_buffer_device(buffer) ?: "", "host") == 0;
         struct sweep sweep = {
                 .model = model,
-                .buffer = buffers->tensors,
-                .address = is_host ? shmc_buffer_address(buffers->tensors) : NULL,
+                .buffer = buffer,
+                .start = range->offset,
+                .size = range->size,
+                .address = is_host ? shmc_buffer_address(buffer) : NULL,
                 .compares = compares,
                 .piece_size = compares ? COMPARED_PIECE_SIZE : CARD_PIECE_SIZE,
                 .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -203,23 +208,90 @@ static int run(const struct model *model, const struct model_buffers *buffers, b
         };
 
         if (is_host && !compares) {
-                CLEANUP_CLOSE int fd = inspect_open_backing(buffers->tensors);
+                CLEANUP_CLOSE int fd = inspect_open_backing(buffer);
 
-                sweep.n_bytes_missing = fd < 0 ? model->tensors_size : pages_missing(fd);
+                sweep.n_bytes_missing = fd < 0 ? sweep.size : pages_missing(fd);
                 sweep.piece_size = max_u64(HOST_PIECE_SIZE, huge_page_size());
         }
-        return handle_metadata(&sweep, buffers->metadata) ?: check_room(&sweep)
-                                                          ?: run_threads(&sweep);
+        return check_room(&sweep) ?: run_threads(&sweep);
+}
+
+static int sweep_buffers(const struct model *model, const struct model_buffers *buffers,
+                         bool compares, struct error *error) {
+        int r = 0;
+
+        for (size_t i = 0; r == 0 && i < model->buffers.n; i++)
+                r = sweep_buffer(model, &model->buffers.items[i], buffers->tensors[i], compares,
+                                 error);
+        return r;
+}
+
+struct shmc_entry plan_tensor(const struct model *model, const struct tensor *tensor,
+                              const struct model_buffers *buffers) {
+        const struct place *place = tensor->place;
+
+        return (struct shmc_entry){ .key = tensor->key,
+                                    .meta = place ? place->meta : tensor->meta,
+                                    .buffer = buffers->tensors[model_buffer_of(model, tensor)],
+                                    .offset = place && model->blocks_are_buffers ? place->offset
+                                              : tensor->size > 0                 ? tensor->offset
+                                                                                 : 0,
+                                    .size = place ? place->size : tensor->size };
+}
+
+static int scatter_tensors(const struct model *model, const struct model_buffers *buffers,
+                           struct error *error) {
+        ARRAY_FOREACH (tensor, &model->tensors) {
+                struct shmc_entry entry = plan_tensor(model, tensor, buffers);
+
+                if (tensor->place && tensor->place->is_scattered &&
+                    values_scatter(&entry, &model->sources.items[tensor->source], tensor->position,
+                                   error) < 0)
+                        return error->code;
+        }
+        return 0;
+}
+
+/* Of all tensors, or of those whose elements may share memory. Returns DIFFERS with that one. */
+static int compare_tensors(const struct model *model, const struct model_buffers *buffers, bool all,
+                           const struct tensor **ret, struct error *error) {
+        ARRAY_FOREACH (tensor, &model->tensors) {
+                const struct place *place = tensor->place;
+                struct shmc_entry entry = plan_tensor(model, tensor, buffers);
+                int r;
+
+                if (!all && !(place && (place->overlaps || place->is_scattered)))
+                        continue;
+                *ret = tensor;
+                r = values_compare(&entry, &model->sources.items[tensor->source], tensor->position,
+                                   error);
+                if (r <= 0)
+                        return r ?: DIFFERS;
+        }
+        return 0;
 }
 
 int sweep_copy(const struct model *model, const struct model_buffers *buffers,
                struct error *error) {
-        return run(model, buffers, false, error);
+        const struct tensor *tensor = NULL;
+        int r = handle_metadata(model, buffers->metadata, false, error) ?: sweep_buffers(model, buffers, false, error) ?: scatter_tensors(model, buffers, error) ?: compare_tensors(model, buffers, false, &tensor, error);
+
+        if (r != DIFFERS || !tensor)
+                return r;
+        return fail(error, -EBADMSG,
+                    "%s: " TENSOR " has other values than what it shares memory with: if the file "
+                    "was changed after shmctl save, write it without \"" RECORD_KEY
+                    "\" in its " METADATA_KEY,
+                    model->sources.items[tensor->source].path, tensor->key);
 }
 
 int sweep_compare(const struct model *model, const struct model_buffers *buffers,
                   struct error *error) {
-        int r = run(model, buffers, true, error);
+        const struct tensor *tensor;
+        int r = handle_metadata(model, buffers->metadata, true, error)
+                        ?: model->places.n > 0
+                           ? compare_tensors(model, buffers, true, &tensor, error)
+                           : sweep_buffers(model, buffers, true, error);
 
         return r < 0 ? r : r != DIFFERS;
 }

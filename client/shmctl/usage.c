@@ -19,6 +19,9 @@ static void print_total(const struct msg_device *device) {
 
         printf("%s%s%s\n", ours.text,
                strlen(ours.text) + strlen(rest.text) < terminal_width() ? " " : "\n  ", rest.text);
+        if (device->set_aside > 0)
+                printf("  MinSize= keeps another %s for the heaps that 'shmctl heaps' marks.\n",
+                       format_bytes(device->set_aside).text);
 }
 
 static void print_totals(const struct shmctl *ctl, const struct snapshot *snapshot) {

@@ -32,7 +32,8 @@ verb_fn verb_drain, verb_enable;
 verb_fn verb_buffers, verb_check, verb_put, verb_get, verb_revoke, verb_drop;
 verb_fn verb_channels;
 verb_fn verb_tenants, verb_create_tenant, verb_remove_tenant;
-verb_fn verb_load, verb_sets, verb_show, verb_cat, verb_park, verb_unlink;
+verb_fn verb_load, verb_load_configured, verb_save, verb_sets, verb_show, verb_cat, verb_park,
+        verb_unlink;
 
 struct verb {
         const char *name;

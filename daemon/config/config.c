@@ -77,6 +77,7 @@ struct config *config_new(const char *path) {
                 return NULL;
         list_init(&config->devices);
         list_init(&config->heaps);
+        list_init(&config->sets);
         list_init(&config->tenants);
         config->admin_gid = NO_ID;
         for (size_t i = 0; i < N_LIMITS; i++)
@@ -104,6 +105,11 @@ struct config *config_free(struct config *config) {
         }
         LIST_FOREACH (struct heap_config, heap, &config->heaps, link)
                 free(heap);
+        LIST_FOREACH (struct set_config, set, &config->sets, link) {
+                free((char *)set->path);
+                free((char *)set->variant);
+                free(set);
+        }
         LIST_FOREACH (struct tenant_config, tenant, &config->tenants, link)
                 free(tenant);
         for (size_t i = 0; i < config->n_files; i++)
@@ -197,6 +203,30 @@ struct tenant_config *config_tenant_section(struct config *config, const char *n
         list_append(&config->tenants, &tenant->link);
         config->n_tenants++;
         return tenant;
+}
+
+struct set_config *config_find_set(const struct config *config, const char *name) {
+        LIST_FOREACH (struct set_config, set, &config->sets, link)
+                if (strcmp(set->name, name) == 0)
+                        return set;
+        return NULL;
+}
+
+struct set_config *config_set_section(struct config *config, const char *name,
+                                      struct config_place place) {
+        struct set_config *set = config_find_set(config, name);
+
+        if (set)
+                return set;
+        set = calloc(1, sizeof(*set) + strlen(name) + 1);
+        if (!set)
+                return NULL;
+        set->place = place;
+        memcpy(set->name, name, strlen(name) + 1);
+        list_init(&set->link);
+        list_append(&config->sets, &set->link);
+        config->n_sets++;
+        return set;
 }
 
 static void override(struct device_config *result, const struct device_config *section) {

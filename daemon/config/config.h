@@ -15,6 +15,7 @@
 #include "hal/owner.h"
 
 #define NAMED_HEAPS_MAX 4096
+#define RESIDENT_SETS_MAX 1024
 
 /* What one user may have at a time. */
 enum limit {
@@ -91,9 +92,25 @@ struct heap_config {
         const char *path; /* where Device= is set, or else the heap first appears */
         unsigned line;
         struct config_place mode_place, fabric_place; /* the first is that of Readers= too */
+        struct config_place min_size_place;
         bool has_device;
         struct hal_name device;
         struct heap_settings settings;
+        uint64_t min_size;
+};
+
+static inline bool heap_config_is_on(const struct heap_config *heap, struct hal_name device) {
+        return heap->device.kind == device.kind && heap->device.number == device.number;
+}
+
+struct set_config {
+        struct list link;
+        struct config_place place, heap_place;
+        const char *path, *variant;         /* the second may be NULL */
+        char heap[PROTO_HEAP_NAME_MAX + 1]; /* for an own heap, "" until config_complete() */
+        bool has_device;                    /* Heap= is @DEVICE */
+        struct hal_name device;
+        char name[];
 };
 
 struct tenant_config {
@@ -113,8 +130,8 @@ struct config {
         struct amount bookkeeping;
         uint64_t limits[N_LIMITS];
         struct names names;
-        struct list devices, heaps, tenants;
-        size_t n_heaps, n_tenants;
+        struct list devices, heaps, sets, tenants;
+        size_t n_heaps, n_sets, n_tenants;
 };
 
 /* Reads @path, and then the drop-ins in @path.d; at least one of them must exist. With NULL it
@@ -127,6 +144,7 @@ DEFINE_CLEANUP(struct config *, config_free)
 
 struct heap_config *config_find_heap(const struct config *config, const char *name);
 struct tenant_config *config_find_tenant(const struct config *config, const char *name);
+struct set_config *config_find_set(const struct config *config, const char *name);
 /* What the daemon may take for itself, out of the @limit that its memory has. */
 uint64_t config_bookkeeping(const struct config *config, uint64_t limit);
 /* The settings of [Device KIND], which hold for all its devices. Strings stay @config's. The host's
@@ -139,6 +157,7 @@ struct device_config config_for_device(const struct config *config, struct hal_n
  * add it. */
 struct config *config_new(const char *path);
 int config_parse(struct config *config, FILE *file, const char *path, struct error *error);
+int config_complete(struct config *config, struct error *error);
 /* Returns @config's copy of @path. */
 const char *config_add_file(struct config *config, const char *path);
 struct device_config *config_device_section(struct config *config, struct hal_name name,
@@ -147,7 +166,12 @@ struct heap_config *config_heap_section(struct config *config, const char *name,
                                         struct config_place place);
 struct tenant_config *config_tenant_section(struct config *config, const char *name,
                                             const char *path);
+struct set_config *config_set_section(struct config *config, const char *name,
+                                      struct config_place place);
 
+/* Fails because the MinSize= of @heap and of those before it come to @sum. */
+int heap_config_refuse_sum(const struct heap_config *heap, uint64_t sum, uint64_t capacity,
+                           struct error *error);
 int heap_name_check(const char *name, struct error *error);
 /* -EOPNOTSUPP if a heap on @device would promise more than it can keep. */
 int heap_settings_check(const struct heap_settings *settings, struct hal_name device,

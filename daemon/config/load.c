@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 
-/* Which files make up a configuration, and what can be checked only when all have been read. */
+/* Which files make up a configuration. */
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -11,26 +11,6 @@
 #include "daemon/config/config.h"
 
 DEFINE_CLEANUP(FILE *, fclose)
-
-/* Gives the default device to heaps without one, and checks each against its device. */
-static int complete_heaps(struct config *config, struct error *error) {
-        LIST_FOREACH (struct heap_config, heap, &config->heaps, link) {
-                struct config_place place;
-                bool on_host;
-                int r;
-
-                if (!heap->has_device)
-                        heap->device = config->default_device;
-                /* Whether an accelerator has a fabric is known only once it is open. */
-                on_host = heap->device.kind == HAL_KIND_HOST;
-                r = heap_settings_check(&heap->settings, heap->device, !on_host, error);
-                place = on_host ? heap->fabric_place : heap->mode_place;
-                if (r < 0)
-                        return fail(error, r, "%s:%u: [Heap %s] %s", place.path, place.line,
-                                    heap->name, error->text);
-        }
-        return 0;
-}
 
 static int read_file(struct config *config, const char *path, int flags, struct error *error) {
         CLEANUP_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | flags);
@@ -91,7 +71,7 @@ int config_load(const char *path, struct config **ret, struct error *error) {
         if (r >= 0 && path && config->n_files == 0)
                 r = fail(error, -ENOENT, "cannot open %s: %m", path);
         if (r >= 0)
-                r = complete_heaps(config, error);
+                r = config_complete(config, error);
         if (r < 0)
                 return r;
         names_add_local(&config->names);
@@ -105,7 +85,7 @@ int config_read(FILE *file, const char *path, struct config **ret, struct error 
 
         if (!config)
                 return fail_oom(error);
-        r = config_parse(config, file, path, error) ?: complete_heaps(config, error);
+        r = config_parse(config, file, path, error) ?: config_complete(config, error);
         if (r < 0)
                 return r;
         *ret = TAKE(config);

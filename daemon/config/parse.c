@@ -16,12 +16,13 @@ enum section {
         SECTION_DEVICE,
         SECTION_HEAP,
         SECTION_TENANT,
+        SECTION_SET,
         N_SECTIONS,
 };
 
 static const char *const section_kinds[N_SECTIONS + 1] = {
         [SECTION_DAEMON] = "Daemon", [SECTION_LIMITS] = "Limits", [SECTION_DEVICE] = "Device",
-        [SECTION_HEAP] = "Heap",     [SECTION_TENANT] = "Tenant",
+        [SECTION_HEAP] = "Heap",     [SECTION_SET] = "Set",       [SECTION_TENANT] = "Tenant",
 };
 
 struct parser {
@@ -32,6 +33,7 @@ struct parser {
         enum section section; /* N_SECTIONS before a file's first */
         struct device_config *device;
         struct heap_config *heap;
+        struct set_config *set;
         struct tenant_config *tenant;
 };
 
@@ -148,6 +150,15 @@ static int set_max_size(struct parser *parser, const char *value) {
         return r;
 }
 
+static int set_min_size(struct parser *parser, const char *value) {
+        int r = parse_size(value, &parser->heap->min_size, parser->error);
+
+        parser->heap->min_size_place = parser->place;
+        if (r >= 0 && parser->heap->min_size > PROTO_SEGMENT_SIZE_MAX)
+                return fail(parser->error, -ERANGE, "%.64s is more than any device has", value);
+        return r;
+}
+
 static int set_owner(struct parser *parser, const char *value) {
         struct heap_settings *settings = &parser->heap->settings;
         const char *tenant = account_as_tenant(value);
@@ -225,6 +236,24 @@ static int set_keep_idle(struct parser *parser, const char *value) {
         return parse_time_or_never(value, &parser->tenant->settings.keep_idle_usec, parser->error);
 }
 
+static int set_model_path(struct parser *parser, const char *value) {
+        return set_path(&parser->set->path, value, parser->error);
+}
+
+static int set_variant(struct parser *parser, const char *value) {
+        return set_string(&parser->set->variant, value, parser->error);
+}
+
+static int set_model_heap(struct parser *parser, const char *value) {
+        struct set_config *set = parser->set;
+
+        set->heap_place = parser->place;
+        set->has_device = *value == '@';
+        text_copy(set->heap, sizeof(set->heap), set->has_device ? "" : value);
+        return set->has_device ? config_parse_device(value + 1, &set->device, NULL, parser->error)
+                               : heap_name_check(value, parser->error);
+}
+
 #define FIXED_KEYS_MAX 16
 
 /* Beside these, [Limits] has the keys in limit_infos, and [Device] those of its kind in hal/. */
@@ -243,6 +272,7 @@ static const struct key {
                              { "Enable", set_enable } },
         [SECTION_HEAP] = { { "Device", set_heap_device },
                            { "MaxSize", set_max_size },
+                           { "MinSize", set_min_size },
                            { "Owner", set_owner },
                            { "Group", set_group },
                            { "Mode", set_mode },
@@ -253,6 +283,9 @@ static const struct key {
                            { "Park", set_park },
                            { "Fabric", set_fabric } },
         [SECTION_TENANT] = { { "Quota", set_quota }, { "KeepIdle", set_keep_idle } },
+        [SECTION_SET] = { { "Path", set_model_path },
+                          { "Heap", set_model_heap },
+                          { "Variant", set_variant } },
 };
 
 struct keys {
@@ -358,7 +391,28 @@ static int open_tenant_section(struct parser *parser, const char *argument) {
         return 0;
 }
 
+static int open_set_section(struct parser *parser, const char *argument) {
+        int r = proto_check_set_text(argument, "set's name", parser->error);
+
+        if (r < 0)
+                return r;
+        parser->set = config_set_section(parser->config, argument, parser->place);
+        if (!parser->set)
+                return fail_oom(parser->error);
+        if (parser->config->n_sets > RESIDENT_SETS_MAX)
+                return fail(parser->error, -E2BIG, "there can be at most %d [Set] sections",
+                            RESIDENT_SETS_MAX);
+        return 0;
+}
+
 static int open_section(struct parser *parser, const char *kind, const char *argument) {
+        static const struct {
+                const char *example;
+                int (*open)(struct parser *parser, const char *argument);
+        } named[N_SECTIONS] = { [SECTION_DEVICE] = { "host", open_device_section },
+                                [SECTION_HEAP] = { "weights", open_heap_section },
+                                [SECTION_TENANT] = { "research", open_tenant_section },
+                                [SECTION_SET] = { "llama", open_set_section } };
         int section = config_find_word(kind, section_kinds);
 
         if (section < 0) {
@@ -373,15 +427,9 @@ static int open_section(struct parser *parser, const char *kind, const char *arg
                                         section_kinds[section], argument)
                                  : 0;
         if (!*argument)
-                return fail(parser->error, -EINVAL, "[%s] needs a name, as in [%s]",
-                            section_kinds[section],
-                            section == SECTION_HEAP     ? "Heap weights"
-                            : section == SECTION_TENANT ? "Tenant research"
-                                                        : "Device host");
-        if (section == SECTION_TENANT)
-                return open_tenant_section(parser, argument);
-        return section == SECTION_HEAP ? open_heap_section(parser, argument)
-                                       : open_device_section(parser, argument);
+                return fail(parser->error, -EINVAL, "[%s] needs a name, as in [%s %s]",
+                            section_kinds[section], section_kinds[section], named[section].example);
+        return named[section].open(parser, argument);
 }
 
 int config_parse(struct config *config, FILE *file, const char *path, struct error *error) {

@@ -10,6 +10,8 @@
 #include "daemon/front/grants.h"
 #include "daemon/model/loss.h"
 #include "daemon/model/parking.h"
+#include "daemon/model/resident.h"
+#include "daemon/model/set-aside.h"
 #include "daemon/model/waitlist.h"
 
 /* How long a listing waits for the drivers before it shows what they said last. */
@@ -140,6 +142,8 @@ static void follow_state(struct server *server, struct device *device) {
 
         if (device->state != PROTO_DEVICE_READY)
                 segments_reclaim(model, device, NULL);
+        else
+                device_report_set_aside(model, device);
         parking_follow_card(model, device);
         TREE_FOREACH (struct heap, heap, &model->heaps)
                 if (heap->device == device)
@@ -180,6 +184,8 @@ static int handle_device(struct server *server, struct wire *payload) {
         }
         if (changed)
                 follow_state(server, device);
+        if (changed || has_lost)
+                residents_follow_device(&server->model, device);
         return changed;
 }
 

@@ -15,9 +15,9 @@ static const struct request_type session_requests[] = {
 };
 
 static const struct request_type *const tables[] = {
-        buffer_requests, token_requests,   session_requests, set_requests,     heap_requests,
-        fork_requests,   listing_requests, reload_requests,  card_requests,    commit_requests,
-        watch_requests,  channel_requests, tenant_requests,  parking_requests,
+        buffer_requests, token_requests,   session_requests,  set_requests,    heap_requests,
+        fork_requests,   listing_requests, reload_requests,   card_requests,   commit_requests,
+        watch_requests,  channel_requests, resident_requests, tenant_requests, parking_requests,
 };
 
 const struct request_type *dispatch_find_type(uint16_t packet) {

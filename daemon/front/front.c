@@ -20,6 +20,7 @@
 #include "daemon/front/client.h"
 #include "daemon/front/devices.h"
 #include "daemon/front/front.h"
+#include "daemon/front/loader.h"
 #include "daemon/front/reload.h"
 #include "daemon/front/service.h"
 #include "daemon/front/tenancy.h"
@@ -39,6 +40,7 @@ struct front {
         struct listener listener;
         char tenants_path[PATH_MAX]; /* empty if there is none */
         struct server *server;       /* NULL while there is no keeper */
+        struct loader loader;
         pid_t private_keeper;
         struct lasting *lasting; /* of all private keepers */
         int attach_result;       /* of the last try, so that each reason is logged once */
@@ -292,6 +294,10 @@ static int run(struct front *front, struct error *error) {
 
                 if (r < 0)
                         return r;
+                if (front->config->n_sets > 0 && !front->options->no_loader)
+                        deadline =
+                                min_u64(deadline, loader_keep_running(&front->loader, front->event,
+                                                                      front->listener.address));
                 r = loop_run(&front->loop, min_u64(deadline, update_status(front)));
                 if (r < 0 && r != -ENOMEM)
                         return fail(error, r, "the event loop failed: %m");
@@ -355,6 +361,7 @@ int front_main(const struct front_options *options, struct config *config) {
                         log_message(LOG_INFO, MESSAGE_STOPPED, "Stopping.");
         }
 
+        loader_stop(&front.loader);
         listener_close(&front.listener);
         detach(&front);
         loop_deinit(&front.loop);

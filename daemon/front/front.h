@@ -10,6 +10,7 @@ struct front_options {
         const char *socket;      /* NULL for the passed or the default one */
         const char *config_path; /* NULL for the default one */
         const char *attach;      /* NULL for a private keeper */
+        bool no_loader;          /* somebody else runs it */
         const char *tenants;     /* their folder; NULL for the default one */
 };
 

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "daemon/front/handlers.h"
 #include "daemon/model/heap-rules.h"
+#include "daemon/model/set-aside.h"
 
 DEFINE_DECODER(msg_heap_create);
 DEFINE_DECODER(msg_text);
@@ -41,7 +42,7 @@ void put_heap(struct request *request, const struct heap *heap) {
                  .max_size = heap_max_size(heap), .reserved = heap->reserved, .used = heap->used,
                  .n_buffers = heap->n_buffers, .n_segments = heap->n_segments,
                  .uid = heap->settings.uid, .gid = heap->settings.gid, .mode = heap->settings.mode,
-                 .counters = heap->counters,
+                 .counters = heap->counters, .min_size = heap_min_size(heap),
                  .tenant = is_told || heap_is_owned_by(heap, request->user) ? heap->settings.tenant
                                                                             : NULL,
                  .readers = is_told ? heap->settings.readers : NULL);

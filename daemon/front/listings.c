@@ -7,6 +7,8 @@
 #include "daemon/front/handlers.h"
 #include "daemon/model/channel.h"
 #include "daemon/model/parking.h"
+#include "daemon/model/resident.h"
+#include "daemon/model/set-aside.h"
 #include "proto/tenants.h"
 
 #define PAGE_BYTES (32 * KIB)
@@ -300,6 +302,31 @@ static int list_tenants(struct request *request, struct error *error) {
         return put_page(request, &request->model->tenants, put_tenant_row, NULL);
 }
 
+static void put_resident_row(struct request *request, struct tree_node *node, const void *filter) {
+        const struct resident *resident = CONTAINER_OF(node, struct resident, node);
+        const struct model *model = request->model;
+        const struct version *newest;
+        const struct heap *heap;
+        struct error reason;
+        uint32_t state;
+
+        if (!resident->config)
+                return;
+        heap = heap_find(model, resident->config->heap);
+        if (heap ? !may_read_heap(request, heap)
+                 : !session_is_administrator(model, request->session))
+                return;
+        newest = resident_find_newest(model, resident);
+        state = resident_state(model, resident, &reason);
+        wire_put(request_out(request), msg_resident, .name = resident->name,
+                 .heap = resident->config->heap, .path = resident->config->path,
+                 .reason = reason.text, .state = state, .version = newest ? newest->number : 0);
+}
+
+static int list_residents(struct request *request, struct error *error) {
+        return put_page(request, &request->model->residents, put_resident_row, NULL);
+}
+
 static void put_device_row(struct request *request, struct tree_node *node, const void *filter) {
         const struct device *device = CONTAINER_OF(node, struct device, node);
 
@@ -310,7 +337,8 @@ static void put_device_row(struct request *request, struct tree_node *node, cons
                  .free = device->free, .capacity = device->capacity, .reserved = device->reserved,
                  .granularity = device->info.granularity, .dying = device->dying,
                  .identity = device->info.identity, .driver_pid = device->driver.pid,
-                 .driver_is_old = device->driver.is_old, .n_restarts = device->driver.n_restarts);
+                 .driver_is_old = device->driver.is_old, .n_restarts = device->driver.n_restarts,
+                 .set_aside = device_set_aside(device, NULL, ROOM_NOW));
 }
 
 /* The first page waits for fresh figures, unless its user may not wait. */
@@ -347,6 +375,8 @@ const struct request_type listing_requests[] = {
           NO_RECEIPT },
         { PACKET_LIST_HOLDERS, "list holders", &msg_list_decoder, NULL, list_holders, NO_RECEIPT },
         { PACKET_LIST_TENANTS, "list tenants", &msg_list_decoder, NULL, list_tenants, NO_RECEIPT },
+        { PACKET_LIST_RESIDENTS, "list configured sets", &msg_list_decoder, NULL, list_residents,
+          NO_RECEIPT },
         { PACKET_LIST_CHANNELS, "list channels", &msg_list_decoder, NULL, list_channels,
           NO_RECEIPT },
         {},

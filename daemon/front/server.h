@@ -82,6 +82,7 @@ struct server {
         } levels; /* the descriptors of watches */
 
         struct tree channel_files;
+        int loader_pipe[2]; /* -1 while no loader waits */
 
         struct {
                 struct tenant_folder folder;

@@ -10,6 +10,7 @@
 #include "daemon/front/grants.h"
 #include "daemon/front/hooks.h"
 #include "daemon/front/lock-file.h"
+#include "daemon/front/residents.h"
 #include "daemon/front/roster.h"
 #include "daemon/front/tenancy.h"
 #include "daemon/front/watches.h"
@@ -29,6 +30,7 @@ int server_new(struct loop *loop, const struct config *config, const char *tenan
                 return fail_oom(error);
         }
         server->loop = loop;
+        server->loader_pipe[0] = server->loader_pipe[1] = -1;
         server->started = now_usec();
         server->handles_max = min_u64(HANDLES_MAX, descriptors_for_handles());
         server->queued_fds_max = descriptors_for_handles();
@@ -75,6 +77,7 @@ struct server *server_free(struct server *server) {
         keeper_link_close(server);
         TREE_FOREACH (struct session, session, &server->model.sessions)
                 client_free(session->front);
+        loaders_wake(server);
         lock_files_free(server);
         watches_free(server);
         rosters_free(server);
@@ -102,6 +105,8 @@ uint64_t server_flush(struct server *server) {
 
         model_work(&server->model);
         compact(server);
+        if (server->model.has_news_for_loader)
+                loaders_wake(server);
 
         while (server_commit(server)) {
                 watches_signal(server);

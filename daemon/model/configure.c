@@ -4,6 +4,8 @@
 
 #include "daemon/model/heap-rules.h"
 #include "daemon/model/lifecycle.h"
+#include "daemon/model/resident.h"
+#include "daemon/model/set-aside.h"
 #include "daemon/model/waitlist.h"
 
 static bool may_be_on(const struct heap *heap, const struct device *device) {
@@ -90,6 +92,12 @@ int model_configure(struct model *model, const struct config *config, bool start
 
         LIST_FOREACH (struct heap_config, wanted, &config->heaps, link)
                 r = r < 0 ? r : prepare_heap(model, config, wanted, starting, error);
+        /* A start cannot be refused for what is in use, or that memory would be out of reach. */
+        TREE_FOREACH (struct device, device, &model->devices)
+                if (r >= 0 && !starting && device_is_known(device))
+                        r = device_check_set_aside(model, config, device, error);
+        if (r >= 0)
+                r = residents_prepare(model, config, error);
         if (r < 0) {
                 for (struct heap *heap; (heap = TREE_FROM(&model->heaps, first_id, struct heap));)
                         heap_free(model, heap);
@@ -99,15 +107,22 @@ int model_configure(struct model *model, const struct config *config, bool start
         model->config = config;
         TREE_FOREACH (struct device, device, &model->devices)
                 device_configure(model, device);
-        TREE_FOREACH (struct heap, heap, &model->heaps)
+        TREE_FOREACH (struct heap, heap, &model->heaps) {
+                heap_set_min_size(heap, 0);
                 waitlist_retry_all(model, heap);
+        }
         LIST_FOREACH (struct heap_config, wanted, &config->heaps, link) {
                 struct heap *heap = heap_find(model, wanted->name);
 
                 apply_heap(model, heap, wanted, heap->node.key >= first_id);
+                if (heap_config_is_on(wanted, heap->device->hal_name))
+                        heap_set_min_size(heap, wanted->min_size);
         }
         TREE_FOREACH (struct heap, heap, &model->heaps)
                 if (heap->origin == HEAP_CONFIGURED && !heap->removed)
                         drop_unconfigured(model, heap);
+        TREE_FOREACH (struct device, device, &model->devices)
+                device_report_set_aside(model, device);
+        residents_configure(model, starting);
         return 0;
 }

@@ -49,6 +49,7 @@ struct device *device_get(struct model *model, struct hal_name name) {
                                    .state = PROTO_DEVICE_OPENING };
         hal_name_format(name, device->name);
         list_init(&device->idle_segments);
+        list_init(&device->min_size_heaps);
         list_init(&device->waiting_heaps);
         list_init(&device->preparing);
         list_init(&device->transits);
@@ -67,17 +68,20 @@ void device_free(struct model *model, struct device *device) {
 
 /* Pages count against the keeper's memory limit, and bookkeeping against both processes'. A keeper
  * that does not tell its limit may well share the front end's. */
-static void configure_host(struct model *model, const struct device *host,
-                           struct amount *capacity) {
-        uint64_t front_limit = cgroup_own_memory().limit;
-        uint64_t limit = min_u64(host->info.total, host->info.memory_limit ?: front_limit);
+static uint64_t keeper_limit(const struct device *host) {
+        return min_u64(host->info.total, host->info.memory_limit ?: cgroup_own_memory().limit);
+}
 
-        /* The rest of the machine, or of the container, needs memory too. */
-        if (capacity->unit == AMOUNT_UNSET)
-                *capacity = (struct amount){ AMOUNT_BYTES,
-                                             align_down(limit / 2, host->info.granularity) };
-        model->bookkeeping.max_size =
-                config_bookkeeping(model->config, min_u64(limit, front_limit));
+uint64_t device_capacity_under(const struct config *config, const struct device *device) {
+        struct amount amount = config_for_device(config, device->hal_name).capacity;
+        uint64_t capacity = amount_of(amount, device->info.total);
+
+        /* Only the host's. The rest of the machine, or of the container, needs memory too. */
+        if (amount.unit == AMOUNT_UNSET)
+                capacity = keeper_limit(device) / 2;
+        return amount.unit == AMOUNT_BYTES
+                       ? align_up(min_u64(capacity, CAPACITY_MAX), device->info.granularity)
+                       : align_down(capacity, device->info.granularity);
 }
 
 void device_configure(struct model *model, struct device *device) {
@@ -87,12 +91,9 @@ void device_configure(struct model *model, struct device *device) {
                 return;
         config = config_for_device(model->config, device->hal_name);
         if (device->hal_name.kind == HAL_KIND_HOST)
-                configure_host(model, device, &config.capacity);
-        device->capacity = amount_of(config.capacity, device->info.total);
-        device->capacity = config.capacity.unit == AMOUNT_PPM
-                                   ? align_down(device->capacity, device->info.granularity)
-                                   : align_up(min_u64(device->capacity, CAPACITY_MAX),
-                                              device->info.granularity);
+                model->bookkeeping.max_size = config_bookkeeping(
+                        model->config, min_u64(keeper_limit(device), cgroup_own_memory().limit));
+        device->capacity = device_capacity_under(model->config, device);
         device->user_quota = amount_of(config.user_quota, device->capacity);
         device->open_to_all = config.user_access == USER_ACCESS_ALL;
 }

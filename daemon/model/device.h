@@ -42,9 +42,10 @@ struct device {
         uint64_t dying;    /* by those being destroyed */
         uint64_t idle;     /* the part of what is reserved that idle_segments have */
 
-        struct list idle_segments; /* empty, and kept for a moment */
-        struct list waiting_heaps; /* with allocations that wait for room */
-        struct list preparing;     /* allocations that wait for the keeper */
+        struct list idle_segments;  /* empty, and kept for a moment */
+        struct list min_size_heaps; /* for which room is set aside */
+        struct list waiting_heaps;  /* with allocations that wait for room */
+        struct list preparing;      /* allocations that wait for the keeper */
         struct list transits, moves;
         struct timer idle_set_timer; /* has an expire() while somebody waits for an idle set */
 };
@@ -54,6 +55,8 @@ struct device *device_get(struct model *model, struct hal_name name);
 void device_free(struct model *model, struct device *device);
 /* Works out capacity and quota, after the configuration or the device's size has changed. */
 void device_configure(struct model *model, struct device *device);
+/* The capacity that @config gives it, once it has been open. */
+uint64_t device_capacity_under(const struct config *config, const struct device *device);
 bool kind_has_devices(const struct model *model, size_t kind);
 /* Every device of @kind has been reported. @problem is why there are none, or has code 0. */
 void devices_mark_enumerated(struct model *model, size_t kind, const struct error *problem);
@@ -98,9 +101,4 @@ static inline bool device_is_known(const struct device *device) {
 
 static inline bool device_has(const struct device *device, uint64_t feature) {
         return device->info.features & feature;
-}
-
-/* The bytes of new segments that its capacity allows now. */
-static inline uint64_t device_room(const struct device *device) {
-        return sub_saturating(device->capacity, device->reserved + device->dying);
 }

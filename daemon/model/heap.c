@@ -38,6 +38,7 @@ struct heap *heap_new(struct model *model, uint64_t id, const char *name, struct
         heap->removed = removed;
         pool_init(&heap->pool);
         list_init(&heap->segments);
+        list_init(&heap->min_size_link);
         list_init(&heap->versions);
         list_init(&heap->waitlist.waiting);
         list_init(&heap->waitlist.cursor);
@@ -77,6 +78,7 @@ void heap_free(struct model *model, struct heap *heap) {
         model_remove(model, OBJECT_HEAP, &model->heaps, &heap->node);
         heap_unname(model, heap);
         list_remove(&heap->other_link);
+        list_remove(&heap->min_size_link);
         list_remove(&heap->waitlist.device_link);
         turn_cancel(&heap->waitlist.turn);
         free(heap);

@@ -46,6 +46,8 @@ struct heap {
         struct heap_settings settings;
         const struct tenant *tenant; /* whose own heap it is, if a tenant's */
         bool removed;                /* it has lost its name, and goes with its last segment */
+        uint64_t min_size;           /* as configured; see set-aside.h */
+        struct list min_size_link;
 
         struct list segments;
         struct pool pool;
@@ -99,17 +101,4 @@ int heap_check_access(const struct model *model, const struct heap *heap,
 /* The bytes of new segments that its max_size allows now. */
 static inline uint64_t heap_room(const struct heap *heap) {
         return sub_saturating(heap_max_size(heap), heap->reserved + heap->dying);
-}
-
-/* Those that its device's capacity allows too. */
-static inline uint64_t heap_room_now(const struct heap *heap) {
-        return min_u64(heap_room(heap), device_room(heap->device));
-}
-
-/* The same once idle and dying segments are gone. */
-static inline uint64_t heap_room_soon(const struct heap *heap) {
-        const struct device *device = heap->device;
-
-        return min_u64(sub_saturating(heap_max_size(heap), heap->reserved - heap->idle),
-                       sub_saturating(device->capacity, device->reserved - device->idle));
 }

@@ -5,6 +5,7 @@
 #include "daemon/model/lifecycle.h"
 #include "daemon/model/channel.h"
 #include "daemon/model/receipt.h"
+#include "daemon/model/resident.h"
 #include "daemon/model/set-watch.h"
 
 /* Releases one of its objects, and returns how much work that was; 0 if nothing is left. */
@@ -58,6 +59,7 @@ void session_end(struct model *model, struct session *session) {
         session->ended = true;
         session->reaping.take = reap;
         child_unlink(model, session);
+        residents_forget_loader(model, session);
         turn_request(&model->turns, &session->user->turns, &session->reaping);
         model_mark(model, OBJECT_SESSION, &session->node);
 }
@@ -69,6 +71,7 @@ void session_end(struct model *model, struct session *session) {
 
 void model_deinit(struct model *model) {
         model->observe = NULL;
+        FREE_ALL(model, residents, struct resident, resident_free);
         FREE_ALL(model, receipts, struct receipt, receipt_free);
         FREE_ALL(model, ends, struct end, end_free);
         FREE_ALL(model, channels, struct channel, channel_free);

@@ -6,9 +6,10 @@
  * it reports every change that has to survive a restart to an observer.
  *
  * Each module uses only those before it:
- *   objects   model, user, tenant, charge, session, device, heap, waitlist, segment, guard, buffer,
- * group, set, set-watch, channel, receipt rules     token, set-rules, channel-rules, heap-rules,
- * children, move, parking, allocation on top    tenant-rules, lifecycle
+ *   objects   model, user, tenant, charge, session, device, heap, set-aside, waitlist, segment,
+ *             guard, buffer, group, set, set-watch, resident, channel, receipt
+ *   rules     token, set-rules, channel-rules, heap-rules, children, move, parking, allocation
+ *   on top    tenant-rules, lifecycle
  *
  * An object's *_new() and *_free() only link it and keep the accounts, which is all that restoring
  * a saved state and tearing a model down need.
@@ -72,7 +73,8 @@ struct model_hooks {
         X(WATCH, watch)                                          \
         X(CHANNEL, channel)                                      \
         X(END, end)                                              \
-        X(RECEIPT, receipt)
+        X(RECEIPT, receipt)                                      \
+        X(RESIDENT, resident)
 
 #define NAME_OBJECT_KIND(NAME, name) OBJECT_##NAME,
 enum object_kind {
@@ -95,7 +97,9 @@ struct model {
         struct tree users, devices, heaps, sessions, versions, segments, buffers, tokens, receipts,
                 timers;
         struct tree watches;
-        struct tree children; /* their sessions, by key */
+        struct tree residents;
+        bool has_news_for_loader; /* one of those may have become due */
+        struct tree children;     /* their sessions, by key */
         struct tree channels, ends;
         struct list changed_channels; /* whose ends have yet to be told */
         struct kind {

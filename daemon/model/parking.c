@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "daemon/model/heap-rules.h"
 #include "daemon/model/parking.h"
+#include "daemon/model/set-aside.h"
 #include "daemon/model/set-rules.h"
 
 /* Nothing tells when a driver or the machine has memory again. */
@@ -114,10 +115,12 @@ static int check_room(struct model *model, struct heap *heap, uint64_t size, str
                             "segments",
                             heap->name, SIZE_TEXT(size), SIZE_TEXT(heap_max_size(heap)),
                             SIZE_TEXT(heap->reserved));
-        return fail(error, -ENOMEM,
-                    "%s has no room for %s: its capacity is %s, and its heaps have %s in segments",
-                    device->name, SIZE_TEXT(size), SIZE_TEXT(device->capacity),
-                    SIZE_TEXT(device->reserved));
+        fail(error, -ENOMEM,
+             "%s has no room for %s: its capacity is %s, and its heaps have %s in segments",
+             device->name, SIZE_TEXT(size), SIZE_TEXT(device->capacity),
+             SIZE_TEXT(device->reserved));
+        heap_describe_set_aside(model, heap, NULL, error);
+        return -ENOMEM;
 }
 
 static int check_host_room(struct model *model, const struct version *version, struct heap *host,

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "daemon/model/allocation.h"
 #include "daemon/model/layout.h"
+#include "daemon/model/set-aside.h"
 
 #define PACKED_BUFFER_MAX (8 * MIB) /* larger ones get a segment each */
 #define PACKED_SEGMENT_MIN (2 * MIB)
@@ -124,18 +125,17 @@ struct shortage {
 static int check_room(struct model *model, const struct allocation *allocation, uint64_t size,
                       struct shortage *shortage, struct error *error) {
         const struct heap *heap = allocation->heap;
-        const struct device *device = heap->device;
         bool heap_can, device_can;
 
         if (allocation->flags.table)
                 return user_check(model, allocation->user, LIMIT_SET_TABLES, size, error)
                                ?: user_check(model, allocation->user, LIMIT_SEGMENTS, 1, error);
 
-        if (size <= heap_room(heap) && size <= device_room(device))
+        if (size <= heap_room(heap) && size <= heap_device_room(heap, ROOM_NOW))
                 return user_check(model, allocation->user, LIMIT_SEGMENTS, 1, error);
 
         heap_can = size <= sub_saturating(heap_max_size(heap), heap->reserved - heap->idle);
-        device_can = size <= sub_saturating(device->capacity, device->reserved - device->idle);
+        device_can = size <= heap_device_room(heap, ROOM_SOON);
         *shortage =
                 (struct shortage){ .of_heap = !heap_can || (device_can && size > heap_room(heap)),
                                    .needed = size,
@@ -166,7 +166,7 @@ static uint64_t choose_packed_size(const struct allocation *allocation, size_t i
         /* Whole multiples leave no useless tail if more of the same size follow. */
         wanted = max_u64(wanted / stride * stride, rest);
         wanted = min_u64(wanted, PACKED_SEGMENT_MAX / stride * stride);
-        wanted = min_u64(wanted, min_u64(heap_room(heap), device_room(device)));
+        wanted = min_u64(wanted, min_u64(heap_room(heap), heap_device_room(heap, ROOM_NOW)));
         return align_up(max_u64(wanted, least), device->info.granularity);
 }
 
@@ -284,7 +284,7 @@ int placement_try(struct model *model, struct allocation *allocation, bool *ret_
         if (r < 0)
                 return r;
         if (!allocation->flags.table &&
-            (least > heap_max_size(heap) || least > heap->device->capacity))
+            (least > heap_max_size(heap) || least > heap_device_limit(heap)))
                 return refuse_for_room(model, allocation, least > heap_max_size(heap), least, true,
                                        error);
 

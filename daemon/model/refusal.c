@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "daemon/model/allocation.h"
 #include "daemon/model/children.h"
+#include "daemon/model/set-aside.h"
 
 static const char *limit_key(const struct heap *heap) {
         return heap->tenant                     ? "the tenant's Quota="
@@ -94,6 +95,8 @@ int refuse_for_room(const struct model *model, const struct allocation *allocati
                               : "shmctl usage shows what keeps it");
         if (heap_is_full)
                 add_rounding(allocation, needed, hopeless, error);
+        else
+                heap_describe_set_aside(model, heap, viewer, error);
 
         /* Searching takes time, so it is left out while the allocation will go on waiting. */
         if (!hopeless && now_usec() >= allocation->deadline) {

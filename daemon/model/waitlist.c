@@ -3,6 +3,7 @@
 /* Rounds through a heap's waiters. */
 
 #include "daemon/model/waitlist.h"
+#include "daemon/model/set-aside.h"
 
 #define MISSES_MAX 8 /* in one round, before new allocations go ahead of it */
 #define YIELDS_MAX 2 /* to the round in progress, and to one for the room that came meanwhile */
@@ -19,11 +20,9 @@ static void lower_to(struct needs *least, const struct needs *needs) {
 /* The largest needs that the heap could meet. Idle segments count as room, since a try reclaims
  * them. */
 static struct needs offer_of(const struct heap *heap) {
-        const struct device *device = heap->device;
         uint64_t in_heap = heap->reserved + heap->dying - heap->idle;
-        uint64_t on_device = device->reserved + device->dying - device->idle;
         uint64_t room = min_u64(sub_saturating(heap_max_size(heap), in_heap),
-                                sub_saturating(device->capacity, on_device));
+                                heap_device_room(heap, ROOM_WITHOUT_IDLE));
 
         return (struct needs){
                 .segments = room,

@@ -115,7 +115,7 @@ test_the_nearest_word_is_suggested() {
 
 test_with_nothing_near_all_are_listed() {
         refused '[Daemon]\nColour=red' 'use DefaultDevice=, AdminGroup=, GuardSample= or Bookkeeping='
-        refused '[Unit]' 'use Daemon, Limits, Device, Heap or Tenant'
+        refused '[Unit]' 'use Daemon, Limits, Device, Heap, Tenant or Set'
         refused '[Device ascend]\nUserAccess=everybody' 'use node or all'
         refused '[Daemon]\nmaxsize=1G' 'MaxSize= belongs in [Heap NAME]'
         refused '[Device host]\nRoute=auto' 'Route= belongs in [Device ascend]'

@@ -11,7 +11,9 @@ shmctl_long_tests = \
 	tests/shmctl/metrics.sh \
 	tests/shmctl/pinned.sh \
 	tests/shmctl/refusals.sh \
+	tests/shmctl/resident.sh \
 	tests/shmctl/selecting.sh \
+	tests/shmctl/set-aside.sh \
 	tests/shmctl/sets.sh \
 	tests/shmctl/tenants.sh \
 	tests/shmctl/top.sh

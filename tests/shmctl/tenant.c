@@ -5,6 +5,7 @@
  * each line with "ok" or "ERRNO-NAME sentence". Its argument is its name.
  *
  *   alloc HEAP SIZE COUNT   adds buffers, labelled with its name
+ *   patient                 has later allocations wait for room
  *   import TOKEN            adds one
  *   release FIRST LAST      by position, from 0
  *   open HEAP SET           keeps the newest version open
@@ -29,6 +30,7 @@ static shmc_set *set;
 static shmc_channel *channel;
 static shmc_buffer *buffers[BUFFERS_MAX];
 static size_t n_buffers;
+static uint64_t wait_usec;
 static char last_heap[128];
 
 static int allocate(const char *heap, size_t size, size_t count) {
@@ -36,8 +38,10 @@ static int allocate(const char *heap, size_t size, size_t count) {
 
         snprintf(last_heap, sizeof(last_heap), "%s", heap);
         for (; r >= 0 && count > 0; count--) {
-                r = shmc_alloc(connection, size, SHMC_OPTIONS(alloc, .heap = heap, .label = name),
-                               &buffers[n_buffers]);
+                r = shmc_alloc(
+                        connection, size,
+                        SHMC_OPTIONS(alloc, .heap = heap, .label = name, .wait_usec = wait_usec),
+                        &buffers[n_buffers]);
                 n_buffers += r >= 0;
         }
         return r;
@@ -81,6 +85,10 @@ static size_t take_number(char **line) {
 static int execute(char *line) {
         const char *command = strsep(&line, " "), *word = strsep(&line, " ");
 
+        if (strcmp(command, "patient") == 0) {
+                wait_usec = SHMC_FOREVER;
+                return 0;
+        }
         if (line && strcmp(command, "alloc") == 0) {
                 size_t size = take_number(&line);
 

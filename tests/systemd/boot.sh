@@ -3,6 +3,7 @@
 # Boots systemd in a container, and runs tests there:
 #
 #   boot.sh inside BUILD-TREE   installs that tree, and runs inside.sh
+#   boot.sh cards BUILD-TREE    adds the simulators, boots with shmd enabled, and runs cards.sh
 #   boot.sh packages FOLDER     brings the Debian packages in that folder, and runs packages.sh
 set -euo pipefail
 
@@ -25,6 +26,31 @@ prepare_inside() {
         make -s -C "$folder" install-data DESTDIR="$root" &>/dev/null
         "$folder/libtool" --quiet --mode=install install "$folder/tests/tools/holder" \
                 "$root/usr/local/bin" 2>/dev/null
+}
+
+prepare_cards() {
+        local kind sim=$folder/tests/sim
+
+        prepare_inside
+        cp -rL "$sim"/lib/. "$sim"/cuda-lib/. "$root/usr/local/lib"
+        install -t "$root/usr/local/bin" "$sim"/{ascend,cuda}-simctl
+        install -D -m 644 <(seq 500000) "$root/opt/test/model"
+        install -m 600 /dev/null "$root/opt/test/secret"
+        install -D -m 644 /dev/stdin "$root/etc/systemd/system.conf.d/simulators.conf" <<END
+[Manager]
+DefaultEnvironment=ASCEND_SIM_DIR=/var/ascend ASCEND_SIM_MODEL=910b CUDA_SIM_DIR=/var/cuda
+DefaultEnvironment=LD_LIBRARY_PATH=/usr/local/lib
+END
+        for kind in ascend cuda; do
+                mkdir -m 777 "$root/var/$kind"
+                printf '[Heap %s]\nDevice=%s\nMode=0666\n' "$kind" "$kind:0" "$kind-1" "$kind:1"
+                printf '[Set %s]\nPath=/opt/test/model\nHeap=%s\n' "$kind" "$kind"
+        done >"$config"
+        printf '[Set unreadable]\nPath=/opt/test/secret\n' >>"$config"
+        ldconfig -r "$root"
+        systemd-sysusers --root="$root" 2>/dev/null
+        systemctl --quiet --root="$root" enable shmd
+        wanted+=" multi-user.target"
 }
 
 prepare_packages() {
@@ -63,13 +89,14 @@ trap 'rm -rf --one-file-system "$scratch"' EXIT
 root=$scratch/root
 cp -a --reflink=auto "$template" "$root"
 
+wanted=dbus.socket
 "prepare_$1"
 install -D -t "$root/opt/test" "$here/$script" "$here/common.sh" "$here/../tools/tap.sh"
 install -m 644 "$(gcc -print-prog-name=cc1)" "$root/opt/test/sample"
 cat >"$root/etc/systemd/system/test.service" <<END
 [Unit]
-Wants=dbus.socket
-After=dbus.socket
+Wants=$wanted
+After=$wanted
 SuccessAction=exit
 FailureAction=exit
 

@@ -239,7 +239,7 @@ test_a_new_binary_takes_over() {
         systemctl restart shmd
 
         assert_equal "$(readlink "/proc/$(property shmd MainPID)/exe")" "$binary"
-        assert_equal "$(readlink "/proc/$keeper/exe")" "$binary (deleted)"
+        assert_equal "$(readlink "/proc/$keeper/exe")" "$binary"
         assert_nothing_lost
 }
 

@@ -68,7 +68,8 @@ test_an_upgrade_loses_nothing() {
         assert_lacks "$(dpkg-query --show "${packages[@]}")" "~old"
         has_new_process shmd "$front"
         assert_equal "$(readlink "/proc/$(property shmd MainPID)/exe")" /usr/bin/shmd
-        assert_contains "$(readlink "/proc/$keeper/exe")" "(deleted)"
+        assert_equal "$(readlink "/proc/$keeper/exe")" /usr/bin/shmd
+        assert_equal "$(readlink "/proc/$(property shmd-loader MainPID)/exe")" /usr/bin/shmctl
         assert_equal "$(stat -c %i /run/shmd/shmd.sock)" "$socket"
         assert_nothing_lost
         assert_equal "$(tail -n 1 "$CONFIG")" "# edited"

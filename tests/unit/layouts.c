@@ -20,10 +20,10 @@
 
 /* What records have gained since the release, whose peers send them without it. */
 #define STATUS_ADDED U64(10) LETTER(63) LETTER(64)
-#define DEVICE_ADDED U32(09) U8(01) U64(0a)
+#define DEVICE_ADDED U32(09) U8(01) U64(0a) U64(0b)
 
 static const char *const grown[][2] = {
-        { "msg_heap", LETTER(63) LETTER(64) },
+        { "msg_heap", LETTER(63) LETTER(64) U64(11) },
         { "msg_set_row", U32(09) LETTER(65) },
         { "msg_status", STATUS_ADDED },
         { "msg_device", DEVICE_ADDED },
@@ -43,10 +43,11 @@ static const char *const grown[][2] = {
         X(msg_heap,                                                                                \
           LETTER(61) LETTER(62) U64(01) U64(02) U64(03) U64(04) U64(05) U64(06) U32(07) U32(08)    \
                   U32(09) U64(0a) U64(0b) U64(0c) U64(0d) U64(0e) U64(0f) U64(10) LETTER(63)       \
-                          LETTER(64),                                                              \
+                          LETTER(64) U64(11),                                                      \
           .name = "a", .device = "b", .flags = 1, .max_size = 2, .reserved = 3, .used = 4,         \
           .n_buffers = 5, .n_segments = 6, .uid = 7, .gid = 8, .mode = 9,                          \
-          .counters = { 10, 11, 12, { 13, 14, 15, 16 } }, .tenant = "c", .readers = "d")           \
+          .counters = { 10, 11, 12, { 13, 14, 15, 16 } }, .tenant = "c", .readers = "d",           \
+          .min_size = 17)                                                                          \
         X(msg_heap_users, LETTER(61) LETTER(62), .tenant = "a", .readers = "b")                    \
         X(msg_tenant_create, LETTER(61) LETTER(62) U64(01), .name = "a", .quotas = "b",            \
           .keep_idle_usec = 1)                                                                     \
@@ -83,7 +84,8 @@ static const char *const grown[][2] = {
                   U64(05) U64(06) U64(07) U64(08) LETTER(66) DEVICE_ADDED,                         \
           .name = "a", .model = "b", .driver = "c", .route = "d", .problem = "e", .state = 1,      \
           .features = 2, .total = 3, .free = 4, .capacity = 5, .reserved = 6, .granularity = 7,    \
-          .dying = 8, .identity = "f", .driver_pid = 9, .driver_is_old = true, .n_restarts = 10)   \
+          .dying = 8, .identity = "f", .driver_pid = 9, .driver_is_old = true, .n_restarts = 10,   \
+          .set_aside = 11)                                                                         \
         X(msg_buffer_row,                                                                          \
           U64(01) U64(02) U64(03) U64(04) U64(05) U32(06) LETTER(61) LETTER(62) LETTER(63) U32(07) \
                   U32(08) U32(09) U32(0a) LETTER(64) U64(0b) U64(0c) U64(0d),                      \
@@ -232,30 +234,57 @@ TEST(header_is_that_of_mipe) {
 
 TEST(packets_keep_their_numbers) {
         static const uint16_t pairs[][2] = {
-                { PACKET_HELLO, 0x0000 },         { PACKET_PING, 0x0001 },
-                { PACKET_SYNC, 0x0002 },          { PACKET_HEAP_CREATE, 0x0400 },
-                { PACKET_HEAP_REMOVE, 0x0401 },   { PACKET_HEAP_INFO, 0x0402 },
-                { PACKET_ALLOC, 0x0800 },         { PACKET_MAP, 0x0801 },
-                { PACKET_CHECK, 0x0802 },         { PACKET_EXPORT, 0x0c00 },
-                { PACKET_IMPORT, 0x0c01 },        { PACKET_REVOKE, 0x0c02 },
-                { PACKET_DROP, 0x0c03 },          { PACKET_STATUS, 0x1000 },
-                { PACKET_LIST_DEVICES, 0x1001 },  { PACKET_LIST_HEAPS, 0x1002 },
-                { PACKET_LIST_BUFFERS, 0x1003 },  { PACKET_LIST_CLIENTS, 0x1004 },
-                { PACKET_RELEASE, 0x1400 },       { PACKET_CANCEL, 0x1401 },
-                { PACKET_LIST_SETS, 0x1005 },     { PACKET_SET_CLOSE, 0x1402 },
-                { PACKET_SET_OPEN, 0x1800 },      { PACKET_SET_ALLOC, 0x1801 },
-                { PACKET_SET_COMMIT, 0x1802 },    { PACKET_SET_UNLINK, 0x1803 },
-                { PACKET_LIST_SEGMENTS, 0x1006 }, { PACKET_RELOAD, 0x0003 },
-                { PACKET_LIST_HOLDERS, 0x1007 },  { PACKET_CHILD, 0x0004 },
-                { PACKET_LOCK_FILE, 0x0005 },     { PACKET_DROP_UNCLAIMED, 0x0c04 },
-                { PACKET_FORK, 0x1403 },          { PACKET_CHILD_PID, 0x1404 },
-                { PACKET_CHILD_RELEASE, 0x1405 }, { PACKET_SET_OPEN_WITH, 0x1804 },
-                { PACKET_SET_WATCH, 0x1805 },     { PACKET_SET_UNWATCH, 0x1406 },
-                { PACKET_SET_PARK, 0x1806 },      { PACKET_CHANNEL_OPEN, 0x1c00 },
-                { PACKET_CHANNEL_SLOTS, 0x1c01 }, { PACKET_CHANNEL_FILE, 0x1c02 },
-                { PACKET_LIST_CHANNELS, 0x1c03 }, { PACKET_CHANNEL_CLOSE, 0x1407 },
-                { PACKET_TENANT_CREATE, 0x2000 }, { PACKET_TENANT_REMOVE, 0x2001 },
-                { PACKET_LIST_TENANTS, 0x2002 },  { PACKET_HEAP_CREATE_WITH, 0x2003 },
+                { PACKET_HELLO, 0x0000 },
+                { PACKET_PING, 0x0001 },
+                { PACKET_SYNC, 0x0002 },
+                { PACKET_HEAP_CREATE, 0x0400 },
+                { PACKET_HEAP_REMOVE, 0x0401 },
+                { PACKET_HEAP_INFO, 0x0402 },
+                { PACKET_ALLOC, 0x0800 },
+                { PACKET_MAP, 0x0801 },
+                { PACKET_CHECK, 0x0802 },
+                { PACKET_EXPORT, 0x0c00 },
+                { PACKET_IMPORT, 0x0c01 },
+                { PACKET_REVOKE, 0x0c02 },
+                { PACKET_DROP, 0x0c03 },
+                { PACKET_STATUS, 0x1000 },
+                { PACKET_LIST_DEVICES, 0x1001 },
+                { PACKET_LIST_HEAPS, 0x1002 },
+                { PACKET_LIST_BUFFERS, 0x1003 },
+                { PACKET_LIST_CLIENTS, 0x1004 },
+                { PACKET_RELEASE, 0x1400 },
+                { PACKET_CANCEL, 0x1401 },
+                { PACKET_LIST_SETS, 0x1005 },
+                { PACKET_SET_CLOSE, 0x1402 },
+                { PACKET_SET_OPEN, 0x1800 },
+                { PACKET_SET_ALLOC, 0x1801 },
+                { PACKET_SET_COMMIT, 0x1802 },
+                { PACKET_SET_UNLINK, 0x1803 },
+                { PACKET_LIST_SEGMENTS, 0x1006 },
+                { PACKET_RELOAD, 0x0003 },
+                { PACKET_LIST_HOLDERS, 0x1007 },
+                { PACKET_CHILD, 0x0004 },
+                { PACKET_LOCK_FILE, 0x0005 },
+                { PACKET_DROP_UNCLAIMED, 0x0c04 },
+                { PACKET_FORK, 0x1403 },
+                { PACKET_CHILD_PID, 0x1404 },
+                { PACKET_CHILD_RELEASE, 0x1405 },
+                { PACKET_SET_OPEN_WITH, 0x1804 },
+                { PACKET_SET_WATCH, 0x1805 },
+                { PACKET_SET_UNWATCH, 0x1406 },
+                { PACKET_SET_PARK, 0x1806 },
+                { PACKET_CHANNEL_OPEN, 0x1c00 },
+                { PACKET_CHANNEL_SLOTS, 0x1c01 },
+                { PACKET_CHANNEL_FILE, 0x1c02 },
+                { PACKET_LIST_CHANNELS, 0x1c03 },
+                { PACKET_CHANNEL_CLOSE, 0x1407 },
+                { PACKET_LIST_RESIDENTS, 0x1008 },
+                { PACKET_LOAD_NEXT, 0x1808 },
+                { PACKET_LOAD_RESULT, 0x1809 },
+                { PACKET_TENANT_CREATE, 0x2000 },
+                { PACKET_TENANT_REMOVE, 0x2001 },
+                { PACKET_LIST_TENANTS, 0x2002 },
+                { PACKET_HEAP_CREATE_WITH, 0x2003 },
         };
 
         for (size_t i = 0; i < ARRAY_SIZE(pairs); i++)

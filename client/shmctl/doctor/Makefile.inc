@@ -11,5 +11,6 @@ client_shmctl_shmctl_SOURCES += \
 	client/shmctl/doctor/limits.c \
 	client/shmctl/doctor/namespaces.c \
 	client/shmctl/doctor/process.c client/shmctl/doctor/process.h \
+	client/shmctl/doctor/sets.c \
 	client/shmctl/doctor/socket.c \
 	client/shmctl/doctor/units.c

@@ -12,6 +12,7 @@ void check_units(struct examination *exam);
 void check_keeper(struct examination *exam);
 void check_configuration(struct examination *exam);
 void check_devices(struct examination *exam);
+void check_sets(struct examination *exam);
 void check_drivers(struct examination *exam);
 void check_permissions(struct examination *exam);
 void check_namespaces(struct examination *exam);

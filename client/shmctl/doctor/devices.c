@@ -38,6 +38,16 @@ static int take_device(const struct msg_device *device, void *userdata) {
         else if (!is_ready)
                 report_failure(exam, SENTENCE("%s: %s", device->name, device->problem),
                                "correct the configuration, or " MEND);
+        else if (device->set_aside >
+                 sub_saturating(device->capacity, device->reserved + device->dying))
+                report_failure(
+                        exam,
+                        SENTENCE("%s lacks the %s that MinSize= sets aside: %s of its capacity of "
+                                 "%s is in use",
+                                 device->name, SIZE_TEXT(device->set_aside),
+                                 SIZE_TEXT(device->reserved + device->dying),
+                                 SIZE_TEXT(device->capacity)),
+                        "lower MinSize=, raise Capacity=, or release what 'shmctl usage' shows");
         else if (device->driver_is_old)
                 report_warning(
                         exam,

@@ -16,7 +16,7 @@ static const struct check {
         { "keeper", check_keeper },           { "configuration", check_configuration },
         { "devices", check_devices },         { "drivers", check_drivers },
         { "permissions", check_permissions }, { "namespaces", check_namespaces },
-        { "limits", check_limits },
+        { "limits", check_limits },           { "sets", check_sets },
 };
 
 int verb_doctor(struct shmctl *ctl) {

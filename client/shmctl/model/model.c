@@ -113,6 +113,11 @@ void model_free_entries(struct model *model) {
                 free(model->tensors.items[--model->tensors.n].key);
         while (model->pairs.n > 0)
                 free(model->pairs.items[--model->pairs.n].key);
+        while (model->places.n > 0)
+                free(model->places.items[--model->places.n]);
+        model->runs.n = 0;
+        free(TAKE(model->runs.items));
+        free(TAKE(model->places.items));
         free(TAKE(model->tensors.items));
         free(TAKE(model->pairs.items));
         free(TAKE(model->metadata));
@@ -123,29 +128,100 @@ void model_done(struct model *model) {
         ARRAY_FOREACH (source, &model->sources)
                 source_done(source);
         free(model->sources.items);
+        free(model->blocks.items);
+        free(model->buffers.items);
+}
+
+static void lay_out_buffers(struct model *model) {
+        ARRAY_FOREACH (block, &model->blocks) {
+                block->offset = model->tensors_size;
+                model->tensors_size = add_saturating(model->tensors_size, block->size);
+                ARRAY_APPEND(&model->buffers, *block);
+        }
+        ARRAY_FOREACH (tensor, &model->tensors)
+                tensor->offset =
+                        model->blocks.items[tensor->place->block].offset + tensor->place->offset;
+}
+
+static void lay_out_blocks(struct model *model, footprint_fn *footprint, const void *userdata) {
+        uint64_t next = 0;
+
+        ARRAY_FOREACH (tensor, &model->tensors) {
+                struct block own = { .size = tensor->size };
+                struct block *block = tensor->place && tensor->size > 0
+                                              ? &model->blocks.items[tensor->place->block]
+                                              : &own;
+
+                if (!block->has_offset) {
+                        block->has_offset = true;
+                        block->offset = next;
+                        if (block->size > 0)
+                                model->tensors_size = add_saturating(next, block->size);
+                        next = add_saturating(next, footprint(userdata, block->size));
+                }
+                tensor->offset = block->offset + (block == &own ? 0 : tensor->place->offset);
+        }
+        ARRAY_APPEND(&model->buffers, (struct block){ .size = model->tensors_size });
+}
+
+static int compare_offsets(const void *a, const void *b) {
+        const struct tensor *x = a, *y = b;
+
+        return compare_u64(x->offset, y->offset) ?: strcmp(x->key, y->key);
+}
+
+/* Of tensors that overlap, each gives the bytes that none before it has. */
+static void find_runs(struct model *model) {
+        struct place *furthest = NULL;
+        uint64_t end = 0, copied = 0;
+        size_t n_runs = 0;
+
+        ARRAY_FOREACH (tensor, &model->tensors)
+                if (tensor->size > 0)
+                        ARRAY_APPEND(&model->runs, *tensor);
+        ARRAY_SORT(&model->runs, compare_offsets);
+        ARRAY_FOREACH (run, &model->runs) {
+                struct place *place = run->place;
+                uint64_t skipped = sub_saturating(copied, run->offset);
+
+                if (place && furthest && run->offset < end)
+                        place->overlaps = furthest->overlaps = true;
+                if (place && run->offset + place->size > end) {
+                        end = run->offset + place->size;
+                        furthest = place;
+                }
+                if ((place && place->is_scattered) || skipped >= run->size)
+                        continue;
+                copied = run->offset + run->size;
+                run->offset += skipped;
+                run->position += skipped;
+                run->size -= skipped;
+                model->runs.items[n_runs++] = *run;
+        }
+        model->runs.n = n_runs;
 }
 
 void model_lay_out(struct model *model, footprint_fn *footprint, const void *userdata) {
         size_t length = model->metadata ? strlen(model->metadata) : 0;
-        uint64_t next = 0;
 
-        ARRAY_FOREACH (tensor, &model->tensors) {
-                tensor->offset = next;
-                if (tensor->size > 0)
-                        model->tensors_size = add_saturating(next, tensor->size);
-                next = add_saturating(next, footprint(userdata, tensor->size));
-        }
+        model->blocks_are_buffers &= model->sources.n == 1;
+        if (model->blocks_are_buffers)
+                lay_out_buffers(model);
+        else
+                lay_out_blocks(model, footprint, userdata);
+        if (model->places.n > 0)
+                find_runs(model);
         model->metadata_size = length > MODEL_META_MAX ? length : 0;
         model->size = add_saturating(model->tensors_size, model->metadata_size);
 }
 
 /* The index of the first tensor that ends beyond @offset. */
-static size_t find_tensor_beyond(const struct model *model, uint64_t offset) {
-        size_t low = 0, high = model->tensors.n;
+static size_t find_tensor_beyond(const struct tensor tensors[], size_t n, uint64_t offset) {
+        size_t low = 0, high = n;
 
         while (low < high) {
                 size_t middle = low + (high - low) / 2;
-                const struct tensor *tensor = &model->tensors.items[middle];
+                const struct tensor *tensor = &tensors[middle];
 
                 if (tensor->offset + tensor->size <= offset)
                         low = middle + 1;
@@ -157,11 +233,12 @@ static size_t find_tensor_beyond(const struct model *model, uint64_t offset) {
 
 int model_fetch(const struct model *model, uint64_t offset, uint8_t *data, size_t size,
                 struct error *error) {
+        const struct tensor *runs = model->places.n > 0 ? model->runs.items : model->tensors.items;
+        size_t n = model->places.n > 0 ? model->runs.n : model->tensors.n;
         uint64_t at = offset, end = offset + size;
 
-        for (size_t i = find_tensor_beyond(model, offset);
-             i < model->tensors.n && model->tensors.items[i].offset < end; i++) {
-                const struct tensor *tensor = &model->tensors.items[i];
+        for (size_t i = find_tensor_beyond(runs, n, offset); i < n && runs[i].offset < end; i++) {
+                const struct tensor *tensor = &runs[i];
                 uint64_t start = max_u64(tensor->offset, at);
                 int r;
 

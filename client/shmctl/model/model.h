@@ -21,12 +21,29 @@
 
 #define METADATA_KEY "__metadata__"
 
+/* Where a file's record puts a tensor, and the entry that it makes of it. */
+struct place {
+        size_t block;
+        uint64_t offset, size;
+        bool is_scattered; /* its elements do not lie as in the file */
+        bool overlaps;     /* another; set by model_lay_out() */
+        char meta[];
+};
+
+/* A range in which tensors keep their distances, or a buffer. */
+struct block {
+        uint64_t size;
+        uint64_t offset; /* set by model_lay_out() */
+        bool has_offset;
+};
+
 struct tensor {
         char *key; /* owns meta too */
         const char *meta;
         uint64_t size;
-        uint64_t position; /* in its file */
-        uint64_t offset;   /* in the buffer; the next one's if it is empty */
+        uint64_t position;   /* in its file */
+        uint64_t offset;     /* among the buffers, end to end; the next one's if it is empty */
+        struct place *place; /* NULL for most */
         uint32_t source;
         bool is_indexed;
 };
@@ -42,6 +59,9 @@ struct model {
         ARRAY_OF(struct source) sources; /* those that hold tensors; each checkpoint's by path */
         ARRAY_OF(struct tensor) tensors; /* by key */
         ARRAY_OF(struct pair) pairs;     /* only while it is being read */
+        ARRAY_OF(struct place *) places;
+        ARRAY_OF(struct block) blocks;
+        bool blocks_are_buffers;
         uint64_t text_size, pairs_size;
         char variant[NAME_MAX + 1]; /* of the files that were chosen, or "" */
 
@@ -57,9 +77,11 @@ struct model {
         struct error adapter_warning;  /* if there is one, which is not applied */
         struct error metadata_warning; /* if the files disagree about it */
 
-        /* Set by model_lay_out(). The first two are to be a buffer each. */
+        /* Set by model_lay_out(). */
+        ARRAY_OF(struct block) buffers; /* for the tensors */
+        ARRAY_OF(struct tensor) runs;   /* with places: what can be copied as it is, by offset */
         uint64_t tensors_size;
-        uint64_t metadata_size; /* 0 if it fits into an entry's meta */
+        uint64_t metadata_size; /* of one more buffer; 0 if it fits into an entry's meta */
         uint64_t size;          /* their sum */
 };
 
@@ -91,6 +113,11 @@ typedef uint64_t footprint_fn(const void *userdata, uint64_t size);
  * tensors' names and sizes, not on how the files arrange them. The buffer ends with its last
  * tensor, since the daemon pads it. */
 void model_lay_out(struct model *model, footprint_fn *footprint, const void *userdata);
-/* Reads what belongs in a range of the tensors' buffer, with zeroes between them. */
+static inline size_t model_buffer_of(const struct model *model, const struct tensor *tensor) {
+        return model->blocks_are_buffers ? tensor->place->block : 0;
+}
+
+/* Reads what belongs in a range of the buffers, with zeroes between the tensors and for those
+ * that are scattered. */
 int model_fetch(const struct model *model, uint64_t offset, uint8_t *data, size_t size,
                 struct error *error);

@@ -9,24 +9,12 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "client/shmctl/model/dtype.h"
+#include "client/shmctl/model/record.h"
 #include "client/shmctl/model/safetensors.h"
 #include "client/shmctl/model/scanner.h"
 
 #define HEADER_MAX 100000000 /* the format's own limit */
-#define RANK_MAX 256
-#define SHAPE_TEXT_MAX (RANK_MAX * sizeof("18446744073709551615"))
-
-static const struct dtype {
-        const char *name;
-        unsigned n_bits;
-} dtypes[] = {
-        { "BOOL", 8 },        { "F4", 4 },          { "F6_E2M3", 6 }, { "F6_E3M2", 6 },
-        { "U8", 8 },          { "I8", 8 },          { "F8_E5M2", 8 }, { "F8_E4M3", 8 },
-        { "F8_E4M3FNUZ", 8 }, { "F8_E5M2FNUZ", 8 }, { "F8_E8M0", 8 }, { "I16", 16 },
-        { "U16", 16 },        { "F16", 16 },        { "BF16", 16 },   { "I32", 32 },
-        { "U32", 32 },        { "F32", 32 },        { "C64", 64 },    { "F64", 64 },
-        { "I64", 64 },        { "U64", 64 },
-};
 
 /* What the header says of one tensor. */
 struct description {
@@ -37,13 +25,13 @@ struct description {
 };
 
 static void read_dtype(struct scanner *s, struct description *d) {
+        const struct dtype *dtype;
+
         scan_string(s);
-        for (size_t i = 0; i < ARRAY_SIZE(dtypes); i++)
-                if (scan_is(s, dtypes[i].name)) {
-                        d->dtype = &dtypes[i];
-                        return;
-                }
-        if (!s->failed)
+        dtype = s->failed ? NULL : dtype_find(s->text);
+        if (dtype)
+                d->dtype = dtype;
+        else if (!s->failed)
                 scan_fail(s, -EBADMSG, "the dtype \"%.32s\" is unknown", s->text);
 }
 
@@ -134,7 +122,7 @@ static void check_description(struct scanner *s, const struct description *d, ui
 
 static void read_tensor(struct scanner *s, struct model *model, uint32_t source) {
         char key[MODEL_KEY_MAX + 1], meta[SHAPE_TEXT_MAX + 64];
-        struct description d = { .dtype = dtypes };
+        struct description d = { .dtype = dtype_find("U8") };
 
         scan_take_key(s, key, sizeof(key));
         read_description(s, &d);
@@ -152,7 +140,8 @@ static void read_tensor(struct scanner *s, struct model *model, uint32_t source)
                                      s->error);
 }
 
-static void read_metadata(struct scanner *s, struct model *model, uint32_t source) {
+static void read_metadata(struct scanner *s, struct model *model, uint32_t source,
+                          char **ret_record) {
         if (scan_peek(s) == 'n') { /* null */
                 scan_skip(s);
                 return;
@@ -165,6 +154,11 @@ static void read_metadata(struct scanner *s, struct model *model, uint32_t sourc
                 if (scan_peek(s) != '"')
                         scan_fail(s, -EBADMSG, "\"%.200s\" in " METADATA_KEY " is not a string",
                                   key);
+                if (strcmp(key, RECORD_KEY) == 0 && !*ret_record) {
+                        scan_string(s);
+                        *ret_record = s->failed ? NULL : or_exit(strdup(s->text));
+                        continue;
+                }
                 scan_string_escaped(s);
                 if (!s->failed)
                         s->failed = model_add_pair(model, key, s->text, source, s->error);
@@ -174,7 +168,10 @@ static void read_metadata(struct scanner *s, struct model *model, uint32_t sourc
 static int read_header(struct model *model, uint32_t source, uint64_t end, struct error *error) {
         const struct source *file = &model->sources.items[source];
         CLEANUP(scanner_done) struct scanner s;
-        bool has_metadata = false;
+        size_t first_tensor = model->tensors.n, first_pair = model->pairs.n;
+        bool has_metadata = false, model_had_metadata = model->has_metadata;
+        CLEANUP_FREE char *record = NULL;
+        int r;
 
         scanner_init(&s, file, sizeof(uint64_t), end, error);
         for (scan_enter(&s, '{'); scan_member(&s);) {
@@ -184,10 +181,20 @@ static int read_header(struct model *model, uint32_t source, uint64_t end, struc
                         scan_fail(&s, -EBADMSG, METADATA_KEY " is a duplicate key");
                 } else {
                         has_metadata = true;
-                        read_metadata(&s, model, source);
+                        read_metadata(&s, model, source, &record);
                 }
         }
-        return scan_end(&s);
+        r = scan_end(&s);
+        if (r < 0 || !record)
+                return r;
+
+        r = record_read(model, source, first_tensor, record, &has_metadata, error);
+        /* Then save has added the one item, for other readers' sake. */
+        if (r >= 0 && !has_metadata && model->pairs.n == first_pair + 1) {
+                free(model->pairs.items[--model->pairs.n].key);
+                model->has_metadata = model_had_metadata;
+        }
+        return r;
 }
 
 /* What a file that is named like safetensors often turns out to be. */

@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: MIT */
+
+/* Loading on the daemon's behalf. */
+
+#pragma once
+
+#include "client/shmctl/shmctl.h"
+
+struct load_outcome {
+        char fingerprint[PROTO_FILES_FINGERPRINT_MAX + 1];
+        uint64_t version;
+        bool is_new;
+};
+
+/* Connects by itself. The outcome's members are those of a msg_load_result. */
+int load_resident(struct shmctl *ctl, const struct msg_load *job, struct load_outcome *ret);
