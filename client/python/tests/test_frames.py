@@ -124,7 +124,7 @@ def test_populated_slots_have_their_pages(c):
 def with_meta(out, receiver, meta):
     """As a sender in C could, without the package's check."""
     frame = out.acquire(0)
-    shmclient._native.frame_send(frame._handle, 8, meta, False)
+    shmclient._native.frame_send(frame._handle, 8, meta)
     return receiver.receive(0)
 
 
