@@ -114,7 +114,7 @@ typedef uint64_t footprint_fn(const void *userdata, uint64_t size);
  * tensor, since the daemon pads it. */
 void model_lay_out(struct model *model, footprint_fn *footprint, const void *userdata);
 static inline size_t model_buffer_of(const struct model *model, const struct tensor *tensor) {
-        return model->blocks_are_buffers ? tensor->place->block : 0;
+        return tensor->place && model->blocks_are_buffers ? tensor->place->block : 0;
 }
 
 /* Reads what belongs in a range of the buffers, with zeroes between the tensors and for those
