@@ -286,7 +286,7 @@ int handover_read(struct keeper *keeper, int fd, struct error *error) {
         if (data == MAP_FAILED)
                 return fail_errno(error, "cannot read what the running keeper hands over: %m");
         while (r >= 0 && wire_has_more(&in)) {
-                uint32_t type;
+                uint32_t type = 0;
 
                 wire_u32(&in, &type);
                 type -= HANDED_KEEPER;
