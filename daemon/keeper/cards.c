@@ -226,7 +226,7 @@ static uint64_t work_open(struct kept_device *device, uint64_t now) {
 }
 
 static uint64_t work_on(struct kept_device *device, uint64_t now) {
-        if (device->driver && device->driver->has_ended) {
+        if (device->phase != DEVICE_CLOSED && device->driver->has_ended) {
                 if (device->phase != DEVICE_CLOSING)
                         kept_device_set_dying(device);
                 if (device->n_running > 0)

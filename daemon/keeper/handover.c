@@ -142,7 +142,7 @@ static int read_kind_name(const char *name) {
 }
 
 static int take_keeper(struct keeper *keeper, struct wire *in) {
-        struct handed_keeper record;
+        struct handed_keeper record = {};
 
         if (wire_record(in, handed_keeper, &record) < 0 || !keeper)
                 return in->error;
@@ -154,7 +154,7 @@ static int take_keeper(struct keeper *keeper, struct wire *in) {
 }
 
 static int take_driver(struct keeper *keeper, struct wire *in) {
-        struct handed_driver record;
+        struct handed_driver record = { .kind = "" };
         struct driver *driver;
         int r, kind;
 
@@ -168,7 +168,7 @@ static int take_driver(struct keeper *keeper, struct wire *in) {
 }
 
 static int take_kind(struct keeper *keeper, struct wire *in) {
-        struct handed_kind record;
+        struct handed_kind record = { "" };
         int number = wire_record(in, handed_kind, &record) ?: read_kind_name(record.name);
         struct kept_kind *kind;
 
@@ -182,10 +182,10 @@ static int take_kind(struct keeper *keeper, struct wire *in) {
 
 static int take_device(struct keeper *keeper, struct wire *in) {
         struct keeper_device description = {};
-        struct handed_device record;
+        struct handed_device record = {};
         struct kept_device *device;
         struct lasting_card *card;
-        struct hal_name name;
+        struct hal_name name = {};
         struct error ignored;
         int r;
 
@@ -211,7 +211,7 @@ static int take_device(struct keeper *keeper, struct wire *in) {
         device->newest_segment = record.newest_segment;
         device->lost_up_to = description.lost_up_to;
         fail(&device->loss, -ESTALE, "%s", description.loss);
-        if (*description.problem)
+        if (!text_is_empty(description.problem))
                 fail(&device->problem, -ENODEV, "%s", description.problem);
         LIST_FOREACH (struct driver, driver, &keeper->drivers, link)
                 if ((uint32_t)driver->pid == description.driver_pid) {
@@ -224,7 +224,7 @@ static int take_device(struct keeper *keeper, struct wire *in) {
 }
 
 static int take_segment(struct keeper *keeper, struct wire *in) {
-        struct handed_segment record;
+        struct handed_segment record = {};
         CLEANUP_FREE struct kept_segment *segment = NULL;
         struct kept_device *device;
 
@@ -258,7 +258,7 @@ static int take_segment(struct keeper *keeper, struct wire *in) {
 }
 
 static int take_client(struct keeper *keeper, struct wire *in) {
-        struct handed_client record;
+        struct handed_client record = {};
         struct kept_client *client;
 
         if (wire_record(in, handed_client, &record) < 0 || !keeper)
