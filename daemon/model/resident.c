@@ -11,6 +11,8 @@
 
 /* After 1 s, 2 s, and so on. That covers a late mount, and leaves a wrong path in peace. */
 #define RETRIES_MAX 8
+/* A load may be what kills the driver process, and on Ascend that costs every card's memory. */
+#define DEATHS_MAX 3
 
 static void make_due(struct model *model, struct resident *resident) {
         resident->is_due = true;
@@ -69,6 +71,7 @@ static void configure(struct model *model, struct resident *resident, bool start
         resident->device = heap ? heap->device : device_get(model, config->device);
         resident->wants_refresh |= !starting || (resident->source && resident->source != source);
         resident->source = source;
+        resident->n_deaths = 0;
         model_mark(model, OBJECT_RESIDENT, &resident->node);
         forget_failures(model, resident);
         make_due(model, resident);
@@ -87,6 +90,9 @@ void residents_configure(struct model *model, bool starting) {
 void residents_follow_device(struct model *model, const struct device *device) {
         TREE_FOREACH (struct resident, resident, &model->residents)
                 if (resident->device == device) {
+                        resident->n_deaths += resident->loader &&
+                                              resident->n_restarts != device->driver.n_restarts;
+                        resident->n_restarts = device->driver.n_restarts;
                         forget_failures(model, resident);
                         make_due(model, resident);
                 }
@@ -116,11 +122,13 @@ struct resident *residents_take(struct model *model, const struct session *loade
 
         TREE_FOREACH (struct resident, resident, &model->residents) {
                 if (!resident->is_due || resident->loader != 0 ||
-                    resident->device->state != PROTO_DEVICE_READY)
+                    resident->device->state != PROTO_DEVICE_READY ||
+                    resident->n_deaths >= DEATHS_MAX)
                         continue;
                 resident->is_due = false;
                 if (needs_loader(model, resident)) {
                         resident->loader = loader->node.key;
+                        resident->n_restarts = resident->device->driver.n_restarts;
                         return resident;
                 }
                 forget_failures(model, resident);
@@ -170,6 +178,7 @@ void resident_finish(struct model *model, struct resident *resident,
         forget_failures(model, resident);
         text_copy(resident->fingerprint, sizeof(resident->fingerprint), result->fingerprint);
         resident->version = result->version;
+        resident->n_deaths = 0;
         /* A reload during the load wants another look. */
         resident->wants_refresh &= resident->is_due;
         model_mark(model, OBJECT_RESIDENT, &resident->node);
@@ -189,6 +198,12 @@ uint32_t resident_state(const struct model *model, const struct resident *reside
         *ret_reason = (struct error){};
         if (!needs_loader(model, resident))
                 return PROTO_RESIDENT_LOADED;
+        if (resident->n_deaths >= DEATHS_MAX) {
+                fail(ret_reason, -EIO,
+                     "the driver process of %s died during %u loads of it: a reload tries again",
+                     resident->device->name, resident->n_deaths);
+                return PROTO_RESIDENT_FAILED;
+        }
         if (*resident->problem) {
                 fail(ret_reason, -EIO, "%s", resident->problem);
                 return PROTO_RESIDENT_FAILED;

@@ -20,6 +20,8 @@ struct resident {
         bool is_due;
         uint64_t loader; /* the session that is loading it, or 0 */
         unsigned n_failures;
+        unsigned n_deaths;   /* of its card's driver process, during its loads since one worked */
+        uint64_t n_restarts; /* of that process, as last seen */
         struct timer retry;
         char problem[ERROR_TEXT_MAX]; /* of the last load, or "" */
         char name[];

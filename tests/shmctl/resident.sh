@@ -223,6 +223,24 @@ test_it_follows_a_cuda_card() {
         check_card cuda cuMemcpyHtoDAsync_v2
 }
 
+test_a_load_that_kills_its_driver_is_given_up() {
+        export LD_LIBRARY_PATH=$build_tree/tests/sim/cuda-lib CUDA_SIM_DIR=$PWD/sim
+        unset CUDA_VISIBLE_DEVICES
+        configure cuda:0
+        cuda-simctl stall cuMemCreate
+        start_daemon
+        for n in 1 2 3; do
+                cuda-simctl wait-stalled cuMemCreate
+                kill -KILL "$(shmctl --json devices | jq '.[] | select(.name == "cuda:0").driver_pid')"
+                wait_until shows "any(.name == \"cuda:0\" and .n_restarts == $n)" devices
+        done
+        wait_until shows 'any(.name == "cuda:0" and .state == "ready")' devices
+        cuda-simctl lift
+        shows '.configured_sets[0] | .state == "failed" and (.reason | contains("3 loads"))' status
+        shmctl reload
+        ends_with DISK
+}
+
 # refuses TEXT LINE...
 refuses() {
         printf '%s\n' "${@:2}" >shmd.conf
