@@ -30,6 +30,8 @@ include systemd/Makefile.inc
 include man/Makefile.inc
 include docs/Makefile.inc
 include debian/Makefile.inc
+include rpm/Makefile.inc
+include kubernetes/Makefile.inc
 include tools/Makefile.inc
 include tests/Makefile.inc
 include bench/Makefile.inc

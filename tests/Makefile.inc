@@ -19,6 +19,7 @@ include tests/compat/Makefile.inc
 include tests/cxx/Makefile.inc
 include tests/engines/Makefile.inc
 include tests/fuzz/Makefile.inc
+include tests/kubernetes/Makefile.inc
 include tests/manual/Makefile.inc
 include tests/shmctl/Makefile.inc
 include tests/systemd/Makefile.inc

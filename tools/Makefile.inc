@@ -5,6 +5,7 @@ EXTRA_DIST += \
 	tools/cycles.sh \
 	tools/debian.sh \
 	tools/dependencies.awk \
+	tools/image.sh \
 	tools/openings.sh \
 	tools/package.sh \
 	tools/python.sh \

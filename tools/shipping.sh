@@ -98,11 +98,29 @@ stage_dist() {
         report distcheck
 }
 
+# Two stages need them.
+prepare_debs() {
+        [[ -f $logs/debs.status ]] || record debs ./run package
+        [[ $(<"$logs/debs.status") == 0 ]]
+}
+
+# Not optimized, since nothing that is checked depends on it. rpm knows of no package here.
+build_rpms() {
+        local options=()
+
+        [[ -e $(echo build/package/python3-shmclient_*.deb) ]] || options=(--without python)
+        rm -rf build/rpm
+        rpmbuild -tb --nodeps "${options[@]}" --define="_topdir $top/build/rpm" \
+                --dbpath="$top/build/rpm/database" --define='optflags -O0' \
+                --define="_smp_mflags -j$jobs" build/release/shmd-*.tar.xz
+}
+
 prepare_package() {
         [[ -f /etc/debian_version ]] || return
         fill_container_root
-        record debs ./run package &&
-                record lintian lintian --fail-on error,warning build/package/*.changes
+        prepare_debs || return
+        record lintian lintian --fail-on error,warning build/package/*.changes
+        record rpms build_rpms
 }
 
 stage_package() {
@@ -110,7 +128,33 @@ stage_package() {
         wait_until_prepared
         report debs || return
         report lintian
+        report rpms && step rpm-contents tests/systemd/rpm.sh build/rpm/RPMS/* build/package
         step packages tests/systemd/boot.sh packages build/package
+}
+
+can_run_cluster() {
+        ((EUID == 0)) && is_debian_on_x86 && command -v micromamba >/dev/null
+}
+
+prepare_kubernetes() {
+        can_run_cluster || return
+        # Whoever needs them next tells of a failure.
+        { tools/cache.sh kubernetes && tools/cache.sh containerd; } &>"$logs/kubernetes-install.log" &
+        prepare_debs && record image tools/image.sh build/shmd-image.tar
+        wait
+}
+
+# The cluster mostly waits, so it runs beside the later stages.
+stage_kubernetes() {
+        can_run_cluster ||
+                { skip kubernetes "it needs root and micromamba, on Debian for x86-64" && return; }
+        wait_until_prepared
+        [[ $(cat "$logs/debs.status") == 0 ]] || { report debs || return; }
+        report image || return
+        record kubernetes timeout 30m tests/kubernetes/cluster.sh build/shmd-image.tar \
+                tests/kubernetes/scenes.sh &
+        late_steps+=(kubernetes)
+        step csi-driver timeout 30m tests/kubernetes/driver.sh build/package
 }
 
 prepare_systemd() {
@@ -130,16 +174,16 @@ cross_compile() {
                 build/arm/tests/compat/arm-build.sh build/arm
 }
 
-can_cross_compile() {
+is_debian_on_x86() {
         [[ $(uname -m) == x86_64 ]] && grep -qsx ID=debian /etc/os-release
 }
 
 prepare_arm() {
-        ! can_cross_compile || record arm-build cross_compile
+        ! is_debian_on_x86 || record arm-build cross_compile
 }
 
 stage_arm() {
-        can_cross_compile || { skip arm "the cross build needs Debian on x86-64" && return; }
+        is_debian_on_x86 || { skip arm "the cross build needs Debian on x86-64" && return; }
         wait_until_prepared
         report arm-build && step arm env -C build/arm "$top/tests/compat/arm-tests.sh"
 }

@@ -7,7 +7,7 @@ set -uo pipefail
 top=$(cd "$(dirname "$0")/.." && pwd)
 logs=$top/build/logs
 jobs=${JOBS:-$(nproc)}
-all_stages=(lint plain systemd python engines asan tsan compat dist package arm)
+all_stages=(lint plain systemd python engines asan tsan compat kubernetes dist package arm)
 n_passed=0 n_failed=0 n_skipped=0 failures=() late_steps=()
 
 # tally NAME LOG STATUS: counts a program's tests from its output. STATUS is as for automake.
@@ -81,7 +81,7 @@ build() {
 # sources FIND-TEST...: the project's own files, separated by NULs. pip and Python leave theirs among
 # them.
 sources() {
-        find run .ci base bench client daemon debian docs hal man proto systemd tests tools \
+        find run .ci base bench client daemon debian docs hal kubernetes man proto rpm systemd tests tools \
                 \( -path client/python/build -o -path client/python/dist -o -name '*.egg-info' \
                 -o -name __pycache__ -o -name '.*_cache' \) -prune -o -type f "$@" -print0 | sort -z
 }

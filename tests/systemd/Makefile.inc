@@ -5,4 +5,5 @@ EXTRA_DIST += \
 	tests/systemd/cards.sh \
 	tests/systemd/common.sh \
 	tests/systemd/inside.sh \
-	tests/systemd/packages.sh
+	tests/systemd/packages.sh \
+	tests/systemd/rpm.sh

@@ -139,6 +139,8 @@ check_conda_forge() {
                 "$cache/python/bin/mypy" --strict --cache-dir="$cache/python/mypy-cache" \
                 --config-file="$package/pyproject.toml" \
                 bench/driver bench/{engines,model,pretrained}.py bench/workers/python.py
+        step "mypy --strict, CSI driver" env -C "$top/kubernetes/driver" -u PYTHONPATH \
+                "$cache/python/bin/mypy" --strict --cache-dir="$cache/python/mypy-cache" shmd_csi
         run_tests full "$cache/python/bin/python"
 }
 
