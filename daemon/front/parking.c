@@ -65,6 +65,7 @@ int wait_until_on_card(struct request *request, struct version *version, struct 
 }
 
 static int park(struct request *request, struct version *version, struct error *error) {
+        const struct session *user = NULL;
         struct claim *claim;
         int r;
 
@@ -78,6 +79,9 @@ static int park(struct request *request, struct version *version, struct error *
                 return 0;
 
         r = get_claim(request, version, parking_park, &claim, error);
+        if (r == -EBUSY && version_find_user(request->model, version, &user, error) >= 0 && user)
+                return fail(error, r, "%s is using it, and has to close or suspend it",
+                            session_as_seen_by(user, request->user).text);
         if (r >= 0 && claim->transit)
                 return wait_for_name(request, version->set->heap, version->set->name, NEVER);
         /* Without an error, it was parked and has been brought back already. */

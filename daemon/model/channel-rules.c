@@ -32,7 +32,7 @@ static int add_buffers(const struct model *model, struct channel *channel,
         return 0;
 }
 
-static int check_takeover(const struct model *model, const struct channel *channel,
+static int check_takeover(const struct session *session, const struct channel *channel,
                           const struct msg_channel_open *request, struct error *error) {
         if (request->slot_size != channel->slot_size || request->n_slots != channel->n_slots)
                 return fail(error, -EEXIST,
@@ -41,13 +41,10 @@ static int check_takeover(const struct model *model, const struct channel *chann
                             ": ask for that shape, or close all its ends",
                             channel->name, channel->n_slots, channel->slot_size, request->n_slots,
                             request->slot_size);
-        if (channel->sender) {
-                const struct identity *sender = &channel->sender->session->identity;
-
-                return fail(error, -EBUSY,
-                            "pid %" PRIu32 " (user %s) is sending on channel \"%.256s\"",
-                            sender->pid, USER_TEXT(model, sender->uid), channel->name);
-        }
+        if (channel->sender)
+                return fail(error, -EBUSY, "%s is sending on channel \"%.256s\"",
+                            session_as_seen_by(channel->sender->session, session->user).text,
+                            channel->name);
         return 0;
 }
 
@@ -126,7 +123,7 @@ int channel_open(struct model *model, struct receipt *receipt, struct heap *heap
                             "wait_usec waits for a sender to make it",
                             heap->name, request->name);
         if (channel)
-                r = flags.send ? check_takeover(model, channel, request, error)
+                r = flags.send ? check_takeover(session, channel, request, error)
                                : check_room(channel, flags, error);
         if (r >= 0)
                 r = user_check(model, session->user, LIMIT_CHANNELS, channel ? 1 : 2, error);

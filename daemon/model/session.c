@@ -46,6 +46,15 @@ struct author_text session_as_author(const struct session *session) {
         return result;
 }
 
+struct author_text session_as_seen_by(const struct session *session, const struct user *viewer) {
+        struct author_text result = { "another user" };
+
+        if (session && user_may_see(viewer, session->user))
+                snprintf(result.text, sizeof(result.text), "pid %" PRIu32 " (user %s)",
+                         session->identity.pid, USER_TEXT(viewer->model, session->identity.uid));
+        return result;
+}
+
 struct session *session_new(struct model *model, uint64_t id, uint32_t uid) {
         struct user *user = user_get(model, uid);
         struct session *session = user ? malloc(sizeof(*session)) : NULL;

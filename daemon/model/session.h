@@ -87,3 +87,5 @@ struct author_text {
 
 /* Who made a change, for the log. NULL stands for the configuration. */
 struct author_text session_as_author(const struct session *session);
+/* Who is in the way of @viewer, for a refusal. A tenant is told only of its own clients. */
+struct author_text session_as_seen_by(const struct session *session, const struct user *viewer);

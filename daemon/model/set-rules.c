@@ -42,16 +42,15 @@ static int take_reference(struct model *model, struct receipt *receipt, struct v
         return 0;
 }
 
-static int fail_busy(const struct model *model, const struct version *version, const char *doing,
-                     struct error *error) {
-        const struct identity *holder = &(struct identity){};
+static int fail_busy(const struct session *session, const struct version *version,
+                     const char *doing, struct error *error) {
+        const struct session *holder = NULL;
 
         LIST_FOREACH (struct opening, opening, &version->openings, version_link)
                 if (version->number == 0 || opening->n_references[true] > 0)
-                        holder = &opening->session->identity;
-        return fail(error, -EBUSY,
-                    "pid %" PRIu32 " (user %s) is %s set \"%.256s\": wait for it with wait_usec",
-                    holder->pid, USER_TEXT(model, holder->uid), doing, version->set->name);
+                        holder = opening->session;
+        return fail(error, -EBUSY, "%s is %s set \"%.256s\": wait for it with wait_usec",
+                    session_as_seen_by(holder, session->user).text, doing, version->set->name);
 }
 
 /* The fingerprint of the last build in a set's line of versions. */
@@ -79,7 +78,7 @@ static int open_draft(struct model *model, struct receipt *receipt, struct heap 
                         "name or a heap of its own",
                         terms->group, request->name);
         if (set && set->draft)
-                return fail_busy(model, set->draft, "building", error);
+                return fail_busy(session, set->draft, "building", error);
         r = user_check(model, session->user, LIMIT_SETS, 1, error);
         if (r >= 0 && *terms->group)
                 r = group_check_room(session->user, terms->group, terms->group_size, error);
@@ -189,9 +188,8 @@ static int check_suitable(const struct version *newest, const struct msg_set_ope
         return r;
 }
 
-static int check_writable(const struct model *model, const struct session *session,
-                          const struct version *version, const struct msg_set_open *request,
-                          struct error *error) {
+static int check_writable(const struct session *session, const struct version *version,
+                          const struct msg_set_open *request, struct error *error) {
         const struct opening *own =
                 TREE_FIND(&session->openings, version->node.key, struct opening);
         /* A writer that resumes must not be refused for its own earlier reference. */
@@ -203,7 +201,7 @@ static int check_writable(const struct model *model, const struct session *sessi
                             "version %" PRIu64 " of set \"%.256s\" is read-only: only one that was "
                             "built with SHMC_WRITABLE opens with it",
                             version->number, request->name);
-        return version->n_writers > succeeds_itself ? fail_busy(model, version, "writing", error)
+        return version->n_writers > succeeds_itself ? fail_busy(session, version, "writing", error)
                                                     : 0;
 }
 
@@ -229,7 +227,7 @@ int set_open(struct model *model, struct receipt *receipt, struct heap *heap,
         if (flags.replace || (r < 0 && flags.build && !(found && found->follows)))
                 return open_draft(model, receipt, heap, request, terms, error);
         if (r >= 0 && flags.writable)
-                r = check_writable(model, receipt->session, found, request, error);
+                r = check_writable(receipt->session, found, request, error);
         return r < 0 ? r : take_reference(model, receipt, found, flags, error);
 }
 
@@ -311,7 +309,8 @@ static int check_buffer_idle(const struct buffer *buffer, const struct session *
         return segment_check(buffer->segment, error);
 }
 
-int version_check_idle(struct model *model, const struct version *version, struct error *error) {
+int version_find_user(struct model *model, const struct version *version,
+                      const struct session **ret, struct error *error) {
         const struct session *user = NULL;
 
         LIST_FOREACH (struct opening, opening, &version->openings, version_link)
@@ -326,10 +325,17 @@ int version_check_idle(struct model *model, const struct version *version, struc
                 if (check_buffer_idle(member->buffer, &user, error) < 0)
                         return error->code;
         }
+        *ret = user;
+        return 0;
+}
+
+int version_check_idle(struct model *model, const struct version *version, struct error *error) {
+        const struct session *user = NULL;
+
+        if (version_find_user(model, version, &user, error) < 0)
+                return error->code;
         if (user)
-                return fail(error, -EBUSY,
-                            "pid %" PRIu32 " (user %s) is using it, and has to close or suspend it",
-                            user->identity.pid, USER_TEXT(model, user->identity.uid));
+                return fail(error, -EBUSY, "it is in use");
         return version->n_claims > 0 ? fail(error, -EBUSY, "it is being opened") : 0;
 }
 

@@ -29,6 +29,9 @@ int set_unlink(struct model *model, const struct session *session, struct heap *
 /* -EBUSY, with a sentence about "it", while somebody can reach its memory or is about to. -ESTALE
  * if that is lost. */
 int version_check_idle(struct model *model, const struct version *version, struct error *error);
+/* Gives a client that keeps it from being idle, or NULL. Fails if something else is found first. */
+int version_find_user(struct model *model, const struct version *version,
+                      const struct session **ret, struct error *error);
 
 /* The heap that tables lie in, which no client sees or can name. NULL without memory. */
 struct heap *sets_table_heap(struct model *model);

@@ -202,6 +202,10 @@ static int check_revocable(const struct model *model, const struct session *sess
         if (token->user == session->user || heap_is_owned_by(heap, session->user) ||
             session_is_administrator(model, session))
                 return 0;
+        if (session->user->tenant)
+                return fail(error, -EACCES,
+                            "a token can be revoked only by its exporter, by its heap's owner, or "
+                            "by an administrator");
         return fail(error, -EACCES,
                     "a token can be revoked only by user %s, who exported it, by user %s, who owns "
                     "heap %s, or by an administrator",

@@ -47,7 +47,7 @@ TEST(tenant_sees_nothing_of_others) {
         kept(ALLOC(admin, 100, .heap = "open"));
 
         ASSERT_IMPORT_FAILS(b, EXPORT(secret), -EACCES, "tenant b may not");
-        ASSERT_FAILS(shmc_revoke(b, EXPORT(secret)), -EACCES, "");
+        ASSERT_FAILS(shmc_revoke(b, EXPORT(secret)), -EACCES, "only by its exporter");
         ASSERT_OPEN_FAILS(b, "model", -ENOENT);
         ASSERT(!strstr(shmc_last_error(), "tenant:a"), "%s", shmc_last_error());
         ASSERT_OPEN_FAILS(b, "model", -EACCES, .heap = "tenant:a@host");
@@ -136,6 +136,45 @@ TEST(readers_share_one_heap, .n_loops = 2) {
 
         assert_newest(connect_as(STRANGER), "base", "model", 1);
         ASSERT_OPEN_FAILS(connect_as(OWNER), "model", -EACCES, .heap = "base");
+}
+
+TEST(refusals_name_only_a_tenants_own_clients) {
+        shmc *owner, *reader;
+        shmc_channel *sender;
+        uint64_t version;
+        shmc_set *s;
+
+        START(.model = SIM_CUDA,
+              .config = "[Device cuda]\nUserAccess=all\n" SHARED_HEAP
+                        "[Heap card]\nDevice=cuda:0\nOwner=tenant:loader\nReaders=tenant:a\n"
+                        "TrustReaders=yes\n");
+        owner = NEW_TENANT("loader", "host=64M cuda=64M");
+        reader = NEW_TENANT("a", "cuda=64M");
+
+        PUBLISH(owner, "model", 1, .heap = "card");
+        s = OPEN_VERSION(reader, "model", .heap = "card");
+        ASSERT_FAILS(inspect_park(owner, "card", "model", &version), -EBUSY,
+                     "another user is using it");
+        ASSERT_FAILS(inspect_park(admin, "card", "model", &version), -EBUSY,
+                     "(user tenant:a) is using it");
+        shmc_set_close(s);
+
+        for (int i = 0; i < 2; i++) {
+                shmc *first = i ? owner : admin;
+                const char *who =
+                        i ? format("pid %d (user tenant:loader)", getpid()) : "another user";
+
+                s = OPEN_DRAFT(first, "model", .heap = "base", .flags = SHMC_BUILD);
+                ASSERT_OPEN_FAILS(owner, "model", -EBUSY, .heap = "base", .flags = SHMC_BUILD);
+                ASSERT(strstr(shmc_last_error(), who), "%s", shmc_last_error());
+                shmc_set_close(s);
+                sender = open_end(first, "base", SHMC_SEND);
+                ASSERT_CHANNEL_FAILS(owner, CHANNEL, -EBUSY, who, .heap = "base",
+                                     .flags = SHMC_SEND, .slot_size = SLOT_SIZE,
+                                     .n_slots = N_SLOTS);
+                shmc_channel_close(sender);
+                WAIT_UNTIL(count_sets(first) == 1);
+        }
 }
 
 TEST(reload_changes_the_readers) {
