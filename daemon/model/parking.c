@@ -123,17 +123,33 @@ static int check_room(struct model *model, struct heap *heap, uint64_t size, str
         return -ENOMEM;
 }
 
+/* Whether its heap admits a tenant that did not build it. */
+static bool is_seen_by_other_tenants(const struct version *version) {
+        const struct heap *heap = version->set->heap;
+
+        return strstr(heap->settings.readers, TENANT_PREFIX) ||
+               (*heap->settings.tenant && !heap_is_owned_by(heap, version->user));
+}
+
+/* Everybody whom the heap admits may get to read the refusal. */
 static int check_host_room(struct model *model, const struct version *version, struct heap *host,
                            struct error *error) {
         int r = check_room(model, host, move_size(version, host->device), error);
+        const char *key = r != -EDQUOT   ? "Capacity= under [Device host]"
+                          : host->tenant ? "the tenant's Quota= on host"
+                                         : "UserQuota= under [Device host]";
 
         if (r >= 0)
                 return r;
+        if (is_seen_by_other_tenants(version))
+                return fail(error, r,
+                            "its copy counts against the host memory of the user who built it, who "
+                            "has no room for it; free some, or raise %s",
+                            key);
         return fail(error, r,
                     "its copy counts against the host memory of user %s, who built it, and %s; "
-                    "free some, or raise %s= under [Device host]",
-                    USER_TEXT(model, version->user->node.key), error->text,
-                    r == -EDQUOT ? "UserQuota" : "Capacity");
+                    "free some, or raise %s",
+                    USER_TEXT(model, version->user->node.key), error->text, key);
 }
 
 static int check_card_room(struct model *model, struct transit *transit, struct error *error) {

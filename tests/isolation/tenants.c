@@ -148,7 +148,7 @@ TEST(refusals_name_only_a_tenants_own_clients) {
               .config = "[Device cuda]\nUserAccess=all\n" SHARED_HEAP
                         "[Heap card]\nDevice=cuda:0\nOwner=tenant:loader\nReaders=tenant:a\n"
                         "TrustReaders=yes\n");
-        owner = NEW_TENANT("loader", "host=64M cuda=64M");
+        owner = NEW_TENANT("loader", "host=4K cuda=64M");
         reader = NEW_TENANT("a", "cuda=64M");
 
         PUBLISH(owner, "model", 1, .heap = "card");
@@ -158,6 +158,11 @@ TEST(refusals_name_only_a_tenants_own_clients) {
         ASSERT_FAILS(inspect_park(admin, "card", "model", &version), -EBUSY,
                      "(user tenant:a) is using it");
         shmc_set_close(s);
+        /* Its readers get this reason too, in listings and when they wait for room. */
+        WAIT_UNTIL(inspect_park(admin, "card", "model", &version) == -EDQUOT);
+        ASSERT_FAILS(inspect_park(admin, "card", "model", &version), -EDQUOT,
+                     "the tenant's Quota=");
+        ASSERT(!strstr(shmc_last_error(), "loader"), "%s", shmc_last_error());
 
         for (int i = 0; i < 2; i++) {
                 shmc *first = i ? owner : admin;
