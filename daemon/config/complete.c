@@ -56,8 +56,10 @@ static int complete_heap(const struct config *config, struct heap_config *heap,
         /* Whether an accelerator has a fabric is known only once it is open. */
         on_host = heap->device.kind == HAL_KIND_HOST;
         if (heap_settings_check(&heap->settings, heap->device, !on_host, error) < 0)
-                return fail_at(on_host ? heap->fabric_place : heap->mode_place, "Heap", heap->name,
-                               error);
+                return fail_at(!on_host                      ? heap->mode_place
+                               : heap->settings.flags.fabric ? heap->fabric_place
+                                                             : heap->park_place,
+                               "Heap", heap->name, error);
         return heap->min_size > 0 ? check_min_size(config, heap, error) : 0;
 }
 

@@ -92,7 +92,7 @@ struct heap_config {
         const char *path; /* where Device= is set, or else the heap first appears */
         unsigned line;
         struct config_place mode_place, fabric_place; /* the first is that of Readers= too */
-        struct config_place min_size_place;
+        struct config_place min_size_place, park_place;
         bool has_device;
         struct hal_name device;
         struct heap_settings settings;

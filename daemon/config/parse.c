@@ -214,6 +214,7 @@ static int set_heap_sample(struct parser *parser, const char *value) {
 }
 
 static int set_park(struct parser *parser, const char *value) {
+        parser->heap->park_place = parser->place;
         return set_flag(parser, &parser->heap->settings.flags.park, value);
 }
 

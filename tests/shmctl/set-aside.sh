@@ -123,6 +123,9 @@ test_mistakes_are_named() {
         echo MaxSize=32M >>shmd.conf
         run 1 shmd --check-config --config=shmd.conf
         assert_contains "$err" "40 MiB is more than its MaxSize= of 32 MiB"
+        printf '[Heap kept]\nFabric=no\nPark=yes\n' >shmd.conf
+        run 1 shmd --check-config --config=shmd.conf
+        assert_contains "$err" "shmd.conf:3: [Heap kept] Park="
 }
 
 run_tests
