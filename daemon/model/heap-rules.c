@@ -119,6 +119,11 @@ struct heap *heap_own_on_host(struct model *model, const struct user *user,
 static int find_existing(struct model *model, const char *name, struct heap **ret,
                          struct error *error) {
         *ret = heap_find(model, name);
+        if (!*ret && strchr(name, '@'))
+                return fail(error, -ENOENT,
+                            "there is no heap %s: an own heap is made when its user first uses it, "
+                            "so do this as that user, or through that tenant's socket",
+                            name);
         if (!*ret)
                 return fail(error, -ENOENT,
                             "there is no heap %s: shmctl heaps lists them, and an administrator "

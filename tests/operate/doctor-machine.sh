@@ -200,7 +200,7 @@ test_a_daemon_in_its_own_pid_namespace() {
         wait_until shows 'any(.state == "failed")' devices
         examine
         finds failed namespaces 'pid namespace of its own' --pid=host
-        finds warning namespaces 'root is an ordinary tenant'
+        finds warning namespaces 'root is an ordinary user'
         finds ok keeper 'ends with the front end'
 }
 

@@ -55,6 +55,23 @@ test_listings_and_metrics_name_a_tenant() {
         assert_contains "$out" 'shmd_heap_used_bytes{heap="tenant:a@host",device="host"} 6'
 }
 
+test_doctor_expects_no_administrator_in_a_tenant() {
+        start_daemon
+        shmctl --socket="$(shmctl create-tenant a)" doctor --json >findings.json || true
+        assert_equal "$(jq -c 'map(select(.check == "namespaces" and (.finding | test("tenant"))) |
+                .result)' findings.json)" '["ok"]'
+}
+
+test_an_own_heap_that_is_not_there_yet_is_explained() {
+        start_daemon
+        socket=$(shmctl create-tenant a)
+        echo hello >file
+        run 1 shmctl load net file --heap=tenant:a@host
+        assert_contains "$err" "through that tenant's socket"
+        run 0 shmctl --socket="$socket" load net file
+        run 0 shmctl load other file --heap=tenant:a@host
+}
+
 test_a_configured_tenant_keeps_its_settings() {
         printf '[Tenant a]\nQuota=host=8M\n' >shmd.conf
         start_daemon

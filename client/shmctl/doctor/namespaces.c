@@ -50,8 +50,27 @@ static void check_keeper_on_host(struct examination *exam, size_t kind) {
                                  name);
 }
 
+static int note_tenant(const struct msg_tenant *tenant, void *found) {
+        *(bool *)found = true;
+        return 0;
+}
+
+/* The only tenant that anybody but an administrator is shown is the caller. */
+static bool is_tenant(const struct examination *exam) {
+        bool found = false;
+
+        if (exam->connection && !exam->status.is_administrator)
+                inspect_tenants(exam->connection, note_tenant, &found);
+        return found;
+}
+
 static void check_identities(struct examination *exam) {
         char own[KIB], daemon[KIB];
+
+        if (is_tenant(exam)) {
+                report_ok(exam, "this process is a tenant, known by its socket in any namespace");
+                return;
+        }
 
         /* A process of the reader's own user namespace shows the same map as the reader. */
         if (exam->front.pid &&
@@ -64,7 +83,7 @@ static void check_identities(struct examination *exam) {
                                "for several users, run it in the host's, without PrivateUsers=");
         else if (exam->connection && geteuid() == 0 && !exam->status.is_administrator)
                 report_warning(exam,
-                               "root is an ordinary tenant here, outside the daemon's pid "
+                               "root is an ordinary user here, outside the daemon's pid "
                                "or user namespace",
                                "administer heaps from beside the daemon, or join its AdminGroup=");
         else if (exam->shares_pids)
