@@ -25,7 +25,9 @@ static int prepare_heap(struct model *model, const struct config *config,
         if (may_be_on(heap, device))
                 return 0;
 
-        fail(error, -EBUSY, "%s:%u: Device=: heap %s still has memory on %s, and cannot move to %s",
+        fail(error, -EBUSY,
+             "%s:%u: Device=: heap %s still has memory on %s, or parked from there, and cannot "
+             "move to %s: unlink its sets and free its buffers first",
              wanted->path, wanted->line, heap->name, heap->device->name, device->name);
         if (!starting)
                 return error->code;

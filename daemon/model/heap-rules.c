@@ -16,13 +16,17 @@ void heap_announce(struct model *model, const struct heap *heap, const struct se
         struct log_subject subject = session_log_subject(by, message_id);
         const struct heap_settings *settings = &heap->settings;
         uint64_t size = heap_max_size(heap) ?: settings->max_size;
+        /* Only parking makes an own heap that no client has asked for. */
+        bool for_parking =
+                !by && heap->origin == HEAP_OWN && strcmp(message_id, MESSAGE_HEAP_CREATED) == 0;
 
         subject.heap = heap->name;
         subject.device = heap->device->name;
         log_entry(LOG_INFO, &subject,
                   "%s heap %s on %s for %s: up to %s, owner %s, group %" PRIu32 ", mode %04" PRIo32
                   "%s%s.",
-                  verb, heap->name, heap->device->name, session_as_author(by).text,
+                  verb, heap->name, heap->device->name,
+                  for_parking ? "a parked set" : session_as_author(by).text,
                   size ? SIZE_TEXT(size) : "the device's capacity",
                   heap_format_owner(heap, model, NULL).text, settings->gid, settings->mode,
                   *settings->readers ? ", readers " : "", settings->readers);

@@ -111,6 +111,25 @@ test_a_start_keeps_what_is_in_the_way() {
         holder_answers ok alloc kept $((24 * M)) 1
 }
 
+test_a_drained_heap_moves_once_its_parked_sets_are_unlinked() {
+        export LD_LIBRARY_PATH=$build_tree/tests/sim/cuda-lib CUDA_SIM_DIR=$PWD/sim
+        unset CUDA_VISIBLE_DEVICES
+        printf '[Heap kept]\nMinSize=4M\nDevice=cuda:0\n' >shmd.conf
+        start_daemon
+        shmctl load net shmd.conf --heap=kept
+        shmctl drain cuda:0
+        wait_until shows '.[0].parked' sets
+        grep -q '@host on host for a parked set' shmd.log
+
+        echo Device=cuda:1 >>shmd.conf
+        run 1 shmctl reload
+        assert_contains "$err" "or parked from there"
+        shows 'length == 1' sets --heap=kept
+        shmctl unlink net --heap=kept
+        wait_until shmctl reload
+        shows 'any(.name == "kept" and .device == "cuda:1" and .min_size > 0)' heaps
+}
+
 test_mistakes_are_named() {
         configure 65M
         run 1 shmd --check-config --config=shmd.conf
