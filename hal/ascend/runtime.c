@@ -201,11 +201,11 @@ static int device_prepare_locked(struct device *device, const struct ascend_ids 
                 return fail(error, r, "cannot open ascend:%u: %s", ids->physical, error->text);
         if (!device->open) {
                 opened_last = ids->logical;
-                ascend_api()->aclrtGetCurrentContext(&device->context);
+                r = ASCEND_CALL(error, aclrtGetCurrentContext, &device->context);
         }
         device->open = true;
 
-        if (peer) {
+        if (r >= 0 && peer) {
                 r = ASCEND_CALL(error, aclrtDeviceEnablePeerAccess, peer->user, 0);
                 if (r < 0)
                         error_format(error, r, "ascend:%u cannot reach the memory of ascend:%u: %s",
