@@ -269,6 +269,9 @@ static void visit_tenants(void) {
         struct shmc_heap_info info = { .struct_size = sizeof(info) };
         char address[PATH_MAX];
 
+        /* Their sockets are there once the daemon answers on its own. */
+        connect_to_daemon();
+        connection = shmc_disconnect(connection);
         for (size_t i = 0; i < work_count; i++) {
                 snprintf(address, sizeof(address), "%s.tenants/t%zu/shmd.sock",
                          getenv("SHMD_SOCKET"), i);
