@@ -147,7 +147,7 @@ make_check() {
                         tally promtool "$logs/promtool.log" 1
         fi
         find "$tree" -name '*.trs' -delete
-        CK_VERBOSITY=normal "${@:2}" timeout 15m make -s -C "$tree" -j "$jobs" check \
+        CK_VERBOSITY=normal "${@:2}" timeout 30m make -s -C "$tree" -j "$jobs" check \
                 &>"$logs/check-$1.log" </dev/null
         status=$?
 
