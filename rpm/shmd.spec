@@ -95,6 +95,8 @@ fi
 systemctl daemon-reload || :
 if [ "$1" -ge 1 ]; then
         systemctl try-restart shmd.service shmd-loader.service || :
+else
+        rm -rf /run/shmd /run/shmd-tenants || :
 fi
 
 %post -n libshmclient -p /sbin/ldconfig

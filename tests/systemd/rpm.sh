@@ -25,7 +25,7 @@ scriptlet() {
         local program
 
         mkdir -p bin
-        for program in systemctl systemd-sysusers journalctl; do
+        for program in systemctl systemd-sysusers journalctl rm; do
                 printf '#!/bin/sh\necho %s "$@"\nexit 1\n' $program >bin/$program
                 chmod +x bin/$program
         done
@@ -81,8 +81,8 @@ test_upgrade_restarts_neither_keeper_nor_socket() {
         scriptlet POSTUN 1
         calls+=$out
         assert_contains "$calls" $'daemon-reload\nsystemctl try-restart shmd.service'
-        for word in keeper socket stop disable preset; do
-                assert_lacks "$calls" $word
+        for word in keeper socket stop disable preset "rm -"; do
+                assert_lacks "$calls" "$word"
         done
 }
 
@@ -93,7 +93,7 @@ test_removal_stops_every_unit() {
                 assert_contains "$(grep ' stop ' <<<"$out")" " $unit"
         done
         scriptlet POSTUN 0
-        assert_equal "$out" "systemctl daemon-reload"
+        assert_equal "$out" $'systemctl daemon-reload\nrm -rf /run/shmd /run/shmd-tenants'
 }
 
 run_tests
