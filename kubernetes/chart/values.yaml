@@ -28,6 +28,8 @@ daemon:
   # With false, the driver uses each node's own shmd.service, as Ascend needs.
   enabled: true
   # What the keeper takes on each node. The host memory of all tenants and sets is charged to it.
+  # They can use it up to Bookkeeping=, which stays free: a quarter of this or of the front end's
+  # limit, whichever is less.
   # A running keeper keeps its limit, runtimeClassName and env until you delete its pod.
   memory: 8Gi
   # As in localhost/shmd:0.3. By default the keepers stay with the image that they were installed with.
@@ -42,7 +44,7 @@ daemon:
   # For NVIDIA cards: "nvidia", and [{name: NVIDIA_VISIBLE_DEVICES, value: all}].
   runtimeClassName: ""
   env: []
-  # The front end's. A quarter of the limit is its Bookkeeping=.
+  # The front end's.
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 2Gi}

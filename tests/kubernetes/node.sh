@@ -5,6 +5,8 @@
 set -euo pipefail
 
 address=192.0.2.1
+# Where pods look for the API server. Without kube-proxy, it has to listen there itself.
+service_address=203.0.113.1
 
 isolate() {
         local setting controllers folder
@@ -36,6 +38,7 @@ isolate() {
         ip link set lo up
         # The API server refuses to advertise a loopback address.
         ip address add $address/32 dev lo
+        ip address add $service_address/32 dev lo
 }
 
 configure() {
@@ -45,14 +48,15 @@ configure() {
         install -m 600 /dev/stdin .kube/config <<END
 apiVersion: v1
 kind: Config
-clusters: [{name: test, cluster: {server: "https://$address:6443", insecure-skip-tls-verify: true}}]
+clusters: [{name: test, cluster: {server: "https://$address", insecure-skip-tls-verify: true}}]
 users: [{name: test, user: {token: admin}}]
 contexts: [{name: test, context: {cluster: test, user: test}}]
 current-context: test
 END
         cat >cni/pods.conflist <<END
 {"cniVersion": "0.4.0", "name": "pods",
- "plugins": [{"type": "ptp", "ipam": {"type": "host-local", "subnet": "198.51.100.0/24"}}]}
+ "plugins": [{"type": "ptp", "ipam": {"type": "host-local", "subnet": "198.51.100.0/24",
+                                      "routes": [{"dst": "$service_address/32"}]}}]}
 END
         cat >containerd.toml <<END
 version = 2
@@ -133,6 +137,7 @@ start_cluster() {
         # Without the controller of nodes' health, a slow moment takes no pod away.
         daemon kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-address=$address \
                 --cert-dir=certificates --token-auth-file=tokens.csv --allow-privileged \
+                --secure-port=443 --authorization-mode=RBAC \
                 --service-cluster-ip-range=203.0.113.0/24 --service-account-issuer=test \
                 --service-account-{,signing-}key-file=accounts.key \
                 --kubelet-preferred-address-types=InternalIP \
@@ -146,8 +151,9 @@ start_cluster() {
         await kube-apiserver kubectl get --raw /readyz
         daemon kubelet --config=kubelet.yaml --kubeconfig=.kube/config --node-ip=$address
         daemon kube-scheduler "${client[@]}"
-        daemon kube-controller-manager "${client[@]}" \
-                --controllers=daemonset,deployment,replicaset,garbagecollector
+        daemon kube-controller-manager "${client[@]}" --root-ca-file=certificates/apiserver.crt \
+                --controllers=daemonset,deployment,replicaset,garbagecollector \
+                --controllers=namespace,root-ca-cert-publisher
         await kubelet node_is_ready
         echo "# The node was ready after $SECONDS s."
 }

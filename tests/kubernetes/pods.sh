@@ -78,7 +78,7 @@ pods() {
                 jq -r '.items[].metadata | select(.deletionTimestamp | not) | .name'
 }
 
-# component keeper|front|driver: the name of its pod.
+# component keeper|front|driver|metrics: the name of its pod.
 component() {
         pods shmd "app.kubernetes.io/component=$1"
 }

@@ -72,6 +72,12 @@ has_mounts() {
         [[ $(grep -c "$kubelet/pods/.*kubernetes.io~csi/shmd/mount " /proc/self/mountinfo) == "$1" ]]
 }
 
+make_namespace() {
+        kubectl create namespace "$1"
+        kubectl label namespace "$1" pod-security.kubernetes.io/enforce=restricted
+        kubectl -n "$1" create configmap test --from-file="$here/workload.py"
+}
+
 test_chart_refuses_wrong_values() {
         helm lint --strict "$chart" --values="$here/values.yaml" --set metrics.podMonitor=true
         helm template "$chart" | grep "image: \"$image\""
@@ -88,9 +94,7 @@ test_chart_installs() {
         /usr/bin/python3 "$here/workload.py" write_model /var/lib/models/Llama-3.1-8B/model.safetensors 8
         chmod -R a+rX /var/lib/models
         for team in team-a team-b team-c; do
-                kubectl create namespace $team
-                kubectl label namespace $team pod-security.kubernetes.io/enforce=restricted
-                kubectl -n $team create configmap test --from-file="$here/workload.py"
+                make_namespace $team
         done
         deploy --values="$here/values.yaml"
         assert_equal "$(kubectl get csinode node -o 'jsonpath={.spec.drivers[*].name}')" shmd.csi
@@ -183,8 +187,37 @@ test_the_guides_examples() {
         assert_equal "$out" "2 tensors"
 }
 
-test_metrics_are_served() {
-        run 0 kubectl get --raw "/api/v1/namespaces/shmd/pods/$(component driver):9464/proxy/metrics"
+test_a_namespace_that_is_made_again_starts_empty() {
+        for team in again gone; do
+                make_namespace $team
+                start_pod $team loader load 8
+        done
+        for team in again gone; do
+                finish_pod $team loader
+                shmctl --json tenants | jq -e --arg team $team 'any(.name == $team and .used > 0)'
+        done
+        kubectl delete namespace again gone --timeout=5m
+        make_namespace again
+        start_pod again heir idle
+        eventually has_printed again heir connected
+        run 0 kubectl -n again exec heir -- shmctl --json sets
+        assert_equal "$(jq length <<<"$out")" 0
+        kubectl -n again delete pod heir --wait=false
+}
+
+test_the_driver_may_only_get_namespaces() {
+        can=(kubectl auth can-i --as=system:serviceaccount:shmd:shmd-driver)
+        run 0 "${can[@]}" get namespaces
+        run 1 "${can[@]}" delete namespaces
+        run 1 "${can[@]}" get secrets
+        run 1 "${can[@]}" get pods
+}
+
+test_metrics_are_served_without_privileges() {
+        run 0 kubectl -n shmd exec "$(component metrics)" -- sh -c 'id -u; cat /proc/1/cmdline | tr "\0" " "'
+        assert_contains "$out" $'65534\npython3 -m shmd_csi metrics'
+        run 1 kubectl -n shmd exec "$(component metrics)" -- test -e /run/shmd/shmd.sock
+        run 0 kubectl get --raw "/api/v1/namespaces/shmd/pods/$(component metrics):9464/proxy/metrics"
         grep '^shmd_tenant_.*tenant="team-a"' <<<"$out"
         grep '^shmd_tenant_.*tenant="team-b"' <<<"$out"
 }
@@ -209,6 +242,8 @@ test_upgrade_keeps_the_pods_reading() {
         eventually has_new_quota
         # And this one has none at all.
         eventually shows 'any(.name == "team-c" and .quotas.host == 33554432)' tenants
+        # A driver that starts also looks for namespaces that have gone.
+        eventually shows 'all(.name != "gone")' tenants
 }
 
 # Only this cluster's processes are in its pid namespace.
@@ -250,7 +285,8 @@ test_driver_uses_the_nodes_own_shmd() {
         driver=$(component driver)
         deploy --set image.pullPolicy=Never --set daemon.enabled=false --set tenants.quotas.host=48Mi
         kubectl -n shmd wait --for=delete --timeout=5m "pod/$driver"
-        assert_equal "$(kubectl -n shmd get daemonsets -o name)" daemonset.apps/shmd-driver
+        assert_equal "$(kubectl -n shmd get daemonsets -o name | xargs)" \
+                "daemonset.apps/shmd-driver daemonset.apps/shmd-metrics"
 
         start_pod team-c guest fill
         finish_pod team-c guest

@@ -4,6 +4,7 @@
 Requests are made by protobuf's own library, so that the driver's decoder is not its own judge.
 """
 
+import contextlib
 import errno
 import json
 import os
@@ -11,6 +12,7 @@ import random
 import select
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -18,11 +20,13 @@ import time
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import grpc
 import pytest
 from google.protobuf import descriptor_pb2, message_factory
+from shmd_csi.tenants import UNFINISHED_SECONDS
 
 SETTINGS = {
     "quotas": {"host": "8Mi"},
@@ -66,8 +70,55 @@ def listens(address, family=socket.AF_UNIX):
         return s.connect_ex(address) == 0
 
 
+class ApiHandler(BaseHTTPRequestHandler):
+    """Each namespace exists, unless the server's uids have None for it."""
+
+    def do_GET(self):
+        name = self.path.removeprefix("/api/v1/namespaces/")
+        uid = self.server.uids.get(name, "first")
+        status, body = 200, {"metadata": {"name": name, "uid": uid}}
+        if self.headers["Authorization"] != f"Bearer {self.server.token}":
+            status, body = 401, {"reason": "Unauthorized", "message": "Unauthorized"}
+        elif self.server.fault:
+            status, body = self.server.fault
+        elif uid is None:
+            status, body = 404, {"reason": "NotFound", "details": {"name": name}}
+        self.server.asked.append(name)
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+def make_certificate(folder):
+    command = "openssl req -x509 -newkey ed25519 -nodes -keyout key -out ca.crt -subj /CN=test"
+    names = "-addext", "subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), *names], cwd=folder, check=True)
+
+
+def start_api(folder):
+    make_certificate(folder)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "ca.crt", folder / "key")
+    api = HTTPServer(("127.0.0.1", 0), ApiHandler)
+    api.socket = context.wrap_socket(api.socket, server_side=True)
+    api.uids, api.asked, api.fault, api.token = {}, [], None, "one"
+    (folder / "token").write_text(api.token)
+    os.environ["KUBERNETES_SERVICE_HOST"] = "127.0.0.1"
+    os.environ["KUBERNETES_SERVICE_PORT"] = str(api.server_port)
+    threading.Thread(target=api.serve_forever, args=[0.02], daemon=True).start()
+    return api
+
+
+def shmctl(*arguments):
+    return subprocess.check_output(["shmctl", *arguments], text=True)
+
+
 class Node:
     def __init__(self, folder):
+        self.api = start_api(folder)
         self.folder = folder
         self.socket = folder / "plugins_registry/shmd.csi.sock"
         self.socket.parent.mkdir()
@@ -93,10 +144,32 @@ class Node:
     def command(self, verb):
         return sys.executable, "-m", "shmd_csi", verb, f"--kubelet={self.folder}"
 
-    def start_driver(self, settings=SETTINGS):
-        options = "--node=n1", f"--tenants={json.dumps(settings)}"
+    def start_driver(self, settings=SETTINGS, period=3600):
+        options = [
+            "--node=n1",
+            f"--tenants={json.dumps(settings)}",
+            f"--folder={self.folder}/shmd-tenants",
+            f"--account={self.folder}",
+            f"--metrics={self.folder}/metrics.sock",
+            f"--period={period}",
+        ]
         self.driver = self.start(*self.command("driver"), *options)
         eventually(lambda: listens(str(self.socket)))
+
+    def restart_driver(self, **options):
+        self.driver.terminate()
+        assert self.driver.wait() == 0
+        self.start_driver(**options)
+
+    def await_review(self, namespace):
+        """Waits until one has run from its start to its end."""
+        before = self.api.asked.count(namespace)
+        eventually(lambda: self.api.asked.count(namespace) > before + 2)
+
+    def start_pod(self, namespace):
+        """Returns the option with which shmctl is that pod's."""
+        self.publish(self.target(namespace), namespace)
+        return f"--socket={self.target(namespace)}/shmd.sock"
 
     def call(self, method, request=b""):
         options = [("grpc.use_local_subchannel_pool", 1)]
@@ -126,7 +199,7 @@ class Node:
         return sorted(Path(line.split()[4]) for line in table if f" {self.folder}/pods/" in line)
 
     def tenants(self):
-        listed = json.loads(subprocess.check_output(["shmctl", "--json", "tenants"]))
+        listed = json.loads(shmctl("--json", "tenants"))
         return {tenant["name"]: tenant for tenant in listed}
 
     def serves(self, target, namespace):
@@ -138,9 +211,11 @@ class Node:
 def node(tmp_path_factory):
     node = Node(tmp_path_factory.mktemp("n"))
     yield node
-    for process in node.processes:
+    for process in reversed(node.processes):
         process.terminate()
-        process.wait()
+        process.wait(60)
+    node.api.shutdown()
+    node.api.server_close()
 
 
 def refusal(code, call, *arguments):
@@ -172,17 +247,100 @@ def test_settings_are_the_administrators(node):
     }
 
 
-def test_new_settings_reach_running_pods_and_nobody_elses_tenant(node):
+def test_new_settings_reach_its_own_tenants_and_no_others(node):
     subprocess.run(["shmctl", "create-tenant", "podman", "--quota=host=2M"], check=True)
     node.publish(node.target("a"), "team")
+    node.publish(node.target("b"), "idle")
+    node.unpublish(node.target("b"))
     node.driver.terminate()
     assert node.driver.wait() == 0
     node.stop_shmd()
     node.start_driver({"quotas": {"host": "4Mi"}})
     node.start_shmd()
     eventually(lambda: node.tenants()["team"]["quotas"] == {"host": 4 << 20})
+    eventually(lambda: node.tenants()["idle"]["quotas"] == {"host": 4 << 20})
     assert node.tenants()["podman"]["quotas"] == {"host": 2 << 20}
     assert node.serves(node.target("a"), "team")
+
+
+def test_a_namespace_that_is_made_again_gets_nothing_of_the_old_one(node):
+    token = shmctl(node.start_pod("team"), "put", __file__).strip()
+    node.restart_driver()
+    node.start_pod("team")
+    assert node.tenants()["team"]["used"] > 0
+    old = node.target("team")
+
+    node.api.uids["team"] = "second"
+    node.publish(node.target("new"), "team")
+    assert node.serves(node.target("new"), "team")
+    assert node.tenants()["team"]["used"] == 0
+    assert subprocess.call(["shmctl", f"--socket={node.target('new')}/shmd.sock", "get", token])
+    assert not (old / "shmd.sock").exists()
+
+
+def test_a_new_namespace_waits_for_the_old_ones_clients(node):
+    client = subprocess.Popen(["shmctl", node.start_pod("team"), "put", "-"], stdin=subprocess.PIPE)
+    node.processes.append(client)
+    eventually(lambda: node.tenants()["team"]["n_clients"])
+    node.api.uids["team"] = "second"
+    reason = refusal("FAILED_PRECONDITION", node.publish, node.target("new"), "team")
+    assert "tenant of an earlier team" in reason and node.mounts() == [node.target("team")]
+    client.kill()
+    eventually(lambda: not node.tenants()["team"]["n_clients"])
+    node.publish(node.target("new"), "team")
+
+
+def test_tenants_go_with_their_namespaces(node):
+    shmctl("create-tenant", "podman")
+    node.restart_driver(period=0.02)
+    for namespace in "gone", "other", "stays":
+        node.start_pod(namespace)
+    node.api.uids.update(gone=None, other="second", podman=None)
+    eventually(lambda: not {"gone", "other"} & node.tenants().keys())
+    node.await_review("stays")
+    assert node.tenants().keys() == {"podman", "stays"}
+    assert "no namespace gone" in refusal("FAILED_PRECONDITION", node.start_pod, "gone")
+
+
+def test_without_the_api_servers_word_nothing_is_given_or_removed(node):
+    node.restart_driver(period=0.02)
+    shmctl(node.start_pod("team"), "put", __file__)
+    for node.api.fault in [
+        (403, {"reason": "Forbidden", "message": "not you"}),
+        (404, b"404 page not found"),
+        (404, {"reason": "NotFound", "details": {}}),
+        (200, []),
+    ]:
+        assert "API server" in refusal("UNAVAILABLE", node.publish, node.target("b"), "team")
+        node.await_review("team")
+    node.api.fault, node.api.token = None, "two"
+    assert "Unauthorized" in refusal("UNAVAILABLE", node.start_pod, "team")
+    (node.folder / "token").write_text("two")
+    node.start_pod("team")
+    make_certificate(node.folder)
+    assert "CERTIFICATE_VERIFY_FAILED" in refusal("UNAVAILABLE", node.start_pod, "team")
+    assert node.tenants()["team"]["used"] > 0 and node.mounts() == [node.target("team")]
+
+
+def test_another_tenant_is_given_only_by_its_section(node):
+    # It has the name of one that the driver did make.
+    node.start_pod("team")
+    node.unpublish(node.target("team"))
+    shmctl("remove-tenant", "team")
+    shmctl("create-tenant", "team", "--quota=host=2M")
+    assert "did not make" in refusal("FAILED_PRECONDITION", node.start_pod, "team")
+    assert node.tenants()["team"]["quotas"] == {"host": 2 << 20} and node.mounts() == []
+    (node.folder / "shmd.conf").write_text("[Tenant team]\nQuota=host=3M\n")
+    shmctl("reload")
+    node.start_pod("team")
+    assert node.serves(node.target("team"), "team")
+    assert node.tenants()["team"]["quotas"] == {"host": 3 << 20}
+
+
+def test_a_tenant_that_a_killed_driver_began_is_finished(node):
+    shmctl("create-tenant", "team", "--quota=host=0", f"--keep-idle={UNFINISHED_SECONDS}s")
+    node.start_pod("team")
+    assert node.tenants()["team"]["quotas"] == {"host": 8 << 20}
 
 
 def test_bad_requests_change_nothing(node):
@@ -273,14 +431,36 @@ def test_killed_at_any_time(node):
         toggle(pod)
 
 
-def test_metrics_tell_when_shmd_is_down(node):
-    node.publish(node.target("a"), "team")
-    node.start(sys.executable, "-m", "shmd_csi", "metrics", "--address=127.0.0.1", "--port=9464")
+def start_metrics(node):
+    options = "--address=127.0.0.1", "--port=9464", f"--source={node.folder}/metrics.sock"
+    node.start("env", "SHMD_SOCKET=/none", sys.executable, "-m", "shmd_csi", "metrics", *options)
     eventually(lambda: listens(("127.0.0.1", 9464), socket.AF_INET))
-    get = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
-    assert b'tenant="team"' in get("http://127.0.0.1:9464/metrics").read()
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    return lambda path: opener.open(f"http://127.0.0.1:9464{path}", timeout=120).read()
+
+
+def test_metrics_tell_when_shmd_or_the_driver_is_down(node):
+    node.start_pod("team")
+    get = start_metrics(node)
+    assert b'tenant="team"' in get("/metrics")
+    assert (node.folder / "metrics.sock").stat().st_mode & 0o077 == 0
     with pytest.raises(urllib.error.HTTPError, match="404"):
-        get("http://127.0.0.1:9464/")
-    node.stop_shmd()
-    with pytest.raises(urllib.error.HTTPError, match="503"):
-        get("http://127.0.0.1:9464/metrics")
+        get("/")
+    for process, reason in (node.shmd, b"nobody listens"), (node.driver, b"driver does not"):
+        process.terminate()
+        process.wait()
+        with pytest.raises(urllib.error.HTTPError, match="503") as caught:
+            get("/metrics")
+        assert reason in caught.value.read()
+
+
+def test_a_slow_scraper_gets_no_thread_and_loses_its_turn(node):
+    get = start_metrics(node)
+    with socket.create_connection(("127.0.0.1", 9464)) as slow, ThreadPoolExecutor() as pool:
+        scrape = pool.submit(get, "/metrics")
+        while not scrape.done():
+            assert len(os.listdir(f"/proc/{node.processes[-1].pid}/task")) == 1
+            with contextlib.suppress(ConnectionError):
+                slow.send(b"G")
+            time.sleep(0.1)
+        assert b"shmd_" in scrape.result()

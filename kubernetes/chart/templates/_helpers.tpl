@@ -28,6 +28,10 @@ app.kubernetes.io/component: {{ . }}
 {{/* Administrators must be in the daemon's pid namespace, and listings show the node's pids. */}}
 {{- define "shmd.pod" -}}
 hostPID: true
+{{ include "shmd.plainPod" . }}
+{{- end }}
+
+{{- define "shmd.plainPod" -}}
 automountServiceAccountToken: false
 enableServiceLinks: false
 priorityClassName: {{ quote .Values.priorityClassName }}
@@ -79,6 +83,11 @@ securityContext:
     path: /run/{{ last . }}
     {{- end }}
     type: DirectoryOrCreate
+{{- end }}
+
+{{/* Has the socket on which the driver gives the metrics to their server. */}}
+{{- define "shmd.metricsFolder" -}}
+- {name: metrics, hostPath: {path: /run/shmd-kubernetes/metrics, type: DirectoryOrCreate}}
 {{- end }}
 
 {{- define "shmd.conf" -}}

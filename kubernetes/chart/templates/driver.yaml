@@ -14,13 +14,9 @@ spec:
   fsGroupPolicy: None
 ---
 {{ include "shmd.daemonSet" (list . "driver") }}
-      {{- if .Values.metrics.enabled }}
-      annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: {{ quote .Values.metrics.port }}
-      {{- end }}
     spec:
       {{- include "shmd.pod" . | nindent 6 }}
+      serviceAccountName: shmd-driver
       containers:
         - name: driver
           {{- include "shmd.image" . | nindent 10 }}
@@ -29,8 +25,10 @@ spec:
             - --kubelet={{ $kubelet }}
             - --node=$(NODE)
             - {{ printf "--tenants=%s" (toJson .Values.tenants) | quote }}
-            {{- if .Values.daemon.enabled }}
-            - --all-tenants
+            - --folder=/run/writable-tenants
+            - --account=/run/account
+            {{- if .Values.metrics.enabled }}
+            - --metrics=/run/metrics/metrics.sock
             {{- end }}
           env:
             - {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
@@ -50,30 +48,20 @@ spec:
             - {name: shmd, mountPath: /run/shmd, readOnly: true}
             # The pods' mounts inherit that it is read-only.
             - {name: shmd-tenants, mountPath: /run/shmd-tenants, readOnly: true}
+            - {name: shmd-tenants, mountPath: /run/writable-tenants}
+            - {name: account, mountPath: /run/account, readOnly: true}
+            - {name: metrics, mountPath: /run/metrics}
             - {name: registry, mountPath: {{ $kubelet }}/plugins_registry}
             - {name: pods, mountPath: {{ $kubelet }}/pods, mountPropagation: Bidirectional}
-        {{- if .Values.metrics.enabled }}
-        - name: metrics
-          {{- include "shmd.image" . | nindent 10 }}
-          command: [python3, -m, shmd_csi, metrics]
-          args: ["--address=$(ADDRESS)", "--port={{ .Values.metrics.port }}"]
-          env:
-            - {name: ADDRESS, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
-          ports:
-            - {name: metrics, containerPort: {{ .Values.metrics.port }}}
-          {{- /* Only an administrator sees every tenant. */}}
-          {{- include "shmd.unprivileged" (ternary .Values.daemon.uid 0 .Values.daemon.enabled) | nindent 10 }}
-          resources: {{ toJson .Values.metrics.resources }}
-          livenessProbe:
-            tcpSocket: {port: metrics}
-            periodSeconds: 60
-            timeoutSeconds: 30
-          volumeMounts:
-            - {name: shmd, mountPath: /run/shmd, readOnly: true}
-        {{- end }}
       volumes:
         {{- range list "shmd" "shmd-tenants" }}
         {{- include "shmd.folder" (list $ .) | nindent 8 }}
         {{- end }}
+        {{- include "shmd.metricsFolder" . | nindent 8 }}
+        - name: account
+          projected:
+            sources:
+              - serviceAccountToken: {path: token}
+              - configMap: {name: kube-root-ca.crt}
         - {name: registry, hostPath: {path: {{ $kubelet }}/plugins_registry, type: Directory}}
         - {name: pods, hostPath: {path: {{ $kubelet }}/pods, type: Directory}}

@@ -7,7 +7,6 @@ The fields' numbers are those of CSI's csi.proto and of the kubelet's pluginregi
 from __future__ import annotations
 
 import logging
-import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -16,9 +15,9 @@ from typing import Callable
 
 import grpc  # type: ignore[import-untyped]
 
-from . import NAME, shmctl
+from . import NAME, cluster, shmctl
 from .protobuf import Message, field
-from .tenants import Tenants
+from .tenants import Refusal, Tenants
 from .volumes import Volumes
 
 # The kubelet writes these over whatever the pod's author has put under the same keys.
@@ -78,29 +77,13 @@ class Driver:
         if context.get(KUBELETS + "ephemeral") != "true":
             raise ValueError(f"{NAME} has only inline volumes, and needs podInfoOnMount")
         namespace = context.get(KUBELETS + "pod.namespace", "")
-        self._volumes.mount(self._tenants.create(namespace), target)
+        self._volumes.mount(self._tenants.provide(namespace), target)
         log.info("Mounted tenant %s on %r.", namespace, str(target))
         return b""
 
     def _unpublish(self, request: Message) -> bytes:
         self._volumes.remove(self._target(request, 2))
         return b""
-
-    def renew_tenants(self, all_tenants: bool) -> bool:
-        """Applies today's settings. A node's own shmd may have tenants that are no namespaces."""
-        try:
-            folders = self._tenants.folders()
-        except shmctl.Failure:
-            return False
-        renewed = True
-        for namespace, folder in folders.items():
-            try:
-                if all_tenants or self._volumes.in_use(folder):
-                    self._tenants.create(namespace)
-            except shmctl.Failure as error:
-                log.warning("Tenant %s keeps its old settings for now: %s", namespace, error)
-                renewed = False
-        return renewed
 
 
 def _handler(node: str, method: Method) -> grpc.RpcMethodHandler:
@@ -114,6 +97,10 @@ def _handler(node: str, method: Method) -> grpc.RpcMethodHandler:
         except shmctl.Failure as error:
             code = grpc.StatusCode.UNAVAILABLE
             text = f"shmd on node {node} is down or has refused: {error}"
+        except cluster.Failure as error:
+            code, text = grpc.StatusCode.UNAVAILABLE, str(error)
+        except Refusal as error:
+            code, text = grpc.StatusCode.FAILED_PRECONDITION, str(error)
         except OSError as error:
             code, text = grpc.StatusCode.INTERNAL, str(error)
         log.warning("%s", text)
@@ -128,11 +115,22 @@ def _socket(kubelet: Path) -> Path:
     return kubelet / "plugins_registry" / f"{NAME}.sock"
 
 
-def serve(kubelet: Path, node: str, settings: str, all_tenants: bool) -> None:
+def _review_tenants(tenants: Tenants, period: float, stop: threading.Event) -> None:
+    renewed, delay = False, RETRY_SECONDS
+    while not stop.is_set():
+        try:
+            renewed |= tenants.review(renew=not renewed)
+        except (shmctl.Failure, cluster.Failure, OSError) as error:
+            log.warning("The tenants stay as they are for now: %s", error)
+        stop.wait(period if renewed else min(delay, period))
+        delay = min(2 * delay, 30)
+
+
+def serve(kubelet: Path, node: str, tenants: Tenants, period: float) -> None:
     stop = threading.Event()
     for number in signal.SIGTERM, signal.SIGINT:
         signal.signal(number, lambda *_: stop.set())
-    driver = Driver(node, Tenants(settings), Volumes(kubelet / "pods"))
+    driver = Driver(node, tenants, Volumes(kubelet / "pods"))
     # Enough that pods can still be removed while a node's worth of others wait for shmd.
     server = grpc.server(ThreadPoolExecutor(max_workers=128))
     server.add_generic_rpc_handlers(
@@ -143,15 +141,11 @@ def serve(kubelet: Path, node: str, settings: str, all_tenants: bool) -> None:
             for service, methods in driver.services.items()
         ]
     )
-    # Whoever can connect can name any namespace. gRPC replaces the socket of a killed driver.
-    os.umask(0o077)
+    # gRPC replaces the socket of a killed driver.
     server.add_insecure_port(f"unix:{_socket(kubelet)}")
     server.start()
 
-    delay = RETRY_SECONDS
-    while not driver.renew_tenants(all_tenants) and not stop.wait(delay):
-        delay = min(2 * delay, 30)
-    stop.wait()
+    _review_tenants(tenants, period, stop)
     server.stop(grace=5).wait()
 
 

@@ -58,13 +58,3 @@ class Volumes:
         with self._lock, contextlib.suppress(FileNotFoundError):
             _unmount(target)
             target.rmdir()
-
-    def in_use(self, folder: Path) -> bool:
-        """Whether a pod has it. This looks at no other driver's mounts, which may hang."""
-        for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
-            root, target = (Path(os.fsdecode(word)) for word in line.split(b" ")[3:5])
-            if root.name == folder.name and self._pods in target.parents:
-                with contextlib.suppress(FileNotFoundError):
-                    if target.samefile(folder):
-                        return True
-        return False
