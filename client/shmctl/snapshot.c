@@ -53,7 +53,7 @@ static int keep_heap(const struct msg_heap *heap, void *userdata) {
         struct snapshot *snapshot = userdata;
         struct msg_heap copy = *heap;
 
-        KEEP_TEXTS(snapshot, &copy.name, &copy.device);
+        KEEP_TEXTS(snapshot, &copy.name, &copy.device, &copy.tenant, &copy.readers);
         ARRAY_APPEND(&snapshot->heaps, copy);
         return 0;
 }
