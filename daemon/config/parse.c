@@ -422,7 +422,7 @@ static int open_section(struct parser *parser, const char *kind, const char *arg
                 return config_suggest(kind, section_kinds, "", parser->error);
         }
         parser->section = (enum section)section;
-        if (section < SECTION_DEVICE)
+        if (!named[section].open)
                 return *argument ? fail(parser->error, -EINVAL,
                                         "[%s] takes no name, but has \"%.40s\"",
                                         section_kinds[section], argument)

@@ -67,7 +67,7 @@ static int spawn(const struct keeper *keeper, const char *name, int control, pid
 
 static int start(struct keeper *keeper, size_t kind, const char *name, struct driver **ret) {
         int r, pair[2];
-        pid_t pid;
+        pid_t pid = 0;
 
         if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
                 return negative_errno();
