@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/prctl.h>
 
 #include "daemon/common/log.h"
@@ -29,6 +30,13 @@ static void enumerate_if_needed(const struct work *work, struct work_outcome *ou
         pthread_mutex_unlock(&lock);
 }
 
+/* The keeper orders the threads' work, but through sockets, of which C knows nothing. */
+static void synchronize(void) {
+        static atomic_uint n_calls;
+
+        atomic_fetch_add(&n_calls, 1);
+}
+
 static void *serve(void *fd) {
         struct hal_card cards[HAL_DEVICES_MAX];
         struct stream stream;
@@ -38,6 +46,7 @@ static void *serve(void *fd) {
         while (work_receive(&stream, &work) >= 0) {
                 struct work_outcome outcome = { .cards = cards };
 
+                synchronize();
                 if (work.type == WORK_ENUMERATE || work.type == WORK_OPEN)
                         enumerate_if_needed(&work, &outcome);
                 if (work.type != WORK_ENUMERATE) {
@@ -46,6 +55,7 @@ static void *serve(void *fd) {
                                 work_perform(owner, &work, &outcome);
                 }
                 closep(&work.fd);
+                synchronize();
                 if (work_outcome_send(&stream, &outcome) < 0)
                         break;
         }

@@ -58,7 +58,7 @@ void work_outcome_fields(struct wire *wire, struct work_outcome *outcome) {
         wire_u32(wire, &outcome->n_cards);
         if (outcome->n_cards > (outcome->cards ? HAL_DEVICES_MAX : 0))
                 wire_fail(wire, -EBADMSG);
-        for (uint32_t i = 0; i < outcome->n_cards && !wire->error; i++) {
+        for (uint32_t i = 0; outcome->cards && i < outcome->n_cards && !wire->error; i++) {
                 struct hal_card *card = &outcome->cards[i];
 
                 wire_u32(wire, &card->number);

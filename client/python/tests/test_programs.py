@@ -84,8 +84,8 @@ def test_the_example():
 
 @needs("torch", "safetensors")
 def test_the_benchmark_runs():
-    arguments = ("--mib=4", "--tensors=10", "--rounds=1")
+    arguments = (f"--size={4 << 20}", "--tensors=10", "--rounds=1")
     output = output_of(sys.executable, TOP / "bench/model.py", *arguments)
-    speeds = {row["work"]: row["speed"] for row in map(json.loads, output.splitlines())}
-    assert speeds["shmctl load"] > 0
-    assert speeds["attach"] > 0
+    rows = json.loads(output)
+    assert rows.keys() == {"attach", "load", "publish"}
+    assert all(row["ours"] > 0 and row["theirs"] > 0 for row in rows.values())
