@@ -234,7 +234,7 @@ int reference_find(const struct model *model, const struct session *session,
         const struct opening *opening =
                 version ? TREE_FIND(&session->openings, version->node.key, struct opening) : NULL;
 
-        if (!hold && !opening)
+        if (!buffer || (!hold && !opening))
                 return fail(error, -ESTALE,
                             "this connection does not hold buffer %" PRIu64 " any more",
                             reference->buffer);

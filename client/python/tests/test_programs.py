@@ -83,7 +83,7 @@ def test_the_example():
 
 
 @needs("torch", "safetensors")
-def test_the_benchmark_runs():
+def test_the_benchmark_runs(daemon):
     arguments = (f"--size={4 << 20}", "--tensors=10", "--rounds=1")
     output = output_of(sys.executable, TOP / "bench/model.py", *arguments)
     rows = json.loads(output)
