@@ -261,8 +261,11 @@ static struct transit *transit_new(struct version *version, struct heap *host) {
 
         if (!transit)
                 return NULL;
-        *transit = (struct transit){ .move = { version->node.key, heap, host,
-                                               move_size(version, heap->device), on_moved },
+        *transit = (struct transit){ .move = { .version = version->node.key,
+                                               .heap = heap,
+                                               .host = host,
+                                               .size = move_size(version, heap->device),
+                                               .done = on_moved },
                                      .waiter.try = transit_try,
                                      .timer.expire = on_retry };
         list_init(&transit->waiter.link);

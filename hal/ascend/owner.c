@@ -291,7 +291,7 @@ static int ascend_open(const struct hal_settings *settings, unsigned number,
                        struct error *error) {
         static struct ascend_device devices[ASCEND_LOGICAL_IDS_MAX];
         struct ascend_device *device;
-        struct ascend_ids ids;
+        struct ascend_ids ids = {};
         struct error ignored;
         int r;
 

@@ -12,8 +12,8 @@
 #include "hal/owner.h"
 
 struct ascend_device {
-        struct ascend_ids ids;
         struct hal_device_info info; /* its granularity is 0 until it has been described */
+        struct ascend_ids ids;
         enum ascend_route route;
         bool before_950;
         bool has_ddr; /* and no HBM. Only the runtime would turn one request into the other. */

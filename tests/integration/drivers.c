@@ -156,7 +156,7 @@ TEST(card_that_crashes_a_shared_process_is_not_tried_beside_memory) {
 
         /* Until the delay has grown so long that the sibling gets memory before the next try. */
         do {
-                b = shmc_release(b);
+                shmc_release(b);
                 ASSERT_EQ(SHMCTL("drain", "ascend:3").status, 0);
                 ASSERT_EQ(SIMCTL("wait-stalled").status, 0);
                 ASSERT_SYS(kill(first_child_of(d->keeper_pid), SIGKILL));

@@ -65,7 +65,7 @@ static void assert_shows(shmc_set *s, struct metadata metadata, uint64_t seed, b
 
 TEST(resume_takes_any_order_and_any_metadata, .n_loops = 3) {
         static const struct metadata kinds[] = {
-                { NULL },
+                {},
                 { "{\"step\":\"9\"}", .comes_first = true },
                 { .meta = "{\"step\":\"10\"}" },
                 { "", .size = 70000, .comes_first = true },

@@ -157,7 +157,7 @@ CUresult cuInit(unsigned flags) {
                 return CUDA_ERROR_INVALID_VALUE;
         r = driver.initialized ? 0 : find_devices() ?: driver.has_mps ? join_mps() : 0;
         driver.initialized = r == 0;
-        for (CUdevice device = 0; r == 0 && device < driver.n_devices; device++)
-                sim_self()->open_devices |= UINT64_C(1) << card_of(device);
+        for (int64_t card = 0; r == 0 && card < N_CARDS; card++)
+                sim_self()->open_devices |= (uint64_t)is_visible(card) << card;
         return r;
 }
