@@ -422,7 +422,7 @@ static int open_section(struct parser *parser, const char *kind, const char *arg
                 return config_suggest(kind, section_kinds, "", parser->error);
         }
         parser->section = (enum section)section;
-        if (!named[section].open)
+        if (section < SECTION_DEVICE)
                 return *argument ? fail(parser->error, -EINVAL,
                                         "[%s] takes no name, but has \"%.40s\"",
                                         section_kinds[section], argument)
@@ -430,6 +430,7 @@ static int open_section(struct parser *parser, const char *kind, const char *arg
         if (!*argument)
                 return fail(parser->error, -EINVAL, "[%s] needs a name, as in [%s %s]",
                             section_kinds[section], section_kinds[section], named[section].example);
+        /* NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): each from there on has one */
         return named[section].open(parser, argument);
 }
 
