@@ -126,9 +126,9 @@ void get_all() {
 
 int main(int argc, char *argv[]) {
         static const work works[] = {
-                { "cycle", connect_to_store, cycle, nullptr },
-                { "share", meet_consumer, share, nullptr },
-                { "get", meet_publisher, get_all, nullptr },
+                { "cycle", connect_to_store, cycle, nullptr, nullptr, nullptr },
+                { "share", meet_consumer, share, nullptr, nullptr, nullptr },
+                { "get", meet_publisher, get_all, nullptr, nullptr, nullptr },
                 {},
         };
 
