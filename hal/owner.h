@@ -67,6 +67,15 @@ struct hal_card {
         char identity[HAL_IDENTITY_MAX];
 };
 
+/* Stands for the place of a card that has only been counted. It holds while the count stays @n. */
+static inline uint64_t hal_place_by_index(uint32_t index, uint32_t n) {
+        return UINT64_C(1) << 63 | (uint64_t)n << 32 | index;
+}
+
+static inline bool hal_place_is_known(uint64_t place) {
+        return place >> 63 == 0;
+}
+
 struct hal_peer {
         pid_t pid; /* as the kernel reported it to the keeper; 0 if outside its pid namespace */
         bool writable;
@@ -81,6 +90,9 @@ struct hal_owner {
         /* Sets the variables that the driver reads. Called once, and unlike the rest before there
          * are threads. NULL if there are none. */
         int (*set_environment)(const struct hal_settings *settings, struct error *error);
+        /* How many cards there are, without opening any, or 0 if it cannot tell. NULL unless
+         * enumerate() opens all that it sees. */
+        unsigned (*count)(void);
         /* Loads the driver and returns how many machine-wide numbers it stored. -ENOENT means that
          * the driver is not installed, and -ENXIO that it shows no card. Neither is an error. It
          * may be called again, but only by one thread at a time. */
@@ -95,9 +107,9 @@ struct hal_owner {
         /* A kind of card has one of these two. If its driver can let go of a card that has no
          * segments, close() does, or fails and leaves it open; one process then serves all cards.
          * Otherwise each card has a process, which ends to let go. Right after set_environment(),
-         * confine() hides all other cards from it. */
+         * confine() hides all other cards from it. @card's identity may be empty or outdated. */
         int (*close)(struct hal_device *device, struct error *error);
-        int (*confine)(const char *identity, struct error *error);
+        int (*confine)(const struct hal_card *card, struct error *error);
 
         /* Memory that nobody on the machine uses now. */
         int (*get_free)(struct hal_device *device, uint64_t *ret, struct error *error);

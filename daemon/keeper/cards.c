@@ -6,6 +6,7 @@
  */
 
 #include "daemon/keeper/cards.h"
+#include "base/text.h"
 
 #define IDLE_USEC (5 * USEC_PER_SEC)
 
@@ -125,11 +126,24 @@ static void start_probe(struct kept_device *device) {
                   (struct work){ .type = WORK_PROBE, .size = device->info.granularity }, on_probed);
 }
 
+/* A card that was only counted is told by its place from now on, and may have been replaced. */
+static void note_card(struct kept_device *device, struct work_outcome *outcome) {
+        if (device->driver->is_shared || !*outcome->info.identity)
+                return;
+        if (!lasting_set_place(device->keeper->lasting, device->config.name.kind, device->card,
+                               outcome->place))
+                fail(&outcome->error, -ENODEV,
+                     "cards have changed slots since they were counted; stop and start shmd");
+        else
+                text_copy(device->info.identity, HAL_IDENTITY_MAX, outcome->info.identity);
+}
+
 static void on_opened(struct device_job *job) {
         struct kept_device *device = job->device;
 
         if (device->phase != DEVICE_OPENING)
                 return;
+        note_card(device, &job->outcome);
         if (job->outcome.error.code < 0) {
                 kept_device_set_failed(device, &job->outcome.error);
                 start_closing(device);
@@ -159,8 +173,8 @@ static bool may_open(const struct kept_device *device) {
 
 static void start_opening(struct kept_device *device) {
         struct error error;
-        int r = driver_get(device->keeper, &device->config, device->name, device->info.identity,
-                           &device->driver, &error);
+        int r = driver_get(device->keeper, &device->config, device->name, device->card->place,
+                           device->info.identity, &device->driver, &error);
 
         if (r < 0)
                 kept_device_set_failed(device, &error);

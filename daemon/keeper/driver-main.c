@@ -11,11 +11,13 @@
 #include <stdatomic.h>
 #include <sys/prctl.h>
 
+#include "base/text.h"
 #include "daemon/common/log.h"
 #include "daemon/keeper/drivers.h"
 #include "daemon/keeper/main.h"
 
 static const struct hal_owner *owner;
+static bool is_confined;
 
 /* Opening needs an enumeration in this process, and whoever started it may have had one before. */
 static void enumerate_if_needed(const struct work *work, struct work_outcome *outcome) {
@@ -28,6 +30,10 @@ static void enumerate_if_needed(const struct work *work, struct work_outcome *ou
                 work_perform(owner, &enumeration, outcome);
         has_enumerated |= outcome->n_cards > 0;
         pthread_mutex_unlock(&lock);
+        if (is_confined && outcome->n_cards > 0) {
+                outcome->place = outcome->cards->place;
+                text_copy(outcome->info.identity, HAL_IDENTITY_MAX, outcome->cards->identity);
+        }
 }
 
 /* The keeper orders the threads' work, but through sockets, of which C knows nothing. */
@@ -65,8 +71,10 @@ static void *serve(void *fd) {
 
 static int start(const struct work *work, struct error *error) {
         int r = owner->set_environment ? owner->set_environment(&work->settings, error) : 0;
+        struct hal_card card = { .place = work->place };
 
-        return r >= 0 && *work->identity ? owner->confine(work->identity, error) : r;
+        text_copy(card.identity, sizeof(card.identity), work->identity);
+        return r >= 0 && is_confined ? owner->confine(&card, error) : r;
 }
 
 /* The keeper takes a socket that is closed for the end of this process, and so of its memory. */
@@ -88,6 +96,7 @@ int driver_main(const char *name) {
         if (kind < 0)
                 return EXIT_FAILURE;
         owner = hal_owner((size_t)kind);
+        is_confined = strchr(name, ':');
         prctl(PR_SET_NAME, "shmd-driver");
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         close(DRIVER_PROGRAM_FD);

@@ -94,7 +94,7 @@ struct driver *driver_find_shared(struct keeper *keeper, size_t kind) {
 }
 
 int driver_get(struct keeper *keeper, const struct device_config *config, const char *name,
-               const char *identity, struct driver **ret, struct error *error) {
+               uint64_t place, const char *identity, struct driver **ret, struct error *error) {
         size_t kind = config->name.kind;
         struct driver *driver = driver_find_shared(keeper, kind);
         int r;
@@ -110,7 +110,8 @@ int driver_get(struct keeper *keeper, const struct device_config *config, const 
                 /* If this fails, so does the first call. */
                 work_send(&driver->control,
                           &(struct work){ .type = WORK_START,
-                                          .identity = driver->is_shared ? "" : identity,
+                                          .identity = identity,
+                                          .place = place,
                                           .settings = config->settings },
                           -1);
         }

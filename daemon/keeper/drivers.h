@@ -33,10 +33,10 @@ static inline bool drivers_are_shared(size_t kind) {
 
 /* The shared one of @kind that has not ended, or NULL. */
 struct driver *driver_find_shared(struct keeper *keeper, size_t kind);
-/* Uses the shared one, or starts one. That sees only the card with @identity, unless it is empty.
- * Returns 0 without one while the shared one is ending. */
+/* Uses the shared one, or starts one. If @name is a card's, that sees only the one with @place
+ * and @identity. Returns 0 without one while the shared one is ending. */
 int driver_get(struct keeper *keeper, const struct device_config *config, const char *name,
-               const char *identity, struct driver **ret, struct error *error);
+               uint64_t place, const char *identity, struct driver **ret, struct error *error);
 /* Takes in a child that was started earlier, with its socket. It has no users. */
 int driver_adopt(struct keeper *keeper, size_t kind, pid_t pid, int control, struct driver **ret);
 /* Ends a use. Returns NULL. */

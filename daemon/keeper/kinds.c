@@ -27,11 +27,54 @@ void kept_kinds_announce(struct keeper *keeper) {
                         announce(kind);
 }
 
-static void run(struct job *job) {
-        struct kept_kind *kind = CONTAINER_OF(job, struct kept_kind, job);
-        struct work work = { .type = WORK_ENUMERATE, .settings = kind->config.settings };
+static bool call(struct kept_kind *kind, uint32_t type) {
+        struct work work = { .type = type, .settings = kind->config.settings };
 
         kind->is_unanswered = !driver_call(&kind->stream, &work, -1, &kind->outcome);
+        return !kind->is_unanswered && kind->outcome.error.code == 0;
+}
+
+/* Where a listing opens the cards, it is made only if they cannot be counted, or to find one in a
+ * new slot. Otherwise the cards are those that prepare() has recalled, or the first count's. */
+static void run(struct job *job) {
+        struct kept_kind *kind = CONTAINER_OF(job, struct kept_kind, job);
+        uint32_t n = 0;
+
+        if (hal_owner(kind->config.name.kind)->count) {
+                if (!call(kind, WORK_COUNT))
+                        return;
+                n = (uint32_t)min_u64(kind->outcome.size, HAL_DEVICES_MAX);
+        }
+        if (kind->n_known == 0 && n > 0) {
+                for (uint32_t i = 0; i < n; i++)
+                        kind->cards[i] =
+                                (struct hal_card){ .number = i, .place = hal_place_by_index(i, n) };
+                kind->outcome.n_cards = n;
+        } else if (n == 0 ? kind->may_list : n > kind->n_known && kind->may_open_all) {
+                call(kind, WORK_ENUMERATE);
+        } else {
+                kind->outcome.n_cards = kind->n_known;
+        }
+}
+
+static void prepare(struct kept_kind *kind) {
+        const struct lasting_card *card = kind->keeper->lasting->cards[kind->config.name.kind];
+        bool all_are_placed = true, all_are_in_use = true, has_devices = false;
+
+        for (kind->n_known = 0; kind->n_known < HAL_DEVICES_MAX && card->is_known; card++) {
+                kind->cards[kind->n_known++] =
+                        (struct hal_card){ .number = card->number, .place = card->place };
+                all_are_placed &= hal_place_is_known(card->place);
+        }
+        LIST_FOREACH (struct kept_device, device, &kind->keeper->devices, link)
+                if (device->config.name.kind == kind->config.name.kind) {
+                        has_devices = true;
+                        all_are_in_use &= kept_device_check(device, &(struct error){}) >= 0;
+                }
+        /* A card without a place would be listed as a new one. */
+        kind->may_open_all = all_are_placed && has_devices && all_are_in_use;
+        kind->may_list =
+                !hal_owner(kind->config.name.kind)->count || (all_are_placed && all_are_in_use);
 }
 
 /* A process that sees every card stays only if it is to serve them. */
@@ -87,7 +130,8 @@ static int add_card(struct kept_kind *kind, const struct hal_card *card, struct 
         LIST_FOREACH (struct kept_device, known, &keeper->devices, link)
                 if (known->card == lasting)
                         device = known;
-        if (!lasting || (device && strcmp(device->info.identity, card->identity) == 0))
+        if (!lasting ||
+            (device && (!*card->identity || strcmp(device->info.identity, card->identity) == 0)))
                 return 0;
 
         /* It is new, or has taken another's place. */
@@ -131,11 +175,12 @@ static void start(struct kept_kind *kind) {
 
         kind->outcome = (struct work_outcome){ .cards = kind->cards };
         kind->is_unanswered = false;
+        prepare(kind);
         stream_init(&kind->stream, -1, true);
         r = worker_start(&kind->worker, "the keeper", error);
         if (r >= 0)
                 r = driver_get(kind->keeper, &kind->config, hal_kind_name(kind->config.name.kind),
-                               "", &kind->driver, error);
+                               0, "", &kind->driver, error);
         if (r == 0)
                 return;
         kind->is_due = false;

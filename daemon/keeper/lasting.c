@@ -63,3 +63,14 @@ struct lasting_card *lasting_get_card(struct lasting *lasting, size_t kind,
         }
         return NULL;
 }
+
+bool lasting_set_place(struct lasting *lasting, size_t kind, struct lasting_card *card,
+                       uint64_t place) {
+        const struct lasting_card *cards = lasting->cards[kind];
+
+        for (size_t i = 0; i < HAL_DEVICES_MAX && cards[i].is_known; i++)
+                if (cards[i].place == place && &cards[i] != card)
+                        return false;
+        card->place = place;
+        return true;
+}

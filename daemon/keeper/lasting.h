@@ -31,3 +31,6 @@ void lasting_remove(const char *socket_path);
  * NULL if there is no room. */
 struct lasting_card *lasting_get_card(struct lasting *lasting, size_t kind,
                                       const struct hal_card *card);
+/* Returns false if another card is there. */
+bool lasting_set_place(struct lasting *lasting, size_t kind, struct lasting_card *card,
+                       uint64_t place);

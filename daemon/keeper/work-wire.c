@@ -37,6 +37,7 @@ void work_fields(struct wire *wire, struct work *work) {
         wire_u64(wire, &work->staging);
         wire_bool(wire, &work->to_card);
         wire_bool(wire, &work->is_last);
+        wire_u64(wire, &work->place);
 }
 
 void work_outcome_fields(struct wire *wire, struct work_outcome *outcome) {
@@ -65,6 +66,7 @@ void work_outcome_fields(struct wire *wire, struct work_outcome *outcome) {
                 wire_u64(wire, &card->place);
                 wire_chars(wire, card->identity, sizeof(card->identity));
         }
+        wire_u64(wire, &outcome->place);
 }
 
 /* Returns 0 when it is worth trying again after the result @r. */

@@ -16,6 +16,11 @@ struct call {
         struct canary_target target;
 };
 
+static int count(struct call *call, struct error *error) {
+        call->outcome->size = min_u64(call->owner->count(), HAL_DEVICES_MAX);
+        return 0;
+}
+
 static int enumerate(struct call *call, struct error *error) {
         unsigned numbers[HAL_DEVICES_MAX];
         int n = call->owner->enumerate(&call->work->settings, numbers, error);
@@ -177,7 +182,7 @@ void work_perform(const struct hal_owner *owner, const struct work *work,
                 [WORK_BACK] = back,           [WORK_SHARE] = share,
                 [WORK_CLEAR] = clear,         [WORK_CHECK] = check,
                 [WORK_SEAL] = seal,           [WORK_DESTROY] = destroy,
-                [WORK_COPY] = copy,
+                [WORK_COPY] = copy,           [WORK_COUNT] = count,
         };
         struct call call = { owner, work, outcome, (struct hal_device *)(uintptr_t)work->device,
                              .target = { owner, (struct hal_segment *)(uintptr_t)work->segment,

@@ -29,13 +29,14 @@ enum {
         WORK_SEAL,
         WORK_DESTROY,
         WORK_COPY,
+        WORK_COUNT,
 };
 
 /* Each type reads the few fields that concern it. */
 struct work {
         uint32_t type;
         uint32_t number;      /* of the device */
-        const char *identity; /* of the one card that a process is to see, or empty */
+        const char *identity; /* with @place, of the one card that a process is to see */
         struct hal_settings settings;
 
         uint64_t device, segment; /* addresses in the process that does the work */
@@ -48,6 +49,7 @@ struct work {
 
         uint64_t staging; /* as the copy's step before has left it */
         bool to_card, is_last;
+        uint64_t place;
         int fd; /* of the host's end of a copy, in a driver process; it travels beside the packet */
 };
 DECLARE_RECORD(work);
@@ -56,13 +58,14 @@ struct work_outcome {
         struct error error; /* its code is 0 on success */
         bool is_fatal;      /* the card failed as a dead one does */
         uint64_t made;      /* the device that was opened, or the segment that was created */
-        uint64_t size;      /* that is free, or that is backed so far */
+        uint64_t size;      /* that is free, or backed so far; or the count of cards */
         uint64_t staging;   /* the pinned memory of a copy that goes on */
         struct keeper_handle handle, fabric_handle;
         struct keeper_damage damage;
         struct hal_device_info info;
         uint32_t n_cards;
         struct hal_card *cards; /* for WORK_ENUMERATE, the caller's HAL_DEVICES_MAX */
+        uint64_t place; /* with info.identity, of the one card that an opening process has found */
 };
 DECLARE_RECORD(work_outcome);
 

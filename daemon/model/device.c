@@ -145,12 +145,13 @@ int device_find(struct model *model, struct hal_name name, struct device **ret,
         return fail_absent(model, name.kind, text, error);
 }
 
-/* The first keepers tell a device's identity only once it is open. */
+/* A device's identity may be known only once it has been open. */
 int device_find_by_identity(struct model *model, const char *text, struct device **ret,
                             struct error *error) {
         const char *identity = "";
         size_t kind = (size_t)hal_name_split_identity(text, &identity);
         bool opening = !model->kinds[kind].enumerated;
+        const struct device *unopened = NULL;
 
         TREE_FOREACH (struct device, device, &model->devices) {
                 if (device->hal_name.kind != kind)
@@ -160,9 +161,15 @@ int device_find_by_identity(struct model *model, const char *text, struct device
                         return 0;
                 }
                 opening |= device->state == PROTO_DEVICE_OPENING;
+                if (!unopened && device->reported && !*device->info.identity)
+                        unopened = device;
         }
         if (opening)
                 return fail(error, ERROR_DEVICE_OPENING, "its driver is being loaded");
+        if (unopened && device_check_in_use(unopened, error) < 0)
+                return fail(error, -ENODEV,
+                            "%.80s is none of the cards that shmd has opened, and %s", text,
+                            error->text);
         return fail_absent(model, kind, text, error);
 }
 

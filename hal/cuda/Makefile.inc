@@ -9,7 +9,8 @@ hal_libhal_la_SOURCES += \
 
 hal_libowner_la_SOURCES += \
 	hal/cuda/monitor.c hal/cuda/monitor.h \
-	hal/cuda/owner.c
+	hal/cuda/owner.c \
+	hal/cuda/slots.c hal/cuda/slots.h
 
 hal_libuser_la_SOURCES += \
 	hal/cuda/user.c \

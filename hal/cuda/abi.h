@@ -165,10 +165,19 @@ struct nvml_memory {
 };
 
 /* clang-format off */
+/* As CUDA_STATUSES, of NVML_ERROR_*. */
+#define NVML_STATUSES(X)                                                                           \
+        X(NO_PERMISSION, 4, ENODEV, "check the keeper's access to /dev/nvidia*")                   \
+        X(NOT_FOUND, 6, ENODEV, "its slot is empty")                                               \
+        X(GPU_IS_LOST, 15, ENODEV, "the card has fallen off the bus")
+
 #define NVML_FUNCTIONS(X)                                                                          \
         X(nvmlInit_v2, void)                                                                       \
         X(nvmlSystemGetDriverVersion, char *ret, unsigned size)                                    \
-        X(nvmlDeviceGetHandleByUUID, const char *uuid, struct nvml_card **ret)                     \
+        X(nvmlDeviceGetCount_v2, unsigned *ret)                                                    \
+        X(nvmlDeviceGetHandleByIndex_v2, unsigned index, struct nvml_card **ret)                   \
+        X(nvmlDeviceGetHandleByPciBusId_v2, const char *address, struct nvml_card **ret)           \
+        X(nvmlDeviceGetUUID, struct nvml_card *card, char *ret, unsigned size)                     \
         X(nvmlDeviceGetMinorNumber, struct nvml_card *card, unsigned *ret)                         \
         X(nvmlDeviceGetMemoryInfo, struct nvml_card *card, struct nvml_memory *ret)
 /* clang-format on */

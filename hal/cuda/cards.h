@@ -17,6 +17,9 @@ struct cuda_card {
         _Atomic(struct cuda_stream *) capturing; /* a stream last seen capturing, or NULL */
 };
 
+#define GET_ATTRIBUTE(card, name, ret, error) \
+        CUDA_CALL(error, cuDeviceGetAttribute, ret, CUDA_CU_DEVICE_ATTRIBUTE_##name, (card)->device)
+
 struct cuda_cards {
         pid_t pid; /* that started the driver */
         unsigned n;

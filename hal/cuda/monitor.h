@@ -1,14 +1,18 @@
 /* SPDX-License-Identifier: MIT */
 
 /*
- * NVML, the library behind nvidia-smi, which comes with the driver. It tells a card's free memory
- * without a context, and its device node. Containers may lack it, so nothing here is required.
+ * NVML, the library behind nvidia-smi, which comes with the driver. It counts the cards without
+ * opening any, and tells a card's UUID, its device node, and its free memory without a context.
+ * Containers may lack it, so nothing here is required.
  */
 
 #pragma once
 
 #include "hal/cuda/abi.h"
-#include "hal/hal.h"
+#include "hal/owner.h"
+
+#define CUDA_PCI_ADDRESS(domain, bus, device) \
+        ((uint64_t)(domain) << 32 | (uint64_t)(bus) << 16 | (uint64_t)(device))
 
 struct cuda_monitor {
         struct nvml_api api;
@@ -17,5 +21,10 @@ struct cuda_monitor {
         char node[HAL_NAME_MAX]; /* the card's own, or else the one that all cards need */
 };
 
-void cuda_monitor_open(struct cuda_monitor *monitor, const char *identity);
+/* 0 if it cannot tell. */
+unsigned cuda_monitor_count(void);
+/* Fills in the identity of whatever is at @card's place, and opens only that. */
+int cuda_monitor_identify(struct hal_card *card, struct error *error);
+
+void cuda_monitor_open(struct cuda_monitor *monitor, uint64_t pci_address);
 bool cuda_monitor_get_free(const struct cuda_monitor *monitor, uint64_t *ret);

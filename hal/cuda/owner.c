@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 
 /*
- * The keeper's half: numbers the cards, and creates and exports their memory.
+ * The keeper's half: opens the cards, and creates and exports their memory.
  *
  * A context takes hundreds of MiB of a card, so a card has one only while it has segments. Creating
  * them needs none, but clearing them and their canaries do.
@@ -15,8 +15,8 @@
 #include "base/text.h"
 #include "hal/cuda/monitor.h"
 #include "hal/cuda/region.h"
+#include "hal/cuda/slots.h"
 #include "hal/cuda/ticket.h"
-#include "hal/owner.h"
 
 #define FABRIC_VERSION_MIN 12040 /* older drivers may not know the attribute */
 
@@ -45,83 +45,12 @@ struct segment {
         struct cuda_fabric_handle fabric;
 };
 
-/* By machine-wide number. Written once, before any device is opened. */
-static struct slot {
-        uint64_t pci_address;
-        struct cuda_card *card;
-} slots[HAL_DEVICES_MAX];
-static bool is_confined; /* to the card in the first slot, whatever its number */
-
-#define GET_ATTRIBUTE(card, name, ret, error) \
-        CUDA_CALL(error, cuDeviceGetAttribute, ret, CUDA_CU_DEVICE_ATTRIBUTE_##name, (card)->device)
-
-static int slot_fill(struct slot *slot, struct cuda_card *card, struct error *error) {
-        int r, domain = 0, bus = 0, position = 0;
-
-        r = GET_ATTRIBUTE(card, PCI_DOMAIN_ID, &domain, error)
-                    ?: GET_ATTRIBUTE(card, PCI_BUS_ID, &bus, error)
-                    ?: GET_ATTRIBUTE(card, PCI_DEVICE_ID, &position, error);
-        *slot = (struct slot){ (uint64_t)domain << 32 | (uint64_t)bus << 16 | (uint64_t)position,
-                               card };
-        return r;
-}
-
-static int slot_compare(const void *a, const void *b) {
-        const struct slot *x = a, *y = b;
-
-        if (x->pci_address != y->pci_address)
-                return x->pci_address < y->pci_address ? -1 : 1;
-        return x->card->device - y->card->device;
-}
-
 /* An MPS server serves one user at a time, so the keeper would lock all others out for good. A
  * process that finds no pipes in this directory runs without MPS. */
 static int cuda_set_environment(const struct hal_settings *settings, struct error *error) {
         if (hal_setting_is(settings, KEY_MPS, "yes"))
                 return 0;
         return setenv("CUDA_MPS_PIPE_DIRECTORY", "/dev/null", 1) < 0 ? fail_oom(error) : 0;
-}
-
-static int cuda_confine(const char *identity, struct error *error) {
-        is_confined = true;
-        return setenv("CUDA_VISIBLE_DEVICES", identity, 1) < 0 ? fail_oom(error) : 0;
-}
-
-/* If one card cannot say where it is, the others' numbers are unknown too. */
-static int cuda_enumerate(const struct hal_settings *settings, unsigned ret[HAL_DEVICES_MAX],
-                          struct error *error) {
-        struct cuda_cards *cards;
-        unsigned n;
-        int r;
-
-        r = cuda_load(error);
-        if (r >= 0)
-                r = cuda_cards_get(&cards, error);
-        if (r < 0)
-                return r;
-        if (cards->n == 0 && is_confined)
-                return fail(error, -ENODEV,
-                            "the NVIDIA driver no longer shows it; if it was replaced, run shmctl "
-                            "enable");
-        if (cards->n == 0)
-                return fail(error, -ENXIO,
-                            "the NVIDIA driver shows the keeper no card; if there is one, check "
-                            "the keeper's CUDA_VISIBLE_DEVICES and its access to /dev/nvidia*");
-
-        n = (unsigned)min_u64(cards->n, HAL_DEVICES_MAX);
-        for (unsigned i = 0; i < n; i++) {
-                r = slot_fill(&slots[i], &cards->cards[i], error);
-                if (r < 0)
-                        return r;
-                ret[i] = i;
-        }
-        qsort(slots, n, sizeof(slots[0]), slot_compare);
-        return (int)n;
-}
-
-static void cuda_identify(struct hal_card *card) {
-        card->place = slots[card->number].pci_address;
-        text_copy(card->identity, sizeof(card->identity), slots[card->number].card->identity);
 }
 
 /* Under MPS the one process that an exclusive card allows is the MPS server. */
@@ -243,9 +172,9 @@ static int cuda_open(const struct hal_settings *settings, unsigned number, struc
 
         if (!device)
                 return fail_oom(error);
-        device->card = slots[is_confined ? 0 : number].card;
+        device->card = cuda_slot(number)->card;
         device->number = number;
-        cuda_monitor_open(&device->monitor, device->card->identity);
+        cuda_monitor_open(&device->monitor, cuda_slot(number)->pci_address);
         /* Without NVML, each question for the free memory would make a context anew. */
         device->card->pins_context = !device->monitor.card;
 
@@ -413,6 +342,7 @@ const struct hal_owner hal_cuda_owner = {
         .n_keys = ARRAY_SIZE(keys),
         .fatal_statuses = fatal_statuses,
         .set_environment = cuda_set_environment,
+        .count = cuda_count,
         .enumerate = cuda_enumerate,
         .identify = cuda_identify,
         .open = cuda_open,

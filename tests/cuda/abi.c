@@ -82,6 +82,8 @@ MEMORY(used);
 
 #define nvml_card nvmlDevice_st
 #define nvml_memory nvmlMemory_st
+#define SAME_NVML_STATUS(name, value, ...) SAME_VALUE(NVML_ERROR_##name, value)
+NVML_STATUSES(SAME_NVML_STATUS)
 SIM_NVML_CONSTANTS(SAME_VALUE)
 NVML_FUNCTIONS(SAME_PROTOTYPE)
 SIM_NVML_FUNCTIONS(SAME_PROTOTYPE)

@@ -3,6 +3,7 @@
 /* Which cards there are, and what each process calls them. */
 
 #include <dlfcn.h>
+#include <signal.h>
 
 #include "tests/cuda/fixture.h"
 
@@ -109,6 +110,102 @@ TEST(keeper_may_see_fewer_cards_than_a_client) {
         ASSERT_ALLOC_FAILS(c, 1, -ENODEV, uuids[2], .heap = "@cuda:local:0");
         shmc_release(b);
         finish(c);
+}
+
+#define SHMCTL(...) RUN(build_path("client/shmctl/shmctl"), __VA_ARGS__)
+
+static const char *removal_of(int card) {
+        return format("%s/cuda/removed.%d", getenv("CUDA_SIM_DIR"), card);
+}
+
+static void assert_is_card(shmc *c, int number, int card) {
+        WAIT_UNTIL(device_info(c, format("cuda:%d", number)).state == PROTO_DEVICE_READY);
+        ck_assert_str_eq(device_info(c, format("cuda:%d", number)).identity, uuids[card]);
+}
+
+TEST(card_that_fails_or_hangs_at_the_start_does_so_alone, .n_loops = 4) {
+        struct daemon *d = DAEMON_NEW(.model = SIM_CUDA);
+        const char *call = _i & 1 ? "cuInit" : "*";
+        shmc *c;
+
+        SIMCTL(_i & 2 ? "stall" : "fail", format("%s:device=1", call));
+        c = daemon_connect(daemon_start(d));
+        for (int i = 0; i < 4; i += 1 + (i == 0))
+                shmc_release(
+                        ALLOC(c, 1, .heap = format("@cuda:%s", uuids[i]), .flags = SHMC_NO_MAP));
+        if (!(_i & 2))
+                ASSERT_ALLOC_FAILS(c, 1, -ENODEV, "cuda:1 could not be opened",
+                                   .heap = format("@cuda:%s", uuids[1]));
+        SIMCTL("lift");
+        for (int i = 0; i < 4; i++)
+                assert_is_card(c, i, i);
+        shmc_disconnect(c);
+}
+
+TEST(no_call_concerns_a_card_that_is_off) {
+        struct daemon *d = DAEMON_NEW(.model = SIM_CUDA, .split = true,
+                                      .config = "[Device cuda:0]\nEnable=no\n");
+        shmc *c;
+
+        SIMCTL("fail", "*:device=0");
+        c = daemon_connect(daemon_start(d));
+        assert_is_card(c, 1, 1);
+        ASSERT_CONTAINS(SHMCTL("drain", "cuda:1").output, "is off");
+        SIMCTL("fail", "*:device=1");
+        ASSERT_CONTAINS(SHMCTL("drain", "cuda:2").output, "is off");
+        ASSERT_CONTAINS(SHMCTL("enable", "cuda:2").output, "is ready");
+
+        daemon_end_keeper(d, SIGKILL);
+        daemon_start(d);
+        daemon_wait_for_log(d, "Serving again");
+        assert_is_card(c, 2, 2);
+        assert_is_card(c, 3, 3);
+        ck_assert_str_eq(SIMCTL("rules").output, "fail * seen=0 hits=0\nfail * seen=0 hits=0\n");
+        shmc_disconnect(c);
+}
+
+/* NVML's numbers shift, and they are all that is known of such a card. */
+TEST(card_that_was_never_open_is_not_taken_for_another) {
+        struct daemon *d =
+                DAEMON_START(.model = SIM_CUDA, .config = "[Device cuda:1]\nEnable=no\n");
+        shmc *c = daemon_connect(d);
+
+        assert_is_card(c, 2, 2);
+        ASSERT_CONTAINS(SHMCTL("drain", "cuda:2").output, "is off");
+        write_file(removal_of(1), "");
+        write_file(d->config_path, "");
+        ASSERT_OK(inspect_reload(c));
+        ASSERT_CONTAINS(SHMCTL("enable", "cuda:1").output, "its slot is unknown");
+        ASSERT_EQ(SIMCTL("reset", "2").status, 0);
+        ASSERT_CONTAINS(SHMCTL("enable", "cuda:2").output, "is ready");
+        assert_is_card(c, 2, 2);
+
+        ASSERT_SYS(unlink(removal_of(1)));
+        assert_is_card(c, 1, 1);
+        shmc_disconnect(c);
+}
+
+TEST(card_in_a_new_slot_is_found_once_no_other_is_off) {
+        struct daemon *d = DAEMON_NEW(.model = SIM_CUDA);
+        shmc *c;
+
+        SIMCTL("rules");
+        write_file(removal_of(0), "");
+        c = daemon_connect(daemon_start(d));
+        for (int i = 0; i < 3; i++)
+                assert_is_card(c, i, i + 1);
+        ASSERT_CONTAINS(SHMCTL("drain", "cuda:1").output, "is off");
+        ASSERT_CONTAINS(SHMCTL("drain", "cuda:2").output, "is off");
+        SIMCTL("fail", "*:device=3");
+        ASSERT_SYS(unlink(removal_of(0)));
+        ASSERT_CONTAINS(SHMCTL("enable", "cuda:1").output, "is ready");
+        ASSERT_CONTAINS(SIMCTL("rules").output, "seen=0");
+
+        SIMCTL("lift");
+        ASSERT_CONTAINS(SHMCTL("enable", "cuda:2").output, "is ready");
+        for (int i = 0; i < 4; i++)
+                assert_is_card(c, i, (i + 1) % 4);
+        shmc_disconnect(c);
 }
 
 static const struct {

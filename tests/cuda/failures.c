@@ -14,9 +14,9 @@
 #define VISITING "cuDevicePrimaryCtxRetain cuCtxPushCurrent_v2 cuThreadExchangeStreamCaptureMode"
 /* If the answer is missing, the wait is tried. */
 #define ASKING "cuStreamIsCapturing"
-#define NVML                                                                \
-        "nvmlInit_v2 nvmlSystemGetDriverVersion nvmlDeviceGetHandleByUUID " \
-        "nvmlDeviceGetMinorNumber nvmlDeviceGetMemoryInfo"
+#define NVML                                                            \
+        "nvmlInit_v2 nvmlSystemGetDriverVersion nvmlDeviceGetCount_v2 " \
+        "nvmlDeviceGetHandleByPciBusId_v2 nvmlDeviceGetMinorNumber nvmlDeviceGetMemoryInfo"
 
 static const char *failing; /* NULL if no call is to fail */
 static unsigned n_failures;

@@ -57,9 +57,11 @@ TEST(drained_card_can_be_reset_and_enabled_again, .n_loops = N_VENDORS) {
         shmc_disconnect(c);
 }
 
-/* The search is the slower, as it is with real cards: only it asks where card 2 is. */
-TEST(replaced_card_is_enabled_under_its_number) {
-        struct daemon *d = DAEMON_START(.model = SIM_CUDA);
+/* Without NVML it takes a listing, which is the slower: only it asks where card 2 is. */
+TEST(replaced_card_is_enabled_under_its_number, .n_loops = 2) {
+        struct daemon *d =
+                DAEMON_START(.model = SIM_CUDA,
+                             .environment = STRINGS(_i ? "CUDA_SIM_FAIL=nvmlInit_v2" : NULL));
         shmc *c = daemon_connect(d);
         const char *old = device_info(c, "cuda:1").identity;
 

@@ -128,9 +128,11 @@ TEST(driver_that_is_not_up_yet_is_tried_again, .n_loops = N_VENDORS) {
         struct daemon *d = DAEMON_NEW(.model = vendor->model);
         shmc *c;
 
+        if (!vendor->shares_process)
+                SIMCTL("fail", "nvmlInit_v2");
         SIMCTL("fail", vendor->init);
         c = daemon_connect(daemon_start(d));
-        WAIT_UNTIL(strstr(SIMCTL("rules").output, "hits=3"));
+        WAIT_UNTIL(strstr(SIMCTL("rules").output, format("%s seen=3", vendor->init)));
         ASSERT_EQ(device_info(c, vendor->kind).state, PROTO_DEVICE_FAILED);
         ASSERT_CONTAINS(device_info(c, vendor->kind).problem, vendor->init);
         ASSERT_EQ(count_occurrences(daemon_log(d), "There are no"), 1);
@@ -238,6 +240,6 @@ TEST(cards_keep_their_numbers_when_one_is_gone) {
         daemon_start(d);
         daemon_wait_for_log(d, "Serving again");
         ck_assert_str_eq(device_info(c, "cuda:2").identity, identity);
-        ASSERT_ALLOC_FAILS(c, 1, -ENODEV, "no device cuda:1", .heap = "@cuda:1");
+        ASSERT_ALLOC_FAILS(c, 1, -ENODEV, "its slot is empty", .heap = "@cuda:1");
         shmc_disconnect(c);
 }

@@ -80,21 +80,21 @@ void sim_rules_add_from_environment(void) {
         add_from_setting("STALL", true);
 }
 
-static bool matches(const struct sim_rule *rule, const char *call, int64_t device) {
+static bool matches(const struct sim_rule *rule, const char *call, uint64_t devices) {
         return (strcmp(rule->call, "*") == 0 || strcmp(rule->call, call) == 0) &&
                (rule->process == 0 || rule->process == sim_self()->id) &&
                (rule->pid < 0 || rule->pid == sim_self()->pid) &&
-               (rule->device < 0 || rule->device == device);
+               (rule->device < 0 || (rule->device < 64 && devices >> rule->device & 1));
 }
 
 /* Every matching rule sees the call. The first that is due takes it. */
-static struct sim_rule *take_rule(const char *call, int64_t device, bool stall) {
+static struct sim_rule *take_rule(const char *call, uint64_t devices, bool stall) {
         struct sim_rule *taken = NULL;
 
         for (size_t i = 0; i < ARRAY_SIZE(sim_state->rules); i++) {
                 struct sim_rule *rule = &sim_state->rules[i];
 
-                if (rule->id == 0 || rule->stall != stall || !matches(rule, call, device))
+                if (rule->id == 0 || rule->stall != stall || !matches(rule, call, devices))
                         continue;
                 if (++rule->seen >= rule->nth && rule->hits < rule->times && !taken) {
                         rule->hits++;
@@ -139,16 +139,21 @@ static void count_call(const char *call) {
         }
 }
 
-int sim_rules_apply(const char *call, int64_t device, int default_code) {
+int sim_rules_apply_to_all(const char *call, uint64_t devices, int default_code) {
         const struct sim_rule *rule;
 
         count_call(call);
-        rule = take_rule(call, device, true);
+        rule = take_rule(call, devices, true);
         if (rule)
                 stall_call(call, rule);
 
-        rule = take_rule(call, device, false);
+        rule = take_rule(call, devices, false);
         if (!rule)
                 return 0;
         return rule->code < 0 ? default_code : (int)rule->code;
+}
+
+int sim_rules_apply(const char *call, int64_t device, int default_code) {
+        return sim_rules_apply_to_all(call, device >= 0 && device < 64 ? UINT64_C(1) << device : 0,
+                                      default_code);
 }

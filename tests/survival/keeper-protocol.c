@@ -80,15 +80,15 @@ TEST(replies_and_events_keep_their_bytes) {
 /* A driver process outlives upgrades too. */
 TEST(work_keeps_its_bytes) {
         ASSERT_RECORD(work,
-                      "84000000 0d000000 02000000 01006100 01006200 000000 000000 000000 000000 "
+                      "8c000000 0d000000 02000000 01006100 01006200 000000 000000 000000 000000 "
                       "000000 000000 000000 0300000000000000 0400000000000000 0500000000000000 "
                       "18000000 0600000000000000 0000000000000000 0000000000000000 "
                       "0700000000000000 0800000000000000 0900000000000000 0a000000 01 00 01 00 01 "
-                      "0b00000000000000 00 01",
+                      "0b00000000000000 00 01 0c00000000000000",
                       .type = WORK_DESTROY, .number = 2, .identity = "a",
                       .settings.values = { "b" }, .device = 3, .segment = 4, .segment_size = 5,
                       .canary.seed = 6, .offset = 7, .size = 8, .spare = 9, .peer = { 10, true },
-                      .fabric = true, .in_use = true, .staging = 11, .is_last = true);
+                      .fabric = true, .in_use = true, .staging = 11, .is_last = true, .place = 12);
         ASSERT_RECORD(keeper_copy, "19000000 0100000000000000 0200000000000000 0300000000000000 01",
                       1, 2, 3, true);
 }

@@ -147,7 +147,10 @@ struct sim_nvml_memory {
 #define SIM_NVML_FUNCTIONS(X)                                                                      \
         X(nvmlInit_v2, void)                                                                       \
         X(nvmlSystemGetDriverVersion, char *ret, unsigned size)                                    \
-        X(nvmlDeviceGetHandleByUUID, const char *uuid, nvmlDevice_t *ret)                          \
+        X(nvmlDeviceGetCount_v2, unsigned *ret)                                                    \
+        X(nvmlDeviceGetHandleByIndex_v2, unsigned index, nvmlDevice_t *ret)                        \
+        X(nvmlDeviceGetHandleByPciBusId_v2, const char *address, nvmlDevice_t *ret)                \
+        X(nvmlDeviceGetUUID, nvmlDevice_t handle, char *ret, unsigned size)                        \
         X(nvmlDeviceGetMinorNumber, nvmlDevice_t handle, unsigned *ret)                            \
         X(nvmlDeviceGetMemoryInfo, nvmlDevice_t handle, nvmlMemory_t *ret)
 /* clang-format on */

@@ -44,7 +44,8 @@ static void start(void) {
         if (!is_power_of_two(driver.granularity) || driver.granularity < page_size())
                 sim_die("CUDA_SIM_GRANULARITY must be a power of two, and at least a page");
         for (size_t card = 0; card < N_CARDS; card++) {
-                driver.present[card] = setting_lists("DEVICES", "0,1,2,3", card);
+                driver.present[card] = setting_lists("DEVICES", "0,1,2,3", card) &&
+                                       !sim_record_exists("removed", card);
                 if (sim_record_exists("replaced", card))
                         memset(cards[card].uuid + strlen("GPU-"), '0', 4);
         }
@@ -149,15 +150,23 @@ static CUresult join_mps(void) {
         return 0;
 }
 
+/* It concerns every visible card. */
 CUresult cuInit(unsigned flags) {
-        CALL_IF(false, NO_DEVICE);
+        CLEANUP(call_leave) int code = call_enter(__func__, false);
+        uint64_t visible = 0;
         CUresult r;
 
-        if (flags != 0)
-                return CUDA_ERROR_INVALID_VALUE;
-        r = driver.initialized ? 0 : find_devices() ?: driver.has_mps ? join_mps() : 0;
+        if (code != 0)
+                return code;
+        r = driver.initialized ? 0 : find_devices();
+        for (int64_t card = 0; card < N_CARDS; card++)
+                visible |= (uint64_t)is_visible(card) << card;
+        code = sim_rules_apply_to_all(__func__, visible, CUDA_ERROR_UNKNOWN);
+        if (code != 0 || flags != 0)
+                return code ?: CUDA_ERROR_INVALID_VALUE;
+        if (r == 0 && !driver.initialized && driver.has_mps)
+                r = join_mps();
         driver.initialized = r == 0;
-        for (int64_t card = 0; r == 0 && card < N_CARDS; card++)
-                sim_self()->open_devices |= (uint64_t)is_visible(card) << card;
+        sim_self()->open_devices |= r == 0 ? visible : 0;
         return r;
 }

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The few calls of libnvidia-ml.so.1. They need no cuInit(), and ignore CUDA_VISIBLE_DEVICES. */
 
+#include <stdio.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -35,17 +36,60 @@ nvmlReturn_t nvmlSystemGetDriverVersion(char *ret, unsigned size) {
         return size > 0 && text_copy(ret, size, "580.65.06") ? 0 : NVML_ERROR_INSUFFICIENT_SIZE;
 }
 
-nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *ret) {
-        NVML_CALL(NO_DEVICE, ret && uuid);
+nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *ret) {
+        NVML_CALL(NO_DEVICE, ret);
 
-        for (size_t card = 0; card < N_CARDS; card++) {
-                if (driver.present[card] && strcmp(cards[card].uuid, uuid) == 0) {
-                        *ret = (nvmlDevice_t)&cards[card];
-                        sim_self()->open_devices |= UINT64_C(1) << card;
-                        return 0;
-                }
+        *ret = 0;
+        for (size_t card = 0; card < N_CARDS; card++)
+                *ret += driver.present[card];
+        return 0;
+}
+
+static int64_t card_of_index(unsigned index) {
+        for (int64_t card = 0; card < N_CARDS; card++)
+                if (driver.present[card] && index-- == 0)
+                        return card;
+        return NO_DEVICE;
+}
+
+/* Only in the form that nvmlPciInfo_t has. */
+static int64_t card_of_address(const char *address) {
+        char own[32];
+
+        for (int64_t card = 0; address && card < N_CARDS; card++) {
+                snprintf(own, sizeof(own), "%08X:%02X:00.0", (unsigned)cards[card].domain,
+                         (unsigned)cards[card].bus);
+                if (driver.present[card] && strcasecmp(address, own) == 0)
+                        return card;
         }
-        return NVML_ERROR_NOT_FOUND;
+        return NO_DEVICE;
+}
+
+static nvmlReturn_t open_card(int64_t card, nvmlDevice_t *ret) {
+        *ret = (nvmlDevice_t)&cards[card];
+        sim_self()->open_devices |= UINT64_C(1) << card;
+        return 0;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *ret) {
+        NVML_CALL(card_of_index(index), ret && card_of_index(index) >= 0);
+
+        return open_card(card_of_index(index), ret);
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *address, nvmlDevice_t *ret) {
+        NVML_CALL(card_of_address(address), ret && address);
+        int64_t card = card_of_address(address);
+
+        return card < 0 ? NVML_ERROR_NOT_FOUND : open_card(card, ret);
+}
+
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t handle, char *ret, unsigned size) {
+        int64_t card = card_of_handle(handle);
+        NVML_CALL(card, ret && card >= 0);
+
+        return size > 0 && text_copy(ret, size, cards[card].uuid) ? 0
+                                                                  : NVML_ERROR_INSUFFICIENT_SIZE;
 }
 
 nvmlReturn_t nvmlDeviceGetMinorNumber(nvmlDevice_t handle, unsigned *ret) {
