@@ -120,6 +120,7 @@ enum {
 #define PROTO_SEALABLE (UINT64_C(1) << 38)   /* buffer: its commit makes it read-only for good */
 #define PROTO_SLOTS (UINT64_C(1) << 39)      /* a buffer's row: a channel keeps it */
 #define PROTO_PARK (UINT64_C(1) << 40)       /* a saved heap: Park=yes */
+#define PROTO_AS_PARKED (UINT64_C(1) << 41)  /* set open: map a parked one in host memory */
 #define PROTO_CHECK_CARD (UINT64_C(1) << 48) /* a tenant's new buffer that is not mapped */
 
 /* The library acts on these by itself, and never sends them. */
@@ -280,7 +281,8 @@ RECORD(msg_load,
        (const char *, name, heap, path, variant)
        (const char *, fingerprint) /* these two are those of the last result that was no failure */
        (uint64_t, version)
-       (bool, may_replace)); /* if the files have changed; otherwise only a missing set is loaded */
+       (bool, may_replace) /* if the files have changed; otherwise only a missing set is loaded */
+       (const char *, device, identity)); /* the heap's */
 
 RECORD(msg_load_result,
        (uint64_t, id)
