@@ -6,6 +6,7 @@
 #include <search.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "daemon/model/heap.h"
 
@@ -82,6 +83,16 @@ void heap_free(struct model *model, struct heap *heap) {
         list_remove(&heap->waitlist.device_link);
         turn_cancel(&heap->waitlist.turn);
         free(heap);
+}
+
+void heap_note_use(struct model *model, struct heap *heap) {
+        if (!heap->tenant)
+                return;
+        heap->last_use = now_usec();
+        model_mark(model, OBJECT_HEAP, &heap->node);
+        /* The timer works out for itself when it is next due. */
+        if (heap->tenant->settings.keep_idle_usec > 0)
+                timer_arm(model, &heap->tenant->idle_timer, 0);
 }
 
 uint64_t heap_max_size(const struct heap *heap) {

@@ -44,9 +44,10 @@ struct heap {
         struct device *device;
         enum heap_origin origin;
         struct heap_settings settings;
-        const struct tenant *tenant; /* whose own heap it is, if a tenant's */
-        bool removed;                /* it has lost its name, and goes with its last segment */
-        uint64_t min_size;           /* as configured; see set-aside.h */
+        struct tenant *tenant; /* whose own heap it is, if a tenant's */
+        uint64_t last_use;     /* when that one's KeepIdle= began to count */
+        bool removed;          /* it has lost its name, and goes with its last segment */
+        uint64_t min_size;     /* as configured; see set-aside.h */
         struct list min_size_link;
 
         struct list segments;
@@ -79,6 +80,8 @@ struct heap *heap_find_own(const struct model *model, const struct user *user,
                            const struct device *device);
 /* Frees the name for another heap. */
 void heap_unname(struct model *model, struct heap *heap);
+/* In a tenant's own heap, KeepIdle= counts from now. */
+void heap_note_use(struct model *model, struct heap *heap);
 
 static inline bool heap_is_in_use(const struct heap *heap) {
         return heap->n_buffers > 0 || heap->n_allocations > 0 || heap->sets;

@@ -7,6 +7,7 @@
 #include "daemon/model/receipt.h"
 #include "daemon/model/resident.h"
 #include "daemon/model/set-watch.h"
+#include "daemon/model/tenant-rules.h"
 
 /* Releases one of its objects, and returns how much work that was; 0 if nothing is left. */
 static size_t reap_one(struct model *model, struct session *session) {
@@ -49,10 +50,13 @@ static void reap(struct turns *turns, struct turn *turn) {
         while (!turn_is_spent(turns) && (step = reap_one(model, session)) > 0)
                 turns_add_effort(turns, step * EFFORT_ITEM);
 
-        if (step == 0 && model->hooks->forget(model, session) >= 0)
-                session_free(model, session);
-        else
+        if (step > 0 || model->hooks->forget(model, session) < 0) {
                 turn_request(turns, &session->user->turns, turn);
+                return;
+        }
+        if (session->user->tenant && user_n_sessions(session->user) == 1)
+                tenant_note_use(model, session->user->tenant);
+        session_free(model, session);
 }
 
 void session_end(struct model *model, struct session *session) {

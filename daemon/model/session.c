@@ -6,7 +6,6 @@
 
 #include "base/account.h"
 #include "daemon/model/session.h"
-#include "daemon/model/tenant.h"
 
 static bool in_group(const struct identity *identity, uint32_t gid) {
         return identity->gid == gid ||
@@ -105,8 +104,6 @@ void session_free(struct model *model, struct session *session) {
         turn_cancel(&session->reaping);
         child_unlink(model, session);
         charge_drop(&session->charge);
-        if (session->user->tenant)
-                tenant_note_idle(model, session->user->tenant);
         free(session->identity.groups);
         free(session);
 }

@@ -379,6 +379,7 @@ void commit_apply(struct model *model, const struct commit *commit, struct sessi
         group_leave(&version->member);
         version->number = number;
         version->n_entries = commit->n_entries;
+        heap_note_use(model, set->heap);
         model_mark(model, OBJECT_VERSION, &version->node);
 
         for (size_t i = 0; i < commit->n_buffers; i++) {

@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "daemon/model/channel.h"
 #include "daemon/model/heap-rules.h"
@@ -26,42 +27,54 @@ static struct set *first_linked_set(const struct heap *heap) {
         return NULL;
 }
 
-/* Returns how many went, which is SETS_PER_TURN if there may be more. */
-static size_t unlink_sets(struct model *model, const struct tenant *tenant) {
+/* Of the heaps that have been unused for @usec. Returns how many went, which is SETS_PER_TURN if
+ * there may be more. */
+static size_t unlink_sets(struct model *model, const struct tenant *tenant, uint64_t usec) {
         size_t n = 0;
 
-        FOREACH_OWN_HEAP(heap, model, tenant)
-        for (struct set *set; n < SETS_PER_TURN && (set = first_linked_set(heap)); n++)
-                set_drop_newest(model, set);
+        FOREACH_OWN_HEAP(heap, model, tenant) {
+                if (usec_until(now_usec(), heap->last_use) < usec)
+                        continue;
+                for (struct set *set; n < SETS_PER_TURN && (set = first_linked_set(heap)); n++)
+                        set_drop_newest(model, set);
+        }
         return n;
 }
 
 static void on_idle(struct model *model, struct timer *timer) {
         struct tenant *tenant = CONTAINER_OF(timer, struct tenant, idle_timer);
-        size_t n = user_n_sessions(tenant->user) == 0 ? unlink_sets(model, tenant) : 0;
+        uint64_t usec = tenant->settings.keep_idle_usec, next = NEVER;
+        size_t n;
 
+        if (usec == 0 || user_n_sessions(tenant->user) > 0)
+                return;
+        n = unlink_sets(model, tenant, usec);
         if (n > 0 && user_may_log(model, tenant->user, &tenant->user->ordinary_log))
                 log_entry(LOG_INFO,
                           &(struct log_subject){ .message_id = MESSAGE_TENANT_IDLE,
                                                  .tenant = tenant->name },
                           "Unlinked %zu set%s of tenant %s, which has been idle for its KeepIdle=.",
                           n, plural(n), tenant->name);
-        if (n == SETS_PER_TURN)
-                timer_arm(model, timer, 0);
+        FOREACH_OWN_HEAP(heap, model, tenant)
+        if (first_linked_set(heap))
+                next = min_u64(next, add_saturating(heap->last_use, usec));
+        timer_arm(model, timer, next);
 }
 
 void tenant_apply(struct model *model, struct tenant *tenant,
                   const struct tenant_settings *settings) {
-        bool keeps_as_long = settings->keep_idle_usec == tenant->settings.keep_idle_usec;
-
         tenant->settings = *settings;
         tenant->idle_timer.expire = on_idle;
-        if (!keeps_as_long)
-                tenant_note_idle(model, tenant);
+        timer_arm(model, &tenant->idle_timer, 0);
         FOREACH_OWN_HEAP(heap, model, tenant) {
                 heap->tenant = tenant;
                 waitlist_retry_all(model, heap);
         }
+}
+
+void tenant_note_use(struct model *model, const struct tenant *tenant) {
+        FOREACH_OWN_HEAP(heap, model, tenant)
+        heap_note_use(model, heap);
 }
 
 void tenant_measure(const struct model *model, const struct tenant *tenant, uint64_t *ret_reserved,
@@ -114,7 +127,8 @@ int tenant_check_removable(const struct model *model, const struct tenant *tenan
         return 0;
 }
 
-/* Returns whether the last has been looked at. */
+/* Those in its own heaps, and those that it made anywhere. Returns whether the last has been looked
+ * at. */
 static bool revoke_tokens(struct model *model, const struct tenant *tenant, uint64_t *cursor) {
         struct token *token;
 
@@ -122,7 +136,7 @@ static bool revoke_tokens(struct model *model, const struct tenant *tenant, uint
                 if (n == TOKENS_PER_TURN)
                         return false;
                 *cursor = token->node.key + 1;
-                if (token->buffer->segment->heap->tenant == tenant)
+                if (token->user == tenant->user || token->buffer->segment->heap->tenant == tenant)
                         token_remove(model, token);
         }
         return true;
@@ -147,11 +161,12 @@ bool tenant_is_empty(const struct model *model, const struct tenant *tenant) {
         FOREACH_OWN_HEAP(heap, model, tenant)
         if (heap->n_buffers > 0)
                 return false;
-        return user_n_sessions(tenant->user) == 0 && may_discard_heaps(model, tenant);
+        return user_n_sessions(tenant->user) == 0 && tenant->user->used[LIMIT_TOKENS] == 0 &&
+               may_discard_heaps(model, tenant);
 }
 
 bool tenant_purge(struct model *model, struct tenant *tenant, uint64_t *cursor) {
-        return user_n_sessions(tenant->user) == 0 && unlink_sets(model, tenant) == 0 &&
+        return user_n_sessions(tenant->user) == 0 && unlink_sets(model, tenant, 0) == 0 &&
                revoke_tokens(model, tenant, cursor) && may_discard_heaps(model, tenant);
 }
 

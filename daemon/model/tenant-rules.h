@@ -10,12 +10,14 @@
 /* Also for a new one, which takes up the own heaps that a saved state has under its name. */
 void tenant_apply(struct model *model, struct tenant *tenant,
                   const struct tenant_settings *settings);
+/* Its last client is leaving, so KeepIdle= counts from now. */
+void tenant_note_use(struct model *model, const struct tenant *tenant);
 
 /* Of its own heaps together. */
 void tenant_measure(const struct model *model, const struct tenant *tenant, uint64_t *ret_reserved,
                     uint64_t *ret_used);
 
-/* Whether it has no clients, and nothing in its own heaps. */
+/* Whether it has no clients, no tokens, and nothing in its own heaps. */
 bool tenant_is_empty(const struct model *model, const struct tenant *tenant);
 /* -EBUSY while it has clients, or somebody else has its sets or channels open. */
 int tenant_check_removable(const struct model *model, const struct tenant *tenant,

@@ -1,11 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 
-/* Tenants, their numbers, and the time for which they have been idle. */
+/* Tenants and their numbers. */
 
 #include <search.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/text.h"
 #include "daemon/model/tenant.h"
 #include "proto/tenants.h"
@@ -58,13 +57,4 @@ void tenant_free(struct model *model, struct tenant *tenant) {
         tree_remove(&model->tenants, &tenant->node);
         tenant->user->tenant = NULL;
         free(tenant);
-}
-
-void tenant_note_idle(struct model *model, struct tenant *tenant) {
-        uint64_t usec = tenant->settings.keep_idle_usec;
-
-        if (usec > 0 && user_n_sessions(tenant->user) == 0)
-                timer_arm(model, &tenant->idle_timer, add_saturating(now_usec(), usec));
-        else
-                timer_disarm(model, &tenant->idle_timer);
 }

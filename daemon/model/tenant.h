@@ -17,5 +17,3 @@ uint32_t tenant_unused_uid(const struct model *model);
 struct tenant *tenant_new(struct model *model, uint32_t uid, const char *name);
 void tenant_free(struct model *model, struct tenant *tenant);
 struct tenant *tenant_find(const struct model *model, const char *name);
-/* Its time without a client starts now, if it has none. */
-void tenant_note_idle(struct model *model, struct tenant *tenant);

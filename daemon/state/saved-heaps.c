@@ -14,6 +14,7 @@ struct saved_heap {
         bool removed;
         struct heap_settings settings;
         const char *tenant, *readers; /* left out if both are empty */
+        uint64_t last_use;            /* only after those, and left out if 0 */
 };
 
 static void saved_heap_fields(struct wire *restrict wire, struct saved_heap *record) {
@@ -33,6 +34,8 @@ static void saved_heap_fields(struct wire *restrict wire, struct saved_heap *rec
         if (wire->writing ? *record->tenant || *record->readers : wire_has_more(wire)) {
                 wire_string(wire, &record->tenant);
                 wire_string(wire, &record->readers);
+                if (wire->writing ? record->last_use != 0 : wire_has_more(wire))
+                        wire_u64(wire, &record->last_use);
         }
 }
 
@@ -41,7 +44,8 @@ static void write_heap(struct wire *wire, const struct tree_node *node) {
 
         wire_put(wire, saved_heap, .name = heap->name, .device = heap->device->name,
                  .origin = heap->origin, .removed = heap->removed, .settings = heap->settings,
-                 .tenant = heap->settings.tenant, .readers = heap->settings.readers);
+                 .tenant = heap->settings.tenant, .readers = heap->settings.readers,
+                 .last_use = heap->last_use);
 }
 
 /* With those that are parked in it. */
@@ -81,6 +85,7 @@ static int restore_heap(struct model *model, const struct entry *entry) {
         heap->device = device;
         heap->origin = record.origin;
         heap->settings = record.settings;
+        heap->last_use = record.last_use;
         text_copy(heap->settings.tenant, sizeof(heap->settings.tenant), record.tenant);
         if (record.removed)
                 heap_unname(model, heap);

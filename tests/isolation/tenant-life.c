@@ -192,6 +192,75 @@ TEST(idle_tenants_sets_go) {
         shmc_disconnect(c);
 }
 
+TEST(idle_time_adds_up_over_restarts) {
+        struct daemon *d = DAEMON_START(.split = true);
+        shmc *c = daemon_connect(d);
+        const char *socket = CREATE_TENANT(c, "a");
+        uint64_t keep = USEC_PER_SEC / 2, idle_since;
+
+        publish_through(socket, NULL, "model");
+        WAIT_UNTIL(tenant_info(c, "a").n_clients == 0);
+        idle_since = now_usec();
+        CREATE_TENANT(c, "a", .keep_idle_usec = keep);
+        daemon_end_front(d, SIGKILL);
+        WAIT_UNTIL(now_usec() > idle_since + keep);
+        daemon_start(d);
+        ASSERT_OPEN_FAILS(c, "model", -ENOENT, .heap = "tenant:a@host");
+        shmc_disconnect(c);
+}
+
+TEST(restart_does_not_shorten_the_idle_time) {
+        struct daemon *d = DAEMON_START(.split = true);
+        shmc *c = daemon_connect(d);
+        /* Longer than the test, but shorter than the time since boot wherever that can be. */
+        uint64_t keep = max_u64(now_usec(), 600 * USEC_PER_SEC);
+
+        publish_through(CREATE_TENANT(c, "a", .keep_idle_usec = keep), NULL, "model");
+        WAIT_UNTIL(tenant_info(c, "a").n_clients == 0);
+        daemon_restart(d, SIGKILL);
+        assert_newest(c, "tenant:a@host", "model", 1);
+        shmc_disconnect(c);
+}
+
+TEST(set_loaded_for_an_idle_tenant_is_kept_as_long_and_then_goes) {
+        shmc *c = daemon_connect(DAEMON_START());
+        uint64_t keep = USEC_PER_SEC / 5, start;
+
+        publish_through(CREATE_TENANT(c, "a", .keep_idle_usec = keep), NULL, "first");
+        WAIT_UNTIL(tenant_info(c, "a").used == 0);
+        start = now_usec();
+        PUBLISH(c, "second", 1, .heap = "tenant:a@host");
+        WAIT_UNTIL(tenant_info(c, "a").used == 0);
+        ASSERT(now_usec() >= start + keep, "it went too soon");
+        shmc_disconnect(c);
+}
+
+#define OWNED_BY_A "[Heap base]\nOwner=tenant:a\n"
+
+TEST(removal_revokes_its_tokens_in_named_heaps_and_no_others) {
+        struct daemon *d = DAEMON_START(.config = OWNED_BY_A "[Tenant a]\n");
+        shmc *c = daemon_connect(d), *inside = CONNECT(.address = tenant_info(c, "a").socket);
+        shmc_buffer *own = ALLOC(inside, 100, .heap = "base");
+        shmc_buffer *other = ALLOC(c, 200, .heap = "base");
+        const char *held = EXPORT(own, .flags = SHMC_HOLD), *once = EXPORT(own, .flags = SHMC_ONCE);
+        const char *foreign = EXPORT(other, .flags = SHMC_HOLD);
+
+        shmc_release(own);
+        shmc_release(other);
+        shmc_disconnect(inside);
+        WAIT_UNTIL(tenant_info(c, "a").n_clients == 0);
+        write_file(d->config_path, OWNED_BY_A);
+        ASSERT_OK(inspect_reload(c));
+        ASSERT(tenant_info(c, "a").name, "a reload has removed it while it held memory");
+
+        remove_tenant(c, "a");
+        ASSERT_IMPORT_FAILS(c, held, -ESTALE, "");
+        ASSERT_IMPORT_FAILS(c, once, -ESTALE, "");
+        ASSERT_EQ(heap_info(c, "base").used, 200);
+        shmc_release(IMPORT(c, foreign));
+        shmc_disconnect(c);
+}
+
 TEST(removal_leaves_nothing_for_a_later_tenant_of_that_name) {
         struct daemon *d = DAEMON_START(.split = true);
         shmc *c = daemon_connect(d);
