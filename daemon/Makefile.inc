@@ -18,6 +18,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/config/values.c daemon/config/values.h \
 	daemon/front/attach.c daemon/front/attach.h \
 	daemon/front/buffers.c \
+	daemon/front/card-checker.c daemon/front/card-checker.h \
 	daemon/front/cards.c \
 	daemon/front/channel-file.c daemon/front/channel-file.h \
 	daemon/front/channels.c \
@@ -74,6 +75,7 @@ daemon_libdaemon_la_SOURCES = \
 	daemon/keeper/work-wire.c \
 	daemon/model/allocation.c daemon/model/allocation.h \
 	daemon/model/buffer.c daemon/model/buffer.h \
+	daemon/model/card-proof.c daemon/model/card-proof.h \
 	daemon/model/channel-rules.c daemon/model/channel-rules.h \
 	daemon/model/channel.c daemon/model/channel.h \
 	daemon/model/charge.c daemon/model/charge.h \

@@ -7,6 +7,7 @@
 
 #include "daemon/common/log.h"
 #include "daemon/common/process.h"
+#include "daemon/front/card-checker.h"
 #include "daemon/front/front.h"
 #include "daemon/keeper/main.h"
 
@@ -85,6 +86,7 @@ static int parse_arguments(int argc, char *argv[], struct arguments *arguments) 
                 { "keeper", no_argument, NULL, 'k' },
                 { "check-config", no_argument, NULL, 'C' },
                 { "check-handover", no_argument, NULL, 'H' },
+                { "check-card", no_argument, NULL, 'P' },
                 { "driver", required_argument, NULL, 'd' },
                 { "verbose", no_argument, NULL, 'v' },
                 { "help", no_argument, NULL, 'h' },
@@ -123,6 +125,8 @@ static int parse_arguments(int argc, char *argv[], struct arguments *arguments) 
                 case 'H':
                         arguments->check_handover = true;
                         break;
+                case 'P':
+                        card_checker_main();
                 case 'd':
                         arguments->driver = optarg;
                         break;

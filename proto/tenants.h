@@ -16,7 +16,13 @@ enum {
         PACKET_LIST_TENANTS = PACKET_TYPE(8, 2),  /* msg_list -> msg_number, msg_tenant* */
         /* A msg_heap_create, and then a msg_heap_users, which older daemons would ignore. */
         PACKET_HEAP_CREATE_WITH = PACKET_TYPE(8, 3),
+        /* msg_text, a device -> msg_number: its node's device number, with a socket on which to
+         * send that node; or 0 once no proof is needed */
+        PACKET_PROVE_CARD = PACKET_TYPE(8, 4),
 };
+
+/* The request needs PACKET_PROVE_CARD first. The error's first word is the device. */
+#define PROTO_ERROR_UNPROVED (-ENOKEY)
 
 /* clang-format off */
 RECORD(msg_tenant_create,

@@ -24,6 +24,7 @@ client_libclient_la_SOURCES = \
 	client/lib/link/signal.c client/lib/link/signal.h \
 	client/lib/link/wait.c client/lib/link/wait.h \
 	client/lib/request/call.c client/lib/request/call.h \
+	client/lib/request/card-proof.c client/lib/request/card-proof.h \
 	client/lib/request/notice.c client/lib/request/notice.h \
 	client/lib/memory/acquire.c client/lib/memory/acquire.h \
 	client/lib/memory/atfork.c client/lib/memory/atfork.h \

@@ -134,6 +134,7 @@ static void take_record(struct device *device, const struct keeper_device *recor
         device->node_file.uid = record->node.uid;
         device->node_file.gid = record->node.gid;
         device->node_file.mode = record->node.mode;
+        device->node_file.number = record->node_number;
         text_copy(device->node_file.path, sizeof(device->node_file.path), record->node.path);
 }
 

@@ -8,6 +8,7 @@
 #include "daemon/front/dispatch.h"
 #include "daemon/front/handlers.h"
 #include "daemon/model/allocation.h"
+#include "proto/tenants.h"
 
 static const struct request_type session_requests[] = {
         { PACKET_SYNC, "synchronize", NULL, NULL, NULL, NO_RECEIPT },
@@ -15,9 +16,10 @@ static const struct request_type session_requests[] = {
 };
 
 static const struct request_type *const tables[] = {
-        buffer_requests, token_requests,   session_requests,  set_requests,    heap_requests,
-        fork_requests,   listing_requests, reload_requests,   card_requests,   commit_requests,
-        watch_requests,  channel_requests, resident_requests, tenant_requests, parking_requests,
+        buffer_requests,   token_requests,  session_requests, set_requests,
+        heap_requests,     fork_requests,   listing_requests, reload_requests,
+        card_requests,     commit_requests, watch_requests,   channel_requests,
+        resident_requests, tenant_requests, parking_requests, proof_requests,
 };
 
 const struct request_type *dispatch_find_type(uint16_t packet) {
@@ -90,7 +92,8 @@ static void finish(struct request *request, const struct error *error) {
 
         if (error) {
                 undo(request);
-                if (error->code != -ECANCELED && !(error->code == -ENOENT && request->may_miss))
+                if (error->code != -ECANCELED && error->code != PROTO_ERROR_UNPROVED &&
+                    !(error->code == -ENOENT && request->may_miss))
                         note_refusal(request, error);
                 connection_send_failure(request->connection, request->type->packet,
                                         (uint16_t)request->node.key, error);

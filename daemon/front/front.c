@@ -56,8 +56,6 @@ static int spawn_keeper(struct front *front, struct error *error) {
                 return error->code;
         if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) < 0)
                 return fail_errno(error, "cannot make a socket for the keeper: %m");
-        /* A keeper that is stuck in a driver may end long after its successor began. */
-        sigaction(SIGCHLD, &(struct sigaction){ .sa_flags = SA_NOCLDWAIT }, NULL);
         front->private_keeper = fork();
         if (front->private_keeper == 0) {
                 dup2(pair[1], KEEPER_FD);
@@ -348,6 +346,8 @@ int front_main(const struct front_options *options, struct config *config) {
         /* Otherwise malloc() gives a batch's memory back each time, and faults it in again. */
         mallopt(M_MMAP_THRESHOLD, (int)(MIB / 2));
         mallopt(M_TRIM_THRESHOLD, (int)MIB);
+        /* A child that is stuck in a driver may end long after it was given up. */
+        sigaction(SIGCHLD, &(struct sigaction){ .sa_flags = SA_NOCLDWAIT }, NULL);
 
         r = start(&front, &error);
         if (r < 0) {

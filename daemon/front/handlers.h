@@ -8,8 +8,8 @@
 
 extern const struct request_type buffer_requests[], card_requests[], channel_requests[],
         commit_requests[], fork_requests[], heap_requests[], listing_requests[], parking_requests[],
-        reload_requests[], resident_requests[], set_requests[], tenant_requests[], token_requests[],
-        watch_requests[];
+        proof_requests[], reload_requests[], resident_requests[], set_requests[], tenant_requests[],
+        token_requests[], watch_requests[];
 
 /* buffers.c */
 

@@ -5,6 +5,7 @@
 #include "daemon/model/parking.h"
 #include "base/clock.h"
 #include "daemon/front/handlers.h"
+#include "daemon/model/card-proof.h"
 #include "daemon/model/set-rules.h"
 
 DEFINE_DECODER(msg_set_name);
@@ -52,7 +53,8 @@ int wait_until_on_card(struct request *request, struct version *version, struct 
         parking_keep(request->model, version);
         if (!version_is_parked(version))
                 return 0;
-        r = get_claim(request, version, parking_bring_back, &claim, error);
+        r = card_proof_check(version->set->heap->device, request->session, error)
+                    ?: get_claim(request, version, parking_bring_back, &claim, error);
         if (r < 0)
                 return r;
         if (claim->error.code < 0 && (!claim->transit || now_usec() >= request->deadline))

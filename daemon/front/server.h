@@ -88,6 +88,7 @@ struct server {
                 struct tenant_folder folder;
                 void (*accept)(struct server *server, const struct tenant *tenant, int fd);
                 struct list removals; /* requests that are between two steps */
+                struct tree checkers; /* see card-checker.h */
         } tenants;
 
         struct tree handles;    /* that any client can be given without asking the keeper */

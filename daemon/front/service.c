@@ -5,6 +5,7 @@
 #include "daemon/front/service.h"
 #include "base/clock.h"
 #include "daemon/front/attach.h"
+#include "daemon/front/card-checker.h"
 #include "daemon/front/client.h"
 #include "daemon/front/descriptors.h"
 #include "daemon/front/grants.h"
@@ -82,6 +83,7 @@ struct server *server_free(struct server *server) {
         watches_free(server);
         rosters_free(server);
         grants_forget_all(server);
+        card_checkers_free(server);
         tenancy_free(server);
         model_deinit(&server->model);
         server->loop->turns = NULL;

@@ -114,9 +114,12 @@ void kept_device_announce(struct kept_device *device) {
         if (device->owner->back)
                 record.info.memory_limit = cgroup_own_memory().limit;
         /* The front end's sandbox hides /dev from it. */
-        if (*record.node.path && stat(record.node.path, &node) == 0)
+        if (*record.node.path && stat(record.node.path, &node) == 0) {
                 record.node = (struct keeper_node){ true, node.st_uid, node.st_gid,
                                                     node.st_mode & 0777, record.node.path };
+                record.node_number =
+                        S_ISCHR(node.st_mode) && !device->config.node ? node.st_rdev : 0;
+        }
         wire_record(&packet->wire, keeper_device, &record);
         link_send(&device->keeper->link, packet);
 }

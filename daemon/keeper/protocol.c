@@ -57,6 +57,8 @@ void keeper_device_fields(struct wire *wire, struct keeper_device *record) {
         wire_u64(wire, &record->lost_up_to);
         wire_string(wire, &record->loss);
         wire_u64(wire, &record->free);
+        if (wire->writing ? record->node_number != 0 : wire_has_more(wire))
+                wire_u64(wire, &record->node_number);
 }
 
 void keeper_kind_fields(struct wire *wire, struct keeper_kind *record) {

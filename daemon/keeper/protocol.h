@@ -117,6 +117,7 @@ struct keeper_device {
         uint64_t lost_up_to; /* its segments with ids up to this have lost their memory */
         const char *loss;    /* why */
         uint64_t free;       /* as the driver last told */
+        uint64_t node_number; /* as in st_rdev, unless DeviceNode= names the node; left out if 0 */
 };
 DECLARE_RECORD(keeper_device);
 

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "daemon/model/allocation.h"
+#include "daemon/model/card-proof.h"
 #include "daemon/model/guard.h"
 #include "daemon/model/parking.h"
 
@@ -112,7 +113,7 @@ static int check_admitted(struct model *model, const struct allocation *allocati
 
         if (!allocation->flags.table)
                 r = heap_check_access(model, heap, session, MAY_WRITE, "allocate in", error)
-                            ?: device_check_tenant(model, heap->device, session, error);
+                            ?: device_check_tenant(model, heap->device, session, error) ?: card_proof_check(heap->device, session, error);
         return r ?: user_check(model, allocation->user, LIMIT_BUFFERS, allocation->n_items, error);
 }
 

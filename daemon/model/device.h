@@ -33,6 +33,7 @@ struct device {
         struct {
                 bool exists;
                 uint32_t uid, gid, mode;
+                uint64_t number; /* as in st_rdev, if it is the driver's own node; or 0 */
                 char path[256];
         } node_file;
 

@@ -104,6 +104,7 @@ void session_free(struct model *model, struct session *session) {
         turn_cancel(&session->reaping);
         child_unlink(model, session);
         charge_drop(&session->charge);
+        tree_free(&session->cards);
         free(session->identity.groups);
         free(session);
 }

@@ -40,6 +40,7 @@ struct session {
         struct tree openings;    /* by version */
         struct tree watches;     /* by its own ids for them */
         struct tree ends;        /* of channels */
+        struct tree cards;       /* see card-proof.h */
         uint64_t n_bytes;        /* of the buffers that it holds */
         uint64_t n_notices;      /* handled */
         struct heap *own_heap;   /* the one that it used last; an own heap outlasts its sessions */

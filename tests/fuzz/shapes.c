@@ -58,6 +58,7 @@ static const struct shape requests[] = {
         { PACKET_HEAP_CREATE_WITH, "(hdfomuu)(Nl)", PROTO_HEAP_FLAGS },
         { PACKET_TENANT_CREATE, "(Nlo)", 0 },
         { PACKET_TENANT_REMOVE, "(N)", 0 },
+        { PACKET_PROVE_CARD, "(d)", 0 },
         { PACKET_LIST_TENANTS, "(oh)", 0 },
 };
 

@@ -17,6 +17,7 @@ tests_isolation_test_isolation_SOURCES = \
 	tests/isolation/replies.c \
 	tests/isolation/seals.c \
 	tests/isolation/sockets.c \
+	tests/isolation/tenant-cards.c \
 	tests/isolation/tenant-life.c \
 	tests/isolation/tenants.c \
 	tests/isolation/text.c \

@@ -2,8 +2,15 @@
 
 /* Giving each request a tag, matching the replies, and repeating requests after a restart. */
 
+#include <stdio.h>
+#include <string.h>
+
 #include "client/lib/request/call.h"
+#include "client/lib/request/card-proof.h"
 #include "client/lib/request/notice.h"
+#include "proto/tenants.h"
+
+#define PROOFS_MAX 8 /* one is enough, unless the front end restarts meanwhile */
 
 /* It is written anew for each sending, since the session may have changed. */
 static void put_start(struct wire *wire, const struct call *call, uint64_t n_notices) {
@@ -41,10 +48,23 @@ static void repeat_all(shmc *c) {
         }
 }
 
-/* The request will not be needed again, so the reply is copied into its place. */
+static bool wants_proof(struct call *call, struct wire reply) {
+        struct msg_result result;
+
+        if (call->type == PACKET_PROVE_CARD || wire_record(&reply, msg_result, &result) < 0 ||
+            result.code != PROTO_ERROR_UNPROVED)
+                return false;
+        snprintf(call->unproved, sizeof(call->unproved), "%.*s", (int)strcspn(result.text, " "),
+                 result.text);
+        return *call->unproved;
+}
+
+/* Unless the request will be needed again, the reply is copied into its place. */
 static int keep_reply(struct call *call, struct received *packet, struct error *error) {
         if (packet->header.type != call->type)
                 return library_fail_reply(error);
+        if (wants_proof(call, packet->payload))
+                return 0;
         call->out.position = 0;
         wire_raw(&call->out, packet->payload.data, packet->header.length);
         if (call->out.error)
@@ -126,7 +146,8 @@ static void cancel(struct call *call, bool keep_grant) {
                keep_grant);
 }
 
-int call_run(struct call *call, struct error *error) {
+/* Returns 1 if the card that the call names has to be proved first. */
+static int run_once(struct call *call, struct error *error) {
         int r = connection_check(call->c, error);
 
         if (r < 0)
@@ -137,11 +158,62 @@ int call_run(struct call *call, struct error *error) {
                 return fail(error, -E2BIG, "the request is too long");
 
         r = exchange(call->c, call, error);
+        if (r >= 0 && *call->unproved)
+                return 1;
         if (r >= 0)
                 r = proto_read_result(&call->in, error);
         else if (call->epoch != 0)
                 cancel(call, false);
         call->succeeded = r >= 0;
+        return r;
+}
+
+static int prove_card(shmc *c, const char *device, struct error *error) {
+        for (int i = 0; i < PROOFS_MAX; i++) {
+                CALL(call, c, PACKET_PROVE_CARD);
+                struct msg_number number;
+                int r;
+
+                wire_put(&call.out, msg_text, device);
+                r = run_once(&call, error);
+                if (r < 0)
+                        return r;
+                if (wire_record(&call.in, msg_number, &number) < 0)
+                        return library_fail_reply(error);
+                if (number.value == 0)
+                        return 0;
+                if (call.fds.n_fds == 0)
+                        return call.fds.lost ? library_fail_descriptor(-EMFILE, error)
+                                             : library_fail_reply(error);
+                r = card_proof_send(packet_fds_take(&call.fds, 0), device, number.value, error);
+                if (r < 0)
+                        return r;
+        }
+        return fail(error, -ENODEV, "shmd has not taken the proof that this process can open %s",
+                    device);
+}
+
+static void give_up_tag(struct call *call) {
+        if (call->tag != 0) {
+                LOCKED(&call->c->lock);
+
+                call->c->slots[call->tag].call = NULL;
+                call->tag = 0;
+        }
+}
+
+int call_run(struct call *call, struct error *error) {
+        int r;
+
+        while ((r = run_once(call, error)) > 0) {
+                give_up_tag(call);
+                r = prove_card(call->c, call->unproved, error);
+                if (r < 0)
+                        return r;
+                *call->unproved = '\0';
+                call->answered = false;
+                call->epoch = 0;
+        }
         return r;
 }
 
@@ -158,12 +230,7 @@ void call_undo(struct call *call, bool keep_grant) {
 
 /* The tag is held until now, because its next use tells the daemon that this call is final. */
 void call_end(struct call *call) {
-        if (call->tag != 0) {
-                LOCKED(&call->c->lock);
-
-                call->c->slots[call->tag].call = NULL;
-                call->tag = 0;
-        }
+        give_up_tag(call);
         wire_deinit(&call->out);
         packet_fds_deinit(&call->fds);
 }

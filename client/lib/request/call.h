@@ -17,7 +17,8 @@
 struct call {
         shmc *c;
         struct waiter waiter;
-        struct wire out; /* kept to be repeated after a restart, then holds the reply */
+        struct wire out;             /* kept to be repeated after a restart, then holds the reply */
+        char unproved[HAL_NAME_MAX]; /* the card that the reply wants proved first, or empty */
         uint16_t type, tag;
         uint64_t sequence;
         uint64_t wait_until; /* for room; 0 not to wait */
