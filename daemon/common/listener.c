@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <libgen.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/file.h>
 #include <systemd/sd-daemon.h>
@@ -168,7 +169,11 @@ static int on_connection(sd_event_source *source, int fd, uint32_t events, void 
                         cause = i == 0 ? errno : EAGAIN;
                         break;
                 }
-                listener->accepted(accepted, listener->userdata);
+                /* A peer that has hung up is not worth the time of those behind it. */
+                if (poll(&(struct pollfd){ .fd = accepted }, 1, 0) > 0)
+                        close(accepted);
+                else
+                        listener->accepted(accepted, listener->userdata);
         }
         if (cause == EAGAIN || cause == EINTR || cause == ECONNABORTED)
                 return 0;

@@ -280,29 +280,41 @@ void connection_set_user(struct connection *connection, struct user *user) {
         charge_take(&connection->charges.count, user, LIMIT_CONNECTIONS, 1);
 }
 
+/* Others wait behind a user's flood of connections, so refusing those takes as little as it can. */
+static int find_user(struct model *model, const struct tenant *tenant,
+                     struct connection *connection, int fd, struct error *error) {
+        struct ucred peer;
+        int r = socket_peer(fd, &peer);
+
+        if (r < 0)
+                return process_fail(error, r, "cannot tell who is connecting");
+        if (!tenant && tree_find(&model->tenants, peer.uid))
+                return fail(error, -EACCES,
+                            "uid %" PRIu32 " is the number that shmd has given a tenant: run as "
+                            "another user, outside %" PRIu32 " to %" PRIu32,
+                            peer.uid, PROTO_TENANT_UID_FIRST, PROTO_TENANT_UID_LAST);
+        connection->identity.pid = (uint32_t)peer.pid;
+        connection->identity.uid = tenant ? (uint32_t)tenant->node.key : peer.uid;
+        connection->user = user_get(model, connection->identity.uid);
+        return connection->user ? user_check(model, connection->user, LIMIT_CONNECTIONS, 1, error)
+                                : fail_oom(error);
+}
+
 static int admit(struct server *server, const struct tenant *tenant, struct connection *connection,
                  int fd, struct error *error) {
-        int r = identity_read(fd, &connection->identity, &connection->pidfd);
+        int r = find_user(&server->model, tenant, connection, fd, error);
 
+        if (r < 0)
+                return r;
+        r = identity_read(fd, &connection->identity, &connection->pidfd);
         if (r < 0)
                 return process_fail(error, r, "cannot tell who is connecting");
         if (tenant) {
                 connection->identity.peer_uid = connection->identity.uid;
                 connection->identity.uid = (uint32_t)tenant->node.key;
                 connection->identity.privileged = false;
-        } else if (tree_find(&server->model.tenants, connection->identity.uid)) {
-                return fail(error, -EACCES,
-                            "uid %" PRIu32 " is the number that shmd has given a tenant: run as "
-                            "another user, outside %" PRIu32 " to %" PRIu32,
-                            connection->identity.uid, PROTO_TENANT_UID_FIRST,
-                            PROTO_TENANT_UID_LAST);
         }
-        connection->user = user_get(&server->model, connection->identity.uid);
-        if (!connection->user)
-                return fail_oom(error);
-        r = user_check(&server->model, connection->user, LIMIT_CONNECTIONS, 1, error);
-        if (r >= 0)
-                r = descriptors_check(server, connection->user, &connection->identity, 1, 0, error);
+        r = descriptors_check(server, connection->user, &connection->identity, 1, 0, error);
         if (r < 0)
                 return r;
         r = loop_watch(server->loop, &connection->watch, fd, EPOLLIN, on_event);

@@ -55,6 +55,20 @@ TEST(front_end_distrusts_another_users_keeper) {
         ASSERT_CONTAINS(outcome.output, "runs as user 61004");
 }
 
+TEST(connections_that_have_hung_up_are_not_taken_in) {
+        struct daemon *d = DAEMON_START(.config = "[Limits]\nConnections=2\n");
+        struct raw *last;
+
+        daemon_freeze(d);
+        for (int i = 0; i < 100; i++)
+                raw_close(raw_open(d->socket));
+        last = raw_open(d->socket);
+        daemon_thaw(d);
+        ASSERT_EQ(raw_hello(last, RAW_VERSIONS, (struct msg_hello){ .name = "last" }), 0);
+        ASSERT(!strstr(daemon_log(d), "Closed a connection"), "%s", daemon_log(d));
+        raw_close(last);
+}
+
 static int try_connecting(struct identity identity) {
         shmc *c = NULL;
         int r = AS(identity, shmc_connect(NULL, &c));

@@ -13,6 +13,7 @@
 
 #define BACKOFF_MIN_USEC USEC_PER_MSEC
 #define BACKOFF_MAX_USEC (50 * USEC_PER_MSEC)
+#define BACKOFF_FULL_USEC (2 * USEC_PER_MSEC)
 
 /* The event's data is the descriptor's place in link_poll()'s array. */
 static int watch(shmc *c, int fd) {
@@ -135,6 +136,9 @@ static int connect_and_greet(shmc *c, struct error *error) {
                             c->address_text);
         if (fd == -EMFILE)
                 return library_fail_descriptor(fd, error);
+        /* A place in a full backlog goes to whoever tries while it is free. */
+        if (fd == -EAGAIN)
+                c->backoff = min_u64(c->backoff, BACKOFF_FULL_USEC);
         if (fd < 0)
                 return fail(error, c->was_reached ? -EAGAIN : fd, "cannot connect to %s: %m",
                             c->address_text);
