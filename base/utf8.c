@@ -47,7 +47,7 @@ bool text_is_utf8(const char *text) {
         size_t length = 1;
 
         for (uint32_t c; length > 0 && *text; text += length)
-                length = text_decode(text, &c);
+                length = (uint8_t)*text < 0x80 ? 1 : text_decode(text, &c);
         return length > 0;
 }
 

@@ -35,7 +35,6 @@ client_libclient_la_SOURCES = \
 	client/lib/memory/session.c client/lib/memory/session.h \
 	client/lib/memory/work.c client/lib/memory/work.h \
 	client/lib/set/draft.c client/lib/set/draft.h \
-	client/lib/set/keys.c client/lib/set/keys.h \
 	client/lib/set/layout.c client/lib/set/layout.h \
 	client/lib/set/resume.c \
 	client/lib/set/set.c client/lib/set/set.h \

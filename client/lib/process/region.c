@@ -2,10 +2,11 @@
 
 /*
  * The list of regions, and the sentence about an address. Readers may be signal handlers, so they
- * take no lock and call nothing. While there are any, writers put off freeing what they unlink.
+ * take no lock and allocate nothing. While there are any, writers put off freeing what they unlink.
  */
 
 #include "client/lib/process/region.h"
+#include "base/text.h"
 #include "client/lib/process/library.h"
 #include "client/lib/process/process.h"
 
@@ -13,6 +14,7 @@
 #define NEAR_BYTES 4096
 #define NOT_NEAR UINT64_MAX
 #define KEYS_SHOWN_MAX 3
+#define NAME_SHOWN_MAX 200
 
 #define LOAD(variable) __atomic_load_n(&(variable), __ATOMIC_SEQ_CST)
 #define STORE(variable, value) __atomic_store_n(&(variable), value, __ATOMIC_SEQ_CST)
@@ -31,8 +33,18 @@ void region_list(struct region *region) {
         STORE(regions, region);
 }
 
-void region_set_keys(struct region *region, struct region_keys *keys) {
-        STORE(region->keys, keys);
+void region_set_entries(struct region *region, struct region_entries *entries) {
+        __atomic_add_fetch(&entries->n_refs, 1, __ATOMIC_RELAXED);
+        STORE(region->entries, entries);
+}
+
+void region_entries_unref(struct region_entries *entries) {
+        if (!entries || __atomic_sub_fetch(&entries->n_refs, 1, __ATOMIC_ACQ_REL) > 0)
+                return;
+        for (size_t i = 0; i < entries->n_entries; i++)
+                free(entries->entries[i]);
+        free(entries->entries);
+        free(entries);
 }
 
 struct region *regions_first(void) {
@@ -55,7 +67,7 @@ void region_free(struct region *region) {
         while (garbage) {
                 region = garbage;
                 garbage = region->previous;
-                free(region->keys);
+                region_entries_unref(region->entries);
                 free(region);
         }
 }
@@ -155,23 +167,33 @@ static void put_buffer(struct writer *writer, const struct region *region) {
         put(writer, ")");
 }
 
-/* Tied weights and views have several keys at one offset. */
-static void put_keys(struct writer *writer, const struct region_keys *keys, uint64_t offset) {
+static void put_name(struct writer *writer, const char *name) {
+        char shown[NAME_SHOWN_MAX + 1];
+
+        text_copy(shown, sizeof(shown), name);
+        text_sanitize(shown);
+        put(writer, "\"");
+        put(writer, shown);
+        put(writer, "\"");
+}
+
+/* Tied weights and views have several keys at one address. */
+static void put_keys(struct writer *writer, const struct region_entries *all, uintptr_t address) {
         size_t n_shown = 0;
 
-        if (!keys)
+        if (!all)
                 return;
         put(writer, ", in ");
-        for (size_t i = 0; i < keys->n_keys && n_shown < KEYS_SHOWN_MAX; i++) {
-                if (offset - keys->keys[i].offset >= keys->keys[i].size)
+        for (size_t i = 0; i < all->n_entries && n_shown < KEYS_SHOWN_MAX; i++) {
+                const struct shmc_entry *entry = all->entries[i];
+
+                if (entry == all->metadata || address - (uintptr_t)entry->address >= entry->size)
                         continue;
-                put(writer, n_shown++ == 0 ? "\"" : " and \"");
-                put(writer, keys->keys[i].text);
-                put(writer, "\"");
+                put(writer, n_shown++ == 0 ? "" : " and ");
+                put_name(writer, entry->key);
         }
-        put(writer, n_shown > 0 ? " of set \"" : "set \"");
-        put(writer, keys->set);
-        put(writer, "\"");
+        put(writer, n_shown > 0 ? " of set " : "set ");
+        put_name(writer, all->set);
 }
 
 bool regions_describe(uintptr_t address, bool faulted, char *text, size_t size) {
@@ -189,7 +211,7 @@ bool regions_describe(uintptr_t address, bool faulted, char *text, size_t size) 
         if (best) {
                 put_place(&writer, best, address, faulted);
                 put_buffer(&writer, best);
-                put_keys(&writer, LOAD(best->keys), address - best->address);
+                put_keys(&writer, LOAD(best->entries), address);
         }
         __atomic_sub_fetch(&n_readers, 1, __ATOMIC_SEQ_CST);
         return best;

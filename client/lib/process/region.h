@@ -3,17 +3,17 @@
 /* The process's mapped buffers, for naming an address in a signal handler, and for fork(). */
 #pragma once
 
+#include "client/shmclient.h"
 #include "proto/messages.h"
 
-/* What a committed set calls the ranges of a buffer. One block from malloc() has the strings too.
- */
-struct region_keys {
-        const char *set;
-        size_t n_keys;
-        struct region_key {
-                uint64_t offset, size;
-                const char *text;
-        } keys[];
+/* A committed set's entries. Its regions share them with it, since a signal handler may be reading
+ * them while the set closes. Each entry, and the array, is a block from malloc(). */
+struct region_entries {
+        size_t n_refs; /* atomic */
+        struct shmc_entry **entries;
+        size_t n_entries;
+        const struct shmc_entry *metadata; /* which can change, and so is not shown */
+        char set[];
 };
 
 /* The addresses of one mapped reference, and what is known about it. Constant while in use. */
@@ -25,7 +25,7 @@ struct region {
         uint64_t guard_size;
         uint32_t allocator_pid;
         const char *heap, *label;
-        struct region_keys *keys; /* its own, or NULL */
+        struct region_entries *entries; /* its set's, or NULL */
         /* Under the process lock: what a forked child holds for it. With id 0 it gets no access. */
         struct msg_inherited inherited;
         bool was_not_inherited;
@@ -35,8 +35,10 @@ struct region {
 
 /* @region is the start of a block from malloc(). */
 void region_list(struct region *region);
-/* Once, for a region that is listed. Takes @keys. */
-void region_set_keys(struct region *region, struct region_keys *keys);
+/* Once, for a region that is listed. */
+void region_set_entries(struct region *region, struct region_entries *entries);
+void region_entries_unref(struct region_entries *entries);
+
 /* With the process lock held. */
 struct region *regions_first(void);
 /* Takes it off the list and frees it, later if a signal handler may be reading it. */

@@ -9,7 +9,6 @@
 #include "client/lib/memory/release.h"
 #include "client/lib/memory/work.h"
 #include "client/lib/set/draft.h"
-#include "client/lib/set/keys.h"
 
 #define GROUP_WAIT_USEC (25 * USEC_PER_SEC)
 
@@ -244,7 +243,7 @@ static void become_version(shmc_set *s, uint64_t number) {
                 } else if (!(s->flags & PROTO_WRITABLE)) {
                         b->region.flags |= PROTO_READ_ONLY;
                 }
-        keys_give_to_regions(s->name, &s->table, &s->buffers, s->n_buffers);
+        set_show_entries(s);
         __atomic_store_n(&s->number, number, __ATOMIC_RELAXED);
         __atomic_store_n(&s->committed, true, __ATOMIC_RELEASE);
         set_let_children_hold(s, s->id);

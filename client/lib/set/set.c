@@ -9,7 +9,6 @@
 #include "client/lib/memory/inheritance.h"
 #include "client/lib/memory/release.h"
 #include "client/lib/memory/work.h"
-#include "client/lib/set/keys.h"
 #include "client/lib/set/set.h"
 #include "client/lib/set/version.h"
 
@@ -29,6 +28,14 @@ int set_add_entry(shmc_set *s, const struct msg_entry *entry, shmc_buffer *b, st
         struct shmc_entry located = set_locate_entry(entry, b);
 
         return table_add(&s->table, &located, error);
+}
+
+void set_show_entries(shmc_set *s) {
+        struct region_entries *entries = table_share(&s->table, s->name);
+
+        LIST_FOREACH (shmc_buffer, b, &s->buffers, set_link)
+                if (entries && b->mapping)
+                        region_set_entries(&b->region, entries);
 }
 
 void set_close_version(shmc_set *s) {
@@ -109,7 +116,11 @@ int set_take_buffer(shmc_set *s, struct call *call, struct msg_buffer *record, s
 
 static int take_contents(shmc_set *s, struct version_reply *reply, struct error *error) {
         CLEANUP_FREE shmc_buffer **buffers = calloc(reply->n_buffers + 1, sizeof(shmc_buffer *));
+        int n_entries = wire_count_records(&reply->entries);
         int r = buffers ? 0 : fail_oom(error);
+
+        if (r >= 0 && n_entries > 0)
+                r = table_reserve(&s->table, (size_t)n_entries + 1, error);
 
         for (size_t i = 0; r >= 0 && i < reply->n_buffers; i++)
                 r = set_take_buffer(s, &reply->call, &reply->buffers[i], &buffers[i], error);
@@ -173,7 +184,7 @@ static int open_set(shmc *c, const char *name, const struct shmc_set_options *gi
                 return r;
 
         s->id = reply.version.id;
-        keys_give_to_regions(s->name, &s->table, &s->buffers, s->n_buffers);
+        set_show_entries(s);
         set_let_children_hold(s, s->id);
         reply.is_kept = true;
         *ret = TAKE(s);

@@ -45,6 +45,8 @@ int set_take_buffer(shmc_set *s, struct call *call, struct msg_buffer *record, s
 struct shmc_entry set_locate_entry(const struct msg_entry *entry, shmc_buffer *b);
 /* Adds an entry for a range that has been checked. */
 int set_add_entry(shmc_set *s, const struct msg_entry *entry, shmc_buffer *b, struct error *error);
+/* Once, when the entries are final: lets fault reports name them, memory permitting. */
+void set_show_entries(shmc_set *s);
 /* Tells the daemon that the set no longer holds its version, if it has one. */
 void set_close_version(shmc_set *s);
 /* From now on a forked child holds this version for the set's buffers, unless the set is not

@@ -14,9 +14,12 @@
 #define STORE(variable, value) __atomic_store_n(&(variable), value, __ATOMIC_RELEASE)
 
 void table_deinit(struct table *table) {
-        for (size_t i = 0; i < table->n_entries; i++)
+        for (size_t i = table->shared ? table->shared->n_entries : 0; i < table->n_entries; i++)
                 free(table->entries[i]);
-        free(table->entries);
+        if (!table->shared)
+                free(table->entries);
+        region_entries_unref(table->shared);
+
         free(table->slots);
         free(table->metadata_text);
         *table = (struct table){};
@@ -58,15 +61,24 @@ const struct shmc_entry *table_at(const struct table *table, size_t index) {
         return index < n ? table->entries[index] : NULL;
 }
 
-static int grow(struct table *table) {
-        size_t n_slots = max_u64(FIRST_SLOTS, 4 * table->n_slots);
-        struct shmc_entry **entries =
-                reallocarray(table->entries, n_slots / 2, sizeof(struct shmc_entry *));
-        uint32_t *slots = entries ? calloc(n_slots, sizeof(*slots)) : NULL;
+int table_reserve(struct table *table, size_t n_entries, struct error *error) {
+        size_t n_slots = max_u64(FIRST_SLOTS, table->n_slots);
+        struct shmc_entry **entries;
+        uint32_t *slots;
 
+                /* A builder's table may claim more than table_add() will take. */
+        n_entries = min_u64(n_entries, PROTO_TABLE_MAX / RECORD_OVERHEAD + 1);
+        if (n_entries <= table->n_slots / 2)
+
+                return 0;
+        while (n_slots / 2 < n_entries)
+                n_slots *= 2;
+        entries = reallocarray(table->entries, n_slots / 2, sizeof(struct shmc_entry *));
+        slots = entries ? calloc(n_slots, sizeof(*slots)) : NULL;
         table->entries = entries ?: table->entries;
         if (!slots)
-                return -ENOMEM;
+                return fail_oom(error);
+
         free(table->slots);
         table->slots = slots;
         table->n_slots = n_slots;
@@ -105,10 +117,11 @@ int table_add(struct table *table, const struct shmc_entry *entry, struct error 
                 return r;
 
         /* The others leave room for metadata that comes later. */
-        if (table->n_entries + (strcmp(entry->key, TABLE_METADATA_KEY) != 0) >=
-                    table->n_slots / 2 &&
-            grow(table) < 0)
-                return fail_oom(error);
+        r = table_reserve(
+                table, table->n_entries + 1 + (strcmp(entry->key, TABLE_METADATA_KEY) != 0), error);
+        if (r < 0)
+                return r;
+
         slot = find_slot(table, entry->key);
         if (*slot != 0)
                 return fail(error, -EEXIST, "the set has an entry \"%.256s\" already", entry->key);
@@ -153,4 +166,18 @@ int table_replace_metadata(struct table *table, const struct shmc_entry *entry,
         own->address = entry->address;
         STORE(table->absent, 0);
         return 0;
+}
+
+struct region_entries *table_share(struct table *table, const char *set) {
+        struct region_entries *shared =
+                table->n_entries > 0 ? malloc(sizeof(*shared) + strlen(set) + 1) : NULL;
+
+        if (!shared)
+                return NULL;
+        *shared = (struct region_entries){ .n_refs = 1,
+                                           .entries = table->entries,
+                                           .n_entries = table->n_entries,
+                                           .metadata = table_find(table, TABLE_METADATA_KEY) };
+        stpcpy(shared->set, set);
+        return table->shared = shared;
 }
