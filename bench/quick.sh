@@ -23,10 +23,10 @@ holds() {
 
 # shellcheck disable=SC2016 # the variables are jq's
 test_every_row_runs_and_verdicts_follow_from_the_figures() {
-        local missing='["iceoryx", "plasma"]' n_targets=28 mark
+        local missing='["iceoryx", "plasma"]' n_targets=29 mark
 
         if [[ ${SHMD_TEST_PEERS-} == 1 ]]; then
-                missing='[]' n_targets=29
+                missing='[]' n_targets=30
                 run 0 bench --quick
         else
                 PLASMA_PREFIX=nowhere ICEORYX_PREFIX=nowhere run 0 bench --quick \

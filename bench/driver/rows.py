@@ -180,7 +180,16 @@ def groups(scale: Scale) -> dict[str, list[Row]]:
         ],
         "neighbours": [
             beside("beside-other", "an unrelated process frees 4 GiB", "bare", "free"),
+            beside(
+                "beside-other-huge",
+                "a process frees pages from `MADV_COLLAPSE`",
+                "bare",
+                "free-huge",
+            ),
             beside("beside-free", "a client frees 4 GiB", "shmd", "free"),
+            beside(
+                "beside-free-huge", "a client frees pages from `SHMC_POPULATE`", "shmd", "free-huge"
+            ),
             beside("beside-clear", "a client has 4 GiB cleared", "shmd", "clear"),
             crowd("calls", 1, "beside-caller", "one busy connection"),
             crowd("calls", scale.crowd, "beside-callers", "500 busy connections"),
@@ -218,6 +227,7 @@ COMPARISONS = [
     Comparison("tenants-share", "share-4k", at_most=1.05),
     Comparison("tenants-miss", "miss", at_most=1.05),
     Comparison("beside-free", "beside-other", "p99", at_most=5),
+    Comparison("beside-free-huge", "beside-other-huge", "p99", at_most=5),
     Comparison("beside-clear", "beside-other", "p99", at_most=5),
     Comparison("beside-callers", "beside-caller", "p99", at_most=5),
     Comparison("beside-batchers", "beside-batcher", "p99", at_most=5),
@@ -237,6 +247,7 @@ COMPARISONS = [
     Comparison("first-cycle", "socket-fd"),
     Comparison("million-swap", "thousand-swap"),
     Comparison("beside-free", "beside-other", "worst"),
+    Comparison("beside-free-huge", "beside-other-huge", "worst"),
     Comparison("beside-clear", "beside-other", "worst"),
     Comparison("cycle", "plasma-cycle"),
     Comparison("cycle", "iceoryx-loan"),

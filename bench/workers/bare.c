@@ -31,10 +31,28 @@ static void *map(int fd, int flags) {
         return address;
 }
 
-static void make_memory(void) {
+static void make_file(void) {
         memory = memfd_create("bare", MFD_CLOEXEC);
         require(memory >= 0 && ftruncate(memory, (off_t)work_size) == 0, "memfd");
+}
+
+static void make_memory(void) {
+        make_file();
         mapping = map(memory, MAP_SHARED | MAP_POPULATE);
+        pages_write(mapping, work_size);
+}
+
+/* Huge pages need an aligned address. */
+static void make_huge_memory(void) {
+        void *room = mmap(NULL, work_size + HUGE_PAGE_MIN, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS,
+                          -1, 0);
+
+        require(room != MAP_FAILED, "mmap");
+        make_file();
+        mapping = mmap((void *)align_up((uintptr_t)room, HUGE_PAGE_MIN), work_size,
+                       PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, memory, 0);
+        require(mapping != MAP_FAILED, "mmap");
+        pages_advise(mapping, work_size, MADV_COLLAPSE);
         pages_write(mapping, work_size);
 }
 
@@ -152,6 +170,7 @@ int main(int argc, char *argv[]) {
                 { .name = "epoll-trip", .set_up = start_echo_with_epoll, .step = round_trip },
                 { .name = "borrow", .set_up = start_lender, .step = borrow },
                 { .name = "free", .prepare = make_memory, .step = free_memory },
+                { .name = "free-huge", .prepare = make_huge_memory, .step = free_memory },
                 { .name = "fill", .step = fill_private },
                 { .name = "fill-huge", .step = fill_private_huge },
                 {},

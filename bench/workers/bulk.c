@@ -8,14 +8,9 @@
 
 #include "bench/workers/shmd.h"
 
-#ifndef MADV_COLLAPSE
-#define MADV_COLLAPSE 25 /* Linux 6.1 */
-#endif
-
 #define PACKED_MAX (8 * MIB)
 #define MIX_SIZE_MIN (4 * KIB)
 #define MIX_SIZE_MAX (64 * MIB)
-#define HUGE_PAGE_MIN (2 * MIB)
 
 static shmc_buffer *large, **pieces;
 static size_t n_pieces;
@@ -32,10 +27,18 @@ static void connect_with_room(void) {
                             (unsigned long long)(room / MIB));
 }
 
-static void dirty_large(void) {
-        large = allocate(work_size, SHMC_POPULATE);
+static void dirty_large_with(uint64_t flags) {
+        large = allocate(work_size, flags);
         pages_write(shmc_buffer_address(large), work_size);
         require_kept(work_size);
+}
+
+static void dirty_large(void) {
+        dirty_large_with(0);
+}
+
+static void dirty_huge(void) {
+        dirty_large_with(SHMC_POPULATE);
 }
 
 static void free_large(void) {
@@ -68,11 +71,8 @@ static void fill_with(uint64_t flags, int advice) {
         sample_begin();
         large = allocate(work_size, flags);
         address = shmc_buffer_address(large);
-        /* The kernel collapses only ranges that have a page. */
-        for (size_t i = 0; advice == MADV_COLLAPSE && i < work_size; i += HUGE_PAGE_MIN)
-                address[i] = 1;
-        if (advice != MADV_NORMAL && madvise(address, work_size, advice) < 0)
-                unavailable("madvise() says \"%s\"", strerror(errno));
+        pages_advise(address, work_size, advice);
+
         memset(address, 1, work_size);
         sample_end();
         cpu_pause();
@@ -155,6 +155,10 @@ static void mix(void) {
 
 const struct work bulk_works[] = {
         { .name = "free", .set_up = connect_with_room, .prepare = dirty_large, .step = free_large },
+        { .name = "free-huge",
+          .set_up = connect_with_room,
+          .prepare = dirty_huge,
+          .step = free_large },
         { .name = "clear",
           .set_up = connect_with_room,
           .prepare = dirty_pieces,

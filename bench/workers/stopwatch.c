@@ -64,6 +64,14 @@ void pages_write(void *address, size_t size) {
                 ((volatile char *)address)[i] = 1;
 }
 
+void pages_advise(void *address, size_t size, int advice) {
+        /* The kernel collapses only ranges that have a page. */
+        for (size_t i = 0; advice == MADV_COLLAPSE && i < size; i += HUGE_PAGE_MIN)
+                ((volatile char *)address)[i] = 1;
+        if (advice != MADV_NORMAL && madvise(address, size, advice) < 0)
+                unavailable("madvise() says \"%s\"", strerror(errno));
+}
+
 static void account_add(struct account *account, pid_t pid) {
         if (account->n_clocks == ARRAY_SIZE(account->clocks))
                 errx(EXIT_FAILURE, "too many processes to count");

@@ -20,6 +20,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/mman.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -64,6 +65,14 @@ void *array_new(size_t n, size_t size);
 /* Read, or write, one byte of each page. */
 void pages_read(const void *address, size_t size);
 void pages_write(void *address, size_t size);
+
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25 /* Linux 6.1 */
+#endif
+#define HUGE_PAGE_MIN ((size_t)2 << 20)
+
+/* madvise(). If the kernel refuses, the row is unavailable. */
+void pages_advise(void *address, size_t size, int advice);
 
 #ifdef __cplusplus
 }

@@ -66,7 +66,7 @@ int table_reserve(struct table *table, size_t n_entries, struct error *error) {
         struct shmc_entry **entries;
         uint32_t *slots;
 
-                /* A builder's table may claim more than table_add() will take. */
+        /* A builder's table may claim more than table_add() will take. */
         n_entries = min_u64(n_entries, PROTO_TABLE_MAX / RECORD_OVERHEAD + 1);
         if (n_entries <= table->n_slots / 2)
 
