@@ -26,7 +26,7 @@ TEST(drained_card_can_be_reset_and_enabled_again, .n_loops = N_VENDORS) {
                 DAEMON_START(.model = vendor->model, .config = cards_config(vendor), .split = true);
         shmc *c = daemon_connect(d);
         shmc_buffer *held = ALLOC_UNMAPPED(c, .heap = "card"), *imported;
-        shmc_buffer *sibling = ALLOC_UNMAPPED(c, .heap = "sibling");
+        HELD(sibling) = ALLOC_UNMAPPED(c, .heap = "sibling");
         struct outcome drain = SHMCTL("drain", vendor->card);
         struct child *waiter;
 
@@ -70,7 +70,7 @@ TEST(replaced_card_is_enabled_under_its_number, .n_loops = 2) {
         SIMCTL("stall", "cuDeviceGetAttribute:device=2:ms=300:once");
         ASSERT_CONTAINS(SHMCTL("enable", "cuda:1").output, "is ready");
         ck_assert_str_ne(device_info(c, "cuda:1").identity, old);
-        ALLOC_UNMAPPED(c, .heap = "@cuda:1");
+        HELD(on_card) = ALLOC_UNMAPPED(c, .heap = "@cuda:1");
         ASSERT(!strstr(daemon_log(d), "has failed"), "the old card was tried");
         shmc_disconnect(c);
 }
@@ -140,7 +140,7 @@ TEST(idle_card_is_closed_and_opened_when_needed, .n_loops = N_VENDORS) {
                 DAEMON_START(.model = vendor->model, .config = cards_config(vendor)));
         shmc_buffer *b;
 
-        ALLOC_UNMAPPED(c, .heap = "sibling");
+        HELD(on_sibling) = ALLOC_UNMAPPED(c, .heap = "sibling");
         ASSERT_EQ(device_info(c, vendor->card).state, PROTO_DEVICE_READY);
         WAIT_UNTIL(can_be_reset(vendor));
         b = ALLOC(c, 100, .heap = "card");

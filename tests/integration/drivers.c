@@ -21,8 +21,8 @@ TEST(only_driver_processes_load_a_driver, .n_loops = N_VENDORS) {
         shmc *c = daemon_connect(d);
         pid_t first, second;
 
-        ALLOC(c, 1, .heap = "card", .flags = SHMC_NO_MAP);
-        ALLOC(c, 1, .heap = "sibling", .flags = SHMC_NO_MAP);
+        HELD(on_card) = ALLOC(c, 1, .heap = "card", .flags = SHMC_NO_MAP);
+        HELD(on_sibling) = ALLOC(c, 1, .heap = "sibling", .flags = SHMC_NO_MAP);
         first = (pid_t)device_info(c, vendor->card).driver_pid;
         second = (pid_t)device_info(c, vendor->sibling).driver_pid;
         ASSERT_EQ(first == second, vendor->shares_process);
@@ -108,7 +108,7 @@ TEST(hanging_driver_holds_up_nothing_else_and_can_be_killed, .n_loops = N_VENDOR
         struct child *child;
         pid_t driver;
 
-        ALLOC(c, 1, .heap = "card", .flags = SHMC_DEDICATED | SHMC_NO_MAP);
+        HELD(on_card) = ALLOC(c, 1, .heap = "card", .flags = SHMC_DEDICATED | SHMC_NO_MAP);
         driver = (pid_t)device_info(c, vendor->card).driver_pid;
         SIMCTL("stall", format("*:pid=%d:device=%s", driver, vendor->number));
         child = child_start(allocate_on_card, NULL);
@@ -210,7 +210,7 @@ TEST(restarts_are_counted_over_the_keepers_death, .n_loops = 2) {
         struct daemon *d = DAEMON_START(.model = SIM_CUDA, .split = _i);
         shmc *c = daemon_connect(d);
 
-        ALLOC(c, 1, .heap = "@cuda:1", .flags = SHMC_NO_MAP);
+        HELD(on_card) = ALLOC(c, 1, .heap = "@cuda:1", .flags = SHMC_NO_MAP);
         ASSERT_SYS(kill((pid_t)device_info(c, "cuda:1").driver_pid, SIGKILL));
         WAIT_UNTIL(device_info(c, "cuda:1").n_restarts == 1);
         ASSERT_EQ(SHMCTL("drain", "cuda:2").status, 0);

@@ -11,6 +11,7 @@ struct scene {
         const struct vendor *vendor;
         struct daemon *d;
         shmc *c;
+        shmc_buffer *other;
         struct child *caller;
         uint64_t version;
 };
@@ -21,12 +22,17 @@ static struct scene set_scene(int i, const char *settings) {
 
         scene.caller = child_start(serve_calls, &(uint64_t){ SHMC_FOREVER });
         scene.c = daemon_connect(scene.d);
-        ALLOC(scene.c, 1, .heap = "card", .flags = SHMC_NO_MAP | SHMC_DEDICATED);
+        scene.other = ALLOC(scene.c, 1, .heap = "card", .flags = SHMC_NO_MAP | SHMC_DEDICATED);
         scene.version = commit_and_close(build_sample(
                 OPEN_DRAFT(scene.c, "model", .heap = "card", .flags = SHMC_BUILD | SHMC_WRITABLE),
                 1));
         ASSERT_OK(shmc_sync(scene.c));
         return scene;
+}
+
+static void end_scene(struct scene *scene) {
+        shmc_release(scene->other);
+        shmc_disconnect(scene->c);
 }
 
 static pid_t driver_of(const struct scene *scene) {
@@ -49,7 +55,7 @@ static void assert_whole(const struct scene *scene, uint64_t seed) {
 }
 
 TEST(open_wins_over_parking_and_its_writes_last, .n_loops = N_VENDORS) {
-        struct scene scene = set_scene(_i, "");
+        CLEANUP(end_scene) struct scene scene = set_scene(_i, "");
         shmc_set *s;
 
         stall_halfway(&scene, "park model");
@@ -65,7 +71,7 @@ TEST(open_wins_over_parking_and_its_writes_last, .n_loops = N_VENDORS) {
 }
 
 TEST(set_may_be_unlinked_on_its_way, .n_loops = 2 * N_VENDORS) {
-        struct scene scene = set_scene(_i / 2, "");
+        CLEANUP(end_scene) struct scene scene = set_scene(_i / 2, "");
 
         if (_i % 2)
                 ASSERT_OK(park(scene.c, "model"));
@@ -78,7 +84,7 @@ TEST(set_may_be_unlinked_on_its_way, .n_loops = 2 * N_VENDORS) {
 }
 
 TEST(front_end_is_killed_during_a_copy, .n_loops = 2 * N_VENDORS) {
-        struct scene scene = set_scene(_i / 2, "");
+        CLEANUP(end_scene) struct scene scene = set_scene(_i / 2, "");
 
         if (_i % 2)
                 ASSERT_OK(park(scene.c, "model"));
@@ -90,7 +96,7 @@ TEST(front_end_is_killed_during_a_copy, .n_loops = 2 * N_VENDORS) {
 }
 
 TEST(opener_is_killed_during_a_copy, .n_loops = N_VENDORS) {
-        struct scene scene = set_scene(_i, "");
+        CLEANUP(end_scene) struct scene scene = set_scene(_i, "");
 
         ASSERT_OK(park(scene.c, "model"));
         stall_halfway(&scene, "open model");
@@ -101,7 +107,7 @@ TEST(opener_is_killed_during_a_copy, .n_loops = N_VENDORS) {
 }
 
 TEST(dead_driver_loses_no_set_that_is_parked_or_coming_back, .n_loops = N_VENDORS) {
-        struct scene scene = set_scene(_i, "");
+        CLEANUP(end_scene) struct scene scene = set_scene(_i, "");
 
         PUBLISH(scene.c, "other", 2, .heap = "card");
         ASSERT_OK(park(scene.c, "other"));
@@ -115,7 +121,7 @@ TEST(dead_driver_loses_no_set_that_is_parked_or_coming_back, .n_loops = N_VENDOR
 }
 
 TEST(dead_driver_leaves_no_half_copy, .n_loops = N_VENDORS) {
-        struct scene scene = set_scene(_i, "");
+        CLEANUP(end_scene) struct scene scene = set_scene(_i, "");
 
         stall_halfway(&scene, "park model");
         ASSERT_SYS(kill(driver_of(&scene), SIGKILL));
@@ -124,7 +130,7 @@ TEST(dead_driver_leaves_no_half_copy, .n_loops = N_VENDORS) {
 }
 
 TEST(failed_copy_changes_nothing, .n_loops = N_VENDORS) {
-        struct scene scene = set_scene(_i, "");
+        CLEANUP(end_scene) struct scene scene = set_scene(_i, "");
         const struct vendor *vendor = scene.vendor;
 
         SIMCTL("fail", format("%s:nth=2", vendor->read));
@@ -138,7 +144,7 @@ TEST(failed_copy_changes_nothing, .n_loops = N_VENDORS) {
 }
 
 TEST(drain_retries_a_failing_copy_ever_more_slowly) {
-        struct scene scene = set_scene(1, "");
+        CLEANUP(end_scene) struct scene scene = set_scene(1, "");
         uint64_t start = now_usec();
         char name[64];
 
@@ -150,7 +156,7 @@ TEST(drain_retries_a_failing_copy_ever_more_slowly) {
 
 /* Other programs have the memory that the quotas promise. */
 TEST(full_driver_has_sets_parked_too, .n_loops = N_VENDORS) {
-        struct scene scene = set_scene(_i, "Park=yes\n");
+        CLEANUP(end_scene) struct scene scene = set_scene(_i, "Park=yes\n");
         const char *full = format("%s:code=%s", scene.vendor->create, scene.vendor->full_code);
 
         SIMCTL("fail", format("%s:times=2", full));

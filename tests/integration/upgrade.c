@@ -163,7 +163,7 @@ TEST(card_whose_probe_killed_a_shared_process_stays_closed) {
         shmc *c = daemon_connect(d);
         shmc_buffer *b;
 
-        ALLOC(c, 1, .heap = "card", .flags = SHMC_NO_MAP);
+        HELD(on_card) = ALLOC(c, 1, .heap = "card", .flags = SHMC_NO_MAP);
         SIMCTL("fail", "halMemCreate:device=6:code=1");
         ck_assert_int_lt(
                 shmc_alloc(c, 1, SHMC_OPTIONS(alloc, .heap = "card", .flags = SHMC_DEDICATED), &b),

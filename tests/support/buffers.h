@@ -13,6 +13,11 @@
                 allocated_;                                                                    \
         })
 
+DEFINE_CLEANUP(shmc_buffer *, shmc_release)
+
+/* Declares @name, which is released at the end of the block. */
+#define HELD(name) CLEANUP(shmc_releasep) __attribute__((unused)) shmc_buffer *name
+
 /* The token lasts until the test ends. */
 #define EXPORT(b, ...)                                                                   \
         ({                                                                               \
