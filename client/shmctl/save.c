@@ -187,14 +187,26 @@ static int write_file(struct save *save) {
         return r ?: destination_write(&save->destination, "", 0, error);
 }
 
+/* A parked one is read where it lies, so that it needs neither its card nor room there. */
+static int open_set(struct save *save, const char *name) {
+        const struct shmc_set_options *as_parked =
+                SHMC_OPTIONS(set, .heap = save->ctl->heap, .flags = PROTO_AS_PARKED);
+        int r = shmc_set_open(save->ctl->connection, name, as_parked, &save->set);
+
+        /* Somebody may have brought it back between the reply and the mappings. */
+        if (r == -EBADMSG || r == -ESTALE)
+                r = shmc_set_open(save->ctl->connection, name, as_parked, &save->set);
+        return from_library(save->ctl, r);
+}
+
 int verb_save(struct shmctl *ctl) {
         CLEANUP(save_done) struct save save = { .ctl = ctl, .destination.fd = -1 };
         const char *name = ctl->operands[0];
         int r;
 
-        r = shmc_set_open(ctl->connection, name, SHMC_OPTIONS(set, .heap = ctl->heap), &save.set);
+        r = open_set(&save, name);
         if (r < 0)
-                return from_library(ctl, r);
+                return r;
         r = make_header(&save);
         if (r < 0)
                 return fail(&ctl->error, r, "cannot save %.200s: %s", name, ctl->error.text);

@@ -39,6 +39,8 @@ static void put_flagged(struct wire *out, const struct buffer *buffer, uint64_t 
         const struct segment *segment = buffer->segment;
         const struct device *home = segment->heap->device;
 
+        if (segment->parked_in && device == segment->parked_in->device)
+                home = device;
         device = device ?: home;
         wire_put(out, msg_buffer, .id = buffer->node.key, .segment = segment->node.key,
                  .offset = buffer_offset(buffer), .size = buffer->size,
@@ -147,14 +149,26 @@ static int reply_alloc(struct request *request, struct error *error) {
         return put_allocated(request, options->flags, error);
 }
 
-/* Only one who has opened a set with SHMC_NO_MAP can find it parked, or see it move. */
+/* Only an open with PROTO_AS_PARKED counts as a use and leaves a set parked. */
+static bool may_map_parked(const struct request *request, const struct version *version) {
+        const struct msg_reference *reference = request->arguments;
+        const struct opening *opening =
+                TREE_FIND(&request->session->openings, version->node.key, struct opening);
+
+        return opening && opening_maps(opening) && !reference->writable;
+}
+
+/* Only one who has opened a set with that or with SHMC_NO_MAP can find it parked, or see it move.
+ */
 static int find_to_map(struct request *request, uint64_t segment, struct buffer **ret,
                        struct error *error) {
         int r = reference_find(request->model, request->session, request->arguments, ret, error);
 
         if (r < 0 || !(*ret)->segment->member.version)
                 return r;
-        if ((*ret)->segment->parked_in || (segment != 0 && segment != (*ret)->segment->node.key))
+        if (((*ret)->segment->parked_in &&
+             !may_map_parked(request, (*ret)->segment->member.version)) ||
+            (segment != 0 && segment != (*ret)->segment->node.key))
                 return fail(error, -ESTALE, "the set has been parked: open it without SHMC_NO_MAP");
         if (!(*ret)->segment->flags.table)
                 parking_keep(request->model, (*ret)->segment->member.version);

@@ -85,7 +85,7 @@ static int put(struct request *request, struct segment *segment, bool writable,
                  .heap = segment->heap->node.key, .size = segment->size,
                  .alignment = segment->alignment,
                  .guard_size = segment->guard ? segment->guard->guard_size : 0,
-                 .home = segment->heap->device->hal_name.number, .writable = writable,
+                 .home = segment_home(segment)->device->hal_name.number, .writable = writable,
                  .has_fd = handle->fd >= 0, .handle = *handle);
         return 0;
 }

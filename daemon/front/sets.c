@@ -32,7 +32,9 @@ int wait_for_name(struct request *request, const struct heap *heap, const char *
 }
 
 static int check_open(const struct msg_set_open *open, struct error *error) {
-        int r = proto_check_flags(open->flags, PROTO_SET_FLAGS, "a set", error);
+        int r = proto_check_flags(open->flags,
+                                  open->flags & PROTO_AS_PARKED ? PROTO_AS_PARKED : PROTO_SET_FLAGS,
+                                  "a set", error);
 
         if (r >= 0 && open->flags & PROTO_BUILD && open->flags & PROTO_REPLACE)
                 return fail(error, -EINVAL, "SHMC_BUILD and SHMC_REPLACE exclude each other");
@@ -41,6 +43,12 @@ static int check_open(const struct msg_set_open *open, struct error *error) {
         if (r >= 0 && *open->fingerprint)
                 r = proto_check_set_text(open->fingerprint, "fingerprint", error);
         return r;
+}
+
+static bool stays_parked(const struct request *request, const struct version *version) {
+        const struct msg_set_open *open = request->arguments;
+
+        return open->flags & PROTO_AS_PARKED && version && version_is_parked(version);
 }
 
 static int apply_open(struct request *request, struct error *error) {
@@ -63,12 +71,13 @@ static int apply_open(struct request *request, struct error *error) {
                 return r;
         request->may_miss = open->flags & PROTO_NO_MAP;
         r = set_open(request->model, request->receipt, heap, open, &terms, &resume, error);
-        if (r >= 0 && request->receipt->opened_to_map)
-                return wait_until_on_card(request,
-                                          TREE_FIND(&request->model->versions,
-                                                    request->receipt->opened.buffer,
-                                                    struct version),
-                                          error);
+        if (r >= 0 && request->receipt->opened_to_map) {
+                struct version *version = TREE_FIND(
+                        &request->model->versions, request->receipt->opened.buffer, struct version);
+
+                return stays_parked(request, version) ? 0
+                                                      : wait_until_on_card(request, version, error);
+        }
         if (!set_refusal_may_pass(open, &terms, r) || now_usec() >= request->deadline)
                 return r;
         return wait_for_name(request, heap, open->name, request->deadline);
@@ -91,7 +100,10 @@ static int reply_open(struct request *request, struct error *error) {
         if (version->table)
                 put_buffer(out, version->table, false, NULL);
         TREE_FOREACH (struct member, member, &version->members)
-                put_buffer(out, member->buffer, opened->writable, NULL);
+                put_buffer(out, member->buffer, opened->writable,
+                           stays_parked(request, version)
+                                   ? segment_home(member->buffer->segment)->device
+                                   : NULL);
         return 0;
 }
 

@@ -134,9 +134,10 @@ static inline int segment_check(const struct segment *segment, struct error *err
         return segment->is_lost ? fail(error, -ESTALE, "%s", segment->heap->device->loss) : 0;
 }
 
-/* Only where a mapping pins memory does an attachment matter after a restart. */
+/* Only where a mapping pins memory does an attachment matter after a restart. A parked copy
+ * is kept likewise, since its set may come back while it is read. */
 static inline bool segment_is_pinned_by_mappings(const struct segment *segment) {
-        return device_has(segment->heap->device, HAL_MAPPINGS_PIN);
+        return segment->parked_in || device_has(segment->heap->device, HAL_MAPPINGS_PIN);
 }
 
 /* Whether the keeper makes its pages. Otherwise each counts for the process that first touches it.

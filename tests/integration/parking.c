@@ -256,6 +256,44 @@ TEST(three_clients_swap_models_at_once, .n_loops = N_VENDORS) {
         shmc_disconnect(c);
 }
 
+TEST(parked_set_is_saved_without_its_card, .n_loops = N_VENDORS) {
+        const struct vendor *vendor = &vendors[_i];
+        struct daemon *d = start_on_card(vendor, "");
+        const char *before = format("%s/before", d->folder), *after = format("%s/after", d->folder);
+        shmc *c = daemon_connect(d);
+
+        PUBLISH(c, "net", 1, .heap = "card");
+        ASSERT_OK(shmc_sync(c));
+        ASSERT_EQ(SHMCTL("save", "net", before, "--heap=card").status, 0);
+        ASSERT_CONTAINS(SHMCTL("drain", vendor->card).output, "is off");
+        SIMCTL("fail", "*");
+        ASSERT_CONTAINS(SHMCTL("save", "net", after, "--heap=card").output, "Saved net");
+        ASSERT_EQ(RUN("cmp", before, after).status, 0);
+        ASSERT_EQ(place_of(c, "net"), PROTO_SET_PARKED);
+        shmc_disconnect(c);
+}
+
+TEST(parked_copy_lasts_while_it_is_read, .n_loops = N_VENDORS) {
+        struct daemon *d = start_on_card(&vendors[_i], "");
+        shmc *c = daemon_connect(d);
+        shmc_set *s;
+
+        PUBLISH(c, "net", 1, .heap = "card");
+        ASSERT_OK(park(c, "net"));
+        ASSERT_OPEN_FAILS(c, "net", -EINVAL, .heap = "card",
+                          .flags = PROTO_AS_PARKED | SHMC_WRITABLE);
+        s = OPEN_VERSION(c, "net", .heap = "card", .flags = PROTO_AS_PARKED);
+        ck_assert_str_eq(shmc_buffer_device(shmc_set_entry(s, 0)->buffer), "host");
+        assert_newest(c, "card", "net", 1);
+        daemon_restart(d, SIGKILL);
+        ASSERT_EQ(place_of(c, "net"), PROTO_SET_IN_PLACE);
+        ck_assert_uint_gt(heap_info(c, "@host").reserved, 0);
+        assert_sample(s, 1);
+        shmc_set_close(s);
+        WAIT_UNTIL(heap_info(c, "@host").reserved == 0);
+        shmc_disconnect(c);
+}
+
 TEST(load_parks_others_or_says_why_it_cannot) {
         struct daemon *d =
                 start_on_card(&vendors[1], "MaxSize=2M\nPark=yes\n[Device host]\nUserQuota=1M\n");
