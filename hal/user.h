@@ -45,6 +45,9 @@ struct hal_needs {
         const char *missing_node_remedy;  /* a clause in the imperative */
         /* Who can map a segment without HAL_ADMITS_PROCESSES; NULL if that takes a descriptor. */
         const char *open_access;
+        /* The variable that hides all cards but those whose identities it lists, if the driver
+         * would open the others too. */
+        const char *visible_cards;
         uint64_t address_space; /* the least that RLIMIT_AS must allow; 0 if unknown */
         bool keeper_on_host;    /* the keeper must be in the host's mount and pid namespaces */
 };

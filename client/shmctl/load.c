@@ -41,6 +41,7 @@ struct load {
         uint64_t start_usec;
         uint64_t announce_usec;     /* when to say that the draft is slow to come, or 0 */
         const struct msg_load *job; /* NULL unless the daemon asked for it */
+        void (*on_wait)(void);      /* likewise */
         uint64_t newest;            /* the number of that version, or 0 */
         bool is_parked;
         bool is_new; /* this load made it */
@@ -209,6 +210,8 @@ static int find_unchanged(struct load *load) {
 static int announce_wait(void *userdata) {
         struct load *load = userdata;
 
+        if (load->on_wait)
+                load->on_wait();
         if (load->announce_usec != 0 && now_usec() >= load->announce_usec) {
                 fprintf(stderr, "shmctl: waiting for its turn to write %s: see 'shmctl sets'\n",
                         load->name);
@@ -395,13 +398,15 @@ static int publish(struct load *load) {
         return r;
 }
 
-int load_resident(struct shmctl *ctl, const struct msg_load *job, struct load_outcome *ret) {
+int load_resident(struct shmctl *ctl, const struct msg_load *job, void (*on_wait)(void),
+                  struct load_outcome *ret) {
         CLEANUP(load_done)
         struct load load = { .ctl = ctl,
                              .name = job->name,
                              .path = job->path,
                              .heap.struct_size = sizeof(load.heap),
-                             .job = job };
+                             .job = job,
+                             .on_wait = on_wait };
         int r;
 
         ctl->heap = job->heap;

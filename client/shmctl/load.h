@@ -12,5 +12,7 @@ struct load_outcome {
         bool is_new;
 };
 
-/* Connects by itself. The outcome's members are those of a msg_load_result. */
-int load_resident(struct shmctl *ctl, const struct msg_load *job, struct load_outcome *ret);
+/* Connects by itself. The outcome's members are those of a msg_load_result. @on_wait is called
+ * now and then while it waits for the daemon. */
+int load_resident(struct shmctl *ctl, const struct msg_load *job, void (*on_wait)(void),
+                  struct load_outcome *ret);

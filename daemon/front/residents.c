@@ -51,11 +51,12 @@ static int reply_next(struct request *request, struct error *error) {
         wire_put(request_out(request), msg_load, .id = resident->node.key, .name = resident->name,
                  .heap = resident->config->heap, .path = resident->config->path,
                  .variant = resident->config->variant, .fingerprint = resident->fingerprint,
-                 .version = resident->version, .may_replace = resident->wants_refresh);
+                 .version = resident->version, .may_replace = resident->wants_refresh,
+                 .device = resident->device->name, .identity = resident->device->info.identity);
         return 0;
 }
 
-/* Its section may have gone meanwhile. After a restart, nobody is on record as its loader. */
+/* Its section may have gone meanwhile. After a restart or a stall, it has no loader on record. */
 static int apply_result(struct request *request, struct error *error) {
         const struct msg_load_result *result = request->arguments;
         struct resident *resident =

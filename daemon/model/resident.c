@@ -161,6 +161,8 @@ void resident_finish(struct model *model, struct resident *resident,
                      const struct msg_load_result *result) {
         struct log_subject subject = subject_of(resident, MESSAGE_SET_LOADED);
 
+        /* A load that had stalled may be older than the last reload. */
+        resident->is_due |= resident->loader == 0 && result->code >= 0;
         resident->loader = 0;
         model->has_news_for_loader |= resident->is_due;
         if (result->code < 0) {

@@ -215,6 +215,7 @@ static const struct hal_needs needs = {
         .control_nodes = (const char *const[]){ "/dev/nvidiactl", "/dev/nvidia-uvm", NULL },
         .missing_node_remedy = "run nvidia-smi and nvidia-modprobe -u -c 0 as root, or pass the "
                                "node into the container",
+        .visible_cards = "CUDA_VISIBLE_DEVICES",
 };
 
 const struct hal_user hal_cuda_user = {

@@ -223,6 +223,31 @@ test_it_follows_a_cuda_card() {
         check_card cuda cuMemcpyHtoDAsync_v2
 }
 
+# The simulator's stall stands for any call that hangs, such as a read from a dead mount.
+test_a_load_that_hangs_fails_alone_and_can_still_finish() {
+        export LD_LIBRARY_PATH=$build_tree/tests/sim/cuda-lib CUDA_SIM_DIR=$PWD/sim
+        unset CUDA_VISIBLE_DEVICES
+        configure cuda:1 '[Heap other]' Device=cuda:2 '[Set second]' "Path=$PWD/net.safetensors" \
+                Heap=other '[Device cuda:0]' Enable=no '[Device cuda:2]' Enable=no
+        mv net.safetensors old && ln -s old net.safetensors
+        cuda-simctl fail '*:device=0'
+        cuda-simctl stall cuMemcpyHtoDAsync_v2:device=1
+        start_daemon
+        cuda-simctl wait-stalled
+        sed -i '$d' shmd.conf
+        shmctl reload
+        wait_until is loaded second
+        wait_until shows '.configured_sets[0] | .state == "failed" and (.reason | contains("stalled"))' status
+        assert_contains "$(cuda-simctl rules)" 'fail * seen=0'
+
+        # The file that it has open stays as it is.
+        write_model net.safetensors NEXT
+        shmctl reload
+        wait_until is loaded second
+        cuda-simctl lift
+        ends_with NEXT
+}
+
 test_a_load_that_kills_its_driver_is_given_up() {
         export LD_LIBRARY_PATH=$build_tree/tests/sim/cuda-lib CUDA_SIM_DIR=$PWD/sim
         unset CUDA_VISIBLE_DEVICES

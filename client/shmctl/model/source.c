@@ -19,6 +19,8 @@
 
 #define ZFS_MAGIC 0x2fc12fc1
 
+void (*source_on_read)(void);
+
 int source_read(const struct source *source, uint64_t offset, void *data, size_t size,
                 struct error *error) {
         for (size_t done = 0; done < size;) {
@@ -32,6 +34,8 @@ int source_read(const struct source *source, uint64_t offset, void *data, size_t
                                     "%s ends before its size says: is it being changed?",
                                     source->path);
                 done += (size_t)n;
+                if (source_on_read)
+                        source_on_read();
         }
         return 0;
 }

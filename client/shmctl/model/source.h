@@ -30,6 +30,9 @@ void source_hash_status(const struct stat *status, uint64_t hash[2]);
 /* Fails if the file is seen to have changed since it was opened. */
 int source_check_unchanged(const struct source *source, struct error *error);
 
+/* Unless it is NULL, it is called after each read, on any thread. */
+extern void (*source_on_read)(void);
+
 /* All of @size bytes, or a failure. */
 int source_read(const struct source *source, uint64_t offset, void *data, size_t size,
                 struct error *error);
