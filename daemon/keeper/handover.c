@@ -95,7 +95,7 @@ static void put_all(struct keeper *keeper, struct wire *out) {
         TREE_FOREACH (struct kept_segment, segment, &keeper->segments) {
                 const struct host_segment *host = host_part(segment);
 
-                PUT(out, HANDED_SEGMENT, handed_segment, segment->node.key, segment->hal,
+                PUT(out, HANDED_SEGMENT, handed_segment, segment->node.key, host ? 0 : segment->hal,
                     segment->size, segment->device->name, segment->uid, segment->canary.seed,
                     segment->canary.offset, segment->canary.size, host ? host->fd : -1,
                     host && host->backed);

@@ -12,6 +12,7 @@ tests_survival_test_survival_SOURCES = \
 	daemon/keeper/protocol.c \
 	daemon/state/file.c \
 	tests/survival/channel-scenarios.c \
+	tests/survival/golden.h \
 	tests/survival/group-scenarios.c \
 	tests/survival/keeper-death.c \
 	tests/survival/keeper-protocol.c \
@@ -33,6 +34,15 @@ tests_survival_test_survival_SOURCES = \
 	tests/survival/unreadable.c \
 	tests/survival/version-1.c
 tests_survival_test_survival_LDADD = $(HARNESS_LIBS) daemon/libdaemon.la
+
+# Without the library, whose private names the keeper has too.
+check_PROGRAMS += tests/survival/test-formats
+TESTS += tests/survival/test-formats
+tests_survival_test_formats_SOURCES = \
+	tests/survival/entries.c \
+	tests/survival/golden.h \
+	tests/survival/keeper-files.c
+tests_survival_test_formats_LDADD = tests/support/libsupport.la daemon/libdaemon.la $(CHECK_LIBS)
 
 check_PROGRAMS += tests/survival/shmd-failing
 tests_survival_shmd_failing_SOURCES = \

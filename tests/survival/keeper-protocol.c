@@ -2,24 +2,9 @@
 
 /* A keeper outlives upgrades, so version 1 of its protocol may grow but never change. */
 
-#include <stdio.h>
-
 #include "daemon/keeper/work.h"
+#include "tests/survival/golden.h"
 #include "tests/survival/rig.h"
-
-/* Spaces in @golden are for the reader. */
-static void assert_bytes(struct wire *wire, const char *golden) {
-        char *hex = test_alloc(2 * wire->position + 1), *expected = format("%s", golden);
-        char *end = expected;
-
-        for (; *golden; golden++)
-                if (*golden != ' ')
-                        *end++ = *golden;
-        *end = '\0';
-        for (size_t i = 0; i < wire->position; i++)
-                snprintf(hex + 2 * i, 3, "%02x", wire->data[i]);
-        ck_assert_str_eq(hex, expected);
-}
 
 /* One function both writes and reads a record, so this pins both directions. */
 #define ASSERT_RECORD(name, golden, ...)                             \
@@ -89,6 +74,19 @@ TEST(work_keeps_its_bytes) {
                       .settings.values = { "b" }, .device = 3, .segment = 4, .segment_size = 5,
                       .canary.seed = 6, .offset = 7, .size = 8, .spare = 9, .peer = { 10, true },
                       .fabric = true, .in_use = true, .staging = 11, .is_last = true, .place = 12);
+        ASSERT_RECORD(work_outcome,
+                      "f0000000 feffffff 01006100 01 0300000000000000 0400000000000000 "
+                      "0500000000000000 06000000 01 00 00000000 06000000 00 00 00000000 "
+                      "18000000 0600000000000000 0000000000000000 0000000000000000 7b000000 "
+                      "000000 00000000 000000 0700000000000000 0000000000000000 "
+                      "0000000000000000 0000000000000000 0000000000000000 000000 000000 000000 "
+                      "10000000 00 00000000 00000000 00000000 000000 000000 0000000000000000 "
+                      "00000000 00 00 0000000000000000 0000000000000000 000000 0000000000000000 "
+                      "01006200 01000000 08000000 0900000000000000 01006300 0a00000000000000",
+                      .error = { -2, "a" }, .is_fatal = true, .made = 3, .size = 4, .staging = 5,
+                      .handle.present = true, .damage.n_bytes = 6,
+                      .info = { .total = 7, .node = "b" }, .n_cards = 1,
+                      .cards = &(struct hal_card){ 8, 9, "c" }, .place = 10);
         ASSERT_RECORD(keeper_copy, "19000000 0100000000000000 0200000000000000 0300000000000000 01",
                       1, 2, 3, true);
 }
@@ -114,20 +112,52 @@ TEST(records_of_the_first_release_are_read_without_their_newer_fields) {
 
 TEST(packets_and_constants_keep_their_numbers) {
         static const uint64_t pairs[][2] = {
-                { KEEPER_MAGIC, 0x6b6d6873 },     { KEEPER_HELLO, 0x0000 },
-                { KEEPER_STORE_STATE, 0x8000 },   { KEEPER_ADD_CLIENT, 0x8001 },
-                { KEEPER_REMOVE_CLIENT, 0x8002 }, { KEEPER_SWITCH, 0x8003 },
-                { KEEPER_CREATE, 0x8400 },        { KEEPER_SHARE, 0x8401 },
-                { KEEPER_CLEAR, 0x8402 },         { KEEPER_CHECK, 0x8403 },
-                { KEEPER_DESTROY, 0x8404 },       { KEEPER_QUERY, 0x8405 },
-                { KEEPER_SEAL, 0x8406 },          { KEEPER_DEVICE, 0x8800 },
-                { KEEPER_KIND, 0x8801 },          { KEEPER_SEGMENTS, 0x8802 },
-                { KEEPER_CLIENT, 0x8803 },        { KEEPER_READY, 0x8804 },
-                { PROTO_DEVICE_OPENING, 0 },      { PROTO_DEVICE_READY, 1 },
-                { HAL_ENFORCES_READ_ONLY, 1 },    { HAL_GUARDS_FAULT, 2 },
-                { HAL_KEEPS_ADDRESSES, 4 },       { HAL_FABRIC, 8 },
-                { HAL_ADMITS_PROCESSES, 16 },     { HAL_MAPPINGS_PIN, 32 },
-                { HAL_CPU_ADDRESSABLE, 64 },      { HAL_MAPS_READ_ONLY, 128 },
+                { KEEPER_MAGIC, 0x6b6d6873 },
+                { KEEPER_HELLO, 0x0000 },
+                { KEEPER_STORE_STATE, 0x8000 },
+                { KEEPER_ADD_CLIENT, 0x8001 },
+                { KEEPER_REMOVE_CLIENT, 0x8002 },
+                { KEEPER_SWITCH, 0x8003 },
+                { KEEPER_CREATE, 0x8400 },
+                { KEEPER_SHARE, 0x8401 },
+                { KEEPER_CLEAR, 0x8402 },
+                { KEEPER_CHECK, 0x8403 },
+                { KEEPER_DESTROY, 0x8404 },
+                { KEEPER_QUERY, 0x8405 },
+                { KEEPER_SEAL, 0x8406 },
+                { KEEPER_DEVICE, 0x8800 },
+                { KEEPER_KIND, 0x8801 },
+                { KEEPER_SEGMENTS, 0x8802 },
+                { KEEPER_CLIENT, 0x8803 },
+                { KEEPER_READY, 0x8804 },
+                { PROTO_DEVICE_OPENING, 0 },
+                { PROTO_DEVICE_READY, 1 },
+                { HAL_ENFORCES_READ_ONLY, 1 },
+                { HAL_GUARDS_FAULT, 2 },
+                { HAL_KEEPS_ADDRESSES, 4 },
+                { HAL_FABRIC, 8 },
+                { HAL_ADMITS_PROCESSES, 16 },
+                { HAL_MAPPINGS_PIN, 32 },
+                { HAL_CPU_ADDRESSABLE, 64 },
+                { HAL_MAPS_READ_ONLY, 128 },
+                { KEEPER_COPY, 0x8407 },
+                { PROTO_DEVICE_DRAINING, 3 },
+                { PROTO_DEVICE_OFF, 4 },
+                { WORK_START, 0 },
+                { WORK_CONNECT, 1 },
+                { WORK_ENUMERATE, 2 },
+                { WORK_OPEN, 3 },
+                { WORK_CLOSE, 4 },
+                { WORK_PROBE, 5 },
+                { WORK_QUERY, 6 },
+                { WORK_CREATE, 7 },
+                { WORK_BACK, 8 },
+                { WORK_SHARE, 9 },
+                { WORK_CLEAR, 10 },
+                { WORK_CHECK, 11 },
+                { WORK_SEAL, 12 },
+                { WORK_COPY, 14 },
+                { WORK_COUNT, 15 },
         };
 
         for (size_t i = 0; i < ARRAY_SIZE(pairs); i++)
