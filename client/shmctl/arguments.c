@@ -38,13 +38,6 @@ static int apply_option(struct shmctl *ctl, const struct verb *verb,
         return 0;
 }
 
-static void join(char **list, const char *value) {
-        size_t length = *list ? strlen(*list) : 0;
-
-        *list = or_exit(realloc(*list, length + 1 + strlen(value) + 1));
-        stpcpy(stpcpy(*list + length, length > 0 ? " " : ""), value);
-}
-
 /* @values has NULL for each option that was not given. */
 static int apply_options(struct shmctl *ctl, const struct verb *verb, const char *const values[]) {
         if (ctl->json && verb->lacks_json)
@@ -146,7 +139,7 @@ static int split(struct shmctl *ctl, int argc, char *argv[], const char *values[
                 else
                         values[id] = options[id].value ? optarg : "";
                 if (id >= 0 && options[id].repeats)
-                        join((char **)((char *)ctl + options[id].member), optarg);
+                        text_append((char **)((char *)ctl + options[id].member), " ", optarg);
                 if (id >= 0 && !options[id].value)
                         *(bool *)((char *)ctl + options[id].member) = true;
         }

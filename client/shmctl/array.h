@@ -20,10 +20,11 @@
                 (array)->items[(array)->n++] = __VA_ARGS__;                            \
         } while (false)
 
-#define ARRAY_SORT(array, compare)                                                                 \
-        ((array)->n > 0                                                                            \
-                 ? qsort((array)->items, (array)->n, sizeof(__typeof__(*(array)->items)), compare) \
-                 : (void)0)
+#define ARRAY_SORT_FROM(array, first, compare)                                        \
+        ((array)->n > (first) ? qsort((array)->items + (first), (array)->n - (first), \
+                                      sizeof(__typeof__(*(array)->items)), compare)   \
+                              : (void)0)
+#define ARRAY_SORT(array, compare) ARRAY_SORT_FROM(array, 0, compare)
 #define ARRAY_SEARCH(array, key, compare)                                                     \
         ((array)->n > 0                                                                       \
                  ? bsearch(key, (array)->items, (array)->n, sizeof(*(array)->items), compare) \

@@ -18,11 +18,7 @@ static const char *kind_of(const struct msg_end_row *receiver) {
 }
 
 static json_t *end_to_json(struct shmctl *ctl, const struct msg_end_row *end) {
-        const struct client_process *process = process_get(ctl, end->pid);
-
-        return OBJECT(NUMBER("pid", end->pid), NUMBER("uid", end->uid),
-                      TENANT(tenant_of(ctl, end->uid)), TEXT("name", end->name),
-                      TEXT("process", process->name), TEXT("unit", process->unit));
+        return OBJECT(CLIENT_MEMBERS(ctl, end));
 }
 
 static int add_object(struct listing *listing, const struct channel_copy *channel) {
@@ -74,8 +70,8 @@ static int add_row(struct listing *listing, const struct channel_copy *channel,
                     NAME_CELL("RECEIVER", END_TEXT(receiver, NULL)),
                     { "KIND", receiver && receiver->flags ? kind_of(receiver) : NULL,
                       COLUMN_OPTIONAL },
-                    NUMBER_CELL("BEHIND", receiver ? format_number(receiver->behind).text : NULL),
-                    NUMBER_CELL("HELD", receiver ? format_number(receiver->held).text : NULL),
+                    COUNT_CELL_IF(receiver, "BEHIND", receiver->behind),
+                    COUNT_CELL_IF(receiver, "HELD", receiver->held),
                     { "HOLDS UP", holds_up ? "yes" : NULL, COLUMN_OPTIONAL }));
 }
 

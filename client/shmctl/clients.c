@@ -73,15 +73,12 @@ static int add_client(const struct msg_client *client, void *userdata) {
         listing_rank(listing, "name", client->name, 0);
         if (ctl->json)
                 return listing_add_object(
-                        listing,
-                        OBJECT(NUMBER("id", client->id), NUMBER("pid", client->pid),
-                               NUMBER("uid", client->uid), TENANT(tenant_of(ctl, client->uid)),
-                               TEXT("name", client->name), TEXT("process", process->name),
-                               TEXT("unit", process->unit), NUMBER("age_usec", client->age_usec),
-                               NUMBER("n_buffers", client->n_buffers),
-                               NUMBER("size", client->n_bytes), NUMBER("sets", extra.sets),
-                               NUMBER("cached", extra.cached),
-                               BOOLEAN("connected", client->connected)));
+                        listing, OBJECT(NUMBER("id", client->id), CLIENT_MEMBERS(ctl, client),
+                                        NUMBER("age_usec", client->age_usec),
+                                        NUMBER("n_buffers", client->n_buffers),
+                                        NUMBER("size", client->n_bytes), NUMBER("sets", extra.sets),
+                                        NUMBER("cached", extra.cached),
+                                        BOOLEAN("connected", client->connected)));
         return listing_add_row(
                 listing, NULL,
                 ROW(COUNT_CELL("PID", client->pid), NAME_CELL("USER", user.text),

@@ -117,17 +117,15 @@ static size_t print_paragraph(const struct msg_device devices[], size_t n) {
 static int add_row(struct listing *listing, const struct msg_device *device) {
         bool has_figures = device_has_figures(device);
 
-        return listing_add_row(
-                listing, device->state == PROTO_DEVICE_FAILED ? COLOR_BAD : NULL,
-                ROW(WORD_CELL("DEVICE", device->name),
-                    WORD_CELL("STATE", device_state_name(device->state)),
-                    NAME_CELL("MODEL", device->model), WORD_CELL("ROUTE", device->route),
-                    NUMBER_CELL("RESERVED",
-                                has_figures ? format_bytes(device->reserved).text : NULL),
-                    NUMBER_CELL("CAPACITY",
-                                has_figures ? format_bytes(device->capacity).text : NULL),
-                    NUMBER_CELL("FREE", has_figures ? format_bytes(device->free).text : NULL),
-                    NUMBER_CELL("TOTAL", has_figures ? format_bytes(device->total).text : NULL)));
+        return listing_add_row(listing, device->state == PROTO_DEVICE_FAILED ? COLOR_BAD : NULL,
+                               ROW(WORD_CELL("DEVICE", device->name),
+                                   WORD_CELL("STATE", device_state_name(device->state)),
+                                   NAME_CELL("MODEL", device->model),
+                                   WORD_CELL("ROUTE", device->route),
+                                   SIZE_CELL_IF(has_figures, "RESERVED", device->reserved),
+                                   SIZE_CELL_IF(has_figures, "CAPACITY", device->capacity),
+                                   SIZE_CELL_IF(has_figures, "FREE", device->free),
+                                   SIZE_CELL_IF(has_figures, "TOTAL", device->total)));
 }
 
 int verb_devices(struct shmctl *ctl) {

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 
-/* The verbs drain and enable. Each waits for as long as the card's state is only in passing. */
+/* The verbs drain and enable. Each waits until the card's state has stopped changing. */
 
 #include <stdio.h>
 #include <string.h>
@@ -11,7 +11,7 @@
 #include "client/shmctl/width.h"
 #include "hal/hal.h"
 
-#define PATIENCE_USEC (60 * USEC_PER_SEC)
+#define TIMEOUT_USEC (60 * USEC_PER_SEC)
 #define PAUSE_USEC (50 * USEC_PER_MSEC)
 
 /* Never NULL after a drain or an enable, since devices stay, unless the keeper has died. */
@@ -22,7 +22,7 @@ static const struct msg_device *find_card(const struct snapshot *snapshot, const
         return NULL;
 }
 
-static bool is_in_passing(const struct msg_device *card) {
+static bool is_changing_state(const struct msg_device *card) {
         return !card || card->state == PROTO_DEVICE_OPENING ||
                (card->state == PROTO_DEVICE_DRAINING && card->reserved == 0);
 }
@@ -41,7 +41,7 @@ static bool is_parking(const struct snapshot *snapshot, const char *card, bool f
 
 /* Returns the card as @shares has it, or NULL with ctl->error set. */
 static const struct msg_device *switch_card(struct shmctl *ctl, bool is_on, struct shares *shares) {
-        uint64_t deadline = now_usec() + PATIENCE_USEC;
+        uint64_t deadline = now_usec() + TIMEOUT_USEC;
         const struct msg_device *card;
         char name[HAL_NAME_MAX];
         bool was_parking = !is_on;
@@ -57,12 +57,12 @@ static const struct msg_device *switch_card(struct shmctl *ctl, bool is_on, stru
                 /* On a dead card, one set or another may always be in the middle of a try. */
                 if (!is_on && is_parking(&shares->snapshot, name, now_usec() >= deadline)) {
                         if (is_parking(&shares->snapshot, name, true))
-                                deadline = now_usec() + PATIENCE_USEC;
+                                deadline = now_usec() + TIMEOUT_USEC;
                         was_parking = true;
                 } else if (was_parking) {
                         /* The card's row may be from before the last set left. */
                         was_parking = false;
-                } else if (!is_in_passing(card) || now_usec() >= deadline) {
+                } else if (!is_changing_state(card) || now_usec() >= deadline) {
                         break;
                 }
         }

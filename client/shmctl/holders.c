@@ -20,16 +20,11 @@ json_t *holders_to_json(struct shmctl *ctl, struct holders holders) {
                                       OBJECT(TEXT("kind", "set"), TEXT("name", holders.set)));
         for (size_t i = 0; i < holders.n_listed; i++) {
                 const struct msg_holder *client = &holders.listed[i];
-                const struct client_process *process = process_get(ctl, client->pid);
 
-                json_array_append_new(
-                        array,
-                        OBJECT(TEXT("kind", "client"), NUMBER("pid", client->pid),
-                               NUMBER("uid", client->uid), TENANT(tenant_of(ctl, client->uid)),
-                               TEXT("name", client->name), TEXT("process", process->name),
-                               TEXT("unit", process->unit),
-                               NUMBER("n_writable", client->n_writable),
-                               NUMBER("n_read_only", client->n_read_only)));
+                json_array_append_new(array,
+                                      OBJECT(TEXT("kind", "client"), CLIENT_MEMBERS(ctl, client),
+                                             NUMBER("n_writable", client->n_writable),
+                                             NUMBER("n_read_only", client->n_read_only)));
         }
         if (holders.n_clients > holders.n_listed)
                 json_array_append_new(

@@ -17,7 +17,7 @@ struct member {
 
 /* clang-format off */
 #define TEXT(key, value) { key, text_to_json(value) }
-#define NUMBER(key, value) { key, json_integer((json_int_t)min_u64(value, INT64_MAX)) }
+#define NUMBER(key, value) { key, number_to_json(value) }
 #define BOOLEAN(key, value) { key, json_boolean(value) }
 #define OBJECT(...) object_from_members((const struct member[]){ __VA_ARGS__, {} })
 /* clang-format on */
@@ -29,6 +29,10 @@ static inline json_t *object_from_members(const struct member *members) {
         for (; members->key; members++)
                 json_object_set_new(object, members->key, members->value);
         return object;
+}
+
+static inline json_t *number_to_json(uint64_t n) {
+        return json_integer((json_int_t)min_u64(n, INT64_MAX));
 }
 
 /* JSON holds a text exactly only if that is UTF-8, which a path or an entry's meta need not be. */

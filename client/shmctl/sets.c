@@ -38,12 +38,11 @@ static int add_version(const struct msg_set_row *row, const struct msg_holder li
         return listing_add_row(
                 listing, row->state == PROTO_VERSION_OLD ? COLOR_WARNING : NULL,
                 ROW(NAME_CELL("NAME", row->name), NAME_CELL("HEAP", row->heap),
-                    NUMBER_CELL("VERSION", is_draft ? "" : format_number(row->version).text),
+                    COUNT_CELL_IF(!is_draft, "VERSION", row->version),
                     WORD_CELL("STATE", format_word("%s%s%s", state, row->writable ? ",rw" : "",
                                                    set_row_is_parked(row) ? ",parked" : "")
                                                .text),
-                    NUMBER_CELL("SIZE", is_draft ? "" : format_bytes(row->size).text),
-                    NAME_CELL("HELD BY", held_by)));
+                    SIZE_CELL_IF(!is_draft, "SIZE", row->size), NAME_CELL("HELD BY", held_by)));
 }
 
 int verb_sets(struct shmctl *ctl) {

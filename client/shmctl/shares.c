@@ -238,8 +238,7 @@ int share_add_to_listing(const struct share *share, struct listing *listing) {
                     NAME_CELL("HEAP", SENTENCE("%s%s", share->heap,
                                                share->heap_removed ? " (removed)" : "")),
                     SIZE_CELL("SIZE", share->size),
-                    NUMBER_CELL("BUFS",
-                                share->n_buffers > 0 ? format_number(share->n_buffers).text : NULL),
+                    COUNT_CELL_IF(share->n_buffers > 0, "BUFS", share->n_buffers),
                     WORD_CELL("KIND", kinds[share->kind].name), NAME_CELL("KEPT BY", kept_by),
                     EXTRA_CELL("UNIT", units)));
 }

@@ -31,6 +31,8 @@ struct cell {
 #define NUMBER_CELL(heading, text) { heading, text, COLUMN_NUMBER }
 #define COUNT_CELL(heading, n) NUMBER_CELL(heading, format_number(n).text)
 #define SIZE_CELL(heading, bytes) NUMBER_CELL(heading, format_bytes(bytes).text)
+#define COUNT_CELL_IF(known, title, n) NUMBER_CELL(title, (known) ? format_number(n).text : NULL)
+#define SIZE_CELL_IF(known, title, n) NUMBER_CELL(title, (known) ? format_bytes(n).text : NULL)
 /* clang-format on */
 
 struct table_row {

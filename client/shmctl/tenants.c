@@ -19,20 +19,16 @@ static json_t *quotas_to_json(const char *text) {
                 uint64_t bytes;
 
                 if (size)
-                        json_object_set_new(
-                                quotas, device,
-                                parse_u64(size, &bytes) < 0
-                                        ? text_to_json(size)
-                                        : json_integer((json_int_t)min_u64(bytes, INT64_MAX)));
+                        json_object_set_new(quotas, device,
+                                            parse_u64(size, &bytes) < 0 ? text_to_json(size)
+                                                                        : number_to_json(bytes));
         }
         return quotas;
 }
 
 static int add_object(const struct msg_tenant *tenant, void *listing) {
         json_t *keep_idle =
-                tenant->keep_idle_usec > 0
-                        ? json_integer((json_int_t)min_u64(tenant->keep_idle_usec, INT64_MAX))
-                        : json_null();
+                tenant->keep_idle_usec > 0 ? number_to_json(tenant->keep_idle_usec) : json_null();
 
         return listing_add_object(
                 listing,

@@ -130,15 +130,13 @@ static int add_device(const struct frame *frame, size_t i, struct listing *listi
         return listing_add_row(
                 listing, is_ready ? NULL : COLOR_BAD,
                 ROW(WORD_CELL("DEVICE", device->name),
-                    NUMBER_CELL("RESERVED",
-                                has_figures ? format_bytes(device->reserved).text : NULL),
-                    NUMBER_CELL("CAPACITY",
-                                has_figures ? format_bytes(device->capacity).text : NULL),
+                    SIZE_CELL_IF(has_figures, "RESERVED", device->reserved),
+                    SIZE_CELL_IF(has_figures, "CAPACITY", device->capacity),
                     WORD_CELL("USAGE",
                               has_figures ? format_bar(0, device->reserved, device->capacity).text
                                           : NULL),
-                    NUMBER_CELL("FREE", has_figures ? format_bytes(device->free).text : NULL),
-                    NUMBER_CELL("TOTAL", has_figures ? format_bytes(device->total).text : NULL),
+                    SIZE_CELL_IF(has_figures, "FREE", device->free),
+                    SIZE_CELL_IF(has_figures, "TOTAL", device->total),
                     EXTRA_CELL("MODEL",
                                is_ready ? device->model : device_state_name(device->state))));
 }
@@ -176,9 +174,7 @@ static int add_channel(const struct frame *frame, size_t i, struct listing *list
                     NUMBER_CELL("FRAMES/S", format_rate(frame, n_sent, false).text),
                     NAME_CELL("SENDER", END_TEXT(sender, sender_state_name(channel))),
                     NAME_CELL("SLOWEST", END_TEXT(slowest, NULL)),
-                    NUMBER_CELL("KEEPS",
-                                slowest ? format_number(count_kept_slots(channel, slowest)).text
-                                        : NULL)));
+                    COUNT_CELL_IF(slowest, "KEEPS", count_kept_slots(channel, slowest))));
 }
 
 static int add_holder(const struct frame *frame, size_t i, struct listing *listing) {

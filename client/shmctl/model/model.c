@@ -81,9 +81,7 @@ static int compare_tensors(const void *a, const void *b) {
 }
 
 void model_sort_tensors(struct model *model, size_t first) {
-        if (model->tensors.n > first)
-                qsort(model->tensors.items + first, model->tensors.n - first,
-                      sizeof(*model->tensors.items), compare_tensors);
+        ARRAY_SORT_FROM(&model->tensors, first, compare_tensors);
 }
 
 struct tensor *model_find_tensor(const struct model *model, const char *key, uint32_t source) {

@@ -246,9 +246,7 @@ static int check_coverage(struct model *model, const struct source *file, size_t
                           uint64_t position, struct error *error) {
         const char *previous = NULL;
 
-        if (model->tensors.n > first)
-                qsort(model->tensors.items + first, model->tensors.n - first,
-                      sizeof(*model->tensors.items), compare_positions);
+        ARRAY_SORT_FROM(&model->tensors, first, compare_positions);
 
         for (size_t i = first; i < model->tensors.n; i++) {
                 const struct tensor *tensor = &model->tensors.items[i];
