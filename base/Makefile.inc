@@ -5,6 +5,7 @@ base_libbase_la_SOURCES = \
 	base/cgroup.c base/cgroup.h \
 	base/clock.h \
 	base/error.c base/error.h \
+	base/fd.h \
 	base/level.h \
 	base/list.h \
 	base/name.c base/name.h \

@@ -75,6 +75,16 @@ struct tree_node *tree_find(const struct tree *tree, uint64_t key) {
         return node;
 }
 
+struct tree_node *tree_get(struct tree *tree, uint64_t key, size_t size) {
+        struct tree_node *node = tree_find(tree, key);
+
+        if (!node && (node = calloc(1, size))) {
+                node->key = key;
+                tree_insert(tree, node);
+        }
+        return node;
+}
+
 struct tree_node *tree_from(const struct tree *tree, uint64_t key) {
         struct tree_node *node = tree->root, *best = NULL;
 

@@ -28,6 +28,8 @@ void tree_remove(struct tree *tree, struct tree_node *node);
 /* Empties a tree whose nodes are each the start of an allocation, and frees them. */
 void tree_free(struct tree *tree);
 struct tree_node *tree_find(const struct tree *tree, uint64_t key);
+/* Finds the node, or adds one at the start of @size zeroed bytes. NULL without memory. */
+struct tree_node *tree_get(struct tree *tree, uint64_t key, size_t size);
 /* The node with the smallest key that is at least @key. */
 struct tree_node *tree_from(const struct tree *tree, uint64_t key);
 
@@ -37,6 +39,7 @@ static inline struct tree_node *tree_after(const struct tree *tree, uint64_t key
 
 /* For types whose tree_node is called "node". */
 #define TREE_FIND(tree, key, type) CONTAINER_OF(tree_find(tree, key), type, node)
+#define TREE_GET(tree, key, type) ((type *)tree_get(tree, key, sizeof(type)))
 #define TREE_FROM(tree, key, type) CONTAINER_OF(tree_from(tree, key), type, node)
 
 /* Declares @item. The body may remove @item, but no other. */

@@ -81,11 +81,13 @@ static inline uint64_t max_u64(uint64_t a, uint64_t b) {
         return a > b ? a : b;
 }
 
+static inline int compare_u64(uint64_t a, uint64_t b) {
+        return (a > b) - (a < b);
+}
+
 /* For qsort() and bsearch(). */
 static inline int compare_u32(const void *a, const void *b) {
-        uint32_t x = *(const uint32_t *)a, y = *(const uint32_t *)b;
-
-        return (x > y) - (x < y);
+        return compare_u64(*(const uint32_t *)a, *(const uint32_t *)b);
 }
 
 static inline bool is_power_of_two(uint64_t n) {

@@ -41,10 +41,6 @@ static inline void *array_make_room(void *items, size_t n, size_t size) {
                                             : items;
 }
 
-static inline int compare_u64(uint64_t a, uint64_t b) {
-        return (a > b) - (a < b);
-}
-
 /* For items that start with a uint64_t. */
 static inline int compare_first_u64(const void *a, const void *b) {
         return compare_u64(*(const uint64_t *)a, *(const uint64_t *)b);

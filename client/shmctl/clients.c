@@ -26,14 +26,7 @@ static void clients_done(struct clients *clients) {
 }
 
 static struct extra *extra_of(struct clients *clients, uint64_t client) {
-        struct extra *extra = TREE_FIND(&clients->extras, client, struct extra);
-
-        if (!extra) {
-                extra = or_exit(calloc(1, sizeof(*extra)));
-                extra->node.key = client;
-                tree_insert(&clients->extras, &extra->node);
-        }
-        return extra;
+        return or_exit(TREE_GET(&clients->extras, client, struct extra));
 }
 
 /* Only a cached segment has mappers. */

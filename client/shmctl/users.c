@@ -11,14 +11,7 @@ struct known_tenant {
 };
 
 static struct known_tenant *get(struct shmctl *ctl, uint32_t uid) {
-        struct known_tenant *known = TREE_FIND(&ctl->tenants, uid, struct known_tenant);
-
-        if (!known) {
-                known = or_exit(calloc(1, sizeof(*known)));
-                known->node.key = uid;
-                tree_insert(&ctl->tenants, &known->node);
-        }
-        return known;
+        return or_exit(TREE_GET(&ctl->tenants, uid, struct known_tenant));
 }
 
 static int remember(const struct msg_tenant *tenant, void *ctl) {

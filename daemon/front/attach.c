@@ -50,16 +50,6 @@ static void inventory_deinit(struct inventory *inventory) {
         free_held(&inventory->clients);
 }
 
-static struct held *add_held(struct tree *tree, uint64_t id) {
-        struct held *held = TREE_FIND(tree, id, struct held);
-
-        if (!held && (held = calloc(1, sizeof(*held)))) {
-                held->node.key = id;
-                tree_insert(tree, &held->node);
-        }
-        return held;
-}
-
 static int receive(struct stream *stream, struct received *ret, struct error *error) {
         int r;
 
@@ -104,7 +94,7 @@ static int take_item(struct server *server, struct inventory *inventory, struct 
 
         if (packet->header.type == KEEPER_CLIENT) {
                 wire_record(&packet->payload, msg_number, &id);
-                held = add_held(&inventory->clients, id.value);
+                held = TREE_GET(&inventory->clients, id.value, struct held);
                 if (!held)
                         return -ENOMEM;
                 packet_fds_deinit(&held->fds);
@@ -113,7 +103,7 @@ static int take_item(struct server *server, struct inventory *inventory, struct 
         }
         while (packet->header.type == KEEPER_SEGMENTS && wire_has_more(&packet->payload)) {
                 wire_record(&packet->payload, keeper_segment, &segment);
-                held = add_held(&inventory->segments, segment.segment);
+                held = TREE_GET(&inventory->segments, segment.segment, struct held);
                 if (!held)
                         return -ENOMEM;
                 held->busy = segment.busy;
@@ -193,7 +183,7 @@ static int adopt_other(struct server *server, struct held *held) {
                 return channel_file_adopt(server, held->node.key - CHANNEL_FILE_ID, &held->fds);
         if (user && user_n_sessions(user) > 0)
                 return lock_file_adopt(server, user, packet_fds_take(&held->fds, 0));
-        return keeper_call_number(server, KEEPER_REMOVE_CLIENT, held->node.key, NULL, NULL);
+        return keeper_stop_holding(server, held->node.key);
 }
 
 static void adopt_tenants(struct server *server, struct inventory *inventory) {

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "daemon/front/channel-file.h"
 #include "daemon/front/request.h"
 
@@ -52,8 +53,7 @@ void channel_file_remove(struct channel_file *file) {
         requests_wake(&file->waiters);
         if (!file->is_withdrawn)
                 file->is_withdrawn =
-                        keeper_call_number(file->server, KEEPER_REMOVE_CLIENT,
-                                           CHANNEL_FILE_ID + file->node.key, NULL, NULL) >= 0;
+                        keeper_stop_holding(file->server, CHANNEL_FILE_ID + file->node.key) >= 0;
         if (!file->is_withdrawn)
                 channel_file_retry(file, on_retry);
         else if (file->charges.place.amount == 0)
@@ -125,17 +125,13 @@ static void on_stored(struct server *server, struct keeper_reply *reply) {
         requests_wake(&file->waiters);
 }
 
-/* The keeper wants some socket with it, for which the receivers' bell serves. */
 static int store(struct channel_file *file, const struct channel *channel) {
-        const struct channel_file *first = channel_file_find(file->server, channel->node.key);
-        CLEANUP(packet_freep)
-        struct packet *packet = KEEPER_PACKET(file->server, KEEPER_ADD_CLIENT, msg_number,
-                                              CHANNEL_FILE_ID + file->node.key);
-        int r = packet ? packet_add_fd(packet, first->fds[1]) : -ENOMEM;
+        int bell = channel_file_find(file->server, channel->node.key)->fds[1];
+        struct packet *packet;
+        int r = keeper_hold_packet(file->server, CHANNEL_FILE_ID + file->node.key, bell,
+                                   file->fds[0], file->fds[1], &packet);
 
-        for (size_t i = 0; r >= 0 && i < ARRAY_SIZE(file->fds) && file->fds[i] >= 0; i++)
-                r = packet_add_fd(packet, file->fds[i]);
-        return r < 0 ? r : keeper_call(file->server, TAKE(packet), on_stored, file->node.key, NULL);
+        return r < 0 ? r : keeper_call(file->server, packet, on_stored, file->node.key, NULL);
 }
 
 int channel_file_provide(struct server *server, struct channel *channel, uint64_t id,
@@ -162,10 +158,5 @@ int channel_file_provide(struct server *server, struct channel *channel, uint64_
 }
 
 int channel_file_open_read_only(const struct channel_file *file) {
-        char path[sizeof("/proc/self/fd/-2147483648")];
-        int fd;
-
-        snprintf(path, sizeof(path), "/proc/self/fd/%d", file->fds[0]);
-        fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-        return fd < 0 ? negative_errno() : fd;
+        return fd_reopen(file->fds[0], O_RDONLY | O_NONBLOCK);
 }

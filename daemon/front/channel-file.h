@@ -18,9 +18,6 @@
 #include "daemon/front/server.h"
 #include "daemon/model/channel.h"
 
-/* The keeper holds a pair as a client with this added to the id. */
-#define CHANNEL_FILE_ID (UINT64_C(1) << 60)
-
 struct channel_file {
         struct tree_node node;
         struct server *server;

@@ -244,22 +244,12 @@ static void on_client_added(struct server *server, struct keeper_reply *reply) {
 }
 
 static int tell_keeper(struct client *client, const struct connection *connection) {
-        CLEANUP(packet_freep)
-        struct packet *packet = keeper_packet(client->server, KEEPER_ADD_CLIENT);
-        int r;
+        uint64_t id = client->session->node.key;
+        struct packet *packet;
+        int r = keeper_hold_packet(client->server, id, connection->stream.fd, client->lifeline,
+                                   client->pidfd, &packet);
 
-        if (!packet)
-                return -ENOMEM;
-        wire_put(&packet->wire, msg_number, client->session->node.key);
-        r = packet_add_fd(packet, connection->stream.fd);
-        if (r >= 0)
-                r = packet_add_fd(packet, client->lifeline);
-        if (r >= 0 && client->pidfd >= 0)
-                r = packet_add_fd(packet, client->pidfd);
-        if (r < 0)
-                return r;
-        return keeper_call(client->server, TAKE(packet), on_client_added, client->session->node.key,
-                           NULL);
+        return r < 0 ? r : keeper_call(client->server, packet, on_client_added, id, NULL);
 }
 
 static int give_lifeline(struct connection *connection, struct session *session,

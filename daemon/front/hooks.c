@@ -159,8 +159,7 @@ static int forget_session(struct model *model, struct session *session) {
         int r = watches_end(server_of(model), session);
 
         if (r >= 0 && !session->is_child)
-                r = keeper_call_number(server_of(model), KEEPER_REMOVE_CLIENT, session->node.key,
-                                       NULL, NULL);
+                r = keeper_stop_holding(server_of(model), session->node.key);
         if (r >= 0 && user_n_sessions(user) == 1)
                 r = lock_file_remove(server_of(model), user);
         return r;

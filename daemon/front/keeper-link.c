@@ -56,6 +56,25 @@ int keeper_call_number(struct server *server, uint16_t type, uint64_t number, ke
                            pointer);
 }
 
+int keeper_hold_packet(struct server *server, uint64_t id, int socket, int first, int second,
+                       struct packet **ret) {
+        CLEANUP(packet_freep)
+        struct packet *packet = KEEPER_PACKET(server, KEEPER_ADD_CLIENT, msg_number, id);
+        int r = packet ? packet_add_fd(packet, socket) : -ENOMEM;
+
+        if (r >= 0)
+                r = packet_add_fd(packet, first);
+        if (r >= 0 && second >= 0)
+                r = packet_add_fd(packet, second);
+        if (r >= 0)
+                *ret = TAKE(packet);
+        return r;
+}
+
+int keeper_stop_holding(struct server *server, uint64_t id) {
+        return keeper_call_number(server, KEEPER_REMOVE_CLIENT, id, NULL, NULL);
+}
+
 /* Removes client 0, which never exists. Every released keeper answers that. */
 struct packet *keeper_probe_packet(struct server *server) {
         return KEEPER_PACKET(server, KEEPER_REMOVE_CLIENT, msg_number, 0);

@@ -31,6 +31,18 @@ int keeper_call(struct server *server, struct packet *packet, keeper_reply_fn *d
 /* For the requests that carry only a number, which is the call's id too. */
 int keeper_call_number(struct server *server, uint16_t type, uint64_t number, keeper_reply_fn *done,
                        void *pointer);
+/* The keeper holds descriptors under an id. A session's go by its own, and others by an offset from
+ * one of these. */
+#define TENANT_SOCKET_ID (UINT64_C(1) << 59) /* plus a hash of the socket's file */
+#define CHANNEL_FILE_ID (UINT64_C(1) << 60)
+#define WATCH_ID (UINT64_C(1) << 61)
+#define LOCK_FILE_ID (UINT64_C(1) << 62) /* plus the uid */
+
+/* A request to hold @first, and @second unless that is -1. The keeper takes them all for a
+ * client's, so it wants some @socket to read a pid from. */
+int keeper_hold_packet(struct server *server, uint64_t id, int socket, int first, int second,
+                       struct packet **ret);
+int keeper_stop_holding(struct server *server, uint64_t id);
 /* A request that does nothing, and is answered however busy the keeper's drivers are. */
 struct packet *keeper_probe_packet(struct server *server);
 int keeper_store_state(struct server *server, int fd, keeper_reply_fn *done);

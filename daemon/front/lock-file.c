@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "daemon/front/keeper-link.h"
 #include "daemon/front/lock-file.h"
 #include "daemon/model/children.h"
@@ -33,17 +34,6 @@ struct lock_file {
         uint64_t next_child; /* the session id that this round of tests goes on from */
         bool must_poll;
 };
-
-struct fd_path {
-        char text[sizeof("/proc/self/fd/-2147483648")];
-};
-
-static struct fd_path path_of(const struct lock_file *file) {
-        struct fd_path path;
-
-        snprintf(path.text, sizeof(path.text), "/proc/self/fd/%d", file->fd);
-        return path;
-}
 
 static struct lock_file *find(const struct server *server, const struct user *user) {
         return TREE_FIND(&server->locks.files, user->node.key, struct lock_file);
@@ -147,7 +137,7 @@ static bool open_inotify(struct server *server) {
 static void start_watching(struct lock_file *file) {
         struct server *server = file->server;
         int number = open_inotify(server) ? inotify_add_watch(server->locks.watch.fd,
-                                                              path_of(file).text, IN_CLOSE)
+                                                              fd_path(file->fd).text, IN_CLOSE)
                                           : -1;
 
         if (number > 0) {
@@ -203,9 +193,7 @@ int lock_file_adopt(struct server *server, struct user *user, int fd) {
 
 int lock_file_remove(struct server *server, const struct user *user) {
         struct lock_file *file = find(server, user);
-        int r = file ? keeper_call_number(server, KEEPER_REMOVE_CLIENT,
-                                          LOCK_FILE_ID + user->node.key, NULL, NULL)
-                     : 0;
+        int r = file ? keeper_stop_holding(server, LOCK_FILE_ID + user->node.key) : 0;
 
         if (file && r >= 0)
                 lock_file_free(file);
@@ -232,15 +220,11 @@ static int create(void) {
 }
 
 static int store(struct lock_file *file, int socket) {
-        CLEANUP(packet_freep)
-        struct packet *packet = keeper_packet(file->server, KEEPER_ADD_CLIENT);
+        struct packet *packet;
+        int r = keeper_hold_packet(file->server, LOCK_FILE_ID + file->node.key, socket, file->fd,
+                                   -1, &packet);
 
-        if (!packet)
-                return -ENOMEM;
-        wire_put(&packet->wire, msg_number, LOCK_FILE_ID + file->node.key);
-        return packet_add_fd(packet, socket)
-                       ?: packet_add_fd(packet, file->fd)
-                       ?: keeper_call(file->server, TAKE(packet), on_stored, 0, file->user);
+        return r < 0 ? r : keeper_call(file->server, packet, on_stored, 0, file->user);
 }
 
 int lock_file_provide(struct server *server, struct user *user, int socket) {
@@ -262,12 +246,9 @@ int lock_file_provide(struct server *server, struct user *user, int socket) {
 /* Opened anew, so that no client keeps the keeper's lock alive. */
 int lock_file_open(struct server *server, const struct user *user) {
         const struct lock_file *file = find(server, user);
-        int fd;
 
-        if (!file)
-                return -EMFILE; /* the keeper had no room for it */
-        fd = open(path_of(file).text, O_RDONLY | O_CLOEXEC);
-        return fd < 0 ? negative_errno() : fd;
+        /* Without one, the keeper had no room for it. */
+        return file ? fd_reopen(file->fd, O_RDONLY) : -EMFILE;
 }
 
 void lock_files_free(struct server *server) {

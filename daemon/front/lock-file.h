@@ -10,10 +10,7 @@
 
 #include "daemon/front/server.h"
 
-/* The keeper holds a lock file as a client with this added to the uid. */
-#define LOCK_FILE_ID (UINT64_C(1) << 62)
-
-/* Sees to it that @user has one. The keeper wants some @socket with it. */
+/* Sees to it that @user has one. @socket is for keeper_hold_packet(). */
 int lock_file_provide(struct server *server, struct user *user, int socket);
 /* Takes over @fd, which the keeper held. */
 int lock_file_adopt(struct server *server, struct user *user, int fd);

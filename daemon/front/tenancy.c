@@ -71,8 +71,7 @@ static void on_accepted(int fd, void *userdata) {
 
 static int take_from_keeper(struct server *server, struct tenant_socket *socket,
                             struct error *error) {
-        if (socket->is_kept &&
-            keeper_call_number(server, KEEPER_REMOVE_CLIENT, socket->id, NULL, NULL) < 0)
+        if (socket->is_kept && keeper_stop_holding(server, socket->id) < 0)
                 return fail_oom(error);
         socket->is_kept = false;
         return 0;
@@ -93,16 +92,13 @@ static void on_kept(struct server *server, struct keeper_reply *reply) {
         }
 }
 
-/* The socket stands in for both a client's connection and its lifeline. */
 static int tell_keeper(struct server *server, struct tenant_socket *socket) {
-        CLEANUP(packet_freep)
-        struct packet *packet = KEEPER_PACKET(server, KEEPER_ADD_CLIENT, msg_number, socket->id);
-        int r = packet ? 0 : -ENOMEM;
+        int fd = socket->listener.fd;
+        struct packet *packet;
+        int r = keeper_hold_packet(server, socket->id, fd, fd, -1, &packet);
 
-        for (int i = 0; r >= 0 && i < 2; i++)
-                r = packet_add_fd(packet, socket->listener.fd);
         if (r >= 0)
-                r = keeper_call(server, TAKE(packet), on_kept, socket->tenant->node.key, NULL);
+                r = keeper_call(server, packet, on_kept, socket->tenant->node.key, NULL);
         socket->is_kept = r >= 0;
         return r;
 }

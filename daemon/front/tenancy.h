@@ -9,9 +9,6 @@
 
 #include "daemon/front/server.h"
 
-/* The keeper holds a tenant's socket as a client whose id is up to MODEL_ID_LIMIT above this. */
-#define TENANT_SOCKET_ID (UINT64_C(1) << 59)
-
 /* Adds the tenants that the folder has. What cannot be read is logged and left out. */
 int tenancy_load(struct server *server, struct error *error);
 /* The id under which the keeper may hold a loaded one's socket. */

@@ -33,19 +33,13 @@ static struct entry_name entry_name(const char *name, const char *suffix) {
         return result;
 }
 
-struct settings_record {
-        uint32_t uid;
-        bool is_from_file;
-        uint64_t keep_idle_usec;
-        const char *quotas;
-};
-
-static void settings_record_fields(struct wire *restrict wire, struct settings_record *record) {
-        wire_u32(wire, &record->uid);
-        wire_bool(wire, &record->is_from_file);
-        wire_u64(wire, &record->keep_idle_usec);
-        wire_string(wire, &record->quotas);
-}
+/* clang-format off */
+LOCAL_RECORD(settings_record,
+        (uint32_t, uid)
+        (bool, is_from_file)
+        (uint64_t, keep_idle_usec)
+        (const char *, quotas));
+/* clang-format on */
 
 static bool is_empty(const char *path) {
         CLEANUP(closedirp) DIR *entries = opendir(path);

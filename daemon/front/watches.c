@@ -52,9 +52,7 @@ static void watch_free(struct server *server, struct set_watch *watch) {
 
 int watch_end(struct server *server, struct session *session, uint64_t own_id) {
         struct set_watch *watch = set_watch_find(session, own_id);
-        int r = watch ? keeper_call_number(server, KEEPER_REMOVE_CLIENT, WATCH_ID + watch->node.key,
-                                           NULL, NULL)
-                      : 0;
+        int r = watch ? keeper_stop_holding(server, WATCH_ID + watch->node.key) : 0;
 
         if (watch && r >= 0)
                 watch_free(server, watch);
@@ -100,18 +98,14 @@ static void on_stored(struct server *server, struct keeper_reply *reply) {
                 request_wake(request);
 }
 
-/* The keeper wants some socket with it. */
 static int store(struct request *request, const struct set_watch *watch, struct error *error) {
         const struct level *level = watch->front;
-        CLEANUP(packet_freep)
-        struct packet *packet = KEEPER_PACKET(request->server, KEEPER_ADD_CLIENT, msg_number,
-                                              WATCH_ID + watch->node.key);
-        int r = packet ? packet_add_fd(packet, request->connection->stream.fd)
-                                 ?: packet_add_fd(packet, level->fd)
-                       : -ENOMEM;
+        struct packet *packet;
+        int r = keeper_hold_packet(request->server, WATCH_ID + watch->node.key,
+                                   request->connection->stream.fd, level->fd, -1, &packet);
 
         return r < 0 ? process_fail(error, r, "cannot watch a set")
-                     : request_ask_keeper(request, TAKE(packet), on_stored, watch->node.key, error);
+                     : request_ask_keeper(request, packet, on_stored, watch->node.key, error);
 }
 
 static int start_watch(struct request *request, const struct msg_watch *wanted,

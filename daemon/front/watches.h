@@ -9,9 +9,6 @@
 
 #include "daemon/front/server.h"
 
-/* The keeper holds a watch's descriptor as a client with this added to its id. */
-#define WATCH_ID (UINT64_C(1) << 61)
-
 /* Takes over @fd, which the keeper held. */
 int watch_adopt(struct server *server, struct set_watch *watch, int fd);
 /* Ends the one that @session knows by @own_id, if there is one. */

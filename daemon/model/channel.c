@@ -160,10 +160,9 @@ struct finding {
 
 /* Those who died without a word come last. */
 static int compare_leaving(const void *a, const void *b) {
-        uint64_t x = ((const struct finding *)a)->report.left_at - 1;
-        uint64_t y = ((const struct finding *)b)->report.left_at - 1;
+        const struct finding *x = a, *y = b;
 
-        return (x > y) - (x < y);
+        return compare_u64(x->report.left_at - 1, y->report.left_at - 1);
 }
 
 /* Which receiver was the only one depends on the order in which they left, and that need not be the

@@ -94,14 +94,10 @@ bool entry_note_id(struct model *model, uint64_t id);
 int entries_rebuild_pools(struct model *model, struct error *error);
 
 /* The record of a hold, and of an opening. */
-struct saved_hold {
-        uint32_t n_read_only, n_writable;
-};
-
-WIRE_INLINE void saved_hold_fields(struct wire *restrict wire, struct saved_hold *record) {
-        wire_u32(wire, &record->n_read_only);
-        wire_u32(wire, &record->n_writable);
-}
+/* clang-format off */
+LOCAL_RECORD(saved_hold,
+        (uint32_t, n_read_only, n_writable));
+/* clang-format on */
 
 #define RUN_MAX 256
 

@@ -8,19 +8,12 @@
 #include "daemon/model/set.h"
 #include "daemon/state/entries.h"
 
-struct saved_buffer {
-        uint64_t segment, offset, size;
-        uint32_t allocator_pid;
-        const char *label;
-};
-
-static void saved_buffer_fields(struct wire *restrict wire, struct saved_buffer *record) {
-        wire_u64(wire, &record->segment);
-        wire_u64(wire, &record->offset);
-        wire_u64(wire, &record->size);
-        wire_u32(wire, &record->allocator_pid);
-        wire_string(wire, &record->label);
-}
+/* clang-format off */
+LOCAL_RECORD(saved_buffer,
+        (uint64_t, segment, offset, size)
+        (uint32_t, allocator_pid)
+        (const char *, label));
+/* clang-format on */
 
 static void write_buffer(struct wire *wire, const struct tree_node *node) {
         const struct buffer *buffer = CONTAINER_OF(node, struct buffer, node);
@@ -93,18 +86,12 @@ const struct saved_kind saved_kind_buffer = {
 
 /* Stands for a buffer and a hold with one writable reference, for each of the
  * saved_run_items that follow it. Those are bare fields, not records. */
-struct saved_run {
-        uint64_t segment, session;
-        uint32_t allocator_pid;
-        const char *label;
-};
-
-WIRE_INLINE void saved_run_fields(struct wire *restrict wire, struct saved_run *record) {
-        wire_u64(wire, &record->segment);
-        wire_u64(wire, &record->session);
-        wire_u32(wire, &record->allocator_pid);
-        wire_string(wire, &record->label);
-}
+/* clang-format off */
+LOCAL_RECORD(saved_run,
+        (uint64_t, segment, session)
+        (uint32_t, allocator_pid)
+        (const char *, label));
+/* clang-format on */
 
 struct saved_run_item {
         uint64_t step; /* from the id before, and for the first from the entry's */
@@ -300,9 +287,7 @@ struct packed_buffer {
 static int compare_places(const void *a, const void *b) {
         const struct packed_buffer *x = a, *y = b;
 
-        if (x->segment != y->segment)
-                return x->segment < y->segment ? -1 : 1;
-        return (x->offset > y->offset) - (x->offset < y->offset);
+        return compare_u64(x->segment, y->segment) ?: compare_u64(x->offset, y->offset);
 }
 
 int entries_rebuild_pools(struct model *model, struct error *error) {

@@ -6,22 +6,12 @@
 #include "daemon/state/entries.h"
 
 /* Its buffers' ids follow, as bare 64-bit fields. */
-struct saved_channel {
-        uint64_t heap, slot_size, n_ended, died, backlog;
-        uint32_t n_slots, uid;
-        const char *name;
-};
-
-static void saved_channel_fields(struct wire *restrict wire, struct saved_channel *record) {
-        wire_u64(wire, &record->heap);
-        wire_u64(wire, &record->slot_size);
-        wire_u64(wire, &record->n_ended);
-        wire_u64(wire, &record->died);
-        wire_u64(wire, &record->backlog);
-        wire_u32(wire, &record->n_slots);
-        wire_u32(wire, &record->uid);
-        wire_string(wire, &record->name);
-}
+/* clang-format off */
+LOCAL_RECORD(saved_channel,
+        (uint64_t, heap, slot_size, n_ended, died, backlog)
+        (uint32_t, n_slots, uid)
+        (const char *, name));
+/* clang-format on */
 
 _Static_assert(ENTRY_SIZE_MAX >= 128 + PROTO_SET_TEXT_MAX + PROTO_SLOTS_MAX * 8, "a channel fits");
 
@@ -101,21 +91,12 @@ const struct saved_kind saved_kind_channel = {
         .restore = restore_channel,
 };
 
-struct saved_end {
-        uint64_t channel, session, flags, seat, start;
-        uint32_t member;
-        bool has_left;
-};
-
-static void saved_end_fields(struct wire *restrict wire, struct saved_end *record) {
-        wire_u64(wire, &record->channel);
-        wire_u64(wire, &record->session);
-        wire_u64(wire, &record->flags);
-        wire_u64(wire, &record->seat);
-        wire_u64(wire, &record->start);
-        wire_u32(wire, &record->member);
-        wire_bool(wire, &record->has_left);
-}
+/* clang-format off */
+LOCAL_RECORD(saved_end,
+        (uint64_t, channel, session, flags, seat, start)
+        (uint32_t, member)
+        (bool, has_left));
+/* clang-format on */
 
 static void write_end(struct wire *wire, const struct tree_node *node) {
         const struct end *end = CONTAINER_OF(node, struct end, node);

@@ -8,19 +8,12 @@
 #include "daemon/model/resident.h"
 #include "daemon/state/entries.h"
 
-struct saved_resident {
-        const char *name, *fingerprint;
-        uint64_t source, version;
-        bool wants_refresh;
-};
-
-static void saved_resident_fields(struct wire *restrict wire, struct saved_resident *record) {
-        wire_string(wire, &record->name);
-        wire_string(wire, &record->fingerprint);
-        wire_u64(wire, &record->source);
-        wire_u64(wire, &record->version);
-        wire_bool(wire, &record->wants_refresh);
-}
+/* clang-format off */
+LOCAL_RECORD(saved_resident,
+        (const char *, name, fingerprint)
+        (uint64_t, source, version)
+        (bool, wants_refresh));
+/* clang-format on */
 
 static void write_resident(struct wire *wire, const struct tree_node *node) {
         const struct resident *resident = CONTAINER_OF(node, struct resident, node);

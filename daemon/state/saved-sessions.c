@@ -40,15 +40,11 @@ static void saved_session_fields(struct wire *restrict wire, struct saved_sessio
 }
 
 /* May follow a saved_session. Its supplementary groups follow in turn, as bare 32-bit fields. */
-struct saved_identity {
-        uint32_t gid;
-        bool privileged;
-};
-
-static void saved_identity_fields(struct wire *restrict wire, struct saved_identity *record) {
-        wire_u32(wire, &record->gid);
-        wire_bool(wire, &record->privileged);
-}
+/* clang-format off */
+LOCAL_RECORD(saved_identity,
+        (uint32_t, gid)
+        (bool, privileged));
+/* clang-format on */
 
 static void write_identity(struct wire *wire, const struct identity *identity) {
         wire_put(wire, saved_identity, identity->gid, identity->privileged);

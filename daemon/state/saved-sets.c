@@ -36,20 +36,12 @@ static void saved_version_fields(struct wire *restrict wire, struct saved_versio
 }
 
 /* Follows the record of a draft that is in a group. */
-struct saved_membership {
-        const char *group;
-        uint64_t group_size, sequence, failed_at;
-        uint32_t phase, cause; /* the errno is positive here */
-};
-
-static void saved_membership_fields(struct wire *restrict wire, struct saved_membership *record) {
-        wire_string(wire, &record->group);
-        wire_u64(wire, &record->group_size);
-        wire_u64(wire, &record->sequence);
-        wire_u64(wire, &record->failed_at);
-        wire_u32(wire, &record->phase);
-        wire_u32(wire, &record->cause);
-}
+/* clang-format off */
+LOCAL_RECORD(saved_membership,
+        (const char *, group)
+        (uint64_t, group_size, sequence, failed_at)
+        (uint32_t, phase, cause)); /* the errno is positive here */
+/* clang-format on */
 
 static int restore_membership(struct version *version, struct wire *wire) {
         struct membership *member = &version->member;
@@ -234,19 +226,11 @@ const struct saved_kind saved_kind_member = {
         .restore = restore_member,
 };
 
-struct saved_watch {
-        uint64_t session, id, number;
-        const char *heap, *name, *opened_with;
-};
-
-static void saved_watch_fields(struct wire *restrict wire, struct saved_watch *record) {
-        wire_u64(wire, &record->session);
-        wire_u64(wire, &record->id);
-        wire_u64(wire, &record->number);
-        wire_string(wire, &record->heap);
-        wire_string(wire, &record->name);
-        wire_string(wire, &record->opened_with);
-}
+/* clang-format off */
+LOCAL_RECORD(saved_watch,
+        (uint64_t, session, id, number)
+        (const char *, heap, name, opened_with));
+/* clang-format on */
 
 static void write_watch(struct wire *wire, const struct tree_node *node) {
         const struct set_watch *watch = CONTAINER_OF(node, struct set_watch, node);

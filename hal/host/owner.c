@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 
 #include "base/cgroup.h"
+#include "base/fd.h"
 #include "base/text.h"
 #include "hal/host/owner.h"
 #include "hal/host/pages.h"
@@ -171,14 +172,12 @@ static int host_seal(struct hal_segment *segment, bool read_only, struct error *
 
 static int host_share(struct hal_segment *segment, const struct hal_peer *peer,
                       struct hal_handle *ret, struct error *error) {
-        char path[sizeof("/proc/self/fd/-2147483648")];
         int fd = host_segment(segment)->fd;
 
         if (!peer)
                 return fail(error, -EOPNOTSUPP, "host memory cannot reach another server");
 
-        snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-        fd = peer->writable ? fcntl(fd, F_DUPFD_CLOEXEC, 3) : open(path, O_RDONLY | O_CLOEXEC);
+        fd = peer->writable ? fcntl(fd, F_DUPFD_CLOEXEC, 3) : fd_reopen(fd, O_RDONLY);
         if (fd < 0)
                 return fail_call(error, peer->writable ? "dup" : "reopening through /proc");
         *ret = (struct hal_handle){ .fd = fd };
