@@ -58,11 +58,11 @@ static void allocate(shmc *c, shmc_buffer *buffers[BATCH]) {
 
         for (size_t i = 0; i < BATCH; i++)
                 sizes[i] = 64 + i;
-        /* This process forks to start each front end. A fork that lists this many buffers would
-         * wait for that front end to read the list. */
+        /* This process forks to start each front end, and a fork takes time for each mapped buffer.
+         */
         ASSERT_OK(shmc_alloc_many(
                 c, BATCH, sizes,
-                SHMC_OPTIONS(alloc, .label = "a usual label", .flags = SHMC_NO_INHERIT), buffers));
+                SHMC_OPTIONS(alloc, .label = "a usual label", .flags = SHMC_NO_MAP), buffers));
 }
 
 /* Replaces buffers until the state is near the size at which it is compacted. It goes on growing
