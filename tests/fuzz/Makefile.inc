@@ -35,7 +35,9 @@ tests_fuzz_fuzz_config_LDADD = $(RIG_LIBS)
 tests_fuzz_fuzz_config_LDFLAGS = $(RIG_WRAPS)
 
 EXTRA_DIST += tests/fuzz/model.dict
-tests_fuzz_fuzz_model_SOURCES = tests/fuzz/model.c
+tests_fuzz_fuzz_model_SOURCES = \
+	tests/fuzz/model.c \
+	tests/fuzz/model-layouts.c tests/fuzz/model-layouts.h
 tests_fuzz_fuzz_model_CFLAGS = $(AM_CFLAGS) $(JANSSON_CFLAGS)
 tests_fuzz_fuzz_model_LDADD = tests/fuzz/libreplay.la client/shmctl/model/libreader.la \
 	base/libbase.la $(JANSSON_LIBS)

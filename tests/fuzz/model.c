@@ -4,7 +4,8 @@
  * A model's files. An input that starts with '{' is an index and up to two shards "a" and "b",
  * parted by form feeds; a shard is its header and, after a vertical tab, its data. Any other input
  * is a safetensors file as it stands, but one that starts with 'C' or 'P' has a config.json or a
- * model_index.json before a form feed. What is accepted must be what jansson reads there too.
+ * model_index.json before a form feed, and one with 'L' is choices for layout_make_file(). What is
+ * accepted must be what jansson reads there too.
  */
 
 #include <endian.h>
@@ -13,10 +14,13 @@
 #include <limits.h>
 
 #include "client/shmctl/model/read.h"
-#include "tests/fuzz/fuzz.h"
+#include "client/shmctl/model/record.h"
+#include "client/shmctl/model/view.h"
+#include "tests/fuzz/model-layouts.h"
 
 #define ALIGNMENT 64
 #define PADDING 32
+#define FETCH_MAX MIB /* a record can claim blocks of any size */
 #define INDEX "model.safetensors.index.json"
 #define SINGLE "model.safetensors"
 #define CONFIG "config.json"
@@ -85,6 +89,13 @@ static void write_described(struct input input) {
         append_to(SINGLE, input.data, input.size);
 }
 
+static void write_saved(struct input input) {
+        size_t size;
+        CLEANUP_FREE uint8_t *bytes = layout_make_file(input, &size);
+
+        append_to(SINGLE, bytes, size);
+}
+
 /* NULL only for valid JSON that jansson has no way to hold. */
 static json_t *parse(const char *text, size_t size) {
         json_error_t error;
@@ -114,6 +125,16 @@ static bool is_from_other_source(const struct model *model, const char *key, uin
         return false;
 }
 
+/* A file's record is no metadata, nor is the one item that save adds beside it. */
+static void merge_metadata(json_t *merged, json_t *metadata) {
+        json_auto_t *record =
+                json_loads(json_string_value(json_object_get(metadata, RECORD_KEY)) ?: "", 0, NULL);
+
+        json_object_del(metadata, RECORD_KEY);
+        if (!json_is_false(json_object_get(record, "metadata")) || json_object_size(metadata) != 1)
+                json_object_update_missing(merged, metadata);
+}
+
 /* Also adds the file's metadata to @merged. False if jansson cannot read the header. */
 static bool check_source(const struct model *model, uint32_t index, json_t *merged) {
         const struct source *source = &model->sources.items[index];
@@ -131,7 +152,7 @@ static bool check_source(const struct model *model, uint32_t index, json_t *merg
         header = parse((const char *)file.data, length);
         if (!header)
                 return false;
-        json_object_update_missing(merged, json_object_get(header, METADATA_KEY));
+        merge_metadata(merged, json_object_get(header, METADATA_KEY));
         json_object_del(header, METADATA_KEY);
 
         covered = length;
@@ -205,6 +226,57 @@ static void check_layout(const struct model *model) {
         check_fetch(model, buffer);
 }
 
+/* @buffer has all that model_fetch() gives. */
+static void check_values(const struct model *model, const struct tensor *tensor, uint8_t *buffer) {
+        CLEANUP_FREE uint8_t *values = or_exit(malloc(tensor->size));
+        const struct place *place = tensor->place;
+        struct view view;
+
+        REQUIRE(source_read(&model->sources.items[tensor->source], tensor->position, values,
+                            tensor->size, &(struct error){}) == 0);
+        if (place && place->is_scattered) {
+                /* Of the exact size, so that a sanitizer sees a stride that leaves it. */
+                CLEANUP_FREE uint8_t *entry = or_exit(calloc(1, place->size));
+
+                view_init(&view, place->meta, place->size);
+                REQUIRE(view.size == tensor->size);
+                view_scatter(&view, entry, 0, values, tensor->size);
+                view_gather(&view, entry, 0, values, tensor->size);
+        } else if (!place || !place->overlaps) {
+                REQUIRE(memcmp(buffer + tensor->offset, values, tensor->size) == 0);
+        }
+}
+
+static uint64_t extent_of(const struct tensor *tensor) {
+        return tensor->place ? tensor->place->size : tensor->size;
+}
+
+static bool meets_another(const struct model *model, const struct tensor *tensor) {
+        ARRAY_FOREACH (other, &model->tensors)
+                if (other != tensor && other->size > 0 &&
+                    other->offset < tensor->offset + extent_of(tensor) &&
+                    tensor->offset < other->offset + extent_of(other))
+                        return true;
+        return false;
+}
+
+/* Tensors that a record places may overlap, but then they must be known to. */
+static void check_places(const struct model *model) {
+        CLEANUP_FREE uint8_t *buffer = or_exit(malloc(model->tensors_size + 1));
+
+        REQUIRE(model_fetch(model, 0, buffer, model->tensors_size, &(struct error){}) == 0);
+        ARRAY_FOREACH (tensor, &model->tensors) {
+                const struct block *home = &model->buffers.items[model_buffer_of(model, tensor)];
+
+                if (tensor->size == 0)
+                        continue;
+                REQUIRE(range_within(tensor->offset - home->offset, extent_of(tensor), home->size));
+                REQUIRE(meets_another(model, tensor) == (tensor->place && tensor->place->overlaps));
+                check_values(model, tensor, buffer);
+        }
+        check_fetch(model, buffer);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         CLEANUP(model_done) struct model model = {};
         struct error error;
@@ -216,6 +288,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                 write_sharded((struct input){ data, size });
         else if (size > 0 && (data[0] == 'C' || data[0] == 'P'))
                 write_described((struct input){ data, size });
+        else if (size > 0 && data[0] == 'L')
+                write_saved((struct input){ data + 1, size - 1 });
         else
                 append_to(SINGLE, data, size);
         r = model_read(&model, folder, NULL, &error);
@@ -229,6 +303,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         model_lay_out(&model, footprint, NULL);
         if (size == 0 || data[0] != 'P') /* its keys are not the file's */
                 check_contents(&model);
-        check_layout(&model);
+        if (model.places.n == 0)
+                check_layout(&model);
+        else if (model.tensors_size <= FETCH_MAX)
+                check_places(&model);
         return 0;
 }

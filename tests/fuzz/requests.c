@@ -6,8 +6,12 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         struct input input = { data, size };
+        static bool has_started;
         struct script script;
 
+        if (!has_started)
+                shapes_require_complete();
+        has_started = true;
         script_init(&script, rig_config(take_byte(&input)));
         script_play(&script, input);
         if (take_chance(&input, 2))

@@ -14,9 +14,11 @@
         "[Heap late]\nDevice=ascend:1\nMode=0666\n"
 
 static const char *const config_texts[] = {
-        "[Limits]\nSegments=128\n" HEAPS "[Heap guarded]\nGuard=yes\nMode=0666\n",
+        "[Limits]\nSegments=128\n" HEAPS "[Heap guarded]\nGuard=yes\nMode=0666\n"
+        "[Set net]\nPath=/net\nHeap=card\n",
         "[Daemon]\nGuardSample=2\nAdminGroup=200\n[Limits]\nSegments=128\n"
-        "[Device ascend]\nCapacity=8M\n" HEAPS,
+        "[Device ascend]\nCapacity=8M\n" HEAPS
+        "[Heap card]\nPark=yes\nMinSize=2M\n[Set net]\nPath=/other\n",
         "[Limits]\nConnections=2\nBuffers=8\nSegments=3\nTokens=4\nRequests=2\nResults=16\n"
         "Sets=2\nSetTables=64k\n"
         "QueuedReplies=100\nDescriptors=0\nLogLines=2\n[Device host]\nCapacity=1M\n" HEAPS,

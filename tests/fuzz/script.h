@@ -30,3 +30,5 @@ void script_deinit(struct script *script);
 /* shapes.c: a packet for @peer that mostly makes sense, about things that mostly exist */
 struct packet *shape_request(struct input *input, struct model *model, struct peer *peer);
 struct packet *shape_notice(struct input *input, struct model *model, struct peer *peer);
+/* That every request of the daemon's has a shape. */
+void shapes_require_complete(void);

@@ -15,6 +15,7 @@
  *   g  tag      m  mode     N  set's name v  version   q  sequence number
  *   T  a draft's table      D  a draft's next buffer
  *   e  channel's end        1  mostly 1   i  mostly a small 32-bit number
+ *   r  resident set         S  session    W  mostly false   E  mostly 0, or else an errno
  */
 struct shape {
         uint16_t type;
@@ -22,7 +23,7 @@ struct shape {
         uint64_t flags;
 };
 
-/* A request that has no shape here is reached through shape_any_request(). */
+/* New ones go last, so that the corpus keeps its meaning. */
 static const struct shape requests[] = {
         { PACKET_ALLOC, "(hlfoo)*(n)", PROTO_ALLOC_FLAGS },
         { PACKET_EXPORT, "(fo)*(bw)", PROTO_EXPORT_FLAGS },
@@ -60,12 +61,27 @@ static const struct shape requests[] = {
         { PACKET_TENANT_REMOVE, "(N)", 0 },
         { PACKET_PROVE_CARD, "(d)", 0 },
         { PACKET_LIST_TENANTS, "(oh)", 0 },
+        { PACKET_SET_OPEN, "(hNlfov)", PROTO_AS_PARKED },
+        { PACKET_DRAIN, "(d)", 0 },
+        { PACKET_ENABLE, "(d)", 0 },
+        { PACKET_LOAD_NEXT, "", 0 },
+        { PACKET_LOAD_RESULT, "(rEllow)", 0 },
+        { PACKET_LIST_RESIDENTS, "(oh)", 0 },
+        { PACKET_LIST_HOLDERS, "(oh)(b)", 0 },
+        { PACKET_LIST_HOLDERS, "(oh)(v)", 0 },
+        { PACKET_LIST_HOLDERS, "(oh)(s)", 0 },
+        { PACKET_DROP_UNCLAIMED, "(oh)", 0 },
+        { PACKET_CHILD, "(1So)", 0 },
+        { PACKET_LOCK_FILE, "", 0 },
 };
 
 static const struct shape notices[] = {
-        { PACKET_RELEASE, "*(bwsc)", 0 },   { PACKET_CANCEL, "(gqw)", 0 },
-        { PACKET_SET_CLOSE, "(vw)", 0 },    { PACKET_SET_UNWATCH, "(o)", 0 },
-        { PACKET_CHANNEL_CLOSE, "(e)", 0 },
+        { PACKET_RELEASE, "*(bwsc)", 0 },         { PACKET_CANCEL, "(gqw)", 0 },
+        { PACKET_SET_CLOSE, "(vw)", 0 },          { PACKET_SET_UNWATCH, "(o)", 0 },
+        { PACKET_CHANNEL_CLOSE, "(e)", 0 },       { PACKET_SET_CLOSE, "(vw)(f)", PROTO_NO_MAP },
+        { PACKET_FORK, "(11o)*(bWw)", 0 },        { PACKET_FORK, "(11o)*(vwW)", 0 },
+        { PACKET_CHILD_PID, "(1)", 0 },           { PACKET_CHILD_RELEASE, "(1)*(bWw)", 0 },
+        { PACKET_CHILD_RELEASE, "(1)*(vwW)", 0 },
 };
 
 struct writer {
@@ -192,6 +208,10 @@ static uint64_t take_wide_field(struct writer *writer, char field) {
                 return take_known(writer, &session_of(writer)->openings, &writer->model->versions);
         case 'e':
                 return take_known(writer, &session_of(writer)->ends, &writer->model->ends);
+        case 'r':
+                return take_key(input, &writer->model->residents);
+        case 'S':
+                return take_key(input, &writer->model->sessions);
         case '1':
                 return take_mostly_zero(input) + 1;
         case 'T':
@@ -226,6 +246,10 @@ static void put_field(struct writer *writer, char field) {
                 put_token(writer);
         else if (field == 'w')
                 wire_bool(writer->out, &(bool){ !take_chance(input, 4) });
+        else if (field == 'W')
+                wire_bool(writer->out, &(bool){ take_chance(input, 4) });
+        else if (field == 'E')
+                wire_u32(writer->out, &(uint32_t){ -(uint32_t)take_mostly_zero(input) });
         else if (field == 'g')
                 wire_u16(writer->out, &(uint16_t){ take_tag(input) });
         else if (field == 'u')
@@ -323,6 +347,20 @@ static struct packet *shape_known_request(struct input *input, struct model *mod
         return finish((struct writer){ input, model, peer, shape, NULL, 0 }, packet);
 }
 
+void shapes_require_complete(void) {
+        for (unsigned type = 0; type <= UINT16_MAX; type++) {
+                /* The rig reloads by itself, without files. */
+                bool is_missing = dispatch_find_type((uint16_t)type) && type != PACKET_RELOAD;
+
+                for (size_t i = 0; is_missing && i < ARRAY_SIZE(requests); i++)
+                        is_missing = requests[i].type != type;
+                if (is_missing)
+                        fprintf(stderr, "to %s has no shape\n",
+                                dispatch_find_type((uint16_t)type)->action);
+                REQUIRE(!is_missing);
+        }
+}
+
 struct packet *shape_request(struct input *input, struct model *model, struct peer *peer) {
         struct input rest = *input;
 
@@ -337,6 +375,7 @@ struct packet *shape_notice(struct input *input, struct model *model, struct pee
         struct packet *packet = packet_new(shape->type, 0);
 
         REQUIRE(packet);
-        wire_put(&packet->wire, msg_number, ++peer->n_notices);
+        wire_put(&packet->wire, msg_number,
+                 shape->type == PACKET_CHILD_PID ? 0 : ++peer->n_notices);
         return finish((struct writer){ input, model, peer, shape, NULL, 0 }, packet);
 }

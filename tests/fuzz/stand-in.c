@@ -90,6 +90,11 @@ static void announce_device(struct stand_in *keeper, const char *name, uint32_t 
         queue(keeper, packet, -1);
 }
 
+static void announce_first_card(struct stand_in *keeper) {
+        announce_device(keeper, "ascend:0",
+                        keeper->is_drained ? PROTO_DEVICE_DRAINING : PROTO_DEVICE_READY);
+}
+
 void stand_in_finish_opening(struct stand_in *keeper, bool succeeds) {
         if (keeper->second_card != PROTO_DEVICE_OPENING)
                 return;
@@ -107,7 +112,7 @@ int stand_in_attach(struct stand_in *keeper) {
 
         queue(keeper, proto_greeting(KEEPER_MAGIC, KEEPER_VERSION, 0, NULL), keeper->state_fd);
         announce_device(keeper, "host", PROTO_DEVICE_READY);
-        announce_device(keeper, "ascend:0", PROTO_DEVICE_READY);
+        announce_first_card(keeper);
         announce_device(keeper, "ascend:1", keeper->second_card);
         for (size_t i = 0; i < HAL_N_KINDS; i++) {
                 packet = start(KEEPER_KIND, 0);
@@ -125,7 +130,9 @@ int stand_in_attach(struct stand_in *keeper) {
                 REQUIRE(packet_add_fd(packet, client->fd) == 0);
                 queue(keeper, packet, client->second_fd);
         }
-        queue(keeper, start(KEEPER_READY, 0), -1);
+        packet = start(KEEPER_READY, 0);
+        wire_put(&packet->wire, keeper_ready, .version = "stand-in");
+        queue(keeper, packet, -1);
 
         REQUIRE(stream_flush(&keeper->stream, SIZE_MAX) >= 0 &&
                 !stream_has_output(&keeper->stream));
@@ -159,7 +166,17 @@ static int create(struct stand_in *keeper, struct wire *in, struct wire *out) {
         return fd;
 }
 
-/* Every request but a query starts with an id. Returns the descriptor for the reply. */
+static void switch_card(struct stand_in *keeper, struct wire *in) {
+        struct keeper_switch request;
+
+        REQUIRE(wire_record(in, keeper_switch, &request) == 0);
+        if (request.by_configuration || strcmp(request.device, "ascend:0") != 0)
+                return;
+        keeper->is_drained = !request.is_on;
+        announce_first_card(keeper);
+}
+
+/* Every request but a query or a switch starts with an id. Returns the descriptor for the reply. */
 static int carry_out(struct stand_in *keeper, struct received *packet, struct wire *out) {
         struct wire first = packet->payload;
         struct msg_number id;
@@ -180,6 +197,9 @@ static int carry_out(struct stand_in *keeper, struct received *packet, struct wi
                 break;
         case KEEPER_REMOVE_CLIENT:
                 forget(&keeper->clients, TREE_FIND(&keeper->clients, id.value, struct kept));
+                break;
+        case KEEPER_SWITCH:
+                switch_card(keeper, &packet->payload);
                 break;
         case KEEPER_CREATE:
                 return create(keeper, &packet->payload, out);

@@ -18,6 +18,7 @@ struct stand_in {
         int next_failure; /* of the next call to a driver */
         bool damages_canaries;
         uint32_t second_card; /* PROTO_DEVICE_* */
+        bool is_drained;      /* the first card */
 };
 
 void stand_in_init(struct stand_in *keeper);
