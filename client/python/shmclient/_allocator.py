@@ -56,12 +56,17 @@ class _Runtime:
         self._lock = threading.Lock()
         self._pools: list[Any] = []
         self._n_in_use = 0
+        self._has_made_pool = False
 
     @contextlib.contextmanager
     def new_pool(self) -> Iterator[None]:
         """The pool is in no variable, where a traceback would keep it."""
         device = self.module.current_device()
+        # PyTorch never reuses what has fallen idle in an earlier pool, nor frees it by itself.
+        if self._has_made_pool:
+            self.retire_pools(empty_cache=True)
         with self._lock:
+            self._has_made_pool = True
             self._pools.append(self.module.MemPool(self._allocator))
             routing = [self.module.use_mem_pool(self._pools[-1])]
             self._n_in_use += 1

@@ -72,6 +72,14 @@ def idle_segments_go_at_the_end_of_the_block(c, heap, card):
     del kept
 
 
+def a_loop_of_blocks_does_not_fill_the_heap(c, heap, card):
+    c.create_heap("small", device=heap[1:], max_size=28 * MIB)  # two frames, padded
+    for i in range(6):
+        with allocate_in(c, heap="small"):
+            frame = card.empty(10 * MIB).fill_(i)
+        assert set(contents(frame)) == {i}
+
+
 def read_pickled(data):
     entry = pickle.loads(data)
     return entry.dtype, entry.shape, entry.read()
@@ -161,6 +169,7 @@ def threads_have_a_block_each(c, heap, card):
     [
         a_model_is_published_where_it_lies,
         idle_segments_go_at_the_end_of_the_block,
+        a_loop_of_blocks_does_not_fill_the_heap,
         a_tensor_reaches_another_process,
         a_failed_builder_makes_way,
         reserving_makes_one_buffer,
