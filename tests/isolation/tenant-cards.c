@@ -35,17 +35,6 @@ static void enter_empty_dev(void) {
                 test_skip("cannot make a device node");
 }
 
-static void disconnect(void *c) {
-        shmc_disconnect(c);
-}
-
-static shmc *connect_to(const char *socket) {
-        shmc *c = CONNECT(.address = socket);
-
-        test_defer(disconnect, c);
-        return c;
-}
-
 static struct daemon *start(const char *config) {
         struct daemon *d;
 

@@ -14,17 +14,6 @@
 
 static shmc *admin;
 
-static void disconnect(void *c) {
-        shmc_disconnect(c);
-}
-
-static shmc *connect_to(const char *socket) {
-        shmc *c = CONNECT(.address = socket);
-
-        test_defer(disconnect, c);
-        return c;
-}
-
 #define START(...)                                                   \
         ({                                                           \
                 struct daemon *started_ = DAEMON_START(__VA_ARGS__); \

@@ -27,11 +27,15 @@ static void disconnect(void *c) {
         shmc_disconnect(c);
 }
 
-shmc *connect_as(struct identity identity) {
-        shmc *c = AS(identity, CONNECT());
+shmc *connect_to(const char *socket) {
+        shmc *c = CONNECT(.address = socket);
 
         test_defer(disconnect, c);
         return c;
+}
+
+shmc *connect_as(struct identity identity) {
+        return AS(identity, connect_to(NULL));
 }
 
 static void close_raw(void *raw) {

@@ -32,7 +32,9 @@ void act_as_root(void);
                 outcome_;                                       \
         })
 
-/* To the newest daemon. Connections and buffers from these last until the test ends. */
+/* Connections and buffers from these last until the test ends. Without a socket, they go to the
+ * newest daemon. */
+shmc *connect_to(const char *socket);
 shmc *connect_as(struct identity identity);
 struct raw *raw_connect_as(struct identity identity);
 shmc_buffer *kept(shmc_buffer *b);
