@@ -53,8 +53,9 @@ int wait_until_on_card(struct request *request, struct version *version, struct 
         parking_keep(request->model, version);
         if (!version_is_parked(version))
                 return 0;
-        r = card_proof_check(version->set->heap->device, request->session, error)
-                    ?: get_claim(request, version, parking_bring_back, &claim, error);
+        r = card_proof_check(version->set->heap->device, request->session, error);
+        if (r >= 0)
+                r = get_claim(request, version, parking_bring_back, &claim, error);
         if (r < 0)
                 return r;
         if (claim->error.code < 0 && (!claim->transit || now_usec() >= request->deadline))
