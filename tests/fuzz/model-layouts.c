@@ -15,7 +15,7 @@
 struct file {
         struct input input;
         json_t *header, *entries;
-        uint64_t data_size;
+        json_int_t data_size;
         uint64_t block_sizes[BLOCKS_MAX];
         size_t n_blocks;
 };
@@ -58,9 +58,9 @@ static void add_tensor(struct file *file, const char *key) {
         }
         json_object_set_new(file->header, key,
                             json_pack("{s:s, s:O, s:[II]}", "dtype", dtypes[type], "shape", shape,
-                                      "data_offsets", (json_int_t)file->data_size,
-                                      (json_int_t)(file->data_size + size)));
-        file->data_size += size;
+                                      "data_offsets", file->data_size,
+                                      file->data_size + (json_int_t)size));
+        file->data_size += (json_int_t)size;
 
         /* It is contiguous, strided, no tensor, or was added after the file was saved. */
         if (kind == 1)
@@ -100,7 +100,7 @@ uint8_t *layout_make_file(struct input input, size_t *ret_size) {
         add_record(&file);
 
         length = json_dumpb(header, NULL, 0, JSON_COMPACT);
-        *ret_size = sizeof(uint64_t) + length + file.data_size;
+        *ret_size = sizeof(uint64_t) + length + (size_t)file.data_size;
         bytes = or_exit(malloc(*ret_size));
         for (size_t i = 0; i < *ret_size; i++)
                 bytes[i] = (uint8_t)scramble(i);
