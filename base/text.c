@@ -29,6 +29,10 @@ const char *text_find_line(const char *text, const char *heading) {
         return "";
 }
 
+int compare_strings(const void *a, const void *b) {
+        return strcmp(a, b);
+}
+
 uint64_t text_hash(const char *text, uint64_t seed) {
         size_t length = strlen(text);
 

@@ -19,6 +19,9 @@ static inline bool text_is_empty(const char *text) {
         return !text || !*text;
 }
 
+/* For qsort() and tsearch(), on objects that start with their name. */
+int compare_strings(const void *a, const void *b);
+
 static inline const char *plural(uint64_t n) {
         return n == 1 ? "" : "s";
 }

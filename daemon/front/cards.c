@@ -7,13 +7,6 @@
 
 DEFINE_DECODER(msg_text);
 
-static void on_switched(struct server *server, struct keeper_reply *reply) {
-        struct request *request = request_take_answer(reply);
-
-        if (request)
-                request_continue(request, NULL);
-}
-
 /* It need not be open, or even known: the keeper looks for new cards when one is enabled. */
 static int name_card(struct request *request, struct hal_name *ret, struct error *error) {
         const char *identity, *text = ((const struct msg_text *)request->arguments)->value;
@@ -34,10 +27,9 @@ static int switch_card(struct request *request, bool is_on, struct error *error)
         struct hal_name card;
         int r;
 
-        if (!session_is_administrator(model, request->session))
-                return fail(error, -EACCES,
-                            "only administrators drain and enable cards: members of AdminGroup=, "
-                            "and root and the daemon's user outside containers");
+        r = session_check_administrator(model, request->session, "drain and enable cards", error);
+        if (r < 0)
+                return r;
         if (!request->server->keeper.has_drivers)
                 return fail(error, -EOPNOTSUPP, "%s", request->server->keeper.problem);
         r = name_card(request, &card, error);
@@ -52,7 +44,7 @@ static int switch_card(struct request *request, bool is_on, struct error *error)
         return request_ask_keeper(
                 request,
                 KEEPER_PACKET(request->server, KEEPER_SWITCH, keeper_switch, name, .is_on = is_on),
-                on_switched, 0, error);
+                request_continue_on_answer, 0, error);
 }
 
 static int reply_drain(struct request *request, struct error *error) {

@@ -34,7 +34,7 @@ void channel_file_free(struct channel_file *file) {
         server->n_unread_fds -= file->n_unread;
         charge_drop(&file->charges.descriptors);
         charge_drop(&file->charges.memory);
-        charge_drop(&file->charges.place);
+        charge_drop(&file->charges.count);
         if (file->area)
                 munmap(file->area, file->size);
         closep(&file->fds[0]);
@@ -56,7 +56,7 @@ void channel_file_remove(struct channel_file *file) {
                         keeper_stop_holding(file->server, CHANNEL_FILE_ID + file->node.key) >= 0;
         if (!file->is_withdrawn)
                 channel_file_retry(file, on_retry);
-        else if (file->charges.place.amount == 0)
+        else if (file->charges.count.amount == 0)
                 channel_file_free(file);
 }
 

@@ -34,7 +34,7 @@ struct channel_file {
         struct watch watch;
         uint64_t n_unread;
         struct {
-                struct charge descriptors, memory, place;
+                struct charge descriptors, memory, count;
         } charges;
         bool is_behind;
 };
@@ -65,7 +65,7 @@ int channel_file_adopt(struct server *server, uint64_t id, struct packet_fds *fd
 int channel_file_open_read_only(const struct channel_file *file);
 /* Calls @retry with its timer shortly, after a lack of memory or descriptors. */
 void channel_file_retry(struct channel_file *file, void (*retry)(struct model *, struct timer *));
-/* Has the keeper let go of it. It is freed then, or by another call once it takes nobody's place.
+/* Has the keeper close it, and frees it. A mailbox that still counts as an end needs a second call.
  */
 void channel_file_remove(struct channel_file *file);
 /* Leaves it with the keeper. */

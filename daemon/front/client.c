@@ -60,7 +60,7 @@ static void client_end(struct client *client) {
         client_free(client);
 }
 
-/* The first libraries do not tell how a set was opened. */
+/* The library of version 0.1 does not tell how a set was opened. */
 static bool tells_mapped(struct wire *payload) {
         struct msg_number flags;
 
@@ -84,8 +84,8 @@ static int apply_notice(struct client *client, uint16_t type, struct wire *paylo
         if (type == PACKET_CHILD_RELEASE)
                 forks_apply_release(client, payload);
         if (type == PACKET_SET_CLOSE && wire_record(payload, msg_reference, &version) >= 0)
-                (tells_mapped(payload) ? opening_close_mapped : opening_close)(
-                        model, client->session, version.buffer, version.writable);
+                opening_close(model, client->session, version.buffer, version.writable,
+                              tells_mapped(payload));
 
         if (type == PACKET_CANCEL && wire_record(payload, msg_cancel, &cancel) >= 0 &&
             proto_tag_is_valid(cancel.tag))

@@ -74,9 +74,9 @@ static void on_sealed(struct server *server, struct keeper_reply *reply) {
 
         if (draft && reply->error) {
                 set_sealing(&server->model, draft, false);
-                if (draft->member.group &&
-                    request_of(&server->model, &draft->member) == reply->pointer)
-                        group_abort(&server->model, &draft->member, reply->error->code);
+                if (draft->membership.group &&
+                    request_of(&server->model, &draft->membership) == reply->pointer)
+                        group_abort(&server->model, &draft->membership, reply->error->code);
         }
         request = request_take_answer(reply);
         if (request)
@@ -100,30 +100,30 @@ static int seal(struct request *request, const struct commit *commit, struct err
 }
 
 static struct version *draft_of(struct membership *member) {
-        return CONTAINER_OF(member, struct version, member);
+        return CONTAINER_OF(member, struct version, membership);
 }
 
 /* Fails if another member of the group that is to get @number has named one of its buffers. */
-static int claim_buffers(const struct commit *commit, uint64_t number, struct error *error) {
+static int mark_buffers(const struct commit *commit, uint64_t number, struct error *error) {
         for (size_t i = 0; i < commit->n_buffers; i++) {
                 struct member *member = &commit->buffers[i]->segment->member;
 
-                if (member->claimed_for == number)
+                if (member->published_by == number)
                         return fail(error, -EINVAL, "two drafts of the group name one buffer");
-                member->claimed_for = number;
+                member->published_by = number;
         }
         return 0;
 }
 
 /* A client can release a buffer while its commit waits, so all are checked before any changes.
- * Returns false if the group was aborted instead. @commit is only room. */
+ * Returns false if the group was aborted instead. @commit is scratch space. */
 static bool publish_group(struct model *model, struct group *group, struct commit *commit) {
         uint64_t number = model_new_id(model);
         struct error error;
 
         LIST_FOREACH (struct membership, member, &group->members, link)
                 if (read_commit(request_of(model, member), draft_of(member), commit, &error) < 0 ||
-                    claim_buffers(commit, number, &error) < 0) {
+                    mark_buffers(commit, number, &error) < 0) {
                         group_abort(model, member, error.code);
                         return false;
                 }
@@ -139,7 +139,7 @@ static bool publish_group(struct model *model, struct group *group, struct commi
 
 static int commit_together(struct request *request, struct commit *commit, struct error *error) {
         struct version *draft = commit->draft;
-        struct group *group = draft->member.group;
+        struct group *group = draft->membership.group;
         uint64_t n_there = 0, n_sealed = 0, now = now_usec();
 
         LIST_FOREACH (struct membership, member, &group->members, link) {
@@ -174,13 +174,13 @@ static int commit_together(struct request *request, struct commit *commit, struc
                                      max_u64(request->deadline, now + OVERDUE_USEC));
         return publish_group(request->model, group, commit)
                        ? 0
-                       : group_enter_commit(request->model, &draft->member, request->sequence,
+                       : group_enter_commit(request->model, &draft->membership, request->sequence,
                                             error);
 }
 
 static int apply_as_member(struct request *request, struct version *draft, struct commit *commit,
                            struct error *error) {
-        struct membership *member = &draft->member;
+        struct membership *member = &draft->membership;
         int r = group_enter_commit(request->model, member, request->sequence, error);
 
         member->session = request->session->node.key;
@@ -210,7 +210,7 @@ static int apply_commit(struct request *request, struct error *error) {
         r = find_version(request, message->version, &draft, error);
         if (r < 0 || draft->number != 0)
                 return r;
-        if (draft->member.group)
+        if (draft->membership.group)
                 return apply_as_member(request, draft, &commit, error);
 
         r = read_commit(request, draft, &commit, error);

@@ -117,7 +117,7 @@ static void on_lock_file_stored(struct server *server, struct keeper_reply *repl
         request_continue(request, fd < 0 ? &error : NULL);
 }
 
-/* The reply waits for a word from the keeper, which holds the file by then even if it is new. */
+/* The reply waits for an answer of the keeper, which holds the file by then even if it is new. */
 static int reply_lock_file(struct request *request, struct error *error) {
         int r = lock_file_provide(request->server, request->user,
                                   request->connection->client->lifeline);

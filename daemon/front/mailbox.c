@@ -39,7 +39,7 @@ static void on_read(struct watch *watch, uint32_t events) {
         if (!is_empty(mailbox))
                 return;
         if (!mailbox->channel) {
-                charge_drop(&mailbox->charges.place);
+                charge_drop(&mailbox->charges.count);
                 channel_file_remove(mailbox);
                 return;
         }
@@ -73,7 +73,7 @@ int mailbox_provide(struct server *server, const struct end *sender) {
         return r;
 }
 
-/* Those of a channel's present seats do not depend on what the sender's user has elsewhere. */
+/* Up to one descriptor for each present seat is sent even if its user is at Descriptors=. */
 static bool has_room(const struct channel_file *mailbox, size_t n_seats) {
         const struct server *server = mailbox->server;
         const struct user *user = mailbox->charges.descriptors.user;
@@ -135,7 +135,7 @@ bool mailbox_introduce(struct server *server, const struct end *sender, size_t n
         return was_behind;
 }
 
-/* One that is not empty stays in the sender's place, or closing would get round the limits. */
+/* One that is not empty still counts as an end, or closing would get round the limits. */
 void mailbox_remove(struct server *server, const struct end *sender) {
         struct channel_file *mailbox = channel_file_find(server, sender->node.key);
 
@@ -143,6 +143,6 @@ void mailbox_remove(struct server *server, const struct end *sender) {
                 return;
         closep(&mailbox->fds[1]);
         if (mailbox->watch.on_ready && !is_empty(mailbox))
-                charge_take(&mailbox->charges.place, sender->session->user, LIMIT_CHANNELS, 1);
+                charge_take(&mailbox->charges.count, sender->session->user, LIMIT_CHANNELS, 1);
         channel_file_remove(mailbox);
 }

@@ -133,6 +133,13 @@ struct request *request_take_answer(const struct keeper_reply *reply) {
         return NULL;
 }
 
+void request_continue_on_answer(struct server *server, struct keeper_reply *reply) {
+        struct request *request = request_take_answer(reply);
+
+        if (request)
+                request_continue(request, NULL);
+}
+
 int request_resolve_heap(struct request *request, const char *argument, struct heap **ret,
                          struct error *error) {
         return heap_resolve(request->model, request->session, argument, request->heap, ret, error);

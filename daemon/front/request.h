@@ -126,6 +126,8 @@ int request_ask_keeper(struct request *request, struct packet *packet, keeper_re
                        uint64_t id, struct error *error);
 /* The request that @reply is for, or NULL if that has ended: cancelled, or failed by @reply. */
 struct request *request_take_answer(const struct keeper_reply *reply);
+/* The @done for an answer that carries nothing. */
+keeper_reply_fn request_continue_on_answer;
 
 /* These also note what the request is about, for the log. */
 int request_resolve_heap(struct request *request, const char *argument, struct heap **ret,

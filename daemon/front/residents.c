@@ -19,11 +19,8 @@ void loaders_wake(struct server *server) {
 }
 
 static int check_loader(const struct request *request, struct error *error) {
-        if (session_is_administrator(request->model, request->session))
-                return 0;
-        return fail(error, -EACCES,
-                    "only administrators load the configured sets: members of AdminGroup=, and "
-                    "root and the daemon's user outside containers");
+        return session_check_administrator(request->model, request->session,
+                                           "load the configured sets", error);
 }
 
 static int put_pipe(struct request *request, struct error *error) {

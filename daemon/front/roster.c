@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 
-/* Whatever an end can write is used only as a number: never as an index, or to decide how long a
- * loop runs. */
+/* Reads and writes channels' areas in the front end. Whatever an end can write is used only as a
+ * number: never as an index, or to decide how long a loop runs. */
 
 #include <poll.h>
 
@@ -178,7 +178,7 @@ void roster_examine_end(struct model *model, const struct end *end, struct end_r
         const struct seat_area *seat = end->flags.send ? NULL : channel_area(server, end->seat);
         uint64_t ordinal = end->channel->n_ended + 1;
 
-        /* First, so that the rest is its last word. */
+        /* The lifeline first: if that has hung up, what is read below no longer changes. */
         *ret = (struct end_report){ .is_gone = has_hung_up(end->session), .cursor = end->start };
         if (end->flags.send && sender) {
                 ret->is_gone |= sender->gone == ordinal;
@@ -227,7 +227,7 @@ static void clear_member(struct seat_area *seat, const struct end *end) {
         seat->members[end->member].is_gone = 0;
 }
 
-/* Whatever it wrote must not pass for its successor's word. */
+/* What it wrote must not be taken for its successor's. */
 static void clear_sender(struct sender_area *area, const struct channel *channel) {
         if (!area)
                 return;

@@ -13,11 +13,9 @@ DEFINE_DECODER(msg_text);
 
 static int check_administrator(const struct request *request, const char *name,
                                struct error *error) {
-        if (!session_is_administrator(request->model, request->session))
-                return fail(error, -EACCES,
-                            "only administrators create and remove tenants: members of "
-                            "AdminGroup=, and root and the daemon's user outside containers");
-        return tenant_name_check(name, error);
+        return session_check_administrator(request->model, request->session,
+                                           "create and remove tenants", error)
+                       ?: tenant_name_check(name, error);
 }
 
 static int find_tenant(const struct request *request, const char *name, struct tenant **ret,
@@ -49,14 +47,7 @@ void put_tenant(struct request *request, const struct tenant *tenant) {
         wire_record(request_out(request), msg_tenant, &row);
 }
 
-static void on_socket_kept(struct server *server, struct keeper_reply *reply) {
-        struct request *request = request_take_answer(reply);
-
-        if (request)
-                request_continue(request, NULL);
-}
-
-/* The reply waits for a word from the keeper, which holds the socket by then. */
+/* The reply waits for an answer of the keeper, which holds the socket by then. */
 static int reply_create(struct request *request, struct error *error) {
         const struct msg_tenant_create *wanted = request->arguments;
         struct tenant_settings settings = { .keep_idle_usec = wanted->keep_idle_usec };
@@ -70,8 +61,8 @@ static int reply_create(struct request *request, struct error *error) {
         if (r < 0)
                 return r;
         put_tenant(request, tenant_find(request->model, wanted->name));
-        return request_ask_keeper(request, keeper_probe_packet(request->server), on_socket_kept, 0,
-                                  error);
+        return request_ask_keeper(request, keeper_probe_packet(request->server),
+                                  request_continue_on_answer, 0, error);
 }
 
 static int apply_remove(struct request *request, struct error *error) {

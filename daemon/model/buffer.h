@@ -52,6 +52,11 @@ static inline uint64_t packed_size(const struct device *device, uint64_t size) {
         return align_up(max_u64(padded_size(device, size), 1), device->info.alignment);
 }
 
+/* The same in a segment of its own, without guards. */
+static inline uint64_t dedicated_size(const struct device *device, uint64_t size) {
+        return align_up(max_u64(padded_size(device, size), 1), device->info.granularity);
+}
+
 static inline uint64_t buffer_offset(const struct buffer *buffer) {
         return buffer->extent.offset;
 }

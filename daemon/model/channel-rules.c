@@ -114,7 +114,7 @@ int channel_open(struct model *model, struct receipt *receipt, struct heap *heap
                 return r;
         /* The caller may know of a close or a death that has not had its turn here yet. */
         if (channel)
-                channel_sweep(model, channel, NULL);
+                channel_remove_gone_ends(model, channel, NULL);
         channel = channel_find(heap, request->name);
 
         if (!channel && !flags.send)

@@ -129,7 +129,7 @@ struct end *end_find(const struct session *session, uint64_t id) {
         return CONTAINER_OF(tree_find(&session->ends, id), struct end, session_node);
 }
 
-/* A sender whose open failed leaves no trace, unless receivers could only have come for it. */
+/* A sender whose open failed is not counted, unless it was the first: its receivers wait for it. */
 static void note_ending(struct model *model, struct channel *channel,
                         const struct end_report *report) {
         uint64_t bit = UINT64_C(1) << (channel->n_ended + 1) % AREA_ENDINGS_KEPT;
@@ -158,7 +158,7 @@ struct finding {
         struct end_report report;
 };
 
-/* Those who died without a word come last. */
+/* Ends that died have no time of leaving, and come last. */
 static int compare_leaving(const void *a, const void *b) {
         const struct finding *x = a, *y = b;
 
@@ -167,7 +167,8 @@ static int compare_leaving(const void *a, const void *b) {
 
 /* Which receiver was the only one depends on the order in which they left, and that need not be the
  * order in which their notices are read. */
-void channel_sweep(struct model *model, struct channel *channel, const struct end *closing) {
+void channel_remove_gone_ends(struct model *model, struct channel *channel,
+                              const struct end *closing) {
         struct finding findings[PROTO_RECEIVERS_MAX + 1];
         size_t n = 0;
 
@@ -209,5 +210,5 @@ void end_close(struct model *model, struct session *session, uint64_t id) {
         const struct end *end = end_find(session, id);
 
         if (end)
-                channel_sweep(model, end->channel, end);
+                channel_remove_gone_ends(model, end->channel, end);
 }

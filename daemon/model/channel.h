@@ -15,7 +15,7 @@
 
 struct channel {
         const char *name;      /* first, so that a pointer to a name can stand for it in a search */
-        struct tree_node node; /* the id after its own is its too */
+        struct tree_node node; /* it takes two ids, one for each of its files in the front end */
         struct heap *heap;
         struct user *user; /* who made it */
         struct {
@@ -31,7 +31,7 @@ struct channel {
         struct end *sender;
         size_t n_receivers;
         struct list changed_link; /* until the front end has told the ends */
-        bool must_wake_sender;    /* then */
+        bool must_wake_sender;    /* when the front end tells them */
 
         size_t n_buffers;
         struct buffer *buffers[];
@@ -86,7 +86,8 @@ void end_free(struct model *model, struct end *end);
 struct end *end_find(const struct session *session, uint64_t id);
 
 /* Removes the ends that are gone, with @closing unless that is NULL, and perhaps the channel. */
-void channel_sweep(struct model *model, struct channel *channel, const struct end *closing);
+void channel_remove_gone_ends(struct model *model, struct channel *channel,
+                              const struct end *closing);
 /* Frees it with all its ends, which keep only their references to its slots. */
 void channel_lose(struct model *model, struct channel *channel);
 /* Ignores an end that @session does not have. */

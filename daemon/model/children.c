@@ -138,7 +138,7 @@ int child_inherit(struct model *model, struct session *child, const struct sessi
 
 void child_release(struct model *model, struct session *child, const struct msg_inherited *item) {
         if (item->is_version)
-                opening_close(model, child, item->id, false);
+                opening_close(model, child, item->id, false, false);
         else
                 reference_drop(model, child, item->id, item->writable);
 }

@@ -11,7 +11,7 @@
 void guard_note_writer(struct model *model, struct segment *segment,
                        const struct session *session) {
         struct guard *guard = segment->guard;
-        struct suspect *suspect;
+        struct guard_writer *writer;
 
         for (size_t i = 0; i < guard->n_writers; i++)
                 if (guard->writers[i].pid == session->identity.pid &&
@@ -22,12 +22,13 @@ void guard_note_writer(struct model *model, struct segment *segment,
                 guard->has_more_writers = true;
                 guard->n_writers--;
                 memmove(&guard->writers[1], &guard->writers[2],
-                        (GUARD_WRITERS_MAX - 2) * sizeof(*suspect));
+                        (GUARD_WRITERS_MAX - 2) * sizeof(*writer));
         }
-        suspect = &guard->writers[guard->n_writers++];
-        *suspect = (struct suspect){ .pid = session->identity.pid, .uid = session->identity.uid };
-        text_copy(suspect->name, sizeof(suspect->name), session->name);
-        text_sanitize(suspect->name); /* the cut may have split a character */
+        writer = &guard->writers[guard->n_writers++];
+        *writer =
+                (struct guard_writer){ .pid = session->identity.pid, .uid = session->identity.uid };
+        text_copy(writer->name, sizeof(writer->name), session->name);
+        text_sanitize(writer->name); /* the cut may have split a character */
         model_mark(model, OBJECT_SEGMENT, &segment->node);
 }
 

@@ -176,13 +176,9 @@ int heap_resolve(struct model *model, struct session *session, const char *argum
 
 static int check_administrator(const struct model *model, const struct session *session,
                                const char *name, struct error *error) {
-        int r = heap_name_check(name, error);
-
-        if (r < 0 || session_is_administrator(model, session))
-                return r;
-        return fail(error, -EACCES,
-                    "only administrators create and remove heaps: members of AdminGroup=, and root "
-                    "and the daemon's user outside containers");
+        return heap_name_check(name, error)
+                       ?: session_check_administrator(model, session, "create and remove heaps",
+                                                      error);
 }
 
 static int take_users(struct heap_settings *settings, const struct msg_heap_users *users,

@@ -12,12 +12,8 @@
 
 #define MAX_SIZE_LIMIT (UINT64_C(1) << 62)
 
-static int compare_names(const void *a, const void *b) {
-        return strcmp(a, b);
-}
-
 struct heap *heap_find(const struct model *model, const char *name) {
-        struct heap **found = tfind(name, &model->heaps_by_name, compare_names);
+        struct heap **found = tfind(name, &model->heaps_by_name, compare_strings);
 
         return found ? *found : NULL;
 }
@@ -29,7 +25,7 @@ struct heap *heap_new(struct model *model, uint64_t id, const char *name, struct
         if (!heap)
                 return NULL;
         text_copy(heap->name, sizeof(heap->name), name);
-        if (!removed && !tsearch(heap, &model->heaps_by_name, compare_names)) {
+        if (!removed && !tsearch(heap, &model->heaps_by_name, compare_strings)) {
                 free(heap);
                 return NULL;
         }
@@ -71,7 +67,7 @@ void heap_unname(struct model *model, struct heap *heap) {
         if (heap->removed)
                 return;
         heap->removed = true;
-        tdelete(heap, &model->heaps_by_name, compare_names);
+        tdelete(heap, &model->heaps_by_name, compare_strings);
         model->n_named_heaps -= !strchr(heap->name, '@');
 }
 

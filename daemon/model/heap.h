@@ -54,7 +54,7 @@ struct heap {
         struct pool pool;
         uint64_t reserved, dying; /* bytes in segments, as for a device */
         uint64_t packed, idle;    /* parts of what is reserved */
-        uint64_t leaving;         /* another: the sets that are being parked */
+        uint64_t leaving;         /* the part of what is reserved for sets that are being parked */
         uint64_t used, n_buffers, n_segments;
         uint64_t n_unclaimed, unclaimed; /* one-time tokens that can be imported; their sizes */
         struct heap_counters counters;

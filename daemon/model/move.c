@@ -7,15 +7,11 @@
 /* On one card. Each takes pinned memory, and a small set need not wait for a large one. */
 #define RUNNING_MAX 4
 
-static uint64_t segment_size_for(const struct buffer *buffer, const struct device *device) {
-        return align_up(max_u64(padded_size(device, buffer->size), 1), device->info.granularity);
-}
-
 uint64_t move_size(const struct version *version, const struct device *device) {
         uint64_t size = 0;
 
         TREE_FOREACH (struct member, member, &version->members)
-                size += segment_size_for(member->buffer, device);
+                size += dedicated_size(device, member->buffer->size);
         return size;
 }
 
@@ -120,9 +116,10 @@ int move_start(struct model *model, struct move *move, struct version *version) 
                 return -ENOMEM;
         TREE_FOREACH (struct member, member, &version->members) {
                 const struct segment *old = member->buffer->segment;
-                struct segment *segment = segment_new(
-                        model, model_new_id(model), move->heap, version->user,
-                        segment_size_for(member->buffer, target), old->alignment, old->flags, NULL);
+                struct segment *segment =
+                        segment_new(model, model_new_id(model), move->heap, version->user,
+                                    dedicated_size(target, member->buffer->size), old->alignment,
+                                    old->flags, NULL);
 
                 if (!segment) {
                         move_stop(model, move);

@@ -18,7 +18,7 @@
 /* The delay doubles with each move that fails, since each first makes the whole copy's pages. */
 #define PARK_RETRY_MAX_USEC (600 * USEC_PER_SEC)
 
-/* A version's way to the other side: waiting for room there, and then its move. */
+/* Parking a version, or bringing it back: first the wait for room, and then the move. */
 struct transit {
         struct move move;
         struct list link; /* in its card's */
@@ -27,7 +27,7 @@ struct transit {
         bool was_refused; /* by a driver that was full, ... */
         bool awaits_room; /* ... and may be about to get memory back */
         struct list claims;
-        struct error obstacle; /* its code is 0 unless only the claims' patience keeps it */
+        struct error obstacle; /* why it cannot start, while its claims still wait; else code 0 */
 };
 
 static struct version *find_version(const struct model *model, uint64_t id) {
@@ -417,7 +417,7 @@ void parking_follow_card(struct model *model, struct device *card) {
                                         park_unasked(model, version);
 }
 
-/* Whoever still wants a set to fall idle says so again. */
+/* It fires once. A drain or an allocation that still waits for an idle set sets it again. */
 static void on_idle_set(struct model *model, struct timer *timer) {
         struct device *card = CONTAINER_OF(timer, struct device, idle_set_timer);
 

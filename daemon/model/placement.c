@@ -69,8 +69,6 @@ static struct plan plan_guarded(const struct allocation *allocation, uint64_t si
 
 static struct plan plan_item(const struct allocation *allocation, uint64_t size) {
         const struct device *device = allocation->heap->device;
-        uint64_t own_size =
-                align_up(max_u64(padded_size(device, size), 1), device->info.granularity);
 
         if (allocation->flags.guard)
                 return plan_guarded(allocation, size);
@@ -80,7 +78,7 @@ static struct plan plan_item(const struct allocation *allocation, uint64_t size)
                                          .draft = allocation->flags.draft,
                                          .table = allocation->flags.table,
                                          .sealable = allocation->flags.sealable },
-                              .layout.segment_size = own_size };
+                              .layout.segment_size = dedicated_size(device, size) };
 }
 
 static void add_sampled_guard(const struct model *model, const struct allocation *allocation,

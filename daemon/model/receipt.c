@@ -78,8 +78,8 @@ void receipt_undo(struct model *model, struct receipt *receipt) {
                         token_set_spent(model, token, false);
                 reference_drop(model, receipt->session, item->buffer, item->writable);
         }
-        (receipt->opened_to_map ? opening_close_mapped : opening_close)(
-                model, receipt->session, receipt->opened.buffer, receipt->opened.writable);
+        opening_close(model, receipt->session, receipt->opened.buffer, receipt->opened.writable,
+                      receipt->opened_to_map);
         end_close(model, receipt->session, receipt->opened.buffer);
         receipt->opened.buffer = 0;
         receipt_ungrant(model, receipt);

@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "daemon/model/resident.h"
 
-/* After 1 s, 2 s, and so on. That covers a late mount, and leaves a wrong path in peace. */
+/* After 1 s, 2 s, and so on. That covers a late mount, and does not retry a wrong path for ever. */
 #define RETRIES_MAX 8
 /* A load may be what kills the driver process, and on Ascend that costs every card's memory. */
 #define DEATHS_MAX 3

@@ -13,17 +13,17 @@ struct member {
         struct tree_node node;
         struct version *version; /* NULL if it has none */
         struct buffer *buffer;
-        uint64_t claimed_for; /* the number of the last group that was about to publish it */
+        uint64_t published_by; /* the number of the last group that was about to publish it */
 };
 
 #define GUARD_WRITERS_MAX 8
 
-struct suspect {
+struct guard_writer {
         uint32_t pid, uid;
         char name[32];
 };
 
-/* What is remembered about a guarded buffer, to name the suspects if its canary is damaged. It
+/* What is remembered about a guarded buffer, to name its writers if its canary is damaged. It
  * belongs to the segment, because the last check comes after the buffer has gone. */
 struct guard {
         uint64_t seed;         /* of the canary */
@@ -32,7 +32,8 @@ struct guard {
 
         uint64_t buffer; /* 0 until a client has it */
         char label[PROTO_LABEL_MAX + 1];
-        struct suspect writers[GUARD_WRITERS_MAX]; /* the one who allocated it, then the latest */
+        struct guard_writer
+                writers[GUARD_WRITERS_MAX]; /* the one who allocated it, then the latest */
         uint32_t n_writers;
         bool has_more_writers;
         bool counted, reported; /* its damage: by this front end; in the log */

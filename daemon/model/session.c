@@ -27,6 +27,16 @@ bool session_is_administrator(const struct model *model, const struct session *s
                                           (gid != NO_ID && in_group(&session->identity, gid)));
 }
 
+int session_check_administrator(const struct model *model, const struct session *session,
+                                const char *action, struct error *error) {
+        if (session_is_administrator(model, session))
+                return 0;
+        return fail(error, -EACCES,
+                    "only administrators %s: members of AdminGroup=, and root and the daemon's "
+                    "user outside containers",
+                    action);
+}
+
 struct log_subject session_log_subject(const struct session *session, const char *message_id) {
         return (struct log_subject){ .message_id = message_id,
                                      .has_client = session != NULL,

@@ -14,8 +14,9 @@ enum {
 /* Who a client is, as the kernel told. */
 struct identity {
         uint32_t pid, uid, gid; /* in a tenant's, the uid is the tenant's number */
-        uint32_t
-                peer_uid; /* and this the process's own, which only device nodes go by; not saved */
+        /* The process's own, even in a tenant's. Only device nodes go by it, and it is not saved.
+         */
+        uint32_t peer_uid;
         uint32_t *groups; /* sorted */
         size_t n_groups;
         bool privileged; /* root or the daemon's user, in the daemon's pid namespace */
@@ -80,6 +81,9 @@ int child_link(struct model *model, struct session *session, uint64_t key, uint6
 void child_unlink(struct model *model, struct session *session);
 
 bool session_is_administrator(const struct model *model, const struct session *session);
+/* -EACCES unless it is. @action completes "only administrators ...". */
+int session_check_administrator(const struct model *model, const struct session *session,
+                                const char *action, struct error *error);
 struct log_subject session_log_subject(const struct session *session, const char *message_id);
 
 struct author_text {

@@ -70,8 +70,9 @@ static int open_draft(struct model *model, struct receipt *receipt, struct heap 
         r = heap_check_access(model, heap, session, MAY_WRITE, "build a set in", error);
         if (r < 0)
                 return r;
-        if (set && set->draft && set->draft->member.group && set->draft->user == session->user &&
-            strcmp(set->draft->member.group->name, terms->group) == 0)
+        if (set && set->draft && set->draft->membership.group &&
+            set->draft->user == session->user &&
+            strcmp(set->draft->membership.group->name, terms->group) == 0)
                 return fail(
                         error, -EBUSY,
                         "group \"%s\" has a draft of set \"%.256s\" already: each member needs a "
@@ -94,7 +95,8 @@ static int open_draft(struct model *model, struct receipt *receipt, struct heap 
         r = take_reference(model, receipt, draft, flags, error);
         if (r >= 0 && *terms->group) {
                 /* The dispatcher closes it. */
-                if (group_join(&draft->member, session->user, terms->group, terms->group_size) < 0)
+                if (group_join(&draft->membership, session->user, terms->group, terms->group_size) <
+                    0)
                         r = fail_oom(error);
                 model_mark(model, OBJECT_VERSION, &draft->node);
         }
@@ -376,7 +378,7 @@ void commit_apply(struct model *model, const struct commit *commit, struct sessi
         set->draft = NULL;
         set->newest = version;
         version->is_sealing = false;
-        group_leave(&version->member);
+        group_leave(&version->membership);
         version->number = number;
         version->n_entries = commit->n_entries;
         heap_note_use(model, set->heap);

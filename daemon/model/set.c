@@ -42,7 +42,7 @@ struct version *version_new(struct model *model, uint64_t id, struct heap *heap,
         *version = (struct version){ .node.key = id,
                                      .set = set,
                                      .user = user,
-                                     .member = { .draft = &version->node, .set = set } };
+                                     .membership = { .draft = &version->node, .set = set } };
         memcpy(version->fingerprint, fingerprint, fingerprint_size);
         if (follows)
                 version->follows =
@@ -76,7 +76,7 @@ void version_free(struct model *model, struct version *version) {
                 set->draft = NULL;
         if (set->newest == version)
                 set->newest = NULL;
-        group_leave(&version->member);
+        group_leave(&version->membership);
         list_remove(&version->set_link);
         list_remove(&version->heap_link);
         if (list_is_empty(&set->versions)) {
@@ -131,8 +131,8 @@ void version_move_member(struct model *model, struct buffer *buffer, struct segm
 void version_free_if_unused(struct model *model, struct version *version) {
         if (version == version->set->newest || !list_is_empty(&version->openings))
                 return;
-        if (version->member.group)
-                group_abort(model, &version->member, CAUSE_LEFT);
+        if (version->membership.group)
+                group_abort(model, &version->membership, CAUSE_LEFT);
         for (struct buffer *buffer; (buffer = first_member(version));) {
                 version_remove_member(model, version, buffer);
                 buffer_free_if_unused(model, buffer);
@@ -186,8 +186,8 @@ static void reduce(struct model *model, struct opening *opening, uint32_t n_read
         version_free_if_unused(model, version);
 }
 
-static void close_one(struct model *model, struct session *session, uint64_t version, bool writable,
-                      bool is_mapped) {
+void opening_close(struct model *model, struct session *session, uint64_t version, bool writable,
+                   bool is_mapped) {
         struct opening *opening = TREE_FIND(&session->openings, version, struct opening);
 
         if (!opening || opening->n_references[writable] == 0)
@@ -197,15 +197,6 @@ static void close_one(struct model *model, struct session *session, uint64_t ver
                 opening->n_unmapped--;
         reduce(model, opening, opening->n_references[false] - !writable,
                opening->n_references[true] - writable);
-}
-
-void opening_close(struct model *model, struct session *session, uint64_t version, bool writable) {
-        close_one(model, session, version, writable, false);
-}
-
-void opening_close_mapped(struct model *model, struct session *session, uint64_t version,
-                          bool writable) {
-        close_one(model, session, version, writable, true);
 }
 
 void opening_drop(struct model *model, struct opening *opening) {

@@ -32,7 +32,7 @@ struct version {
         /* NULL if a build made it. Otherwise it was published on purpose, and this is the
          * fingerprint of the build that it follows, or empty. */
         char *follows;
-        struct membership member;
+        struct membership membership;
 
         struct tree members; /* its segments' members, by buffer id */
         struct buffer *table;
@@ -93,11 +93,9 @@ static inline bool version_gets_sealed(const struct version *version) {
 /* Sets the number of references. 0 for both ends the opening, and nothing else. */
 int opening_set(struct model *model, struct session *session, struct version *version,
                 uint32_t n_read_only, uint32_t n_writable);
-/* Ends one reference, and ignores an unknown one. */
-void opening_close(struct model *model, struct session *session, uint64_t version, bool writable);
-/* The same for one that is known to lack SHMC_NO_MAP. */
-void opening_close_mapped(struct model *model, struct session *session, uint64_t version,
-                          bool writable);
+/* Ends one reference, and ignores an unknown one. @is_mapped if it is known to lack SHMC_NO_MAP. */
+void opening_close(struct model *model, struct session *session, uint64_t version, bool writable,
+                   bool is_mapped);
 /* Ends all its references. */
 void opening_drop(struct model *model, struct opening *opening);
 /* -ESTALE unless @session has that version open. */

@@ -143,7 +143,7 @@ static bool revoke_tokens(struct model *model, const struct tenant *tenant, uint
 }
 
 /* Whether segments of other heaps are parked in it, if only ones that are being given back. */
-static bool has_guests(const struct model *model, const struct heap *heap) {
+static bool has_parked_segments(const struct model *model, const struct heap *heap) {
         TREE_FOREACH (struct segment, segment, &model->segments)
                 if (segment->parked_in == heap)
                         return true;
@@ -152,7 +152,8 @@ static bool has_guests(const struct model *model, const struct heap *heap) {
 
 static bool may_discard_heaps(const struct model *model, const struct tenant *tenant) {
         FOREACH_OWN_HEAP(heap, model, tenant)
-        if (heap->sets || heap->channels || heap->n_allocations > 0 || has_guests(model, heap))
+        if (heap->sets || heap->channels || heap->n_allocations > 0 ||
+            has_parked_segments(model, heap))
                 return false;
         return true;
 }

@@ -9,12 +9,8 @@
 #include "daemon/model/tenant.h"
 #include "proto/tenants.h"
 
-static int compare_names(const void *a, const void *b) {
-        return strcmp(a, b);
-}
-
 struct tenant *tenant_find(const struct model *model, const char *name) {
-        struct tenant **found = tfind(name, &model->tenants_by_name, compare_names);
+        struct tenant **found = tfind(name, &model->tenants_by_name, compare_strings);
 
         return found ? *found : NULL;
 }
@@ -43,7 +39,7 @@ struct tenant *tenant_new(struct model *model, uint32_t uid, const char *name) {
                 return NULL;
         text_copy(tenant->name, sizeof(tenant->name), name);
         tenant->user = user_get(model, uid);
-        if (!tenant->user || !tsearch(tenant, &model->tenants_by_name, compare_names))
+        if (!tenant->user || !tsearch(tenant, &model->tenants_by_name, compare_strings))
                 return NULL;
         tenant->node.key = uid;
         tenant->user->tenant = tenant;
@@ -53,7 +49,7 @@ struct tenant *tenant_new(struct model *model, uint32_t uid, const char *name) {
 
 void tenant_free(struct model *model, struct tenant *tenant) {
         timer_disarm(model, &tenant->idle_timer);
-        tdelete(tenant, &model->tenants_by_name, compare_names);
+        tdelete(tenant, &model->tenants_by_name, compare_strings);
         tree_remove(&model->tenants, &tenant->node);
         tenant->user->tenant = NULL;
         free(tenant);

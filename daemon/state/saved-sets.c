@@ -44,7 +44,7 @@ LOCAL_RECORD(saved_membership,
 /* clang-format on */
 
 static int restore_membership(struct version *version, struct wire *wire) {
-        struct membership *member = &version->member;
+        struct membership *member = &version->membership;
         struct saved_membership record = {};
         struct error ignored;
 
@@ -67,7 +67,7 @@ static int restore_membership(struct version *version, struct wire *wire) {
 
 static void write_version(struct wire *wire, const struct tree_node *node) {
         const struct version *version = CONTAINER_OF(node, struct version, node);
-        const struct membership *member = &version->member;
+        const struct membership *member = &version->membership;
 
         wire_put(wire, saved_version, .heap = version->set->heap->node.key,
                  .number = version->number, .n_entries = version->n_entries,

@@ -100,11 +100,11 @@ TEST(groups_draft_opening_and_watch_keep_their_bytes) {
                                    .n_entries = 5,
                                    .writable = true,
                                    .follows = "c",
-                                   .member = { .group = &group,
-                                               .sequence = 7,
-                                               .failed_at = 8,
-                                               .phase = MEMBER_FAILED,
-                                               .cause = -9 } };
+                                   .membership = { .group = &group,
+                                                   .sequence = 7,
+                                                   .failed_at = 8,
+                                                   .phase = MEMBER_FAILED,
+                                                   .cause = -9 } };
         text_copy(draft->fingerprint, 2, "b");
         assert_entry(&saved_kind_version, 10, &draft->node,
                      "2c000000 0300000000000000 0000000000000000 0500000000000000 01006100 "

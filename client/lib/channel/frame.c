@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 
-/* Public calls: acquiring, sending, receiving and releasing frames. The usual ways through them,
- * failures too, format no text and reach no cancellation point. */
+/* Public calls: acquiring, sending, receiving and releasing frames. Their usual paths, with
+ * the usual failures, format no text and reach no cancellation point. */
 
 #include <inttypes.h>
 

@@ -4,7 +4,8 @@
 
 #include "client/lib/channel/receiver.h"
 
-/* A try fails only if another end got on, but one that misbehaves must not keep this one here. */
+/* A try fails only if another end made progress, but a faulty one must not keep this one looping.
+ */
 #define TRIES_MAX 4096
 
 /* The next frame, as it was read once. */
@@ -136,8 +137,9 @@ static bool makes_sense(const struct receiver *receiver, const struct offer *off
                offer->size <= receiver->slot_size && offer->meta_size <= PROTO_META_MAX;
 }
 
-/* Another member's hold on a skipped frame, whose slot has a new one. It is about to find out. */
-static bool came_too_late(const struct receiver *receiver, uint64_t hold) {
+/* Whether @hold is another member's, on a frame that was skipped. That member is about to drop it.
+ */
+static bool holds_skipped_frame(const struct receiver *receiver, uint64_t hold) {
         return hold_word_holder(hold) != receiver->member + 1 &&
                hold_word_sequence(hold) <= receiver->seat->skipped;
 }
@@ -154,7 +156,7 @@ static int claim(struct receiver *receiver, const struct offer *offer) {
 
                 if (hold_word_sequence(old) >= sequence) {
                         r = -ERESTART;
-                } else if (hold_word_holder(old) == 0 || came_too_late(receiver, old)) {
+                } else if (hold_word_holder(old) == 0 || holds_skipped_frame(receiver, old)) {
                         /* A late member may be the cause, and the frame still nobody's. */
                         if (!atomic_compare_exchange_strong(hold, &old, own))
                                 return -ERESTART;

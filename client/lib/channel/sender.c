@@ -83,7 +83,7 @@ struct demand {
 
 /* Returns false if all frames must stay, for the next receiver that opens. */
 static bool find_demand(const struct sender *sender, struct demand *ret) {
-        const struct seat_area *witness = NULL;
+        const struct seat_area *active_seat = NULL;
 
         ret->taken = sender->head;
         ret->keeps_newest = sender->is_latest && sender->n_slots >= PROTO_SLOTS_FOR_LATEST(1);
@@ -92,14 +92,14 @@ static bool find_demand(const struct sender *sender, struct demand *ret) {
 
                 if (!peer->area->active)
                         continue;
-                witness = peer->area;
+                active_seat = peer->area;
                 if (peer->is_latest)
                         ret->keeps_newest = true;
                 else
                         ret->taken = min_u64(ret->taken, peer->area->cursor);
         }
-        /* If it is still there, none of those who have left was the only receiver. */
-        return sender->is_latest || (witness && witness->active);
+        /* Checked again: while that seat is active, none that has left was the only receiver. */
+        return sender->is_latest || (active_seat && active_seat->active);
 }
 
 static bool pins(uint64_t word, uint32_t slot) {

@@ -166,8 +166,8 @@ static int spin(shmc_channel *ch, uint64_t until, attempt_fn *attempt, struct sh
 }
 
 /* Ends that take turns to sleep on one CPU look like one busy task, and stay there. If they yield
- * instead, the scheduler moves one to an idle CPU. But a stranger on this one would get a whole
- * time slice, where a sleeper would have been woken at once. */
+ * instead, the scheduler moves one to an idle CPU. But another process on this one would get a
+ * whole time slice, where a sleeper would have been woken at once. */
 static int yield(shmc_channel *ch, uint64_t until, attempt_fn *attempt, struct shmc_frame **ret) {
         uint64_t now;
         int r;

@@ -20,7 +20,7 @@ int waiting_repeat(shmc_channel *ch, uint64_t wait_usec, attempt_fn *attempt,
 int waiting_get_fd(shmc_channel *ch, struct error *error);
 void waiting_update_level(shmc_channel *ch);
 
-/* With the lock, after this end has done what may make it ready, or no longer so. */
+/* Needs the lock. For after a call that may have changed whether the next one would wait. */
 static inline void waiting_note_change(shmc_channel *ch) {
         if (ch->poll_fd >= 0)
                 waiting_update_level(ch);

@@ -143,11 +143,6 @@ static bool parse_name(const char *name, struct weight_file *ret) {
         return true;
 }
 
-/* A name is a weight_file's first member. */
-static int compare_names(const void *a, const void *b) {
-        return strcmp(a, b);
-}
-
 int folder_list(struct folder *folder, const char *path, struct error *error) {
         CLEANUP(closedirp) DIR *stream = opendir(path);
 
@@ -171,7 +166,7 @@ int folder_list(struct folder *folder, const char *path, struct error *error) {
         }
         if (errno != 0)
                 return fail_errno(error, "cannot list %s: %m", path);
-        ARRAY_SORT(&folder->files, compare_names);
+        ARRAY_SORT(&folder->files, compare_strings);
         return 0;
 }
 
@@ -181,5 +176,5 @@ void folder_done(struct folder *folder) {
 }
 
 struct weight_file *folder_find(const struct folder *folder, const char *name) {
-        return ARRAY_SEARCH(&folder->files, name, compare_names);
+        return ARRAY_SEARCH(&folder->files, name, compare_strings);
 }

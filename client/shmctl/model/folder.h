@@ -17,7 +17,7 @@ enum writer {
 };
 
 struct weight_file {
-        char name[NAME_MAX + 1];
+        char name[NAME_MAX + 1];    /* first, so that a name can stand for it in a search */
         char variant[NAME_MAX + 1]; /* "fp16", or "" */
         enum writer writer;
         enum {
