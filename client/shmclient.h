@@ -157,6 +157,8 @@ shmc *shmc_disconnect(shmc *c);
 int shmc_sync(shmc *c);
 /* This thread's last failure as a sentence. Valid until its next call into the library. */
 const char *shmc_last_error(void);
+/* For bindings: the same, with the byte 0x1f before and after each option or call that it names. */
+const char *shmc_last_error_marked(void);
 
 /*
  * Heaps

@@ -26,7 +26,7 @@ int proto_check_channel(const struct msg_channel_open *open, struct error *error
                         ?: proto_check_set_text(open->name, "channel's name", error);
 
         if (r >= 0 && open->flags & PROTO_SHARED && open->flags != PROTO_SHARED)
-                return fail(error, -EINVAL, "SHMC_SHARED excludes SHMC_SEND and SHMC_LATEST");
+                return fail(error, -EINVAL, "`SHMC_SHARED` excludes `SHMC_SEND` and `SHMC_LATEST`");
         if (r >= 0 && open->flags & PROTO_SEND)
                 r = check_shape(open->slot_size, open->n_slots, error);
         return r;

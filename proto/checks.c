@@ -23,7 +23,7 @@ int proto_check_flags(uint64_t flags, uint64_t allowed, const char *call, struct
                 return 0;
         bit = (size_t)__builtin_ctzll(wrong);
         if (bit < ARRAY_SIZE(names))
-                return fail(error, -EINVAL, "the flag SHMC_%s does not apply to %s", names[bit],
+                return fail(error, -EINVAL, "the flag `SHMC_%s` does not apply to %s", names[bit],
                             call);
         return fail(error, -EINVAL, "%s was given the unknown flags %#" PRIx64, call, wrong);
 }
@@ -55,13 +55,14 @@ int proto_check_set_terms(const struct msg_set_terms *terms, uint64_t flags, str
 
         if (terms->version != 0 && builds)
                 return fail(error, -EINVAL,
-                            "version names one that exists, so it excludes SHMC_BUILD and "
-                            "SHMC_REPLACE");
+                            "version names one that exists, so it excludes `SHMC_BUILD` and "
+                            "`SHMC_REPLACE`");
         if (has_group != (terms->group_size != 0))
                 return fail(error, -EINVAL, "group and group_size go together: give both or none");
         if (has_group && !builds)
-                return fail(error, -EINVAL,
-                            "only a draft has a group: open it with SHMC_BUILD or SHMC_REPLACE");
+                return fail(
+                        error, -EINVAL,
+                        "only a draft has a group: open it with `SHMC_BUILD` or `SHMC_REPLACE`");
         if (terms->group_size > PROTO_GROUP_SIZE_MAX)
                 return fail(error, -E2BIG, "a group has up to %d members, not %" PRIu64,
                             PROTO_GROUP_SIZE_MAX, terms->group_size);

@@ -39,11 +39,27 @@ int proto_check_greeting(struct received *packet, uint32_t magic, uint32_t versi
         return 0;
 }
 
+void proto_put_failure(struct wire *wire, const struct error *error) {
+        size_t record = wire_record_open(wire);
+
+        msg_result_fields(wire, &(struct msg_result){ error->code, error->text });
+        for (size_t i = 0; i < error->n_marks; i++)
+                wire_write_integer(wire, error->marks[i], sizeof(error->marks[i]));
+        wire_record_close(wire, record);
+}
+
 int proto_read_result(struct wire *payload, struct error *error) {
+        size_t record = wire_record_open(payload);
         struct msg_result result;
 
-        if (wire_record(payload, msg_result, &result) < 0 || result.code > 0 ||
-            result.code < -ERRNO_MAX || (result.code < 0 && !*result.text))
+        msg_result_fields(payload, &result);
+        if (result.code < 0 && result.code >= -ERRNO_MAX) {
+                error_format(error, result.code, "%s", result.text);
+                while (error->n_marks < ERROR_MARKS_MAX && wire_has_more(payload))
+                        wire_u16(payload, &error->marks[error->n_marks++]);
+        }
+        if (wire_record_close(payload, record) < 0 || result.code > 0 || result.code < -ERRNO_MAX ||
+            (result.code < 0 && !*result.text))
                 return fail(error, -EBADMSG, "shmd sent a malformed reply");
-        return result.code < 0 ? fail(error, result.code, "%s", result.text) : 0;
+        return result.code;
 }

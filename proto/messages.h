@@ -336,6 +336,8 @@ struct packet *proto_greeting(uint32_t magic, uint32_t version, int code,
 /* Reads the versions at the start of @packet. @whom names the protocol's server. */
 int proto_check_greeting(struct received *packet, uint32_t magic, uint32_t version,
                          const char *whom, struct error *error);
+/* A msg_result that ends with the error's marks, as 16-bit fields. */
+void proto_put_failure(struct wire *wire, const struct error *error);
 /* Reads a msg_result, and fails as it says. */
 int proto_read_result(struct wire *payload, struct error *error);
 

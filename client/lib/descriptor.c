@@ -16,7 +16,7 @@ static int check_has_own_file(const shmc_buffer *b, struct error *error) {
         if (!(b->region.flags & PROTO_DEDICATED))
                 return fail(error, -EINVAL,
                             "buffer %" PRIu64 " is not dedicated, so its descriptor could reach "
-                            "other buffers: allocate it with SHMC_DEDICATED",
+                            "other buffers: allocate it with `SHMC_DEDICATED`",
                             b->region.id);
         return 0;
 }
@@ -32,7 +32,7 @@ static int take_descriptor(const shmc_buffer *b, const struct grant *grant, stru
         if (!(seals & F_SEAL_SEAL))
                 return fail(error, -EBUSY,
                             "buffer %" PRIu64 " is a draft's, and whoever had its descriptor could "
-                            "seal it: call shmc_set_commit() first",
+                            "seal it: call `shmc_set_commit()` first",
                             b->region.id);
         fd = fcntl(fd, F_DUPFD_CLOEXEC, 3);
         return fd < 0 ? library_fail_descriptor(negative_errno(), error) : fd;

@@ -169,7 +169,8 @@ static int find_to_map(struct request *request, uint64_t segment, struct buffer 
         if (((*ret)->segment->parked_in &&
              !may_map_parked(request, (*ret)->segment->member.version)) ||
             (segment != 0 && segment != (*ret)->segment->node.key))
-                return fail(error, -ESTALE, "the set has been parked: open it without SHMC_NO_MAP");
+                return fail(error, -ESTALE,
+                            "the set has been parked: open it without `SHMC_NO_MAP`");
         if (!(*ret)->segment->flags.table)
                 parking_keep(request->model, (*ret)->segment->member.version);
         return 0;

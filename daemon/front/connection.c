@@ -67,7 +67,7 @@ void connection_send_failure(struct connection *connection, uint16_t type, uint1
         struct packet *packet = packet_new(type, tag);
 
         if (packet)
-                wire_put(&packet->wire, msg_result, error->code, error->text);
+                proto_put_failure(&packet->wire, error);
         connection_send(connection, packet);
 }
 

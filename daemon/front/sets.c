@@ -37,7 +37,7 @@ static int check_open(const struct msg_set_open *open, struct error *error) {
                                   "a set", error);
 
         if (r >= 0 && open->flags & PROTO_BUILD && open->flags & PROTO_REPLACE)
-                return fail(error, -EINVAL, "SHMC_BUILD and SHMC_REPLACE exclude each other");
+                return fail(error, -EINVAL, "`SHMC_BUILD` and `SHMC_REPLACE` exclude each other");
         if (r >= 0)
                 r = proto_check_set_text(open->name, "set's name", error);
         if (r >= 0 && *open->fingerprint)

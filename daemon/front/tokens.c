@@ -13,8 +13,12 @@ DEFINE_DECODER(msg_text);
 
 /* Says which item of a batch was at fault. */
 static int fail_item(const struct request *request, size_t index, int r, struct error *error) {
-        if (request->n_items > 1 && r != ERROR_DEVICE_OPENING)
-                fail(error, r, "item %zu of the batch: %s", index, error->text);
+        if (request->n_items > 1 && r != ERROR_DEVICE_OPENING) {
+                struct error cause = *error;
+
+                fail(error, r, "item %zu of the batch: ", index);
+                error_join(error, &cause);
+        }
         return r;
 }
 

@@ -60,7 +60,7 @@ static int check_room(const struct channel *channel, struct end_flags flags, str
         if (flags.latest && channel->n_slots < PROTO_SLOTS_FOR_LATEST(n_latest))
                 return fail(error, -E2BIG,
                             "channel \"%.256s\" has %" PRIu32 " slot%s, and needs %" PRIu32
-                            " for %" PRIu32 " SHMC_LATEST receiver%s: raise the sender's n_slots",
+                            " for %" PRIu32 " `SHMC_LATEST` receiver%s: raise the sender's n_slots",
                             channel->name, channel->n_slots, plural(channel->n_slots),
                             PROTO_SLOTS_FOR_LATEST(n_latest), n_latest, plural(n_latest));
         return 0;
@@ -120,7 +120,7 @@ int channel_open(struct model *model, struct receipt *receipt, struct heap *heap
         if (!channel && !flags.send)
                 return fail(error, -ENOENT,
                             "heap %s has no channel \"%.256s\": shmctl channels lists them, and "
-                            "wait_usec waits for a sender to make it",
+                            "`wait_usec` waits for a sender to make it",
                             heap->name, request->name);
         if (channel)
                 r = flags.send ? check_takeover(session, channel, request, error)

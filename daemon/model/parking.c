@@ -164,14 +164,14 @@ static int check_card_room(struct model *model, struct transit *transit, struct 
         r = check_room(model, heap, transit->move.size, error);
         if (r >= 0)
                 return r;
-        fail(error, r, "%s; park or unlink others, or set wait_usec", error->text);
+        error_append(error, "; park or unlink others, or set `wait_usec`");
         return parking_make_room(model, heap, transit->move.size, error) ? 1 : r;
 }
 
 static void hold_up(struct transit *transit, const struct version *version,
                     const struct error *error) {
-        fail(&transit->obstacle, error->code, "set \"%.256s\" is parked, and %s",
-             version->set->name, error->text);
+        fail(&transit->obstacle, error->code, "set \"%.256s\" is parked, and ", version->set->name);
+        error_join(&transit->obstacle, error);
         tell_claims(transit, &transit->obstacle);
 }
 
@@ -401,8 +401,8 @@ bool parking_make_room(struct model *model, struct heap *heap, uint64_t size, st
         if (heap->leaving >= lacking || has_set_coming_back(heap->device))
                 return true;
         if (refused && refused->refusal)
-                fail(error, error->code, "%s. Set \"%.64s\" cannot be parked: %s", error->text,
-                     refused->set->name, refused->refusal->text);
+                error_append(error, ". Set \"%.64s\" cannot be parked: %s", refused->set->name,
+                             refused->refusal->text);
         return false;
 }
 

@@ -17,6 +17,14 @@ static const char *limit_key(const struct heap *heap) {
                                                 : "MaxSize=";
 }
 
+static void add_remedy(const struct heap *heap, bool hopeless, struct error *error) {
+        if (!hopeless)
+                error_append(error, "release buffers, set `wait_usec` or ");
+        error_append(error, "%s %s",
+                     heap->origin == HEAP_REQUESTED ? "make it anew with a larger" : "raise",
+                     limit_key(heap));
+}
+
 /* Explains a refusal although the buffers' sizes add up to no more than the heap's. */
 static void add_rounding(const struct allocation *allocation, uint64_t needed, bool hopeless,
                          struct error *error) {
@@ -27,21 +35,23 @@ static void add_rounding(const struct allocation *allocation, uint64_t needed, b
                 sum = add_saturating(sum, allocation->items[i].size);
         if (sum > heap_max_size(heap) || needed > PROTO_SEGMENT_SIZE_MAX)
                 return;
-        fail(error, error->code,
-             "%s. The sizes alone would fit, but segments are rounded up to multiples of %s and "
-             "keep the room between their buffers: %s%" PRIu64 "K would do",
-             error->text, SIZE_TEXT(heap->device->info.granularity), limit_key(heap),
-             ((hopeless ? 0 : heap->reserved) + needed) / KIB);
+        error_append(
+                error,
+                ". The sizes alone would fit, but segments are rounded up to multiples of %s and "
+                "keep the room between their buffers: %s%" PRIu64 "K would do",
+                SIZE_TEXT(heap->device->info.granularity), limit_key(heap),
+                ((hopeless ? 0 : heap->reserved) + needed) / KIB);
 }
 
 static void add_unclaimed(const struct heap *heap, struct error *error) {
         if (heap && heap->n_unclaimed > 0)
-                fail(error, error->code,
-                     "%s. One-time tokens that nobody has imported (%" PRIu64
-                     ") hold %s: shmctl drop --heap=%s --unclaimed revokes them, and a channel "
-                     "streams without any",
-                     error->text, heap->n_unclaimed,
-                     SIZE_TEXT(min_u64(heap->unclaimed, heap->used)), heap->name);
+                error_append(
+                        error,
+                        ". One-time tokens that nobody has imported (%" PRIu64
+                        ") hold %s: shmctl drop --heap=%s --unclaimed revokes them, and a channel "
+                        "streams without any",
+                        heap->n_unclaimed, SIZE_TEXT(min_u64(heap->unclaimed, heap->used)),
+                        heap->name);
 }
 
 static const struct heap *most_unclaimed(const struct model *model, const struct device *device,
@@ -57,16 +67,15 @@ static const struct heap *most_unclaimed(const struct model *model, const struct
 
 static void add_child(const struct session *child, struct error *error) {
         if (child && session_is_overflow(child))
-                fail(error, error->code,
-                     "%s. Forked children hold memory there until the last of them has gone, "
-                     "because they passed a limit",
-                     error->text);
+                error_append(error,
+                             ". Forked children hold memory there until the last of them has gone, "
+                             "because they passed a limit");
         else if (child)
-                fail(error, error->code,
-                     "%s. The forked child with pid %" PRIu32
-                     " holds memory there that it inherited, until it releases it, calls exec or "
-                     "exits",
-                     error->text, child->identity.pid);
+                error_append(error,
+                             ". The forked child with pid %" PRIu32
+                             " holds memory there that it inherited, until it releases it, calls "
+                             "exec or exits",
+                             child->identity.pid);
 }
 
 int refuse_for_room(const struct model *model, const struct allocation *allocation,
@@ -79,12 +88,10 @@ int refuse_for_room(const struct model *model, const struct allocation *allocati
         if (heap_is_full)
                 fail(error, -EDQUOT,
                      "heap %s %s room for %s%s: its max_size is %s, and it has %s in segments and "
-                     "%s in buffers; %s%s %s",
+                     "%s in buffers; ",
                      heap->name, hopeless ? "can never have" : "has no", more, SIZE_TEXT(needed),
                      SIZE_TEXT(heap_max_size(heap)), SIZE_TEXT(heap->reserved),
-                     SIZE_TEXT(heap->used), hopeless ? "" : "release buffers, set wait_usec or ",
-                     heap->origin == HEAP_REQUESTED ? "make it anew with a larger" : "raise",
-                     limit_key(heap));
+                     SIZE_TEXT(heap->used));
         else
                 fail(error, -ENOMEM,
                      "%s %s room for %s%s: its capacity is %s, and its heaps have %s in segments; "
@@ -93,10 +100,12 @@ int refuse_for_room(const struct model *model, const struct allocation *allocati
                      SIZE_TEXT(device->capacity), SIZE_TEXT(device->reserved),
                      hopeless ? "raise Capacity= if the device has that much"
                               : "shmctl usage shows what keeps it");
-        if (heap_is_full)
+        if (heap_is_full) {
+                add_remedy(heap, hopeless, error);
                 add_rounding(allocation, needed, hopeless, error);
-        else
+        } else {
                 heap_describe_set_aside(model, heap, viewer, error);
+        }
 
         /* Searching takes time, so it is left out while the allocation will go on waiting. */
         if (!hopeless && now_usec() >= allocation->deadline) {

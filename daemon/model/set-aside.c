@@ -73,13 +73,13 @@ void heap_describe_set_aside(const struct model *model, const struct heap *heap,
                         largest = other;
         }
         if (n > 0)
-                fail(error, error->code, "%s. MinSize= has %s set aside for %s%s%s, with %s unused",
-                     error->text, SIZE_TEXT(sum),
-                     largest ? "heap "
-                     : n > 1 ? "other heaps"
-                             : "another heap",
-                     largest ? largest->name : "", largest && n > 1 ? " and others" : "",
-                     SIZE_TEXT(device_set_aside(heap->device, heap, ROOM_SOON)));
+                error_append(error, ". MinSize= has %s set aside for %s%s%s, with %s unused",
+                             SIZE_TEXT(sum),
+                             largest ? "heap "
+                             : n > 1 ? "other heaps"
+                                     : "another heap",
+                             largest ? largest->name : "", largest && n > 1 ? " and others" : "",
+                             SIZE_TEXT(device_set_aside(heap->device, heap, ROOM_SOON)));
 }
 
 int device_check_set_aside(const struct model *model, const struct config *config,

@@ -49,7 +49,7 @@ static int fail_busy(const struct session *session, const struct version *versio
         LIST_FOREACH (struct opening, opening, &version->openings, version_link)
                 if (version->number == 0 || opening->n_references[true] > 0)
                         holder = opening->session;
-        return fail(error, -EBUSY, "%s is %s set \"%.256s\": wait for it with wait_usec",
+        return fail(error, -EBUSY, "%s is %s set \"%.256s\": wait for it with `wait_usec`",
                     session_as_seen_by(holder, session->user).text, doing, version->set->name);
 }
 
@@ -121,12 +121,14 @@ static int check_fingerprint(const struct version *newest, const struct msg_set_
                             "\"%.256s\", so that build does not displace it: open it without a "
                             "fingerprint, publish it with that one, or unlink it to build anew",
                             request->name, wanted);
-        return fail(error, -EMEDIUMTYPE,
-                    "set \"%.256s\" has the fingerprint \"%.256s\", not \"%.256s\": %s",
-                    request->name, newest->fingerprint, wanted,
-                    wanted == resume->opened_with ? "name the new fingerprint to resume to it"
-                    : newest->follows             ? "open it without a fingerprint, or replace it"
-                                                  : "build it anew with SHMC_BUILD");
+        fail(error, -EMEDIUMTYPE,
+             "set \"%.256s\" has the fingerprint \"%.256s\", not \"%.256s\": ", request->name,
+             newest->fingerprint, wanted);
+        error_append(error, wanted == resume->opened_with
+                                    ? "name the new fingerprint to resume to it"
+                            : newest->follows ? "open it without a fingerprint, or replace it"
+                                              : "build it anew with `SHMC_BUILD`");
+        return -EMEDIUMTYPE;
 }
 
 /* The newest for @number 0. */
@@ -174,7 +176,7 @@ static int fail_absent(const struct model *model, const struct session *session,
                             heap->name, name, other->name);
         return fail(error, -ENOENT,
                     "heap %s has no set \"%.256s\": shmctl sets lists them, and shmctl load or "
-                    "SHMC_BUILD makes one",
+                    "`SHMC_BUILD` makes one",
                     heap->name, name);
 }
 
@@ -201,7 +203,7 @@ static int check_writable(const struct session *session, const struct version *v
         if (!version->writable)
                 return fail(error, -EACCES,
                             "version %" PRIu64 " of set \"%.256s\" is read-only: only one that was "
-                            "built with SHMC_WRITABLE opens with it",
+                            "built with `SHMC_WRITABLE` opens with it",
                             version->number, request->name);
         return version->n_writers > succeeds_itself ? fail_busy(session, version, "writing", error)
                                                     : 0;

@@ -14,9 +14,10 @@
 
 static int check_export_flags(struct token_flags flags, struct error *error) {
         if (flags.hold && flags.once)
-                return fail(error, -EINVAL,
-                            "SHMC_HOLD and SHMC_ONCE exclude each other: a one-time token keeps "
-                            "the buffer alive already");
+                return fail(
+                        error, -EINVAL,
+                        "`SHMC_HOLD` and `SHMC_ONCE` exclude each other: a one-time token keeps "
+                        "the buffer alive already");
         if (flags.fabric && (flags.once || flags.read_only))
                 return fail(error, -EINVAL,
                             "a fabric token can be neither one-time nor read-only, because imports "
@@ -37,12 +38,12 @@ static int check_exportable(const struct buffer *buffer, struct token_flags flag
                             heap->device->name);
         if ((flags.any_user || flags.fabric) && !segment->flags.dedicated)
                 return fail(error, -EINVAL,
-                            "%s needs a buffer that was allocated with SHMC_DEDICATED, because "
+                            "`%s` needs a buffer that was allocated with `SHMC_DEDICATED`, because "
                             "whoever maps a buffer reaches its whole segment",
                             flags.fabric ? "SHMC_FABRIC" : "SHMC_ANY_USER");
         if (flags.fabric && !(segment->fabric_handle && heap->settings.flags.fabric))
                 return fail(error, -EINVAL,
-                            "SHMC_FABRIC needs a buffer that was allocated in a heap with "
+                            "`SHMC_FABRIC` needs a buffer that was allocated in a heap with "
                             "Fabric=yes, and this one of heap %s was not",
                             heap->name);
         if (flags.any_user && flags.read_only &&
@@ -64,7 +65,7 @@ static int check_token_count(struct model *model, const struct session *session,
         if (buffer->n_tokens >= limit)
                 return fail(error, -E2BIG,
                             "a buffer can have %" PRIu32
-                            " tokens%s: reuse one, revoke some or give them a ttl_usec",
+                            " tokens%s: reuse one, revoke some or give them a `ttl_usec`",
                             limit, may_write ? "" : " for a reader to add one");
         return user_check(model, session->user, LIMIT_TOKENS, 1, error);
 }
@@ -161,7 +162,7 @@ int token_find_valid(const struct model *model, const struct token_text *text, s
             !buffer_is_kept(token->buffer))
                 return fail(error, -ESTALE,
                             "the token was revoked or used, it has expired, or its buffer is gone: "
-                            "ask for a new one, with SHMC_HOLD if it must outlive its exporter");
+                            "ask for a new one, with `SHMC_HOLD` if it must outlive its exporter");
         *ret = token;
         return segment_check(token->buffer->segment, error);
 }

@@ -90,6 +90,9 @@ class Reader:
     def record(self, record):
         inner = Reader(self.field("bytes"))
         value = inner.fields(record)
+        while record == "result" and value.code < 0 and inner.data:
+            name = value.text.encode()[inner.field("u16") : inner.field("u16")]
+            assert re.fullmatch(rb"SHMC_\w+|\w+_usec", name), f"{name!r} is not in shmclient.h"
         assert not inner.data, f"the page lacks the last {len(inner.data)} bytes of {record}"
         if hasattr(value, "n_listed"):
             value.holders = [self.record("holder") for _ in range(value.n_listed)]

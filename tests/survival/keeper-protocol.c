@@ -83,8 +83,8 @@ TEST(work_keeps_its_bytes) {
                       "10000000 00 00000000 00000000 00000000 000000 000000 0000000000000000 "
                       "00000000 00 00 0000000000000000 0000000000000000 000000 0000000000000000 "
                       "01006200 01000000 08000000 0900000000000000 01006300 0a00000000000000",
-                      .error = { -2, "a" }, .is_fatal = true, .made = 3, .size = 4, .staging = 5,
-                      .handle.present = true, .damage.n_bytes = 6,
+                      .error = { .code = -2, .text = "a" }, .is_fatal = true, .made = 3, .size = 4,
+                      .staging = 5, .handle.present = true, .damage.n_bytes = 6,
                       .info = { .total = 7, .node = "b" }, .n_cards = 1,
                       .cards = &(struct hal_card){ 8, 9, "c" }, .place = 10);
         ASSERT_RECORD(keeper_copy, "19000000 0100000000000000 0200000000000000 0300000000000000 01",

@@ -23,8 +23,7 @@ static const char *sentence_for(const shmc_channel *ch, int code) {
                 return "the channel's sender has closed it";
         case -ECONNRESET:
                 return "the channel's sender has died: receive again to wait for a successor";
-        case -E2BIG:
-                return "a SHMC_LATEST receiver can hold two frames: release one first";
+
         case -EBADMSG:
                 return "the channel's sender described a frame that cannot be, which was passed "
                        "over";
@@ -33,16 +32,25 @@ static const char *sentence_for(const shmc_channel *ch, int code) {
         case -ESTALE:
                 return "the channel is gone, because its card lost its memory, or shmd was stopped "
                        "or lost its keeper: close it and open it again";
-        case -EINTR:
-                return "the wait was ended by a signal, or by should_stop()";
+
         default:
                 return NULL; /* whoever failed has said why */
         }
 }
 
+/* A constant sentence cannot have marks. */
+static int explain_with_name(int code, struct error *error) {
+        if (code == -E2BIG)
+                return fail(error, code,
+                            "a `SHMC_LATEST` receiver can hold two frames: release one first");
+        return fail(error, code, "the wait was ended by a signal, or by `should_stop()`");
+}
+
 static int conclude(const shmc_channel *ch, int r) {
         const char *sentence = r < 0 ? sentence_for(ch, r) : NULL;
 
+        if (r == -E2BIG || r == -EINTR)
+                return LIBRARY_CALL(explain_with_name, r);
         return sentence ? library_fail_constant(r, sentence) : r;
 }
 
@@ -216,9 +224,11 @@ static int explain_call(const shmc_channel *ch, struct shmc_frame **ret, struct 
         if (!ch || !ret)
                 return library_fail_null(ch ? "the place for the result" : "the channel", error);
         return connection_check(ch->c, error)
-                       ?: fail(error, -EINVAL, "this end of the channel %s",
-                               ch->sender ? "is its sender, and cannot receive"
-                                          : "is a receiver: open it with SHMC_SEND to acquire");
+                       ?: fail(error, -EINVAL,
+                               ch->sender
+                                       ? "this end of the channel is its sender, and cannot receive"
+                                       : "this end of the channel is a receiver: open it with "
+                                         "`SHMC_SEND` to acquire");
 }
 
 static int get_frame(shmc_channel *ch, bool as_sender, uint64_t wait_usec,

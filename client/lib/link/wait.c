@@ -129,7 +129,7 @@ int wait_until_done(shmc *c, struct waiter *waiter, struct error *error) {
 
         /* Even with an answer: the caller has been told to stop, and could not pass it on. */
         if (waiter->was_stopped)
-                return fail(error, -EINTR, "the call was stopped by should_stop()");
+                return fail(error, -EINTR, "the call was stopped by `should_stop()`");
         if (waiter->is_done(c, waiter))
                 return 0;
         return error->code ?: fail_silent(c, error);

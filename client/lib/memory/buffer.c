@@ -42,7 +42,7 @@ int buffer_check_mapped(const shmc_buffer *b, struct error *error) {
                 return 0;
         return fail(error, -EINVAL,
                     "this reference to buffer %" PRIu64
-                    " is not mapped: import the buffer without SHMC_NO_MAP",
+                    " is not mapped: import the buffer without `SHMC_NO_MAP`",
                     b->region.id);
 }
 

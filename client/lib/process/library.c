@@ -36,13 +36,17 @@ SAME_FLAG(LATEST);
 SAME_FLAG(SHARED);
 _Static_assert(SHMC_BATCH_MAX == PROTO_BATCH_MAX, "a batch is one request");
 
-/* Only a pointer, in static storage, which a signal handler can set without allocating. */
-static __thread const char *last_error __attribute__((tls_model("initial-exec")));
+struct sentence {
+        char plain[ERROR_TEXT_MAX], marked[ERROR_TEXT_MAX + ERROR_MARKS_MAX];
+};
+
+/* Only pointers, in static storage, which a signal handler can set without allocating. */
+static __thread __attribute__((tls_model("initial-exec"))) const char *last_error, *last_marked;
 static pthread_key_t text_key;
 static bool has_text_key;
 
 static void free_text(void *text) {
-        last_error = NULL;
+        last_error = last_marked = NULL;
         free(text);
 }
 
@@ -50,34 +54,43 @@ static void make_text_key(void) {
         has_text_key = pthread_key_create(&text_key, free_text) == 0;
 }
 
-static char *thread_text(void) {
+static struct sentence *thread_text(void) {
         static pthread_once_t once = PTHREAD_ONCE_INIT;
-        char *text;
+        struct sentence *text;
 
         pthread_once(&once, make_text_key);
         if (!has_text_key)
                 return NULL;
         text = pthread_getspecific(text_key);
-        if (!text && (text = malloc(ERROR_TEXT_MAX)) && pthread_setspecific(text_key, text) != 0)
+        if (!text && (text = malloc(sizeof(*text))) && pthread_setspecific(text_key, text) != 0)
                 free(TAKE(text));
         return text;
 }
 
 void library_set_last_error(const struct error *error) {
-        char *text = thread_text();
+        struct sentence *text = thread_text();
 
-        if (text)
-                text_copy(text, ERROR_TEXT_MAX, error->text);
-        last_error = text ?: "there was no memory to describe the failure";
+        if (!text) {
+                library_fail_constant(error->code, "there was no memory to describe the failure");
+                return;
+        }
+        text_copy(text->plain, sizeof(text->plain), error->text);
+        error_copy_marked(error, text->marked);
+        last_error = text->plain;
+        last_marked = text->marked;
 }
 
 int library_fail_constant(int code, const char *sentence) {
-        last_error = sentence;
+        last_error = last_marked = sentence;
         return code;
 }
 
 const char *shmc_last_error(void) {
         return last_error ?: "";
+}
+
+const char *shmc_last_error_marked(void) {
+        return last_marked ?: "";
 }
 
 int library_check_struct_size(size_t given, size_t known, struct error *error) {

@@ -20,7 +20,7 @@ static int check_is_draft(const shmc_set *s, struct error *error) {
                             "the set's commit got no answer: commit it again, or close it");
         return fail(
                 error, -EINVAL,
-                "set \"%.256s\" is not a draft: open it with SHMC_REPLACE to build a new version",
+                "set \"%.256s\" is not a draft: open it with `SHMC_REPLACE` to build a new version",
                 s->name);
 }
 
@@ -107,7 +107,8 @@ int draft_add(shmc_set *s, const char *key, shmc_buffer *b, uint64_t offset, uin
         r = check_is_draft(s, error);
         if (r >= 0 && b->set != s)
                 return fail(error, -EINVAL,
-                            "buffer %" PRIu64 " does not come from shmc_set_alloc() on this draft",
+                            "buffer %" PRIu64
+                            " does not come from `shmc_set_alloc()` on this draft",
                             b->region.id);
         if (r >= 0)
                 r = buffer_check_range(b, offset, size, error);

@@ -103,7 +103,7 @@ static int resume_locked(shmc_set *s, const struct shmc_set_options *options, st
 
         if (r >= 0 && options->flags & PROTO_NO_MAP & ~s->flags)
                 return fail(error, -EINVAL,
-                            "a set that was opened mapped cannot be resumed with SHMC_NO_MAP");
+                            "a set that was opened mapped cannot be resumed with `SHMC_NO_MAP`");
         if (r >= 0)
                 r = version_request(&reply, s->c,
                                     &(struct msg_set_open){

@@ -26,9 +26,10 @@ static __thread struct source *current;
 /* A forked child has a copy of its parent's. */
 static int check_begun(struct error *error) {
         if (!current || connection_is_inherited(current->c))
-                return fail(error, -EINVAL,
-                            "this thread has no heap or draft for PyTorch: call shmc_torch_begin()"
-                            ", or enter shmclient.torch.allocate_in()");
+                return fail(
+                        error, -EINVAL,
+                        "this thread has no heap or draft for PyTorch: call `shmc_torch_begin()`"
+                        ", or enter shmclient.torch.allocate_in()");
         return 0;
 }
 
@@ -74,7 +75,7 @@ static int begin_draft(shmc_set *draft, struct error *error) {
         if (shmc_set_version(draft) != 0 || draft->flags & PROTO_NO_MAP)
                 return fail(error, -EINVAL,
                             "PyTorch can allocate only in a mapped draft: open set \"%.256s\" with "
-                            "SHMC_REPLACE, and without SHMC_NO_MAP",
+                            "`SHMC_REPLACE`, and without `SHMC_NO_MAP`",
                             draft->name);
         return begin(draft->c, draft, NULL, error);
 }

@@ -211,9 +211,10 @@ static int add(shmc_set *draft, const char *key, const void *address, uint64_t s
         if (r < 0)
                 return r;
         if (!list_is_empty(&block->scope_link))
-                return fail(error, -EBUSY,
-                            "PyTorch is still allocating in the draft, and could reuse an entry's "
-                            "memory: add entries after shmc_torch_end(), or after the with block");
+                return fail(
+                        error, -EBUSY,
+                        "PyTorch is still allocating in the draft, and could reuse an entry's "
+                        "memory: add entries after `shmc_torch_end()`, or after the with block");
         r = block->is_in_set ? 0 : draft_adopt(draft, block->buffer, error);
         if (r < 0)
                 return r;

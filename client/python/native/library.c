@@ -63,7 +63,7 @@ int call_end(struct call *call, int result) {
         current_call = NULL;
         PyEval_RestoreThread(call->thread);
         if (result < 0 && !call->interrupted)
-                raise_error(result, lib.last_error());
+                raise_error(result, lib.last_error_marked());
         return result < 0 || call->interrupted ? -1 : result;
 }
 

@@ -21,7 +21,7 @@
 
 /* clang-format off */
 #define LIBRARY_FUNCTIONS(X) \
-        X(connect) X(disconnect) X(sync) X(last_error) X(explain) \
+        X(connect) X(disconnect) X(sync) X(last_error_marked) X(explain) \
         X(heap_create) X(heap_remove) X(heap_get_info) \
         X(alloc_many) X(export_many) X(import_many) X(revoke) X(release) X(release_many) \
         X(buffer_address) X(buffer_size) X(buffer_id) X(buffer_flags) X(buffer_device) \

@@ -81,7 +81,7 @@ static PyObject *set_add(PyObject *module, PyObject *args) {
                 return NULL;
         r = lib.set_add(s->set, key, b->buffer, offset, size, meta);
         if (r < 0)
-                return raise_error(r, lib.last_error());
+                return raise_error(r, lib.last_error_marked());
         s->n_without_entry -= b->without_entry;
         b->without_entry = false;
         Py_RETURN_NONE;

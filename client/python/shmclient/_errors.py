@@ -2,7 +2,6 @@
 """Exceptions. Where Python has a class for an errno, ours derives from it."""
 
 import errno
-import re
 
 from . import _native
 
@@ -71,41 +70,27 @@ _CLASSES = {
 }
 
 
-# The daemon's sentences name C options, and it cannot know a client's language. So names are
-# replaced here, and nothing is decided by them. Flags and times follow a rule; these are the rest.
+# shmc_last_error_marked() puts this around each name from the C interface.
+_MARK = "\x1f"
+# Flags and times follow a rule; these are the rest.
 _PYTHON_NAMES = {
-    "SHMC_FOREVER": "shmclient.FOREVER",
     "should_stop()": "a signal handler",
-    "shmc_alloc()": "alloc()",
-    "shmc_buffer_get_fd()": "get_fd()",
-    "shmc_channel_open()": "open_channel()",
-    "shmc_connect()": "connect()",
-    "shmc_export()": "export()",
-    "shmc_import()": "import_buffer()",
-    "shmc_release()": "release()",
     "shmc_set_alloc()": "alloc()",
-    "shmc_set_close()": "close()",
     "shmc_set_commit()": "commit()",
-    "shmc_set_open()": "open_set()",
-    "shmc_set_resume()": "resume()",
-    "shmc_set_unlink()": "unlink_set()",
     "shmc_torch_begin()": "allocate_in()",
-    "shmc_torch_begin_draft()": "allocate_in()",
     "shmc_torch_end()": "allocate_in() has ended",
 }
-# What is quoted, or follows "heap", is the user's text. A name with "=" is a variable's.
-_C_NAME = re.compile(
-    r'"[^"]*"|\bheap [\w.@:-]+|\bSHMC_(?P<flag>[A-Z_]+)\b(?!=)|\b(?P<time>[a-z]+)_usec\b|\b\w+\(\)'
-)
 
 
-def _python_name(found: re.Match[str]) -> str:
-    if found[0] in _PYTHON_NAMES:
-        return _PYTHON_NAMES[found[0]]
-    if found["flag"] and hasattr(_native, found["flag"]):
-        return f"{found['flag'].lower()}=True"
-    return f"{found['time']}=SECONDS" if found["time"] else found[0]
+def _python_name(name: str) -> str:
+    if hasattr(_native, flag := name.removeprefix("SHMC_")):
+        return f"{flag.lower()}=True"
+    if name.endswith("_usec"):
+        return f"{name.removesuffix('_usec')}=SECONDS"
+    return _PYTHON_NAMES.get(name, name)
 
 
 def from_errno(code: int, sentence: str) -> Error:
-    return _CLASSES.get(code, Error)(code, _C_NAME.sub(_python_name, sentence))
+    parts = sentence.split(_MARK)
+    parts[1::2] = map(_python_name, parts[1::2])
+    return _CLASSES.get(code, Error)(code, "".join(parts))

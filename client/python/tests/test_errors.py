@@ -6,6 +6,7 @@ import re
 
 from support import MIB, TOP, fails_with
 
+import shmclient
 from shmclient._errors import from_errno
 
 LITERAL = r'"(?:[^"\\\n]|\\.)*"'
@@ -21,11 +22,11 @@ def sentences():
                 for run in TOKENS.findall(path.read_text()):
                     text = "".join(part[1:-1] for part in re.findall(LITERAL, run))
                     if " " in text:
-                        yield text.replace('\\"', "'")
+                        yield text.replace('\\"', "'").replace("`", "\x1f")
 
 
 def test_no_sentence_in_the_sources_names_a_c_option():
-    """A new name belongs in shmclient/_errors.py."""
+    """Each needs backquotes, and a new one belongs in shmclient/_errors.py."""
     with_names = [text for text in sentences() if C_NAME.search(text)]
     assert len(with_names) > 10
     translated = [from_errno(errno.EINVAL, text).strerror for text in with_names]
@@ -42,7 +43,18 @@ def test_refusals_name_keywords(c):
         c.alloc(MIB, heap="small")
 
 
-def test_a_users_names_stay_as_they_are(c):
+def test_a_sentence_within_another_names_keywords(c):
+    with c.alloc(1) as gone:
+        stale = gone.export()
+    with c.alloc(1) as kept, fails_with(errno.ESTALE, "item 1 of the batch: .* hold=True"):
+        c.import_many([kept.export(), stale])
+
+
+def test_a_users_names_stay_as_they_are(c, tmp_path):
+    with fails_with(errno.ENOENT, "/wait_usec/SHMC_BUILD:"):
+        shmclient.connect(tmp_path / "wait_usec" / "SHMC_BUILD")
+    with fails_with(errno.EINVAL, r'"\?SHMC_BUILD\?"'):
+        c.open_set("\x1fSHMC_BUILD\x1f")
     with fails_with(errno.ENOENT, '"SHMC_BUILD wait_usec"'):
         c.open_set("SHMC_BUILD wait_usec")
     with fails_with(errno.ENOENT, "wait_usec"):
