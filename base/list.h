@@ -26,13 +26,18 @@ static inline void list_remove(struct list *link) {
         list_init(link);
 }
 
-/* Takes @link off whichever list it is on. */
-static inline void list_append(struct list *head, struct list *link) {
-        list_remove(link);
+/* For a new link, which needs no list_init(). */
+static inline void list_add(struct list *head, struct list *link) {
         link->next = head;
         link->previous = head->previous;
         head->previous->next = link;
         head->previous = link;
+}
+
+/* Takes @link off whichever list it is on. */
+static inline void list_append(struct list *head, struct list *link) {
+        list_remove(link);
+        list_add(head, link);
 }
 
 static inline void list_prepend(struct list *head, struct list *link) {

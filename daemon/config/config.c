@@ -150,8 +150,7 @@ struct device_config *config_device_section(struct config *config, struct hal_na
         if (!device)
                 return NULL;
         *device = (struct device_config){ .name = name, .whole_kind = whole_kind };
-        list_init(&device->link);
-        list_append(&config->devices, &device->link);
+        list_add(&config->devices, &device->link);
         return device;
 }
 
@@ -178,8 +177,7 @@ struct heap_config *config_heap_section(struct config *config, const char *name,
                                                     .gid = getegid(),
                                                     .mode = 0600 } };
         text_copy(heap->name, sizeof(heap->name), name);
-        list_init(&heap->link);
-        list_append(&config->heaps, &heap->link);
+        list_add(&config->heaps, &heap->link);
         config->n_heaps++;
         return heap;
 }
@@ -199,8 +197,7 @@ struct tenant_config *config_tenant_section(struct config *config, const char *n
                 return tenant;
         text_copy(tenant->name, sizeof(tenant->name), name);
         tenant->path = path;
-        list_init(&tenant->link);
-        list_append(&config->tenants, &tenant->link);
+        list_add(&config->tenants, &tenant->link);
         config->n_tenants++;
         return tenant;
 }
@@ -223,8 +220,7 @@ struct set_config *config_set_section(struct config *config, const char *name,
                 return NULL;
         set->place = place;
         memcpy(set->name, name, strlen(name) + 1);
-        list_init(&set->link);
-        list_append(&config->sets, &set->link);
+        list_add(&config->sets, &set->link);
         config->n_sets++;
         return set;
 }

@@ -50,8 +50,7 @@ void grants_remember(struct server *server, const struct segment *segment, bool 
                                           .handle = *handle,
                                           .shared = shared };
         handle->fd = -1;
-        list_init(&cached->link);
-        list_append(&server->handle_age, &cached->link);
+        list_add(&server->handle_age, &cached->link);
         tree_insert(&server->handles, &cached->node);
 }
 

@@ -38,8 +38,7 @@ static int get_claim(struct request *request, struct version *version,
         r = start(request->model, version, claim, error);
         if (r < 0)
                 return r;
-        list_init(&claim->link);
-        list_append(&request->claims, &claim->link);
+        list_add(&request->claims, &claim->link);
         *ret = TAKE(claim);
         return 0;
 }

@@ -33,8 +33,7 @@ int watch_adopt(struct server *server, struct set_watch *watch, int fd) {
         *level = (struct level){ .watch = watch,
                                  .fd = fd,
                                  .topic = set_topic(server, watch->heap, watch->name) };
-        list_init(&level->link);
-        list_append(&server->levels.changed, &level->link);
+        list_add(&server->levels.changed, &level->link);
         watch->front = level;
         return 0;
 }

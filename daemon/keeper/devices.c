@@ -34,8 +34,7 @@ struct kept_device *kept_device_new(struct keeper *keeper, size_t kind, struct l
                 device->workers[LANE_LARGE].max_threads = HOST_THREADS_MAX;
         }
         list_init(&device->waiting);
-        list_init(&device->link);
-        list_append(&keeper->devices, &device->link);
+        list_add(&keeper->devices, &device->link);
         return device;
 }
 

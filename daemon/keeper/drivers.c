@@ -39,8 +39,7 @@ int driver_adopt(struct keeper *keeper, size_t kind, pid_t pid, int control, str
         driver->pid = pid;
         driver->is_shared = drivers_are_shared(kind);
         stream_init(&driver->control, control, false);
-        list_init(&driver->link);
-        list_append(&keeper->drivers, &driver->link);
+        list_add(&keeper->drivers, &driver->link);
         *ret = TAKE(driver);
         return 0;
 }

@@ -100,8 +100,7 @@ int kept_kinds_init(struct keeper *keeper, struct error *error) {
                 kind->is_due = !kind->is_enumerated;
                 kind->job = (struct job){ .run = run, .finish = finish };
                 worker_init(&kind->worker, &keeper->completions);
-                list_init(&kind->link);
-                list_append(&keeper->kinds, &kind->link);
+                list_add(&keeper->kinds, &kind->link);
         }
         return kept_device_open_host(keeper, error);
 }

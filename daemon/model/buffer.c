@@ -46,8 +46,7 @@ static struct hold *hold_new(struct model *model, struct session *session, struc
                 hold = malloc(sizeof(*hold));
                 if (!hold)
                         return NULL;
-                list_init(&hold->buffer_link);
-                list_append(&buffer->first_hold.buffer_link, &hold->buffer_link);
+                list_add(&buffer->first_hold.buffer_link, &hold->buffer_link);
         }
         hold->node.key = buffer->node.key;
         hold->session = session;

@@ -97,8 +97,7 @@ struct end *end_new(struct model *model, uint64_t id, struct channel *channel,
                              .channel = channel,
                              .session = session,
                              .flags = flags };
-        list_init(&end->channel_link);
-        list_append(&channel->ends, &end->channel_link);
+        list_add(&channel->ends, &end->channel_link);
         if (flags.send)
                 channel->sender = end;
         else

@@ -49,8 +49,7 @@ int group_join(struct membership *member, struct user *user, const char *name, u
         }
         member->group = group;
         group->n_members++;
-        list_init(&member->link);
-        list_append(&group->members, &member->link);
+        list_add(&group->members, &member->link);
         return 0;
 }
 

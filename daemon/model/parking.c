@@ -270,8 +270,7 @@ static struct transit *transit_new(struct version *version, struct heap *host) {
                                      .timer.expire = on_retry };
         list_init(&transit->waiter.link);
         list_init(&transit->claims);
-        list_init(&transit->link);
-        list_append(&heap->device->transits, &transit->link);
+        list_add(&heap->device->transits, &transit->link);
         heap->n_allocations++;
         if (host)
                 heap->leaving += transit->move.size;
@@ -303,8 +302,7 @@ static void claim_join(struct claim *claim, struct version *version, bool is_for
         claim->is_for_card = is_for_card;
         claim->transit = version->transit;
         claim->error = version->transit->obstacle;
-        list_init(&claim->transit_link);
-        list_append(&version->transit->claims, &claim->transit_link);
+        list_add(&version->transit->claims, &claim->transit_link);
         version->n_claims += is_for_card;
 }
 

@@ -74,8 +74,7 @@ struct segment *segment_new(struct model *model, uint64_t id, struct heap *heap,
 
         list_init(&segment->attachments);
         list_init(&segment->idle_link);
-        list_init(&segment->heap_link);
-        list_append(&heap->segments, &segment->heap_link);
+        list_add(&heap->segments, &segment->heap_link);
         model_add(model, OBJECT_SEGMENT, &model->segments, &segment->node);
         account(segment, 1);
         charge_take(&segment->charges.count, user, LIMIT_SEGMENTS, 1);
@@ -230,8 +229,7 @@ struct attachment *attachment_get(struct model *model, struct session *session,
         *attachment = (struct attachment){ .node.key = segment->node.key,
                                            .session = session,
                                            .segment = segment };
-        list_init(&attachment->segment_link);
-        list_append(&segment->attachments, &attachment->segment_link);
+        list_add(&segment->attachments, &attachment->segment_link);
         model_add(model, OBJECT_ATTACHMENT, &session->attachments, &attachment->node);
         charge_take(&attachment->charge, session->user, RESOURCE_SERVICE_BYTES, COST_ATTACHMENT);
         return attachment;

@@ -49,10 +49,8 @@ struct version *version_new(struct model *model, uint64_t id, struct heap *heap,
                         memcpy(version->fingerprint + fingerprint_size, follows, follows_size);
         list_init(&version->openings);
         model_add(model, OBJECT_VERSION, &model->versions, &version->node);
-        list_init(&version->set_link);
-        list_append(&set->versions, &version->set_link);
-        list_init(&version->heap_link);
-        list_append(&heap->versions, &version->heap_link);
+        list_add(&set->versions, &version->set_link);
+        list_add(&heap->versions, &version->heap_link);
         charge_take(&version->charge, user, LIMIT_SETS, 1);
         return TAKE(version);
 }
@@ -151,8 +149,7 @@ int opening_set(struct model *model, struct session *session, struct version *ve
                 *opening = (struct opening){ .node.key = version->node.key,
                                              .session = session,
                                              .version = version };
-                list_init(&opening->version_link);
-                list_append(&version->openings, &opening->version_link);
+                list_add(&version->openings, &opening->version_link);
                 model_add(model, OBJECT_OPENING, &session->openings, &opening->node);
                 charge_take(&opening->charge, session->user, LIMIT_BUFFERS, 1);
         }

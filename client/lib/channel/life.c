@@ -93,8 +93,7 @@ shmc_channel *channel_handle_new(struct call *call, const struct msg_end *shape,
         for (uint32_t i = 0; i < shape->n_slots; i++)
                 ch->frames[i].channel = ch;
         pthread_mutex_init(&ch->lock, NULL);
-        list_init(&ch->link);
-        list_append(&channels, &ch->link);
+        list_add(&channels, &ch->link);
         session_ref(ch->c);
         return TAKE(ch);
 }

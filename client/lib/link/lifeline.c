@@ -54,8 +54,7 @@ int lifeline_send(shmc *c, const void *bytes, size_t size) {
                         return -ENOMEM;
                 notice->size = size;
                 memcpy(notice->bytes, bytes, size);
-                list_init(&notice->link);
-                list_append(&c->notices, &notice->link);
+                list_add(&c->notices, &notice->link);
         }
         c->n_notices++;
         return 0;

@@ -111,8 +111,7 @@ int wait_until_done(shmc *c, struct waiter *waiter, struct error *error) {
         waiter->error = error;
         waiter->start = link_clock(c);
         waiter->wake = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-        list_init(&waiter->link);
-        list_append(&c->waiters, &waiter->link);
+        list_add(&c->waiters, &waiter->link);
 
         while (!is_over(c, waiter))
                 if (next_ask != NEVER && now_usec() >= next_ask) {

@@ -62,8 +62,7 @@ bool work_defers(struct waits *waits, shmc_buffer *b, void (*finish)(shmc_buffer
         LOCKED(&process_lock);
 
         b->finish = finish;
-        list_init(&b->deferred_link);
-        list_append(&deferred, &b->deferred_link);
+        list_add(&deferred, &b->deferred_link);
         is_behind = true;
         return true;
 }

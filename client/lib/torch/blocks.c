@@ -127,8 +127,7 @@ int scope_add_block(struct scope *scope, shmc_buffer *b, int local, struct error
                                  .device = b->mapping->device,
                                  .local = (unsigned)local,
                                  .use = scope->use };
-        list_init(&block->scope_link);
-        list_append(&scope->blocks, &block->scope_link);
+        list_add(&scope->blocks, &block->scope_link);
         tree_insert(&blocks, &block->node);
         return 0;
 }
