@@ -39,7 +39,7 @@ static void put_flagged(struct wire *out, const struct buffer *buffer, uint64_t 
         const struct segment *segment = buffer->segment;
         const struct device *home = segment->heap->device;
 
-        if (segment->parked_in && device == segment->parked_in->device)
+        if (device && device == segment_home(segment)->device)
                 home = device;
         device = device ?: home;
         wire_put(out, msg_buffer, .id = buffer->node.key, .segment = segment->node.key,
