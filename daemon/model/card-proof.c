@@ -7,8 +7,7 @@
 
 int card_proof_check(const struct device *device, const struct session *session,
                      struct error *error) {
-        if (!session->user->tenant || device->open_to_all || device->node_file.number == 0 ||
-            tree_find(&session->cards, device->node.key))
+        if (!device_wants_proof(device, session) || tree_find(&session->cards, device->node.key))
                 return 0;
         return fail(error, PROTO_ERROR_UNPROVED,
                     "%s gives memory only to those of a tenant's processes that prove that they "

@@ -233,10 +233,15 @@ int device_check_node(const struct model *model, const struct device *device,
         struct identity process = session->identity;
         const struct identity *identity = &process;
 
+        if (device->open_to_all || !*device->node_file.path ||
+            session_is_administrator(model, session))
+                return 0;
+        /* A container's node may have another owner and mode than the host's. */
+        if (device_wants_proof(device, session))
+                return 0;
         if (session->user->tenant)
                 process.uid = process.peer_uid;
-        if (device->open_to_all || !*device->node_file.path || identity->uid == 0 ||
-            session_is_administrator(model, session))
+        if (identity->uid == 0 && (device->node_file.exists || !session->user->tenant))
                 return 0;
         if (!device->node_file.exists)
                 return fail(error, -EACCES,

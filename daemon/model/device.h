@@ -73,7 +73,13 @@ int device_find_by_identity(struct model *model, const char *text, struct device
                             struct error *error);
 /* Finds a device by what a client wrote, or the default one if that is empty. */
 int device_resolve(struct model *model, const char *text, struct device **ret, struct error *error);
-/* -EACCES unless @session could open the device's node, or need not. */
+
+/* Whether @session gets memory there only by the proof of card-proof.h. */
+static inline bool device_wants_proof(const struct device *device, const struct session *session) {
+        return session->user->tenant && !device->open_to_all && device->node_file.number != 0;
+}
+
+/* -EACCES unless @session could open the device's node, or need not, or is to prove it. */
 int device_check_node(const struct model *model, const struct device *device,
                       const struct session *session, struct error *error);
 /* -EACCES if @session is a tenant's, and may have no memory there in any heap. */

@@ -4,6 +4,7 @@
  * nodes, so each test has a /dev of its own, in which harmless devices stand in for them. */
 
 #include <fcntl.h>
+#include <libgen.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
@@ -125,6 +126,46 @@ TEST(library_proves_the_cards_that_it_has_and_gets_nothing_on_others) {
         ASSERT_CHANNEL_FAILS(c, CHANNEL, -ENODEV, "cannot open", .heap = other, .flags = SHMC_SEND,
                              .slot_size = SLOT_SIZE, .n_slots = N_SLOTS);
         ASSERT_EQ(heap_info(c, other).reserved, 0);
+}
+
+/* The host has it for root alone. A runtime may give the container's to the pod's user. */
+TEST(containers_node_decides_and_not_the_hosts, .n_loops = 2) {
+        struct daemon *d = start("");
+        shmc *c;
+
+        ASSERT_SYS(chmod(GIVEN, 0600));
+        daemon_restart(d, SIGTERM);
+        enter_empty_dev();
+        make_node(GIVEN, 5);
+        ASSERT_SYS(chmod(GIVEN, 0600));
+        ASSERT_SYS(chown(GIVEN, _i ? STRANGER.uid : 0, 0));
+        ASSERT_SYS(mkdir("/dev/pod", 0755));
+        ASSERT_SYS(mount(dirname(format("%s", tenant)), "/dev/pod", NULL, MS_BIND, NULL));
+
+        act_as(STRANGER);
+        c = connect_to("/dev/pod/shmd.sock");
+        if (_i)
+                kept(ALLOC(c, 1, .heap = "@cuda:0", .flags = SHMC_NO_MAP));
+        else
+                ASSERT_ALLOC_FAILS(c, 1, -ENODEV, "Permission denied", .heap = "@cuda:0",
+                                   .flags = SHMC_NO_MAP);
+        act_as_root();
+}
+
+TEST(missing_node_admits_not_even_a_tenants_root_until_it_is_there) {
+        struct daemon *d = start("");
+        struct raw *raw;
+
+        ASSERT_SYS(unlink(GIVEN));
+        daemon_restart(d, SIGTERM);
+        raw = raw_connect(tenant);
+        ASSERT_EQ(try_alloc(raw, "cuda:0"), -EACCES);
+
+        make_node(GIVEN, 5);
+        ASSERT_OK(inspect_reload(admin));
+        WAIT_UNTIL(try_alloc(raw, "cuda:0") == PROTO_ERROR_UNPROVED);
+        ASSERT(is_accepted(raw, "cuda:0", GIVEN, O_RDWR), "the right proof was refused");
+        raw_close(raw);
 }
 
 TEST(parked_set_comes_back_only_for_who_can_open_its_card, .n_loops = 2) {
