@@ -144,6 +144,42 @@ test_a_card_is_drained_and_returns_under_a_client() {
         done
 }
 
+# in_pod NODE COMMAND...: as alice, with the socket of the tenant "team", and without that node.
+in_pod() {
+        # shellcheck disable=SC2016 # for the inner shell
+        exec unshare --mount sh -ec 'mount --bind /run/shmd-tenants/team /run/shmd
+                mount --bind /dev/null "$0"; exec "$@"' "$1" "${alice[@]}" "${@:2}"
+}
+
+# /dev/zero and /dev/full stand in for the nodes, which the simulators do not need.
+test_a_pod_proves_its_card_to_a_front_end_whose_file_was_replaced() {
+        assert_resident
+        mknod -m 666 /dev/nvidia2 c 1 5
+        mknod -m 666 /dev/davinci0 c 1 7
+        shmctl devices # has the keeper look at the nodes
+        shmctl create-tenant team --quota=cuda=64M --quota=ascend=64M
+        binary=$(command -v shmd)
+        cp "$binary" "$binary.old"
+        install /bin/false "$binary.new"
+        mv "$binary.new" "$binary"
+
+        holder_start in_pod /dev/davinci0 holder
+        holder_answers ok alloc @cuda:0 100000
+        holder_answers ENODEV alloc @ascend:0 100000
+        assert_contains "$answer" "cannot open ascend:0"
+        kill_jobs
+        holder_start in_pod /dev/nvidia2 holder
+        holder_answers ENODEV alloc @cuda:0 100000
+        assert_contains "$answer" "cannot open cuda:0"
+        holder_answers ok alloc @ascend:0 100000
+        holder_answers ok verify
+        kill_jobs
+
+        mv "$binary.old" "$binary"
+        wait_until shmctl remove-tenant team
+        rm /dev/nvidia2 /dev/davinci0
+}
+
 test_the_keeper_is_upgraded_under_the_models() {
         assert_resident
         keeper=$(property shmd-keeper MainPID)
