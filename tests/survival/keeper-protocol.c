@@ -54,6 +54,13 @@ TEST(replies_and_events_keep_their_bytes) {
                       .node = { .exists = true, .uid = 8, .gid = 9, .mode = 10, .path = "f" },
                       .driver_pid = 12, .driver_is_old = true, .n_restarts = 13, .lost_up_to = 14,
                       .loss = "h", .free = 15);
+        ASSERT_RECORD(keeper_device,
+                      "84000000 000000 00000000 000000 0000000000000000 0000000000000000 "
+                      "0000000000000000 0000000000000000 0000000000000000 000000 000000 "
+                      "000000 11000000 01 00000000 00000000 00000000 01006100 000000 "
+                      "0000000000000000 00000000 00 00 0000000000000000 0000000000000000 000000 "
+                      "0200000000000000 0300000000000000",
+                      .node = { .exists = true, .path = "a" }, .free = 2, .node_number = 3);
         ASSERT_RECORD(keeper_ready, "15000000 0200000000000000 0300000000000000 01006100 01", 2, 3,
                       "a", true);
         ASSERT_RECORD(keeper_switch, "06000000 01006100 00 01", "a", .is_on = true);
