@@ -111,17 +111,16 @@ enum {
 #define PROTO_LATEST (UINT64_C(1) << 18)
 #define PROTO_SHARED (UINT64_C(1) << 19)
 #define PROTO_PUBLIC_FLAGS UINT64_C(0xffffffff)
-#define PROTO_NO_SAMPLE (UINT64_C(1) << 32)  /* alloc: do not add a sampled guard */
-#define PROTO_SAMPLED (UINT64_C(1) << 33)    /* buffer: guarded only by sampling */
-#define PROTO_PACKED (UINT64_C(1) << 34)     /* buffer: shares its segment, and may be dirty */
-#define PROTO_REMOTE (UINT64_C(1) << 35)     /* buffer: on another server, and not counted */
-#define PROTO_DRAFT (UINT64_C(1) << 36)      /* buffer: for a set, and not committed yet */
-#define PROTO_TABLE (UINT64_C(1) << 37)      /* buffer: a set's entries, in host memory */
-#define PROTO_SEALABLE (UINT64_C(1) << 38)   /* buffer: its commit makes it read-only for good */
-#define PROTO_SLOTS (UINT64_C(1) << 39)      /* a buffer's row: a channel keeps it */
-#define PROTO_PARK (UINT64_C(1) << 40)       /* a saved heap: Park=yes */
-#define PROTO_AS_PARKED (UINT64_C(1) << 41)  /* set open: map a parked one in host memory */
-#define PROTO_CHECK_CARD (UINT64_C(1) << 48) /* a tenant's new buffer that is not mapped */
+#define PROTO_NO_SAMPLE (UINT64_C(1) << 32) /* alloc: do not add a sampled guard */
+#define PROTO_SAMPLED (UINT64_C(1) << 33)   /* buffer: guarded only by sampling */
+#define PROTO_PACKED (UINT64_C(1) << 34)    /* buffer: shares its segment, and may be dirty */
+#define PROTO_REMOTE (UINT64_C(1) << 35)    /* buffer: on another server, and not counted */
+#define PROTO_DRAFT (UINT64_C(1) << 36)     /* buffer: for a set, and not committed yet */
+#define PROTO_TABLE (UINT64_C(1) << 37)     /* buffer: a set's entries, in host memory */
+#define PROTO_SEALABLE (UINT64_C(1) << 38)  /* buffer: its commit makes it read-only for good */
+#define PROTO_SLOTS (UINT64_C(1) << 39)     /* a buffer's row: a channel keeps it */
+#define PROTO_PARK (UINT64_C(1) << 40)      /* a saved heap: Park=yes */
+#define PROTO_AS_PARKED (UINT64_C(1) << 41) /* set open: map a parked one in host memory */
 
 /* The library acts on these by itself, and never sends them. */
 #define PROTO_LIBRARY_FLAGS (PROTO_NO_INHERIT | PROTO_NO_SYNC)

@@ -34,8 +34,8 @@ int find_buffer(struct request *request, uint64_t id, struct buffer **ret, struc
         return 0;
 }
 
-static void put_flagged(struct wire *out, const struct buffer *buffer, uint64_t flags,
-                        const struct device *device) {
+void put_buffer(struct wire *out, const struct buffer *buffer, bool writable,
+                const struct device *device) {
         const struct segment *segment = buffer->segment;
         const struct device *home = segment->heap->device;
 
@@ -44,15 +44,10 @@ static void put_flagged(struct wire *out, const struct buffer *buffer, uint64_t 
         device = device ?: home;
         wire_put(out, msg_buffer, .id = buffer->node.key, .segment = segment->node.key,
                  .offset = buffer_offset(buffer), .size = buffer->size,
-                 .flags = segment_flags_encode(segment->flags) | flags,
+                 .flags = segment_flags_encode(segment->flags) | (writable ? 0 : PROTO_READ_ONLY),
                  .features = home->info.features, .allocator_pid = buffer->allocator_pid,
                  .device = device->name, .heap = segment->heap->name, .label = buffer->label,
                  .identity = device->info.identity);
-}
-
-void put_buffer(struct wire *out, const struct buffer *buffer, bool writable,
-                const struct device *device) {
-        put_flagged(out, buffer, writable ? 0 : PROTO_READ_ONLY, device);
 }
 
 int start_buffer_list(struct request *request, uint64_t flags, struct buffer *ret[],
@@ -81,14 +76,12 @@ int start_buffer_list(struct request *request, uint64_t flags, struct buffer *re
 
 int put_allocated(struct request *request, uint64_t flags, struct error *error) {
         struct buffer *buffers[PROTO_BATCH_MAX];
-        uint64_t mark = request->user->tenant && flags & PROTO_NO_MAP ? PROTO_CHECK_CARD : 0;
         int r = start_buffer_list(request, flags, buffers, error);
         for (size_t i = 0; r >= 0 && i < request->n_items; i++) {
                 if (!buffers[i])
                         return request_fail_malformed(error);
-                put_flagged(request_out(request), buffers[i],
-                            mark | (request->receipt->items[i].writable ? 0 : PROTO_READ_ONLY),
-                            NULL);
+                put_buffer(request_out(request), buffers[i], request->receipt->items[i].writable,
+                           NULL);
         }
         return r;
 }

@@ -123,6 +123,7 @@ TEST(library_proves_the_cards_that_it_has_and_gets_nothing_on_others) {
         ASSERT_EQ(daemon_status(admin).n_refusals[PROTO_REFUSAL_OTHER], 0);
 
         ASSERT_ALLOC_FAILS(c, 1, -ENODEV, "cannot open", .heap = other);
+        ASSERT_ALLOC_FAILS(c, 1, -ENODEV, "cannot open", .heap = other, .flags = SHMC_NO_MAP);
         ASSERT_CHANNEL_FAILS(c, CHANNEL, -ENODEV, "cannot open", .heap = other, .flags = SHMC_SEND,
                              .slot_size = SLOT_SIZE, .n_slots = N_SLOTS);
         ASSERT_EQ(heap_info(c, other).reserved, 0);

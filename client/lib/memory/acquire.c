@@ -2,7 +2,6 @@
 
 /* From a reply to buffers that are checked, mapped and ready for use. */
 
-#include <stdio.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -114,22 +113,6 @@ static int check_record(const struct msg_buffer *record, uint64_t flags,
                     record->device);
 }
 
-/* A tenant gets memory only on a card that it can use, which a mapping would have shown. */
-static int check_card(const struct msg_buffer *record, struct hal_name device,
-                      struct error *error) {
-        const struct hal_user *kind = hal_user(device.kind);
-        char number[sizeof("4294967295")];
-
-        snprintf(number, sizeof(number), "%u", device.number);
-        if (!kind->resolve_local ||
-            find_local_card(kind, *record->identity ? record->identity : number, error) >= 0)
-                return 0;
-        return fail(error, -ENODEV,
-                    "a tenant gets memory only on cards that it can open, and this process cannot "
-                    "open %.64s: %s",
-                    record->device, error->text);
-}
-
 int buffer_make(struct call *call, struct msg_buffer *record, uint64_t flags, struct grant *grant,
                 shmc_buffer **ret, struct error *error) {
         size_t size = strlen(record->device) + strlen(record->heap) + strlen(record->label) + 3;
@@ -147,7 +130,7 @@ int buffer_make(struct call *call, struct msg_buffer *record, uint64_t flags, st
         b->region.label = next = stpcpy(next, record->heap) + 1;
         stpcpy(next, record->label);
         if (flags & PROTO_NO_MAP)
-                return record->flags & PROTO_CHECK_CARD ? check_card(record, device, error) : 0;
+                return 0;
         record->flags |= flags & (MAPPING_EXCLUSIVE |
                                   (record->features & HAL_CPU_ADDRESSABLE ? PROTO_NO_INHERIT : 0));
         r = mapping_acquire(call->c, call->epoch, record, device, grant, &b->mapping, error);

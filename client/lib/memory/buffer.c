@@ -46,7 +46,8 @@ int buffer_check_mapped(const shmc_buffer *b, struct error *error) {
                     b->region.id);
 }
 
-int find_local_card(const struct hal_user *kind, const char *target, struct error *error) {
+/* This process's number for a card, which @target gives as resolve_local() does. */
+static int find_local_card(const struct hal_user *kind, const char *target, struct error *error) {
         char found[HAL_IDENTITY_MAX];
 
         for (int local = 0;; local++) {

@@ -40,6 +40,3 @@ void buffer_suspend(shmc_buffer *b);
 static inline struct msg_reference buffer_reference(const shmc_buffer *b) {
         return (struct msg_reference){ b->region.id, !(b->region.flags & PROTO_READ_ONLY) };
 }
-
-/* This process's number for a card, which @target gives as resolve_local() does. */
-int find_local_card(const struct hal_user *kind, const char *target, struct error *error);
