@@ -97,6 +97,12 @@ class _Runtime:
             if empty_cache:
                 self.module.empty_cache()
 
+    def is_out_of_memory(self, failure: BaseException | None) -> bool:
+        # Older releases of torch_npu raise a plain RuntimeError, so only its words can tell.
+        if self.name == "npu":
+            return isinstance(failure, RuntimeError) and "out of memory" in str(failure)
+        return isinstance(failure, self.module.OutOfMemoryError)
+
     def _free_idle_segments(self) -> None:
         for segment in self.module.memory_snapshot():
             freed = self._freed_by_pool.get(tuple(segment.get("segment_pool_id", ())))
@@ -144,13 +150,12 @@ def _allocate_once(runtime: _Runtime, size: int) -> None:
         )
 
 
-def _end(failure: BaseException | None) -> None:
+def _end(runtime: _Runtime, failure: BaseException | None) -> None:
     """PyTorch reports any refusal as a full card. This gives the real cause."""
     try:
         _native.torch_end()
     except Error as refusal:
-        # torch_npu may raise a plain RuntimeError, so only PyTorch's words tell it from the user's.
-        if isinstance(failure, RuntimeError) and "out of memory" in str(failure):
+        if runtime.is_out_of_memory(failure):
             raise refusal from failure
 
 
@@ -182,9 +187,9 @@ def allocate_in(
             _allocate_once(runtime, reserve or 1)
             yield
     except BaseException as failure:
-        _end(failure)
+        _end(runtime, failure)
         raise
-    _end(None)
+    _end(runtime, None)
 
 
 def empty_cache() -> None:

@@ -228,5 +228,7 @@ def install(kind, index, is_old):
     torch = sys.modules["torch"] = types.ModuleType("torch")
     vars(torch).update(__version__="0", Tensor=Tensor, uint8=Tensor.dtype, empty=runtime.empty)
     setattr(torch, runtime.device.type, runtime)
+    if kind == "cuda":
+        runtime.OutOfMemoryError = OutOfMemoryError
     sys.modules["torch_npu"] = types.SimpleNamespace(get_npu_format=lambda t: t.npu_format)
     return runtime
