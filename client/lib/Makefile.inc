@@ -54,7 +54,7 @@ client_libclient_la_SOURCES = \
 	client/lib/connect.c \
 	client/lib/descriptor.c \
 	client/lib/heap.c \
-	client/lib/inspect.c client/lib/inspect.h \
+	client/lib/inspect-rows.c client/lib/inspect.c client/lib/inspect.h \
 	client/lib/token.c \
 	client/lib/torch/allocator.c \
 	client/lib/torch/blocks.c client/lib/torch/blocks.h
