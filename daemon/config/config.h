@@ -137,8 +137,7 @@ struct config {
 /* Reads @path, and then the drop-ins in @path.d; at least one of them must exist. With NULL it
  * reads the default ones, if there are any. Errors name file, line and key. */
 int config_load(const char *path, struct config **ret, struct error *error);
-/* One file, without drop-ins. */
-int config_read(FILE *file, const char *path, struct config **ret, struct error *error);
+
 struct config *config_free(struct config *config);
 DEFINE_CLEANUP(struct config *, config_free)
 

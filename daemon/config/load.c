@@ -78,16 +78,3 @@ int config_load(const char *path, struct config **ret, struct error *error) {
         *ret = TAKE(config);
         return 0;
 }
-
-int config_read(FILE *file, const char *path, struct config **ret, struct error *error) {
-        CLEANUP(config_freep) struct config *config = config_new(path);
-        int r;
-
-        if (!config)
-                return fail_oom(error);
-        r = config_parse(config, file, path, error) ?: config_complete(config, error);
-        if (r < 0)
-                return r;
-        *ret = TAKE(config);
-        return 0;
-}

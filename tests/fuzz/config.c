@@ -27,7 +27,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         int r;
 
         REQUIRE(file);
-        r = config_read(file, "shmd.conf", &config, &error);
+        r = rig_read_config(file, &config, &error);
         fclose(file);
         if (r < 0) {
                 REQUIRE_SENTENCE(r, error.text);

@@ -70,7 +70,7 @@ const struct config *rig_config(unsigned number) {
         if (!configs[i]) {
                 FILE *file = fmemopen((char *)config_texts[i], strlen(config_texts[i]), "r");
 
-                REQUIRE(file && config_read(file, "shmd.conf", &configs[i], &error) == 0);
+                REQUIRE(file && rig_read_config(file, &configs[i], &error) == 0);
                 fclose(file);
         }
         return configs[i];
@@ -186,4 +186,15 @@ void rig_restart(struct rig *rig) {
         if (rig_start(rig) && !rig->state_is_forged)
                 REQUIRE(digest(&rig->server->model) == before);
         rig_run(rig);
+}
+
+int rig_read_config(FILE *file, struct config **ret, struct error *error) {
+        CLEANUP(config_freep) struct config *config = config_new("shmd.conf");
+        int r;
+
+        REQUIRE(config);
+        r = config_parse(config, file, "shmd.conf", error) ?: config_complete(config, error);
+        if (r >= 0)
+                *ret = TAKE(config);
+        return r;
 }

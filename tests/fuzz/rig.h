@@ -44,3 +44,6 @@ bool rig_start(struct rig *rig);
 void rig_restart(struct rig *rig);
 /* The saved state must restore to the very model. Everything has been committed. */
 void rig_require_saved(struct rig *rig);
+
+/* As "shmd.conf", without drop-ins. */
+int rig_read_config(FILE *file, struct config **ret, struct error *error);
