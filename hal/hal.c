@@ -26,6 +26,10 @@ int hal_kind_find(const char *name, size_t length) {
         return -ENODEV;
 }
 
+int hal_kind_of(const char *name) {
+        return hal_kind_find(name, strcspn(name, ":"));
+}
+
 /* This runs for every buffer that a client gets, and strspn() is slow with so long a set. */
 static size_t count_letters(const char *text) {
         size_t n = 0;

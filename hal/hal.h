@@ -87,6 +87,8 @@ struct hal_name {
 const char *hal_kind_name(size_t kind);
 /* The position of the kind named by the first @length bytes of @name, or -ENODEV. */
 int hal_kind_find(const char *name, size_t length);
+/* The same for "KIND" or "KIND:N". */
+int hal_kind_of(const char *name);
 /* -EINVAL if @text is malformed, -ENODEV if its kind is unknown. */
 int hal_name_parse(const char *text, struct hal_name *ret, struct error *error);
 void hal_name_format(struct hal_name name, char ret[HAL_NAME_MAX]);

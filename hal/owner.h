@@ -57,7 +57,7 @@ struct hal_device_info {
         char route[HAL_NAME_MAX];        /* which of the driver's interfaces is in use */
         char node[HAL_NAME_MAX];         /* the device node that a user needs to open, if any */
         char identity[HAL_IDENTITY_MAX]; /* "" if every process knows it by its number */
-        /* The keeper's own, or UINT64_MAX, where the kind has back(). 0 from the first keepers. */
+        /* The keeper's own, or UINT64_MAX, where the kind has back(). 0 from version 0.1. */
         uint64_t memory_limit;
 };
 

@@ -53,7 +53,7 @@ static int add_object(struct listing *listing, const struct msg_device *device) 
 }
 
 static const char *word_for(const struct promise *promise, const struct msg_device *device) {
-        int kind = hal_kind_find(device->name, strcspn(device->name, ":"));
+        int kind = hal_kind_of(device->name);
         const struct hal_needs *needs = kind < 0 ? NULL : hal_user((size_t)kind)->needs;
 
         if (device->features & promise->features)

@@ -62,7 +62,7 @@ static void on_wait(void) {
 
 /* Otherwise its driver might open every card, also one that is off. */
 static int hide_other_cards(const struct msg_load *job, struct error *error) {
-        int kind = hal_kind_find(job->device, strcspn(job->device, ":"));
+        int kind = hal_kind_of(job->device);
         const struct hal_needs *needs = kind < 0 ? NULL : hal_user((size_t)kind)->needs;
 
         if (!needs || !needs->visible_cards)

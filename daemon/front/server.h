@@ -52,7 +52,7 @@ struct server {
                 pid_t pid;
                 uint64_t n_restarts;
                 char version[32];
-                bool has_drivers;    /* driver processes, as all but the first keepers have */
+                bool has_drivers;    /* driver processes, which version 0.1 lacks */
                 const char *problem; /* why it is not the installed one, or NULL */
                 bool lost;
                 struct list pinged; /* connections whose pings wait for a sign of its life */

@@ -58,7 +58,8 @@ int kept_device_open_host(struct keeper *keeper, struct error *error) {
         return host->owner->open(&host->config.settings, 0, &none, &host->info, error);
 }
 
-uint32_t kept_device_state(const struct kept_device *device) {
+/* PROTO_DEVICE_* */
+static uint32_t kept_device_state(const struct kept_device *device) {
         if (!kept_device_is_enabled(device))
                 return device->phase == DEVICE_CLOSED ? PROTO_DEVICE_OFF : PROTO_DEVICE_DRAINING;
         if (device->problem.code < 0)
@@ -177,7 +178,7 @@ static void finish_job(struct job *base) {
 
         device->n_running--;
         device->last_used = now_usec();
-        /* Its answer waits for the reason. */
+        /* It fails once the driver process has been reaped, so that it can say how that ended. */
         if (job->is_unanswered && !device->keeper->is_stopping) {
                 kept_device_set_dying(device);
                 if (job != &device->own)

@@ -47,7 +47,7 @@ struct kept_device {
                 DEVICE_OPENING,
                 DEVICE_OPEN,
                 DEVICE_CLOSING,
-                DEVICE_DYING, /* its driver process is, and has yet to be reaped */
+                DEVICE_DYING, /* its driver process is ending, and has yet to be reaped */
         } phase;
         struct driver *driver; /* NULL for the host, and while it is closed */
         uint64_t hal;
@@ -62,7 +62,7 @@ struct kept_device {
                 CRASHED_NOT,
                 CRASHED_AMONG_OTHERS,
                 CRASHED_ALONE,
-        } crashed; /* a shared driver process, while it was opened or probed; until it works */
+        } crashed; /* whether a shared driver process died while trying it; reset once it works */
 
         size_t n_segments;
         uint64_t newest_segment;
@@ -94,8 +94,6 @@ static inline bool kept_device_is_enabled(const struct kept_device *device) {
         return !device->is_disabled && !device->card->is_drained;
 }
 
-/* PROTO_DEVICE_* */
-uint32_t kept_device_state(const struct kept_device *device);
 /* -ENODEV unless it takes new segments, as soon as it is open. */
 int kept_device_check(const struct kept_device *device, struct error *error);
 /* Has it tried at once, if it is enabled and not ready. */

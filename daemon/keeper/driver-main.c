@@ -87,7 +87,7 @@ static void start_thread(int fd) {
 }
 
 int driver_main(const char *name) {
-        int kind = hal_kind_find(name, strcspn(name, ":"));
+        int kind = hal_kind_of(name);
         struct stream control;
         struct error error;
         struct work work;

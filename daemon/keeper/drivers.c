@@ -9,6 +9,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "base/fd.h"
 #include "base/text.h"
 #include "daemon/common/log.h"
 #include "daemon/common/process.h"
@@ -19,7 +20,7 @@ static int on_exit_of(sd_event_source *source, const siginfo_t *info, void *user
 
         process_describe_exit(info, driver->fate, sizeof(driver->fate));
         driver->has_ended = true;
-        /* Otherwise its cards tell of it. */
+        /* If it had cards, the front end logs their failure. */
         if (driver->n_users == 0 && !driver->is_ending)
                 log_message(LOG_WARNING, MESSAGE_DEVICE_FAILED,
                             "The idle %s driver's process %s. It starts again when it is needed.",
@@ -46,19 +47,18 @@ int driver_adopt(struct keeper *keeper, size_t kind, pid_t pid, int control, str
 
 /* The program may have been replaced on disk, so it is run from its descriptor. */
 static int spawn(const struct keeper *keeper, const char *name, int control, pid_t *ret) {
-        char option[sizeof("--driver=") + HAL_NAME_MAX], path[sizeof("/proc/self/fd/-2147483648")];
+        char option[sizeof("--driver=") + HAL_NAME_MAX];
         int spare = 1 + (control > keeper->program_fd ? control : keeper->program_fd);
         posix_spawn_file_actions_t actions;
         int r;
 
         snprintf(option, sizeof(option), "--driver=%s", name);
-        snprintf(path, sizeof(path), "/proc/self/fd/%d", DRIVER_PROGRAM_FD);
         posix_spawn_file_actions_init(&actions);
         r = posix_spawn_file_actions_adddup2(&actions, keeper->program_fd, spare)
                     ?: posix_spawn_file_actions_adddup2(&actions, control, DRIVER_CONTROL_FD)
                     ?: posix_spawn_file_actions_adddup2(&actions, spare, DRIVER_PROGRAM_FD)
                     ?: posix_spawn_file_actions_addclosefrom_np(&actions, DRIVER_PROGRAM_FD + 1)
-                    ?: posix_spawn(ret, path, &actions, NULL,
+                    ?: posix_spawn(ret, fd_path(DRIVER_PROGRAM_FD).text, &actions, NULL,
                                    (char *[]){ program_invocation_name, option, NULL }, environ);
         posix_spawn_file_actions_destroy(&actions);
         return -r;
@@ -85,7 +85,7 @@ static int start(struct keeper *keeper, size_t kind, const char *name, struct dr
         return r;
 }
 
-struct driver *driver_find_shared(struct keeper *keeper, size_t kind) {
+static struct driver *driver_find_shared(struct keeper *keeper, size_t kind) {
         LIST_FOREACH (struct driver, driver, &keeper->drivers, link)
                 if (driver->kind == kind && driver->is_shared && !driver->has_ended)
                         return driver;

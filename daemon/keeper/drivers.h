@@ -31,8 +31,6 @@ static inline bool drivers_are_shared(size_t kind) {
         return hal_owner(kind)->close;
 }
 
-/* The shared one of @kind that has not ended, or NULL. */
-struct driver *driver_find_shared(struct keeper *keeper, size_t kind);
 /* Uses the shared one, or starts one. If @name is a card's, that sees only the one with @place
  * and @identity. Returns 0 without one while the shared one is ending. */
 int driver_get(struct keeper *keeper, const struct device_config *config, const char *name,

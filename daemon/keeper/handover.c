@@ -137,10 +137,6 @@ void handover_set_inherited(struct keeper *keeper, bool inherited) {
 
 /* Each of these reads a record, and only checks it if @keeper is NULL. */
 
-static int read_kind_name(const char *name) {
-        return hal_kind_find(name, strcspn(name, ":"));
-}
-
 static int take_keeper(struct keeper *keeper, struct wire *in) {
         struct handed_keeper record = {};
 
@@ -158,7 +154,7 @@ static int take_driver(struct keeper *keeper, struct wire *in) {
         struct driver *driver;
         int r, kind;
 
-        kind = wire_record(in, handed_driver, &record) ?: read_kind_name(record.kind);
+        kind = wire_record(in, handed_driver, &record) ?: hal_kind_of(record.kind);
         if (kind < 0 || !keeper)
                 return kind;
         r = driver_adopt(keeper, (size_t)kind, record.pid, record.control, &driver);
@@ -169,7 +165,7 @@ static int take_driver(struct keeper *keeper, struct wire *in) {
 
 static int take_kind(struct keeper *keeper, struct wire *in) {
         struct handed_kind record = { "" };
-        int number = wire_record(in, handed_kind, &record) ?: read_kind_name(record.name);
+        int number = wire_record(in, handed_kind, &record) ?: hal_kind_of(record.name);
         struct kept_kind *kind;
 
         if (number < 0 || !keeper)

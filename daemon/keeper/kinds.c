@@ -77,7 +77,7 @@ static void prepare(struct kept_kind *kind) {
                 !hal_owner(kind->config.name.kind)->count || (all_are_placed && all_are_in_use);
 }
 
-/* A process that sees every card stays only if it is to serve them. */
+/* The process that listed the cards is kept only if it is the shared one that serves them. */
 static void finish(struct job *job) {
         struct kept_kind *kind = CONTAINER_OF(job, struct kept_kind, job);
         struct driver *driver = kind->driver;

@@ -25,7 +25,7 @@ enum {
 
         KEEPER_STORE_STATE = PACKET_TYPE(32, 0), /* the descriptor */
         /* msg_number, and the connection, the lifeline and perhaps a pidfd. The keeper reads the
-         * client's pid from the first and keeps the others. A user's lock file is kept the same
+         * client's pid from the first and keeps the others. Other descriptors are kept the same
          * way, in the lifeline's place. */
         KEEPER_ADD_CLIENT = PACKET_TYPE(32, 1),
         KEEPER_REMOVE_CLIENT = PACKET_TYPE(32, 2), /* msg_number */
@@ -38,7 +38,7 @@ enum {
         KEEPER_DESTROY = PACKET_TYPE(33, 4), /* msg_number -> keeper_damage, even on failure */
         KEEPER_QUERY = PACKET_TYPE(33, 5),   /* msg_text (a device) -> msg_number (free bytes) */
         KEEPER_SEAL = PACKET_TYPE(33, 6), /* msg_number*: makes segments read-only, in that order */
-        KEEPER_COPY = PACKET_TYPE(33, 7), /* keeper_copy; unknown to the first keepers */
+        KEEPER_COPY = PACKET_TYPE(33, 7), /* keeper_copy; new in version 0.2 */
 
         KEEPER_DEVICE = PACKET_TYPE(34, 0),   /* keeper_device */
         KEEPER_KIND = PACKET_TYPE(34, 1),     /* keeper_kind: all its devices have been announced */
@@ -51,7 +51,7 @@ enum {
 
 struct keeper_request {
         uint64_t serial;
-        uint32_t uid; /* in whose turn it is carried out; the first keepers know nothing of this */
+        uint32_t uid; /* in whose turn it is carried out; new in version 0.2 */
 };
 DECLARE_RECORD(keeper_request);
 
@@ -70,7 +70,7 @@ struct keeper_create {
         bool sealable; /* KEEPER_SEAL may follow */
         struct keeper_canary canary;
 
-        /* From here on, the first keepers know nothing. */
+        /* The rest is new in version 0.2. */
         bool backed;    /* it gets all its memory before the reply, at the keeper's expense */
         uint32_t uid;   /* who caused it; backing goes by turns between users */
         uint64_t spare; /* what backing leaves of the keeper's memory limit */
@@ -110,7 +110,7 @@ struct keeper_device {
         struct hal_device_info info; /* its granularity is 0 until the device has been open */
         struct keeper_node node;
 
-        /* From here on, the first keepers know nothing. */
+        /* The rest is new in version 0.2. */
         uint32_t driver_pid; /* 0 while the card is closed */
         bool driver_is_old, is_disabled;
         uint64_t n_restarts;
@@ -129,7 +129,7 @@ RECORD(keeper_switch,
 GROWN_RECORD(keeper_ready,
              (uint64_t, n_restarts), /* of the front end */
              (uint64_t, n_keeper_restarts)
-             (const char *, version) /* NULL from the first keepers */
+             (const char *, version) /* NULL from version 0.1 */
              (bool, is_old)); /* another program is installed, and could not take over */
 
 struct keeper_kind {

@@ -17,7 +17,7 @@ static int take_device(const struct msg_device *device, void *userdata) {
         struct survey *survey = userdata;
         struct examination *exam = survey->exam;
         bool is_ready = device->state == PROTO_DEVICE_READY;
-        int kind = hal_kind_find(device->name, strcspn(device->name, ":"));
+        int kind = hal_kind_of(device->name);
 
         survey->has_default |= strcmp(device->name, exam->default_device) == 0;
         if (kind >= 0) {
