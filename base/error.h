@@ -26,11 +26,11 @@ void error_join(struct error *error, const struct error *more);
 /* The text, with ERROR_MARK at each mark. */
 void error_copy_marked(const struct error *error, char ret[ERROR_TEXT_MAX + ERROR_MARKS_MAX]);
 
-#define error_append(error, ...)                                  \
-        ({                                                        \
-                struct error more_;                               \
-                error_format(&more_, (error)->code, __VA_ARGS__); \
-                error_join(error, &more_);                        \
+#define error_append(target, ...)                                  \
+        ({                                                         \
+                struct error more_;                                \
+                error_format(&more_, (target)->code, __VA_ARGS__); \
+                error_join(target, &more_);                        \
         })
 
 /* Records a failure and evaluates to @code, a negative errno. */

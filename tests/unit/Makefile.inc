@@ -5,6 +5,7 @@ tests_unit_test_unit_SOURCES = \
 	tests/unit/arithmetic.c \
 	tests/unit/cgroup.c \
 	tests/unit/charge.c \
+	tests/unit/error.c \
 	tests/unit/guard-layout.c daemon/model/layout.c \
 	tests/unit/layouts.c \
 	tests/unit/pool.c daemon/model/pool.c \
