@@ -23,7 +23,6 @@ static const char *sentence_for(const shmc_channel *ch, int code) {
                 return "the channel's sender has closed it";
         case -ECONNRESET:
                 return "the channel's sender has died: receive again to wait for a successor";
-
         case -EBADMSG:
                 return "the channel's sender described a frame that cannot be, which was passed "
                        "over";
@@ -32,7 +31,6 @@ static const char *sentence_for(const shmc_channel *ch, int code) {
         case -ESTALE:
                 return "the channel is gone, because its card lost its memory, or shmd was stopped "
                        "or lost its keeper: close it and open it again";
-
         default:
                 return NULL; /* whoever failed has said why */
         }

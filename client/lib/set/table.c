@@ -69,7 +69,6 @@ int table_reserve(struct table *table, size_t n_entries, struct error *error) {
         /* A builder's table may claim more than table_add() will take. */
         n_entries = min_u64(n_entries, PROTO_TABLE_MAX / RECORD_OVERHEAD + 1);
         if (n_entries <= table->n_slots / 2)
-
                 return 0;
         while (n_slots / 2 < n_entries)
                 n_slots *= 2;
