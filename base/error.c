@@ -59,7 +59,8 @@ void error_join(struct error *error, const struct error *more) {
 
         for (size_t i = 0; i < more->n_marks && error->n_marks < ERROR_MARKS_MAX; i++)
                 error->marks[error->n_marks++] = (uint16_t)(length + more->marks[i]);
-        strncat(error->text, more->text, ERROR_TEXT_MAX - 1 - length);
+        snprintf(error->text + length, ERROR_TEXT_MAX - length, "%.*s",
+                 (int)(ERROR_TEXT_MAX - 1 - length), more->text);
         text_sanitize(error->text); /* the cut may have split a character */
 }
 
