@@ -35,7 +35,7 @@ static bool call(struct kept_kind *kind, uint32_t type) {
 }
 
 /* Where a listing opens the cards, it is made only if they cannot be counted, or to find one in a
- * new slot. Otherwise the cards are those that prepare() has recalled, or the first count's. */
+ * new slot. Otherwise the cards are those that are known already, or the first count's. */
 static void run(struct job *job) {
         struct kept_kind *kind = CONTAINER_OF(job, struct kept_kind, job);
         uint32_t n = 0;
@@ -53,8 +53,18 @@ static void run(struct job *job) {
         } else if (n == 0 ? kind->may_list : n > kind->n_known && kind->may_open_all) {
                 call(kind, WORK_ENUMERATE);
         } else {
-                kind->outcome.n_cards = kind->n_known;
+                kind->has_only_known = true;
         }
+}
+
+/* Only once the count is over, since a card that has opened meanwhile has another place now. */
+static void recall(struct kept_kind *kind) {
+        const struct lasting_card *known = kind->keeper->lasting->cards[kind->config.name.kind];
+
+        for (uint32_t i = 0; i < kind->n_known; i++)
+                kind->cards[i] =
+                        (struct hal_card){ .number = known[i].number, .place = known[i].place };
+        kind->outcome.n_cards = kind->n_known;
 }
 
 static void prepare(struct kept_kind *kind) {
@@ -62,8 +72,7 @@ static void prepare(struct kept_kind *kind) {
         bool all_are_placed = true, all_are_in_use = true, has_devices = false;
 
         for (kind->n_known = 0; kind->n_known < HAL_DEVICES_MAX && card->is_known; card++) {
-                kind->cards[kind->n_known++] =
-                        (struct hal_card){ .number = card->number, .place = card->place };
+                kind->n_known++;
                 all_are_placed &= hal_place_is_known(card->place);
         }
         LIST_FOREACH (struct kept_device, device, &kind->keeper->devices, link)
@@ -150,6 +159,8 @@ static void conclude(struct kept_kind *kind) {
         if (kind->is_unanswered)
                 fail(error, -ENODEV, "the %s driver's process %s",
                      hal_kind_name(kind->config.name.kind), kind->driver->fate);
+        if (kind->has_only_known)
+                recall(kind);
         for (uint32_t i = 0; error->code == 0 && i < kind->outcome.n_cards; i++)
                 add_card(kind, &kind->cards[i], error);
         LIST_FOREACH (struct kept_device, device, &kind->keeper->devices, link)
@@ -173,7 +184,7 @@ static void start(struct kept_kind *kind) {
         int r;
 
         kind->outcome = (struct work_outcome){ .cards = kind->cards };
-        kind->is_unanswered = false;
+        kind->is_unanswered = kind->has_only_known = false;
         prepare(kind);
         stream_init(&kind->stream, -1, true);
         r = worker_start(&kind->worker, "the keeper", error);

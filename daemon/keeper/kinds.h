@@ -21,9 +21,10 @@ struct kept_kind {
         struct worker worker;
         struct job job;
         bool is_running, is_unanswered;
-        uint32_t n_known;  /* cards that have a number */
-        bool may_list;     /* if they cannot be counted */
-        bool may_open_all; /* to find a new one */
+        uint32_t n_known;    /* cards that have a number */
+        bool may_list;       /* if they cannot be counted */
+        bool may_open_all;   /* to find a new one */
+        bool has_only_known; /* it was neither listed nor counted for the first time */
         struct work_outcome outcome;
         struct hal_card cards[HAL_DEVICES_MAX];
 };

@@ -185,6 +185,29 @@ TEST(card_that_was_never_open_is_not_taken_for_another) {
         shmc_disconnect(c);
 }
 
+TEST(card_that_first_opens_during_a_count_is_listed_once) {
+        struct daemon *d =
+                DAEMON_START(.model = SIM_CUDA, .config = "[Device cuda:1]\nEnable=no\n");
+        shmc *c = daemon_connect(d);
+
+        assert_is_card(c, 0, 0);
+        assert_is_card(c, 2, 2);
+        assert_is_card(c, 3, 3);
+        ASSERT_CONTAINS(SHMCTL("drain", "cuda:2").output, "is off");
+        SIMCTL("stall", "nvmlDeviceGetCount_v2:once");
+        ASSERT_CONTAINS(SHMCTL("enable", "cuda:0").output, "is ready");
+        ASSERT_EQ(SIMCTL("wait-stalled").status, 0);
+        write_file(d->config_path, "");
+        ASSERT_OK(inspect_reload(c));
+        assert_is_card(c, 1, 1);
+        SIMCTL("lift");
+
+        /* This waits for the count. */
+        ASSERT_CONTAINS(SHMCTL("enable", "cuda:2").output, "is ready");
+        ASSERT(!strstr(SHMCTL("devices").output, "cuda:4"), "%s", daemon_log(d));
+        shmc_disconnect(c);
+}
+
 TEST(card_in_a_new_slot_is_found_once_no_other_is_off) {
         struct daemon *d = DAEMON_NEW(.model = SIM_CUDA);
         shmc *c;
