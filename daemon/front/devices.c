@@ -167,7 +167,7 @@ static int handle_device(struct server *server, struct wire *payload) {
                 return -EBADMSG;
         if (hal_name_parse(record.name, &name, &ignored) < 0)
                 return 0; /* a newer keeper's kind */
-        device = device_get(&server->model, name);
+        device = device_get_reported(&server->model, name);
         if (!device)
                 return -ENOMEM;
 

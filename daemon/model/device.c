@@ -36,7 +36,7 @@ static void mark_absent(const struct model *model, struct device *device) {
                   "A heap is configured on %s, but %s.", device->name, error.text);
 }
 
-struct device *device_get(struct model *model, struct hal_name name) {
+static struct device *find_or_add(struct model *model, struct hal_name name, bool is_reported) {
         struct device *device = TREE_FIND(&model->devices, key_of(name), struct device);
 
         if (device)
@@ -54,10 +54,18 @@ struct device *device_get(struct model *model, struct hal_name name) {
         list_init(&device->preparing);
         list_init(&device->transits);
         list_init(&device->moves);
-        if (model->kinds[name.kind].enumerated)
+        if (!is_reported && model->kinds[name.kind].enumerated)
                 mark_absent(model, device);
         tree_insert(&model->devices, &device->node);
         return device;
+}
+
+struct device *device_get(struct model *model, struct hal_name name) {
+        return find_or_add(model, name, false);
+}
+
+struct device *device_get_reported(struct model *model, struct hal_name name) {
+        return find_or_add(model, name, true);
 }
 
 void device_free(struct model *model, struct device *device) {

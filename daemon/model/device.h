@@ -53,6 +53,8 @@ struct device {
 
 /* Finds the device or adds it. NULL without memory. */
 struct device *device_get(struct model *model, struct hal_name name);
+/* The same for one that the keeper tells of, and that is therefore not absent. */
+struct device *device_get_reported(struct model *model, struct hal_name name);
 void device_free(struct model *model, struct device *device);
 /* Works out capacity and quota, after the configuration or the device's size has changed. */
 void device_configure(struct model *model, struct device *device);

@@ -228,6 +228,7 @@ TEST(card_in_a_new_slot_is_found_once_no_other_is_off) {
         ASSERT_CONTAINS(SHMCTL("enable", "cuda:2").output, "is ready");
         for (int i = 0; i < 4; i++)
                 assert_is_card(c, i, (i + 1) % 4);
+        ASSERT(!strstr(daemon_log(d), "A heap is configured"), "%s", daemon_log(d));
         shmc_disconnect(c);
 }
 
