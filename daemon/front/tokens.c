@@ -5,15 +5,16 @@
 #include <string.h>
 
 #include "daemon/front/handlers.h"
+#include "proto/tenants.h"
 
 DEFINE_DECODER(msg_export);
 DEFINE_DECODER(msg_import);
 DEFINE_DECODER(msg_number);
 DEFINE_DECODER(msg_text);
 
-/* Says which item of a batch was at fault. */
+/* Says which item of a batch was at fault. A demand for a proof has to start with its device. */
 static int fail_item(const struct request *request, size_t index, int r, struct error *error) {
-        if (request->n_items > 1 && r != ERROR_DEVICE_OPENING) {
+        if (request->n_items > 1 && r != ERROR_DEVICE_OPENING && r != PROTO_ERROR_UNPROVED) {
                 struct error cause = *error;
 
                 fail(error, r, "item %zu of the batch: ", index);

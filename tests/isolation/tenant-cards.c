@@ -189,6 +189,26 @@ TEST(parked_set_comes_back_only_for_who_can_open_its_card, .n_loops = 2) {
         }
 }
 
+TEST(batch_of_imports_proves_the_card_of_a_parked_set) {
+        const char *heap = "@cuda:0", *tokens[2];
+        shmc_buffer *buffers[2];
+        uint64_t version;
+        shmc_set *s;
+        shmc *c;
+
+        start("");
+        c = connect_to(tenant);
+        PUBLISH(c, "model", 1, .heap = heap);
+        s = OPEN_VERSION(c, "model", .heap = heap, .flags = SHMC_NO_MAP);
+        ASSERT_OK(inspect_park(c, heap, "model", &version));
+        tokens[0] = EXPORT(buffer_of(s, "weight"));
+        tokens[1] = EXPORT(buffer_of(s, "bias"));
+        ASSERT_OK(shmc_import_many(connect_to(tenant), 2, tokens, NULL, buffers));
+        shmc_release(buffers[0]);
+        shmc_release(buffers[1]);
+        shmc_set_close(s);
+}
+
 TEST(silent_prover_holds_up_no_other_tenant) {
         const char *card = "cuda:0", *second;
         struct raw *silent, *raw;
