@@ -101,6 +101,24 @@ static int check_not_open(const struct tenant *tenant, const struct session *ses
                     : 0;
 }
 
+/* shmctl save keeps a parked copy, even if its set has come back. */
+static int check_no_copy_is_mapped(const struct model *model, const struct tenant *tenant,
+                                   struct error *error) {
+        TREE_FOREACH (struct segment, segment, &model->segments) {
+                if (!segment->parked_in || segment->parked_in->tenant != tenant)
+                        continue;
+                LIST_FOREACH (struct attachment, attachment, &segment->attachments, segment_link)
+                        if (!attachment->session->ended)
+                                return fail(
+                                        error, -EBUSY,
+                                        "pid %" PRIu32
+                                        " is reading a copy of a set that was parked in heap %s",
+                                        attachment->session->identity.pid,
+                                        segment->parked_in->name);
+        }
+        return 0;
+}
+
 int tenant_check_removable(const struct model *model, const struct tenant *tenant,
                            struct error *error) {
         TREE_FOREACH (struct session, session, &model->sessions) {
@@ -124,7 +142,7 @@ int tenant_check_removable(const struct model *model, const struct tenant *tenan
                                     "open it to bring it back",
                                     version->set->name, version->set->heap->name, host->name);
         }
-        return 0;
+        return check_no_copy_is_mapped(model, tenant, error);
 }
 
 /* Those in its own heaps, and those that it made anywhere. Returns whether the last has been looked

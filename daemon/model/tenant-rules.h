@@ -19,7 +19,7 @@ void tenant_measure(const struct model *model, const struct tenant *tenant, uint
 
 /* Whether it has no clients, no tokens, and nothing in its own heaps. */
 bool tenant_is_empty(const struct model *model, const struct tenant *tenant);
-/* -EBUSY while it has clients, or somebody else has its sets or channels open. */
+/* -EBUSY while it has clients, or somebody else has its sets, channels or parked copies open. */
 int tenant_check_removable(const struct model *model, const struct tenant *tenant,
                            struct error *error);
 /* Drops some of a removable one's sets and tokens, and returns whether nothing is left to drop or

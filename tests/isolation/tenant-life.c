@@ -319,6 +319,26 @@ TEST(parked_sets_count_against_the_tenant_and_go_with_it) {
         shmc_disconnect(c);
 }
 
+TEST(removal_is_refused_while_a_copy_that_was_parked_in_its_heap_is_read) {
+        struct daemon *d =
+                DAEMON_START(.model = SIM_CUDA,
+                             .config = OWNED_BY_A "Device=cuda:0\n[Device cuda]\nUserAccess=all\n");
+        shmc *c = daemon_connect(d);
+        shmc_set *saving;
+
+        publish_through(CREATE_TENANT(c, "a", "host=64M cuda=64M"), "base", "model");
+        WAIT_UNTIL(tenant_info(c, "a").n_clients == 0);
+        ASSERT_OK(inspect_park(c, "base", "model", &(uint64_t){ 0 }));
+        saving = OPEN_VERSION(c, "model", .heap = "base", .flags = PROTO_AS_PARKED);
+        assert_newest(c, "base", "model", 1);
+        ASSERT_FAILS(inspect_remove_tenant(c, "a"), -EBUSY, format("pid %d", getpid()));
+        assert_sample(saving, 1);
+        shmc_set_close(saving);
+        remove_tenant(c, "a");
+        assert_newest(c, "base", "model", 1);
+        shmc_disconnect(c);
+}
+
 TEST(configuration_makes_changes_and_removes_tenants) {
         struct daemon *d =
                 DAEMON_START(.config = "[Tenant a]\nQuota=host=64M\nKeepIdle=2h\n[Tenant b]\n");
