@@ -25,12 +25,13 @@
 /* Without reading from a file; the same while it waits for the daemon, which may be parking. */
 #define STALL_USEC (10 * USEC_PER_SEC)
 #define STALL_WAITING_USEC (60 * USEC_PER_SEC)
-/* After so much more, the next try starts afresh: the path may lead to another mount by now. */
+/* After so much more, the next try starts afresh: the path may lead to another mount by now. Not
+ * while it waits for the daemon, which would have to make a large model's pages all over again. */
 #define RESTART_USEC (60 * USEC_PER_SEC)
 
 /* Shared between a child and its parent. */
 struct report {
-        _Atomic uint64_t last_read, stalls_at;
+        _Atomic uint64_t last_read, stalls_at, restarts_at;
         struct error error;
         struct load_outcome outcome;
 };
@@ -53,11 +54,13 @@ static struct report *own_report; /* in a child */
 static void on_read(void) {
         own_report->last_read = now_usec();
         own_report->stalls_at = own_report->last_read + STALL_USEC;
+        own_report->restarts_at = own_report->stalls_at + RESTART_USEC;
 }
 
 static void on_wait(void) {
         own_report->stalls_at =
                 min_u64(now_usec() + STALL_USEC, own_report->last_read + STALL_WAITING_USEC);
+        own_report->restarts_at = now_usec() + STALL_USEC + RESTART_USEC;
 }
 
 /* Otherwise its driver might open every card, also one that is off. */
@@ -167,8 +170,7 @@ static const struct child *find_stalled(struct loader *loader, const struct chil
         ARRAY_FOREACH (child, &loader->stalled) {
                 if (child->id == 0 || child->name != wanted->name)
                         continue;
-                if (child->source == wanted->source &&
-                    now_usec() < child->report->stalls_at + RESTART_USEC) {
+                if (child->source == wanted->source && now_usec() < child->report->restarts_at) {
                         child->id = wanted->id;
                         return child;
                 }

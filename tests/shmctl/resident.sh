@@ -248,6 +248,45 @@ test_a_load_that_hangs_fails_alone_and_can_still_finish() {
         ends_with NEXT
 }
 
+# stalled_pid SET
+stalled_pid() {
+        shmctl --json status | jq -er ".configured_sets[] | select(.name == \"$1\") | .reason |
+                capture(\"pid (?<pid>[0-9]+). has stalled\").pid"
+}
+
+# Waiting for the daemon, as for a large model's pages, would only begin again.
+test_a_stalled_load_is_started_afresh_unless_it_waits_for_the_daemon() {
+        ((${SHMD_TEST_THOROUGH:-0})) || skip "it takes over two minutes: set SHMD_TEST_THOROUGH=1"
+        export LD_LIBRARY_PATH=$build_tree/tests/sim/cuda-lib CUDA_SIM_DIR=$PWD/sim
+        unset CUDA_VISIBLE_DEVICES
+        configure cuda:0 '[Heap other]' Device=cuda:1 '[Set second]' "Path=$PWD/net.safetensors" \
+                Heap=other '[Device cuda:1]' Enable=no
+        cuda-simctl stall cuMemCreate:device=0
+        cuda-simctl stall cuMemcpyHtoDAsync_v2:device=1:once
+        start_daemon
+        cuda-simctl wait-stalled cuMemCreate
+        sed -i '$d' shmd.conf
+        shmctl reload
+        sleep 50
+        is loading
+        wait_until stalled_pid net
+        waiting=$(stalled_pid net)
+        wait_until stalled_pid second
+        stuck=$(stalled_pid second)
+
+        sleep 50
+        shmctl reload
+        wait_until stalled_pid second
+        assert_equal "$(stalled_pid second)" "$stuck"
+        sleep 11
+        shmctl reload
+        wait_until is loaded second
+        wait_until has_ended "$stuck"
+        assert_equal "$(stalled_pid net)" "$waiting"
+        cuda-simctl lift
+        ends_with DISK
+}
+
 test_a_load_that_kills_its_driver_is_given_up() {
         export LD_LIBRARY_PATH=$build_tree/tests/sim/cuda-lib CUDA_SIM_DIR=$PWD/sim
         unset CUDA_VISIBLE_DEVICES
