@@ -11,6 +11,7 @@
 #include <chrono>
 #include <iterator>
 #include <memory>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -24,15 +25,24 @@ namespace shmclient {
 /* code() is the errno, and compares equal to a std::errc. what() starts with the sentence. */
 class error : public std::system_error {
 public:
-        error(int number, const char *sentence)
-            : std::system_error(number, std::generic_category(), sentence) {
+        error(int number, const char *sentence, const char *with_marks = nullptr)
+            : std::system_error(number, std::generic_category(), sentence),
+              marked_(with_marks ? with_marks : sentence) {
         }
+
+        /* For bindings: the sentence as shmc_last_error_marked() gave it. */
+        const char *marked() const noexcept {
+                return marked_.what();
+        }
+
+private:
+        std::runtime_error marked_; /* a string that copies without throwing */
 };
 
 /* Throws for the result of a C call that failed. */
 inline int check(int result) {
         if (result < 0)
-                throw error(-result, shmc_last_error());
+                throw error(-result, shmc_last_error(), shmc_last_error_marked());
         return result;
 }
 

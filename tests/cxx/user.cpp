@@ -54,6 +54,16 @@ static void errors(const connection &c) {
                 EXPECT(e.code() == std::errc::no_such_file_or_directory);
                 EXPECT(std::strstr(e.what(), "absent"));
         }
+        try {
+                export_options both;
+
+                both.flags = SHMC_HOLD | SHMC_ONCE;
+                c.alloc(1).export_token(both);
+                EXPECT(false);
+        } catch (const error &e) {
+                EXPECT(std::strstr(e.what(), "SHMC_HOLD and SHMC_ONCE"));
+                EXPECT(std::strstr(e.marked(), "\037SHMC_HOLD\037 and \037SHMC_ONCE\037"));
+        }
         EXPECT_ERROR(c.open_set(std::string("a\0b", 3)), EINVAL);
         EXPECT_ERROR(connection().sync(), EINVAL);
         EXPECT_ERROR(buffer().export_token(), EINVAL);
