@@ -189,6 +189,32 @@ TEST(parked_set_comes_back_only_for_who_can_open_its_card, .n_loops = 2) {
         }
 }
 
+TEST(named_node_decides_who_brings_a_parked_set_back, .n_loops = 2) {
+        struct daemon *d = start("[Device cuda]\nDeviceNode=" GIVEN "\n[Heap base]\nDevice=cuda:0\n"
+                                 "Readers=tenant:a\nTrustReaders=yes\n");
+        const char *heap = "base";
+        shmc_set *s;
+        shmc *c;
+
+        PUBLISH(admin, "model", 1, .heap = heap);
+        ASSERT_OK(inspect_park(admin, heap, "model", &(uint64_t){ 0 }));
+        WAIT_UNTIL(heap_info(admin, heap).reserved == 0);
+        ASSERT_SYS(chmod(GIVEN, _i ? 0666 : 0600));
+        daemon_restart(d, SIGTERM);
+        ASSERT_SYS(mkdir("/dev/pod", 0755));
+        ASSERT_SYS(mount(dirname(format("%s", tenant)), "/dev/pod", NULL, MS_BIND, NULL));
+
+        act_as(STRANGER);
+        c = connect_to("/dev/pod/shmd.sock");
+        /* Whether the simulator lets this user map it is beside the point. */
+        if (shmc_set_open(c, "model", SHMC_OPTIONS(set, .heap = heap), &s) == 0)
+                shmc_set_close(s);
+        else if (!_i)
+                ASSERT_CONTAINS(shmc_last_error(), "could not open " GIVEN);
+        act_as_root();
+        ASSERT_EQ(heap_info(admin, heap).reserved > 0, _i);
+}
+
 TEST(batch_of_imports_proves_the_card_of_a_parked_set) {
         const char *heap = "@cuda:0", *tokens[2];
         shmc_buffer *buffers[2];
