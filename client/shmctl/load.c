@@ -248,8 +248,10 @@ static int note_refusal(const struct msg_set_row *row, const struct msg_holder h
 }
 
 static int allocate(struct load *load, shmc_set *draft, struct model_buffers *buffers) {
-        const char *remedy = "if there is no room for two versions, have the readers suspend and "
-                             "run 'shmctl unlink' first";
+        const char *remedy = load->newest == 0
+                                     ? "'shmctl usage' shows what takes the room"
+                                     : "if there is no room for two versions, have the readers "
+                                       "suspend and run 'shmctl unlink' first";
         struct shmctl *ctl = load->ctl;
         bool cannot_park = false;
         uint64_t left;

@@ -178,6 +178,8 @@ test_model_that_does_not_fit() {
 
         refuses large large "needs 5 MiB" "limit is 4 MiB"
         refuses new new "needs 3 MiB" "has 1 MiB" "shmctl unlink"
+        run 1 shmctl load other new
+        assert_contains "$err" "left; 'shmctl usage' shows"
         shmctl load net old
         shmctl unlink net
         shmctl load net new
