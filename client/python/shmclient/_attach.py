@@ -228,7 +228,7 @@ def _put_extra_state(changes: list[Slot], before: list[Slot]) -> None:
         raise
 
 
-def _refusal(model: object, weights: Set, problems: dict[str, str]) -> Error:
+def _refusal(model: object, weights: Set, problems: dict[str, str], remedy: str) -> Error:
     named = [f"{key!r} {problem}" for key, problem in list(problems.items())[:_N_NAMED_MAX]]
     if len(problems) > len(named):
         named.append(f"and {len(problems) - len(named)} more")
@@ -236,16 +236,22 @@ def _refusal(model: object, weights: Set, problems: dict[str, str]) -> Error:
         "is not in the set": ". Name in private= what the module is to keep as it is",
         "is only in the set": ". Name in unused= what the module does not need",
     }
+    remedy = remedy or "".join(text for each, text in remedies.items() if each in problems.values())
     return Error(
         errno.EXDEV,
-        f"the {type(model).__name__} does not fit set {weights.name!r}: {'; '.join(named)}"
-        + "".join(text for problem, text in remedies.items() if problem in problems.values()),
+        f"the {type(model).__name__} does not fit set {weights.name!r}: {'; '.join(named)}{remedy}",
     )
 
 
 def attach(
-    model: object, weights: Set, private: Iterable[str], unused: Iterable[str], adapt: bool
+    model: object,
+    weights: Set,
+    private: Iterable[str] = (),
+    unused: Iterable[str] = (),
+    adapt: bool = False,
+    remedy: str = "",
 ) -> None:
+    """remedy ends the refusal, for a caller whose user cannot pass private= or unused=."""
     root = as_module(model)
     if root is None or not isinstance(weights, Set):
         raise TypeError("attach() takes a torch.nn.Module and a Set")
@@ -256,7 +262,7 @@ def attach(
             plan.add(slot)
         plan.add_the_rest(matching("unused", unused, plan.entries))
     if plan.problems:
-        raise _refusal(model, weights, plan.problems)
+        raise _refusal(model, weights, plan.problems, remedy)
 
     _put_extra_state(plan.changes, plan.slots)
     for slot in plan.changes:

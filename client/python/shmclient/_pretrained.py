@@ -49,7 +49,10 @@ def from_pretrained(
     from ._shared_model import Request, shared_model
 
     if not callable(getattr(cls, "from_pretrained", None)) or not isinstance(cls, type):
-        raise TypeError(f"{cls!r} is not a class with from_pretrained(), such as AutoModel")
+        # A model's repr lists every layer.
+        is_short = isinstance(cls, (type, str, os.PathLike))
+        given = repr(cls) if is_short else f"an instance of {type(cls).__name__}"
+        raise TypeError(f"{given} is not a class with from_pretrained(), such as AutoModel")
     usec(wait)
     for keyword, remedy in _REFUSED.items():
         if kwargs.get(keyword) not in (None, False):
@@ -68,7 +71,7 @@ def from_pretrained(
                 f"set {name!r} has weights from publish() or shmctl load, which do not follow a "
                 f"load of {os.fspath(path)!r} with these files, class, dtype, keywords and library "
                 "versions: load it as the first worker did, give another name=, or remove the set "
-                "with shmctl unlink",
+                "with shmctl unlink (a worker must load it before a trainer publishes)",
             ) from error
 
 

@@ -23,16 +23,20 @@ import torch
 from torch.nn import Module
 
 from . import _fingerprint
+from ._attach import attach
 from ._connection import Connection
 from ._empty_model import EmptyModel, foreign, load, mark_initialised, refusal
 from ._errors import BusyError, Error, NotFoundError
 from ._publish import METADATA_KEY
 from ._sets import Set
-from .torch import attach
 
 _ROOM_SECONDS = 10
 _RECORD_KEY = "shmclient.from_pretrained"
 _PLACE_KEY = "shmclient.place"
+_FOR_THE_TRAINER = (
+    ". Have the trainer publish the model itself, loaded with this class and dtype: not its "
+    "state_dict(), a wrapper, a part, or one cast with to(). Or remove the set with shmctl unlink"
+)
 # These do not change the weights. The dtype does, and counts as the library has understood it.
 _UNCOUNTED = frozenset(
     (
@@ -89,7 +93,8 @@ def shared_model(
             gc.collect()
             ctypes.CDLL(None).malloc_trim(0)
         _adopt_dtypes(empty, module, weights)
-        attach(module, weights)
+        is_trainers = _RECORD_KEY not in weights.metadata
+        attach(module, weights, remedy=_FOR_THE_TRAINER if is_trainers else "")
     except BaseException:
         weights.close()
         raise

@@ -250,3 +250,19 @@ def test_a_worker_unlike_the_trainer_is_told_what_to_change(c, folder):
     c.publish("llama", CausalLM.from_pretrained(path, dtype="bfloat16"))
     with fails_with(errno.EMEDIUMTYPE, "dtype.*another name="):
         shmclient.from_pretrained(CausalLM, path, name="llama", dtype="float32")
+
+
+def test_a_worker_after_an_early_trainer_is_told_the_order(c, folder):
+    path = save(folder / "model")
+    c.publish("llama", CausalLM.from_pretrained(path))
+    with fails_with(errno.EMEDIUMTYPE, "a worker must load it before a trainer publishes"):
+        shmclient.from_pretrained(CausalLM, path, name="llama")
+
+
+@pytest.mark.parametrize("wrong", [lambda model: model.state_dict(), lambda model: model.model])
+def test_a_trainers_mistake_gets_a_remedy_that_the_caller_has(c, folder, wrong):
+    path = save(folder / "model")
+    shmclient.from_pretrained(CausalLM, path, name="llama")
+    c.publish("llama", wrong(CausalLM.from_pretrained(path)))
+    with fails_with(errno.EXDEV, r"^(?!.*(private|unused)=).*publish the model itself"):
+        shmclient.from_pretrained(CausalLM, path, name="llama")

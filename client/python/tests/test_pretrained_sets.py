@@ -355,6 +355,8 @@ def test_a_model_that_writes_to_its_weights_is_refused(folder):
 def test_mistakes(folder, path):
     with pytest.raises(TypeError, match="not a class with from_pretrained"):
         shmclient.from_pretrained(path, CausalLM)
+    with pytest.raises(TypeError, match=r"^an instance of LlamaForCausalLM is not a class"):
+        shmclient.from_pretrained(make(), path)
     with fails_with(errno.EOPNOTSUPP, "cannot share what AutoConfig loads"):
         shmclient.from_pretrained(transformers.AutoConfig, path)
     (path / "model.safetensors").unlink()
