@@ -260,6 +260,7 @@ TEST(packets_keep_their_numbers) {
                 { PACKET_LOAD_RESULT, 0x1809 },    { PACKET_TENANT_CREATE, 0x2000 },
                 { PACKET_TENANT_REMOVE, 0x2001 },  { PACKET_PROVE_CARD, 0x2004 },
                 { PACKET_LIST_TENANTS, 0x2002 },   { PACKET_HEAP_CREATE_WITH, 0x2003 },
+                { PACKET_DRAIN, 0x0403 },          { PACKET_ENABLE, 0x0404 },
         };
 
         for (size_t i = 0; i < ARRAY_SIZE(pairs); i++)
