@@ -198,8 +198,8 @@ def test_every_function_of_the_library_is_bound():
         re.findall(r"^\w.*\bshmc_(\w+)\(", (TOP / "client/shmclient.h").read_text(), re.M)
     )
     bound = set(re.findall(r"X\((\w+)\)", (TOP / "client/python/native/native.h").read_text()))
-    # Batches of one, and the function that only PyTorch calls.
-    assert declared - bound == {"alloc", "export", "import", "torch_alloc"}
+    # Batches of one, the function that only PyTorch calls, and last_error_marked() without marks.
+    assert declared - bound == {"alloc", "export", "import", "torch_alloc", "last_error"}
 
 
 def test_a_descriptor_maps_a_dedicated_buffer(c):
