@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import shutil
+import time
 from pathlib import Path
 from unittest import mock
 
@@ -325,3 +326,11 @@ def test_bad_options_and_no_daemon(load, base, monkeypatch):
         with fails_with(errno.ENOENT, "nobody.sock"):
             load(base)
         assert ask(engine(base, "auto"))
+
+
+def test_the_log_has_the_time_that_the_load_took(base):
+    start = time.perf_counter()
+    with mock.patch("vllm.model_executor.model_loader.default_loader.logger") as logger:
+        engine(base)
+    (seconds,) = (call.args[1] for call in logger.info.call_args_list if "took" in call.args[0])
+    assert 0 <= seconds <= time.perf_counter() - start

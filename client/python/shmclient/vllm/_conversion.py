@@ -21,6 +21,7 @@ import errno
 import gc
 import json
 import sys
+import time
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Callable, NamedTuple
 
@@ -181,6 +182,8 @@ class Conversion:
 
         loader = DefaultModelLoader(self._recipe.load_config)
         loader.get_all_weights = lambda *_: self._noting_shapes(read(model))
+        # vLLM starts this clock in the step that is replaced, and would log the machine's uptime.
+        loader.counter_before_loading_weights = time.perf_counter()
         with _WriteCounter() as counter:
             loader.load_weights(model, self._recipe.model_config)
         for name, parameter in model.named_parameters():
