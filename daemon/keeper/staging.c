@@ -7,7 +7,10 @@
 #include "daemon/common/process.h"
 #include "daemon/keeper/staging.h"
 
-#define STAGING_SIZE MIB
+/* Each piece costs a wait for the card. But large writes to the file delay other clients. */
+static uint64_t piece_size(const struct staging_step *step) {
+        return step->to_card ? 4 * MIB : MIB;
+}
 
 static int transfer_file(int fd, bool writes, uint8_t *data, uint64_t offset, uint64_t size,
                          struct error *error) {
@@ -39,15 +42,16 @@ static int copy_piece(const struct staging_step *step, void *pinned, uint64_t of
 }
 
 int staging_copy(const struct staging_step *step, void **pinned, struct error *error) {
+        uint64_t piece = piece_size(step);
         int r = step->size > 0 && step->fd < 0 ? process_fail_fd_limit(error) : 0;
 
         /* No later step is larger than the first. */
         if (r >= 0 && !*pinned && step->size > 0)
-                r = step->owner->alloc_pinned(step->device, min_u64(step->size, STAGING_SIZE),
-                                              pinned, error);
-        for (uint64_t done = 0; r >= 0 && done < step->size; done += STAGING_SIZE)
+                r = step->owner->alloc_pinned(step->device, min_u64(step->size, piece), pinned,
+                                              error);
+        for (uint64_t done = 0; r >= 0 && done < step->size; done += piece)
                 r = copy_piece(step, *pinned, step->offset + done,
-                               min_u64(step->size - done, STAGING_SIZE), error);
+                               min_u64(step->size - done, piece), error);
         if (*pinned && (r < 0 || step->is_last))
                 step->owner->free_pinned(step->device, TAKE(*pinned));
         return r;
