@@ -2,10 +2,13 @@
 
 /* shmd with a lot of memory. */
 
+#include <err.h>
 #include <math.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 
+#include "base/fd.h"
 #include "bench/workers/shmd.h"
 
 #define PACKED_MAX (8 * MIB)
@@ -14,6 +17,7 @@
 
 static shmc_buffer *large, **pieces;
 static size_t n_pieces;
+static int lock_waiter;
 static const char *token;
 
 static void connect_with_room(void) {
@@ -27,10 +31,23 @@ static void connect_with_room(void) {
                             (unsigned long long)(room / MIB));
 }
 
+/* The descriptor shares the keeper's open file, so the lock lasts until the keeper closes that. */
+static void lock_large(void) {
+        CLEANUP_CLOSE int fd = shmc_buffer_get_fd(large, &(uint64_t){ 0 });
+
+        must(fd);
+        lock_waiter = fd_reopen(fd, O_RDONLY);
+        if (lock_waiter < 0 || flock(fd, LOCK_EX) < 0)
+                err(EXIT_FAILURE, "cannot lock the buffer's file");
+}
+
 static void dirty_large_with(uint64_t flags) {
-        large = allocate(work_size, flags);
+        large = allocate(work_size, flags | SHMC_DEDICATED);
         pages_write(shmc_buffer_address(large), work_size);
         require_kept(work_size);
+        lock_large();
+        if (flock(lock_waiter, LOCK_EX | LOCK_NB) == 0)
+                errx(EXIT_FAILURE, "the keeper does not hold the buffer's lock");
 }
 
 static void dirty_large(void) {
@@ -41,8 +58,13 @@ static void dirty_huge(void) {
         dirty_large_with(SHMC_POPULATE);
 }
 
+/* Polling would wake this process too, and on one core each wake-up can cost the small client a
+ * time slice. The process that this is compared with does not poll. */
 static void free_large(void) {
         shmc_release(large);
+        if (flock(lock_waiter, LOCK_EX) < 0)
+                err(EXIT_FAILURE, "flock");
+        close(lock_waiter);
         wait_until_freed();
 }
 
@@ -76,7 +98,8 @@ static void fill_with(uint64_t flags, int advice) {
         memset(address, 1, work_size);
         sample_end();
         cpu_pause();
-        free_large();
+        shmc_release(large);
+        wait_until_freed();
         cpu_resume();
 }
 
