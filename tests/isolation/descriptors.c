@@ -56,6 +56,15 @@ TEST(connection_waits_for_a_descriptor_and_the_daemon_sleeps) {
         shmc_disconnect(c);
 }
 
+/* The limit bounds the numbers, not the count, so the gaps between open ones are room too. */
+static void leave_room_for(pid_t pid, size_t n) {
+        int fd = 0;
+
+        for (struct stat status; n > 0; fd++)
+                n -= lstat(format("/proc/%d/fd/%d", pid, fd), &status) < 0;
+        set_limit(pid, (rlim_t)fd);
+}
+
 /* Each further descriptor takes a new connection one step further, in either role. */
 TEST(running_out_halfway_through_a_greeting_leaks_nothing, .n_loops = 2) {
         struct daemon *d = DAEMON_START(.split = true);
@@ -63,17 +72,13 @@ TEST(running_out_halfway_through_a_greeting_leaks_nothing, .n_loops = 2) {
         pid_t pid = _i ? d->keeper_pid : d->pid;
         size_t n_fds, spare = 1;
 
-        /* The search for drivers is over, and has left no gap below a client's descriptors. */
+        /* The greeting and the search for drivers are over, so the count is steady. */
         device_info(first, "ascend:0");
         device_info(first, "cuda:0");
-        n_fds = count_fds(pid);
-        shmc_disconnect(first);
-        WAIT_UNTIL(count_fds(pid) < n_fds - 2);
-        first = daemon_connect(d);
-        device_info(first, "host"); /* both roles have finished with the greeting */
+        wait_until_asleep(pid);
         n_fds = count_fds(pid);
         for (;; spare++) {
-                set_limit(pid, n_fds + spare);
+                leave_room_for(pid, spare);
                 if (shmc_connect(NULL, &c) >= 0)
                         break;
                 ASSERT_CONTAINS(shmc_last_error(), "RLIMIT_NOFILE");
