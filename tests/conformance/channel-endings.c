@@ -186,6 +186,27 @@ CONFORMANCE(a_latest_receiver_sees_an_ending_before_the_frames_of_a_successor) {
         shmc_channel_close(sender);
 }
 
+CONFORMANCE(a_late_latest_receiver_gets_the_ending_if_it_took_the_predecessors_frame) {
+        for (int is_quick = 0; is_quick < 2; is_quick++) {
+                shmc_channel *sender = open_end(t->c, t->heap, SHMC_SEND), *late;
+                shmc_channel *first = open_end(t->c, t->heap, 0);
+
+                SEND(sender, 1, 1);
+                shmc_channel_close(sender);
+                sender = open_end(t->c, t->heap, SHMC_SEND);
+                late = open_end(t->c, t->heap, SHMC_LATEST);
+                if (is_quick)
+                        EXPECT(late, 1, 1);
+                SEND(sender, 2, 2);
+                if (is_quick)
+                        ASSERT_ENDS(late, -EPIPE);
+                EXPECT(late, 2, 2);
+                shmc_channel_close(late);
+                shmc_channel_close(first);
+                shmc_channel_close(sender);
+        }
+}
+
 CONFORMANCE(the_successor_of_a_sender_that_sent_nothing_has_every_slot) {
         for (size_t i = 0; i < N_KINDS; i++) {
                 shmc_channel *sender = open_end(t->c, t->heap, SHMC_SEND);

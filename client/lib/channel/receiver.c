@@ -108,6 +108,10 @@ static enum next look(struct receiver *receiver, struct offer *ret) {
                         receiver->ordinal = min_u64(receiver->ordinal, ret->ordinal);
                 if (ret->ordinal <= receiver->ordinal || !has_ended(receiver))
                         return NEXT_FRAME;
+                /* That ordinal may be a later frame's, and then pin() refuses this one. */
+                if (receiver->is_latest &&
+                    receiver->sender->retired >= ring_word_sequence(ret->word))
+                        return NEXT_FRAME;
                 if (receiver->was_told && has_successor(receiver))
                         return NEXT_UNKNOWN;
                 had_ended = true;
@@ -219,6 +223,9 @@ int receiver_take(struct receiver *receiver, struct delivery *ret, bool *ret_has
                 if (r == -ERESTART)
                         continue;
 
+                /* Only now: an ending from before it opened is not owed without that frame. */
+                if (r == 0 && receiver->is_latest && !receiver->has_begun && offer.ordinal > 0)
+                        receiver->ordinal = min_u64(receiver->ordinal, offer.ordinal);
                 receiver->has_begun = true;
                 *ret = (struct delivery){
                         .slot = ring_word_slot(offer.word),

@@ -218,7 +218,7 @@ inline check_frame() {
         assert(contents[LOW(held)] == SEQUENCE(held));
         assert(SEQUENCE(held) > last && !was_received[SEQUENCE(held)]);
         assert(last == 0 || is_pool || receivers_are_latest || SEQUENCE(held) == last + 1);
-        assert(sender_of[SEQUENCE(held)] == expected || (receivers_are_latest && last == 0));
+        assert(sender_of[SEQUENCE(held)] == expected);
         last = SEQUENCE(held);
         was_received[last] = true
 }

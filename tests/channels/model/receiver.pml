@@ -109,6 +109,8 @@ inline look() {
                 if
                 :: value > expected ->
                         has_ended();
+                        step_if(receivers_are_latest && flag);
+                        flag = flag && !(receivers_are_latest && words[RETIRED] >= SEQUENCE(word));
                         if
                         :: flag -> has_successor(); next = (value -> UNKNOWN : NOTHING)
                         :: else
@@ -218,6 +220,8 @@ inline receiver_take() {
                 :: else -> claim()
                 fi;
                 has_freed = has_freed || r != OK;
+                expected = (r == OK && receivers_are_latest && !has_begun ->
+                            MIN(expected, sender_of[SEQUENCE(word)]) : expected);
                 has_begun = has_begun || r == OK;
                 held = (r == OK -> word : 0)
            fi;
